@@ -62,11 +62,12 @@ impl Client {
         let pull = wire::ImageServicePullRequest { containerd, image_ref: installer.into() };
         let pulled: Vec<wire::ImageServicePullResponse> = self.collect("/machine.ImageService/Pull", pull).await?;
         // Only the last message has a name; the others tell the progress.
-        if pulled.iter().all(|message| message.name.is_empty()) {
+        let Some(stored) = pulled.into_iter().rfind(|message| !message.name.is_empty()) else {
             return Err(Error::Lost("the pull ended early".into()));
-        }
+        };
 
-        let source = Some(wire::InstallArtifactsSource { image_name: installer.into() });
+        // The node looks the name up as it stands, and stored the image with a registry, or with no tag beside a digest.
+        let source = Some(wire::InstallArtifactsSource { image_name: stored.name });
         let request = wire::LifecycleServiceUpgradeRequest { containerd, source };
         let replies: Vec<wire::LifecycleServiceUpgradeResponse> =
             self.collect("/machine.LifecycleService/Upgrade", request).await?;

@@ -131,13 +131,15 @@ pub(super) fn pull(call: &Call) -> Result<Messages, Status> {
     require_lifecycle(call)?;
     let PullRequest { containerd, image_ref } = call.request()?;
     fetch(call, containerd.unwrap_or_default(), &image_ref)?;
-    let name = format!(
-        "{}@sha256:{}",
-        image_ref.rsplit_once(':').map_or("", |it| it.0),
-        pki::sha256_hex(image_ref.as_bytes())
-    );
     let layer = PullResponse { name: None, progress: Some(Text { text: "layer".into() }) };
-    Ok(messages([layer, PullResponse { name: Some(name), progress: None }]))
+    Ok(messages([layer, PullResponse { name: Some(pinned(&image_ref)), progress: None }]))
+}
+
+/// The name that a pull reports: a digest, and no tag.
+fn pinned(image: &str) -> String {
+    let made_up = format!("sha256:{}", pki::sha256_hex(image.as_bytes()));
+    let (tagged, digest) = image.split_once('@').unwrap_or((image, &made_up));
+    format!("{}@{digest}", tagged.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(tagged, |it| it.0))
 }
 
 /// It checks nothing about etcd, and reboots nothing.
@@ -145,14 +147,16 @@ pub(super) async fn install_only(call: &Call) -> Result<Messages, Status> {
     require_lifecycle(call)?;
     let InstallRequest { containerd, source } = call.request()?;
     let (Containerd { driver, namespace }, image) = (containerd.unwrap_or_default(), source.unwrap_or_default().text);
-    call.node.note(|state| {
-        if !state.boot.images.contains(&(driver, namespace, image.clone())) {
+    let image = call.node.note(|state| {
+        let mut store = state.boot.images.iter().filter(|it| (it.0, it.1) == (driver, namespace)).map(|it| &it.2);
+        let is_named = |pulled: &&String| image == pinned(pulled) || (image == **pulled && !pulled.contains('@'));
+        let Some(pulled) = store.find(is_named).cloned() else {
             let why = format!("upgrade failed: installer image {image:?} not found in containerd store");
             return Err(Status::internal(why));
-        }
+        };
         match std::mem::replace(&mut state.boot.is_installing, true) {
             true => Err(Status::failed_precondition("another installation/upgrade is already in progress")),
-            false => Ok(()),
+            false => Ok(pulled),
         }
     })?;
     call.node.phase(Phase::Upgrading).await;
