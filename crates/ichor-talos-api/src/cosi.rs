@@ -16,10 +16,10 @@ pub struct ResourceKind {
 
 impl ResourceKind {
     pub const ADDRESS: Self = Self::new("network", "AddressStatuses.net.talos.dev");
-    pub const BLOCK_DEVICE: Self = Self::new("runtime", "BlockDevices.block.talos.dev");
-    pub const DISCOVERED_VOLUME: Self = Self::new("runtime", "DiscoveredVolumes.block.talos.dev");
+    pub(crate) const BLOCK_DEVICE: Self = Self::new("runtime", "BlockDevices.block.talos.dev");
+    pub(crate) const DISCOVERED_VOLUME: Self = Self::new("runtime", "DiscoveredVolumes.block.talos.dev");
     pub const DISK: Self = Self::new("runtime", "Disks.block.talos.dev");
-    pub const EXTENSION: Self = Self::new("runtime", "ExtensionStatuses.runtime.talos.dev");
+    pub(crate) const EXTENSION: Self = Self::new("runtime", "ExtensionStatuses.runtime.talos.dev");
     pub const HOSTNAME: Self = Self::new("network", "HostnameStatuses.net.talos.dev");
     pub const LINK: Self = Self::new("network", "LinkStatuses.net.talos.dev");
     pub const MACHINE_CONFIG: Self = Self::new("config", "MachineConfigs.config.talos.dev");
@@ -29,7 +29,7 @@ impl ResourceKind {
     pub const SERVICE: Self = Self::new("runtime", "Services.v1alpha1.talos.dev");
     pub const STATIC_POD: Self = Self::new("k8s", "StaticPodStatuses.kubernetes.talos.dev");
     pub const SYSTEM_DISK: Self = Self::new("runtime", "SystemDisks.block.talos.dev");
-    pub const SYSTEM_INFORMATION: Self = Self::new("hardware", "SystemInformations.hardware.talos.dev");
+    pub(crate) const SYSTEM_INFORMATION: Self = Self::new("hardware", "SystemInformations.hardware.talos.dev");
     pub const TIME: Self = Self::new("runtime", "TimeStatuses.v1alpha1.talos.dev");
     pub const VERSION: Self = Self::new("runtime", "Versions.runtime.talos.dev");
     pub const VOLUME: Self = Self::new("runtime", "VolumeStatuses.block.talos.dev");

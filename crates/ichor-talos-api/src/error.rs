@@ -21,9 +21,6 @@ pub enum ConnectError {
     /// The node is ours, and its clock is behind this machine's.
     #[error("the node's certificate has expired: its clock is behind this machine's")]
     Expired { not_after: SystemTime },
-    /// The node is ours, and its certificate lacks the name that was to be checked.
-    #[error("the node's certificate is not valid for `{0}`: add that to `machine.certSANs`")]
-    WrongName(String),
     /// The node is ours, and turned down the client certificate: often that is outside its validity by the node's clock.
     #[error("the node refused the client certificate ({0}): check the node's clock and the certificate's dates")]
     CredentialsRefused(String),

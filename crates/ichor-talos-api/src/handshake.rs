@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{ResolvesClientCert, Resumption, verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::client::{ResolvesClientCert, Resumption, verify_server_cert_signed_by_trust_anchor};
 use rustls::crypto::{WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
@@ -23,9 +23,9 @@ use crate::{Client, ConnectError, Credentials, Fingerprint};
 #[non_exhaustive]
 pub struct ConnectOptions {
     /// The node's host name or IP address for TLS, which need not be where the stream leads.
+    ///
+    /// It is not checked, since NAT and tunnel addresses are not among the [`Client::certified_names`].
     pub name: String,
-    /// Also require `name` in the certificate of a node of ours. NAT and tunnel addresses are not there.
-    pub check_name: bool,
     /// Without them, every configured node is [`Peer::Foreign`].
     pub credentials: Option<Credentials>,
     /// The key that a node in maintenance mode must have.
@@ -33,9 +33,9 @@ pub struct ConnectOptions {
 }
 
 impl ConnectOptions {
-    /// Checks the chain but not the name, and pins nothing.
+    /// Pins nothing.
     pub fn new(name: impl Into<String>, credentials: Option<Credentials>) -> Self {
-        Self { name: name.into(), check_name: false, credentials, fingerprint: None }
+        Self { name: name.into(), credentials, fingerprint: None }
     }
 }
 
@@ -77,7 +77,7 @@ where
     config.alpn_protocols = vec![b"h2".to_vec()];
     config.resumption = Resumption::disabled();
 
-    let tls = TlsConnector::from(Arc::new(config)).connect(name.clone(), stream).await;
+    let tls = TlsConnector::from(Arc::new(config)).connect(name, stream).await;
     let Some((leaf, intermediates)) = witness.chain.get().and_then(|chain| chain.split_first()) else {
         return Err(tls.err().map_or_else(|| failed("the peer sent no certificate"), failed));
     };
@@ -97,25 +97,22 @@ where
     let not_after = instant(parsed.validity().not_after.timestamp());
     // The chain is judged at a time when the leaf is valid, so that a wrong clock never makes our node look foreign.
     let valid_at = UnixTime::since_unix_epoch(not_before.duration_since(UNIX_EPOCH).unwrap_or_default());
-    let ours =
-        options.credentials.as_ref().zip(ParsedCertificate::try_from(leaf).ok()).filter(|(credentials, leaf)| {
+    let is_ours =
+        options.credentials.as_ref().zip(ParsedCertificate::try_from(leaf).ok()).is_some_and(|(credentials, leaf)| {
             let algorithms = witness.algorithms.all;
-            verify_server_cert_signed_by_trust_anchor(leaf, &credentials.roots, intermediates, valid_at, algorithms)
+            verify_server_cert_signed_by_trust_anchor(&leaf, &credentials.roots, intermediates, valid_at, algorithms)
                 .is_ok()
         });
-    let Some((_, leaf)) = ours else {
+    if !is_ours {
         let name = parsed.subject().iter_common_name().find_map(|name| name.as_str().ok());
         return Ok(Peer::Foreign { name: name.map(str::to_owned) });
-    };
+    }
     let now = SystemTime::now();
     if now < not_before {
         return Err(ConnectError::NotYetValid { not_before });
     }
     if now > not_after {
         return Err(ConnectError::Expired { not_after });
-    }
-    if options.check_name && verify_server_name(&leaf, &name).is_err() {
-        return Err(ConnectError::WrongName(options.name.clone()));
     }
     Ok(Peer::Ours(Client::over(tls.map_err(|error| from_io(&error))?, names_in(&parsed)).await?))
 }

@@ -86,17 +86,10 @@ fn one_handshake_tells_what_it_met() {
                 options.fingerprint = Some(text.parse().unwrap());
                 options
             };
-            let named = |name: &str| {
-                let mut options = ours.options(name);
-                options.check_name = true;
-                options
-            };
             for (index, options, expected) in [
                 (0, pinned(&testbed.node(0).inspect().fingerprint.unwrap()), "Ok(Maintenance"),
                 (0, pinned(&format!("{}=", "A".repeat(43))), "Err(WrongFingerprint"),
                 (1, ours.options("203.0.113.1"), "Ok(Ours"),
-                (1, named("n1"), "Ok(Ours"),
-                (1, named("203.0.113.1"), "Err(WrongName"),
                 (1, ours.options("not a name"), "Err(InvalidName"),
                 (1, theirs.options("node"), "Ok(Foreign { name: Some(\"n1\")"),
                 (1, ConnectOptions::new("node", None), "Ok(Foreign"),
@@ -108,11 +101,31 @@ fn one_handshake_tells_what_it_met() {
                 let met = format!("{:?}", meet(&address(index), &options).await);
                 assert!(met.starts_with(expected), "node {index} as {}: expected {expected}, met {met}", options.name);
             }
+            let Ok(Peer::Ours(client)) = meet(&address(1), &ours.options("node")).await else { panic!("not ours") };
+            let is_certified = |name: &str| client.certified_names().iter().any(|it| it == name);
+            assert_eq!(["n1", &address(1), "203.0.113.1"].map(is_certified), [true, true, false]);
             let (near, _) = tokio::io::duplex(64);
             assert!(matches!(
                 ichor_talos_api::connect(near, &ours.options("node")).await,
                 Err(ConnectError::Handshake(_))
             ));
+        });
+    });
+}
+
+#[test]
+fn an_installer_is_run_by_the_name_that_the_node_stored_it_under() {
+    isolated(|| {
+        let Some(cluster) = Cluster::new("v1.13.8") else { return };
+        let testbed = Testbed::light(machines(1, "v1.13.8"));
+        block_on(async {
+            cluster.configure(0, "controlplane").await;
+            wait_for_etcd_to_prepare(&testbed, 0);
+            let Ok(Peer::Ours(client)) = meet(&address(0), &cluster.options("n0")).await else { panic!("not ours") };
+            let tagged = "ghcr.io/siderolabs/installer:v1.13.9";
+            for installer in [tagged, &format!("{tagged}@sha256:{}", "0".repeat(64))] {
+                assert_eq!(client.install_upgrade(installer).await, Ok(()), "{installer}");
+            }
         });
     });
 }

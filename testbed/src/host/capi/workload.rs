@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use ichor_talos_api::{Client, ConnectError, ConnectOptions, Credentials, Peer};
+use ichor_talos_api::{Client, ConnectOptions, Credentials, Peer};
 use serde_json::Value;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -62,8 +62,7 @@ pub(super) async fn talos(api: &Api, cluster: &Value, machine: &Value) -> Result
     let file: Value = serde_saphyr::from_str(&file.context("failed to get the talosconfig")?)?;
     let [ca, certificate, key] =
         ["ca", "crt", "key"].map(|it| decoded(&file["contexts"][name(cluster)][it]).unwrap_or_default());
-    let mut options = ConnectOptions::new(address, Some(Credentials::from_pem(&ca, &certificate, &key)?));
-    options.check_name = true;
+    let options = ConnectOptions::new(address, Some(Credentials::from_pem(&ca, &certificate, &key)?));
 
     let failed =
         |why: String| anyhow!("rpc error: code = Unavailable desc = connection error: desc = \"transport: {why}\"");
@@ -73,9 +72,9 @@ pub(super) async fn talos(api: &Api, cluster: &Value, machine: &Value) -> Result
         .and_then(|it| it.map_err(|error| format!("connect: {}", error.kind())));
     let stream = stream.map_err(|why| failed(format!("Error while dialing: dial tcp {address}:50000: {why}")))?;
     let why = match timeout(PATIENCE, ichor_talos_api::connect(stream, &options)).await? {
-        Ok(Peer::Ours(client)) => return Ok(client),
+        Ok(Peer::Ours(client)) if client.certified_names().iter().any(|name| name == address) => return Ok(client),
+        Ok(Peer::Ours(_)) => format!("certificate is valid for other addresses, not {address}"),
         Ok(_) => "certificate signed by unknown authority".to_owned(),
-        Err(ConnectError::WrongName(_)) => format!("certificate is valid for other addresses, not {address}"),
         Err(error) => bail!(failed(format!("authentication handshake failed: {error}"))),
     };
     Err(failed(format!("authentication handshake failed: tls: failed to verify certificate: x509: {why}")))
