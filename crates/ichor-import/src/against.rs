@@ -73,8 +73,10 @@ pub fn compare(
             ),
         }
     }
-    for (_, old) in
-        existing.iter().enumerate().filter(|(index, old)| only.is_none() && !paired.contains(index) && !is_generic(old))
+    for (_, old) in existing
+        .iter()
+        .enumerate()
+        .filter(|(index, old)| only.is_none() && !paired.contains(index) && !old.is_generic())
     {
         let whose = old.address.as_ref().map(|address| format!(" for {address}")).unwrap_or_default();
         let finding =
@@ -82,11 +84,6 @@ pub fn compare(
         findings.push(finding.help("add the node to the spec, or remove the file if it is left over"));
     }
     Ok(Comparison { nodes, findings })
-}
-
-/// Whether nothing in it ties it to one machine.
-fn is_generic(old: &Existing) -> bool {
-    old.address.is_none() && old.config.hostname().is_none() && old.config.static_addresses().is_empty()
 }
 
 fn pair(node: &NodeSpec, cluster: &Cluster, existing: &[Existing]) -> Option<usize> {
@@ -103,8 +100,8 @@ fn pair(node: &NodeSpec, cluster: &Cluster, existing: &[Existing]) -> Option<usi
         &|old| label(old) == name || host(old) == name,
         &|old| hostname.is_some() && old.config.hostname().map(|it| it.value) == hostname,
         &|old| old.config.static_addresses().iter().any(|own| Some(own.value.addr()) == node.address.ip()),
-        &|old| is_generic(old) && name.rsplit_once('-').is_some_and(|(stem, _)| stem == host(old)),
-        &|old| is_generic(old) && old.config.role().is_some_and(|role| role.value == node.role),
+        &|old| old.is_generic() && name.rsplit_once('-').is_some_and(|(stem, _)| stem == host(old)),
+        &|old| old.is_generic() && old.config.role().is_some_and(|role| role.value == node.role),
     ];
     tests.iter().find_map(|test| {
         match (0..existing.len()).filter(|index| test(&existing[*index])).collect::<Vec<_>>()[..] {

@@ -7,7 +7,7 @@ use ichor_talos_config::Config;
 use ichor_yaml::{Diagnostic, Findings, Node, Source, parse};
 
 use crate::rules::{NOT_CARRIED, SOURCE};
-use crate::work::entries;
+use crate::source::{entries, tidy};
 
 /// One machine's config, or one that serves a whole role.
 #[derive(Clone)]
@@ -20,6 +20,13 @@ pub(crate) struct Existing {
     pub(crate) config: Config,
 }
 
+impl Existing {
+    /// Whether nothing in it ties it to one machine.
+    pub(crate) fn is_generic(&self) -> bool {
+        self.address.is_none() && self.config.hostname().is_none() && self.config.static_addresses().is_empty()
+    }
+}
+
 /// The configs in a file, or in a folder and its `nodes`. Other files there are named in `skipped`.
 pub(crate) fn read(path: &Path, env: &Environment, skipped: &mut Findings) -> Result<Vec<Existing>, Diagnostic> {
     let mut all = Vec::new();
@@ -27,9 +34,8 @@ pub(crate) fn read(path: &Path, env: &Environment, skipped: &mut Findings) -> Re
         all = file(path, env)?;
     }
     for path in entries(path).into_iter().chain(entries(&path.join("nodes"))).filter(|path| path.is_file()) {
-        let path = crate::tidy(&path);
-        let bytes = std::fs::read(&path).unwrap_or_default();
-        let text = Source::decode("", &bytes).map(|source| source.text().to_owned()).unwrap_or_default();
+        let path = tidy(&path);
+        let text = Source::read(&path).map(|source| source.text().to_owned()).unwrap_or_default();
         let is_data = path
             .extension()
             .is_some_and(|it| ["yaml", "yml", "json"].iter().any(|ending| it.eq_ignore_ascii_case(ending)));
@@ -63,13 +69,12 @@ pub(crate) fn read(path: &Path, env: &Environment, skipped: &mut Findings) -> Re
 }
 
 fn file(path: &Path, env: &Environment) -> Result<Vec<Existing>, Diagnostic> {
-    let mut source =
-        Source::read(path).inspect_err(|error| error.span().iter().for_each(|it| it.source().mark_sensitive()))?;
+    let mut source = Source::read_sensitive(path)?;
     if source.text().starts_with('{') {
         // With `-o json`, one object follows another.
         source = Source::new(source.name(), &source.text().replace("\n}\n{", "\n}\n--- {"));
+        source.mark_sensitive();
     }
-    source.mark_sensitive();
     // The resource that it came in, and its documents.
     let mut groups: Vec<(Option<Node>, Vec<Node>)> = Vec::new();
     for document in ichor_sops::open(&source, env.keys())?.into_iter().filter(|it| it.as_map().is_some()) {
@@ -109,8 +114,7 @@ fn file(path: &Path, env: &Environment) -> Result<Vec<Existing>, Diagnostic> {
 /// The documents in a value that is a config: as text, or from older releases as a map.
 pub(crate) fn within(value: &Node) -> Result<Vec<Node>, Diagnostic> {
     let Some(text) = value.as_str() else { return Ok(vec![value.clone()]) };
-    let (name, above) = value.span.as_ref().map_or(("", 0), |span| (span.source().name(), span.line() - 1));
-    let source = Source::new(name, &format!("{}{text}", "\n".repeat(above)));
+    let source = Source::embedded(value.span.as_ref(), text);
     source.mark_sensitive();
     parse(&source)
 }

@@ -5,7 +5,7 @@ use ichor_yaml::{Diagnostic, Findings, Node, map};
 
 use crate::layout::to_text;
 use crate::rules::{EVALUATED, NOT_CARRIED};
-use crate::variables::{Variables, any_scalar, has_mark, holds_secret, map_scalars, text};
+use crate::variables::{Variables, any_scalar, has_mark, map_scalars};
 use crate::work::Work;
 
 /// A schematic as the old project has it.
@@ -28,9 +28,9 @@ impl Recipe {
         variables: &Variables,
     ) -> Result<Self, Diagnostic> {
         let known = variables.expand(&tree);
-        let is_secret = holds_secret(&known);
+        let is_secret = known.holds_secret();
         let mut id = None;
-        if !any_scalar(&known, &|node| has_mark(self::text(node))) {
+        if !any_scalar(&known, &|node| has_mark(node.spelling())) {
             let mut found = Findings::new();
             id = Schematic::from_yaml(&map_scalars(&known, &mut |it| Node { secret: false, ..it.clone() }), &mut found)
                 .map(|it| it.id());
@@ -69,7 +69,7 @@ pub(crate) fn keys(
     version: &Version,
     work: &mut Work<'_>,
 ) -> Node {
-    let whole = text(installer);
+    let whole = installer.spelling();
     let untagged = whole.strip_suffix(&format!(":{version}")).unwrap_or(whole);
     let mut parts = untagged.rsplit('/');
     let (id, secure_boot) =

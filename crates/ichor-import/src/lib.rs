@@ -6,11 +6,14 @@
 mod against;
 mod configs;
 mod files;
+mod gitignore;
 mod image;
+mod keys;
 mod layout;
 mod model;
 mod rules;
 mod secrets;
+mod source;
 mod talhelper;
 mod talosctl;
 mod template;
@@ -20,7 +23,7 @@ mod variables;
 mod work;
 mod write;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 pub use against::{Compared, Comparison, compare};
 use ichor_spec::Environment;
@@ -87,6 +90,7 @@ pub fn import(request: &Request, env: &Environment) -> Result<Imported, Findings
     let written =
         project.map_err(|finding| work.note(finding)).ok().filter(|_| !work.has_errors()).map(|mut project| {
             project.state_scheduling();
+            project.simplify_name(&mut work);
             let text = layout::spec(&project, &mut work);
             write::all(&text, &project, &mut work).map(|written| (project, written))
         });
@@ -102,9 +106,4 @@ pub fn import(request: &Request, env: &Environment) -> Result<Imported, Findings
     against::prove(&spec, &project, &mut work);
     work.found.sort_by_key(Diagnostic::severity);
     Ok(Imported { spec, files, findings: work.found, new_key, adopts: !project.machines.is_empty() })
-}
-
-/// A path without its `.` parts, which keeps findings short.
-fn tidy(path: &Path) -> PathBuf {
-    path.components().filter(|part| *part != std::path::Component::CurDir).collect()
 }

@@ -5,7 +5,9 @@ use ichor_talos_config::settings::{KUBERNETES_DOCUMENTS, Settings};
 use ichor_talos_config::{Base, Config, DiskAttributes, DiskSelector, Minor, NEWEST_KNOWN, Patch, Role, Secrets};
 use ichor_yaml::{Findings, Map, Node, Source, map};
 
-use crate::variables::{Variables, all_same, before_marks, holds_secret, map_scalars, text, written, written_text};
+use crate::rules::NOT_CARRIED;
+use crate::variables::{Variables, all_same, before_marks, has_mark, map_scalars, written, written_text};
+use crate::work::Work;
 
 pub(crate) struct Project {
     /// The spec's keys for the whole cluster.
@@ -36,6 +38,32 @@ impl Project {
         if self.machines.iter().filter(|machine| machine.role == Role::ControlPlane).map(allows).min() == Some(true) {
             self.head.set("kubernetes.scheduleOnControlPlanes", true);
         }
+    }
+
+    /// Talos takes any text for a cluster's name. A spec's is plainer, so a patch keeps the one that the nodes have.
+    pub(crate) fn simplify_name(&mut self, work: &mut Work<'_>) {
+        let Some(written) = self.head.get("name").filter(|_| !self.machines.is_empty()).cloned() else { return };
+        let name = work.variables.expand(&written);
+        let plain = name.spelling().replace(|it: char| !it.is_ascii_alphanumeric() && !"-_.".contains(it), "-");
+        let plain: String = plain.trim_start_matches(['-', '_', '.']).chars().take(63).collect();
+        if plain == name.spelling() || name.secret || has_mark(name.spelling()) {
+            return;
+        }
+        let plain = if plain.is_empty() { "cluster" } else { &plain };
+        self.head.set("name", plain);
+        for machine in &mut self.machines {
+            let Some(config) = machine.expected.as_ref().filter(|config| config.cluster_name().is_some()) else {
+                continue;
+            };
+            let (mut patch, path) = match config.of_kind("KubeClusterConfig").next() {
+                Some(_) => (document("KubeClusterConfig", None), "clusterName"),
+                None => (map! {}, "cluster.clusterName"),
+            };
+            patch.set(path, &written);
+            machine.patches.insert(0, Use::made("cluster-name", Reach::All, vec![patch]));
+        }
+        let finding = NOT_CARRIED.finding(format!("`{}` cannot be a spec's name, so that is `{plain}`", name.shown()));
+        work.note(finding.at(&written, "").help("nothing needs doing: a patch keeps the name in the nodes' configs"));
     }
 
     /// A name that no node has yet, made from `wanted` or else from `fallback`.
@@ -185,7 +213,7 @@ impl Use {
         let text = written_text(text) + if text.ends_with('\n') { "" } else { "\n" };
         // A block of text at the very end had no final line break, and must not gain one with the file's.
         let stripped = text.rfind(" |\n").map(|at| format!("{} |-{}", &text[..at], &text[at + 2..]));
-        self.text = [text].into_iter().chain(stripped).find(says_it).filter(|_| !wanted.iter().any(holds_secret));
+        self.text = [text].into_iter().chain(stripped).find(says_it).filter(|_| !wanted.iter().any(Node::holds_secret));
         self
     }
 
@@ -207,7 +235,7 @@ impl Use {
 
 /// Whether `installDisk` gives just this `diskSelector`. It spells a size its own way.
 pub(crate) fn is_disk_key(selector: &Node) -> bool {
-    let spelled = |tree: &Node| map_scalars(tree, &mut |node| text(node).into());
+    let spelled = |tree: &Node| map_scalars(tree, &mut |node| node.spelling().into());
     let as_key = DiskAttributes::from_yaml(selector).filter(|it| it.name.is_none() && *it != DiskAttributes::default());
     as_key.is_some_and(|it| it.to_yaml() == spelled(selector))
 }

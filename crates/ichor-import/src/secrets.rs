@@ -3,13 +3,13 @@
 use std::path::Path;
 
 use ichor_talos_config::Secrets;
-use ichor_yaml::{Diagnostic, Findings, Node, Source};
+use ichor_yaml::{Diagnostic, Findings, Map, Node, Source, Value};
 
 use crate::model::{Use, unused};
 use crate::rules::{NEEDS_INPUT, NO_SECRETS};
-use crate::tidy;
+use crate::source::{Opened, tidy};
 use crate::variables::{is_name, mark, same};
-use crate::work::{Opened, Work};
+use crate::work::Work;
 
 impl Work<'_> {
     /// A patch that stays the encrypted file which it is.
@@ -39,9 +39,25 @@ impl Work<'_> {
         Node { span: secret.span.clone(), ..mark(&format!("vars.{name}")).into() }
     }
 
+    /// Replaces every secret by a variable. All that is written in the clear passes through here.
+    pub(crate) fn seal_all(&mut self, tree: &Node, key: &str) -> Node {
+        let value = match &tree.value {
+            _ if !tree.holds_secret() => return tree.clone(),
+            Value::Scalar(_) if tree.as_str().is_none_or(str::is_empty) => {
+                return Node { secret: false, ..tree.clone() };
+            }
+            Value::Scalar(_) => return self.seal(key, tree),
+            Value::List(items) => Node::list(items.iter().map(|item| self.seal_all(item, key))),
+            Value::Map(map) => {
+                map.entries().map(|(key, it)| (key, self.seal_all(it, key.spelling()))).collect::<Map>().into()
+            }
+        };
+        Node { span: tree.span.clone(), ..value }
+    }
+
     /// Copies the bundle at `path`, and returns its path from the spec. None if it is no bundle as it stands.
     pub(crate) fn take_bundle(&mut self, path: &Path) -> Result<Option<String>, Diagnostic> {
-        let source = Source::read(&tidy(path)).inspect(|source| source.mark_sensitive());
+        let source = Source::read_sensitive(&tidy(path));
         let opened = match source.and_then(|source| self.open_source(source)) {
             Ok(opened) => opened,
             Err(error) if error.code() == "file-unreadable" => return Err(error),

@@ -60,15 +60,10 @@ pub(crate) fn marked(written: &str) -> String {
 
 /// The tree as a spec has it.
 pub(crate) fn written(tree: &Node) -> Node {
-    map_scalars(tree, &mut |node| match written_text(text(node)) {
-        same if same == text(node) => node.clone(),
+    map_scalars(tree, &mut |node| match written_text(node.spelling()) {
+        same if same == node.spelling() => node.clone(),
         changed => Node::from(changed).derived_from(node),
     })
-}
-
-/// A scalar's spelling, and nothing for a list or a map.
-pub(crate) fn text(node: &Node) -> &str {
-    node.as_scalar().map_or("", |scalar| scalar.text())
 }
 
 /// A copy in which `change` has replaced every scalar, keys included.
@@ -90,10 +85,6 @@ pub(crate) fn any_scalar(tree: &Node, test: &impl Fn(&Node) -> bool) -> bool {
         Value::List(items) => items.iter().any(|item| any_scalar(item, test)),
         Value::Map(map) => map.entries().any(|(key, value)| test(key) || any_scalar(value, test)),
     }
-}
-
-pub(crate) fn holds_secret(tree: &Node) -> bool {
-    any_scalar(tree, &|node| node.secret)
 }
 
 /// Stricter than equality, since `1.10` and `1.1` differ in a field that takes text.
@@ -140,14 +131,14 @@ impl Variables {
         }
         map_scalars(tree, &mut |site| {
             let value = |reference| self.get(reference).map(|value| self.expand_within(value, depth - 1));
-            if let Some(reference) = sole_reference(text(site)) {
+            if let Some(reference) = sole_reference(site.spelling()) {
                 return value(reference).map_or_else(|| site.clone(), |value| value.derived_from(site));
-            } else if !has_mark(text(site)) {
+            } else if !has_mark(site.spelling()) {
                 return site.clone();
             }
-            let (mut joined, mut secret) = (text(site).to_owned(), site.secret);
-            for (reference, value) in references(text(site)).filter_map(|it| Some((it, value(it)?))) {
-                joined = joined.replace(&mark(reference), text(&value));
+            let (mut joined, mut secret) = (site.spelling().to_owned(), site.secret);
+            for (reference, value) in references(site.spelling()).filter_map(|it| Some((it, value(it)?))) {
+                joined = joined.replace(&mark(reference), value.spelling());
                 secret |= value.secret;
             }
             Node { span: site.span.clone(), secret, ..joined.into() }
@@ -170,7 +161,7 @@ impl Variables {
             }
             (Value::Map(map), Value::Map(facing)) if map.len() == facing.len() => {
                 let entry = |((key, value), (facing_key, facing)): ((&Node, &Node), (&Node, &Node))| {
-                    let is_right = text(&self.expand(key)) == text(facing_key);
+                    let is_right = self.expand(key).spelling() == facing_key.spelling();
                     (if is_right { key } else { facing_key }.clone(), self.reconcile(value, facing, wary))
                 };
                 map.entries().zip(facing.entries()).map(entry).collect::<Map>().into()
@@ -178,12 +169,12 @@ impl Variables {
             _ => {
                 let expanded = self.expand(symbolic);
                 // A `$` before a variable would read as an escape.
-                let is_ambiguous = text(symbolic).contains(&format!("${OPEN}"));
+                let is_ambiguous = symbolic.spelling().contains(&format!("${OPEN}"));
                 if same(&expanded, truth) && !is_ambiguous {
                     return symbolic.clone();
                 }
                 let mut value = truth.clone();
-                if wary || holds_secret(&expanded) {
+                if wary || expanded.holds_secret() {
                     value.mark_secret();
                 }
                 value

@@ -6,6 +6,9 @@
 use age::{pq, x25519};
 use secrecy::SecretString;
 
+/// How every age file starts, unless it is armored.
+pub(crate) const MAGIC: &[u8] = b"age-encryption.org/";
+
 #[derive(Clone)]
 pub(crate) enum Identity {
     Classic(x25519::Identity),
@@ -30,6 +33,13 @@ impl Identity {
         }
     }
 
+    pub(crate) fn for_age(&self) -> &dyn age::Identity {
+        match self {
+            Self::Classic(identity) => identity,
+            Self::PostQuantum(identity) => identity,
+        }
+    }
+
     pub(crate) fn unwrap(&self, armored: &str) -> Option<Vec<u8>> {
         match self {
             Self::Classic(identity) => age::decrypt(identity, armored.as_bytes()).ok(),
@@ -42,6 +52,13 @@ impl Identity {
 pub(crate) fn needs_program(recipient: &str) -> bool {
     let is_plugin = |rest: &str| rest.contains('1') && !rest.starts_with("pq1") && !rest.contains(char::is_whitespace);
     recipient.starts_with("ssh-") || recipient.strip_prefix("age1").is_some_and(is_plugin)
+}
+
+pub(crate) fn recipient(text: &str) -> Option<Box<dyn age::Recipient>> {
+    match text.parse::<x25519::Recipient>() {
+        Ok(classic) => Some(Box::new(classic)),
+        Err(_) => Some(Box::new(text.parse::<pq::Recipient>().ok()?)),
+    }
 }
 
 /// `secret` encrypted to `recipient`, or nothing if that is no valid key.

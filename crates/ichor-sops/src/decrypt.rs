@@ -18,6 +18,11 @@ pub fn is_encrypted(documents: &[Node]) -> bool {
     metadata::block(documents).is_some()
 }
 
+/// Whether some value in this text is encrypted, whatever the file's format.
+pub fn has_ciphertext(text: &str) -> bool {
+    text.contains(cipher::MARK)
+}
+
 /// The documents of a plain or encrypted file. Values that were encrypted are marked secret, and keep their places.
 pub fn read(path: &Path, keys: &Keys) -> Result<Vec<Node>, Diagnostic> {
     open(&Source::read(path)?, keys)
@@ -25,15 +30,12 @@ pub fn read(path: &Path, keys: &Keys) -> Result<Vec<Node>, Diagnostic> {
 
 /// Like [`read`], for a file that holds secrets even when it is plain: no finding will quote its lines.
 pub fn read_secret(path: &Path, keys: &Keys) -> Result<Vec<Node>, Diagnostic> {
-    let source =
-        Source::read(path).inspect_err(|error| error.span().iter().for_each(|at| at.source().mark_sensitive()))?;
-    source.mark_sensitive();
-    open(&source, keys)
+    open(&Source::read_sensitive(path)?, keys)
 }
 
 /// Like [`read`], for text that is already in memory. With [`Keys::only`] it does no I/O.
 pub fn open(source: &Arc<Source>, keys: &Keys) -> Result<Vec<Node>, Diagnostic> {
-    let has_ciphertext = source.text().contains(cipher::MARK);
+    let has_ciphertext = has_ciphertext(source.text());
     if has_ciphertext {
         refuse_conflict(source)?;
     }
@@ -170,7 +172,9 @@ fn unseal(name: &str, metadata: &Metadata<'_>, key: &DataKey, documents: &mut [N
         Ok(())
     };
     documents.iter_mut().try_for_each(|document| each_scalar(document, &mut Vec::new(), &mut unseal_one))?;
-    let stored = metadata.mac.as_str().and_then(|sealed| key.unseal(sealed, metadata.last_modified));
+    // sops binds the checksum to the time as Go prints it, and some YAML tools spell UTC the other way.
+    let time = metadata.last_modified.replace("+00:00", "Z");
+    let stored = metadata.mac.as_str().and_then(|sealed| key.unseal(sealed, &time));
     if stored.is_none_or(|stored| stored.text != mac.finish()) {
         return Err(ALTERED
             .finding(format!("{name} was changed without sops: its values do not match their checksum"))

@@ -11,7 +11,7 @@ use std::{env, fmt};
 
 use ichor_yaml::{Source, limits};
 
-use crate::age_key::Identity;
+use crate::age_key::{Identity, MAGIC};
 
 const KEY: &str = "SOPS_AGE_KEY";
 const KEY_FILE: &str = "SOPS_AGE_KEY_FILE";
@@ -154,7 +154,7 @@ impl Place {
 
     pub(crate) fn decode(name: &str, bytes: &[u8]) -> Self {
         match Source::decode(name, bytes) {
-            _ if bytes.starts_with(b"age-encryption.org/") => Self::empty(name, State::Locked),
+            _ if bytes.starts_with(MAGIC) => Self::empty(name, State::Locked),
             Ok(source) => Self::parse(name, source.text()),
             Err(_) => Self::empty(name, State::Faulty("it is not text".to_owned())),
         }

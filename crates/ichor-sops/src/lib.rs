@@ -15,7 +15,7 @@ mod rules;
 mod selector;
 mod stream;
 
-pub use decrypt::{is_encrypted, open, read, read_secret};
+pub use decrypt::{has_ciphertext, is_encrypted, open, read, read_secret};
 pub use encrypt::{Encrypted, encrypt, encrypt_secret};
 pub use keys::Keys;
 pub use new_key::{OwnKey, ensure_key};

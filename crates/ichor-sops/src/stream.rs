@@ -1,27 +1,15 @@
 //! Whole files in age's own format, of any size, which the `age` program opens too.
 
-// See `age_key`.
-#![allow(deprecated)]
-
 use std::io::{self, BufRead, Read, Write};
 use std::path::Path;
 
 use age::stream::StreamWriter;
-use age::{Decryptor, Encryptor, pq, x25519};
+use age::{Decryptor, Encryptor};
 use ichor_yaml::{Source, parse};
 
-use crate::age_key::Identity;
+use crate::age_key::{Identity, MAGIC, recipient};
 use crate::keys::Keys;
 use crate::metadata::{self, Metadata};
-
-const MAGIC: &[u8] = b"age-encryption.org/";
-
-fn recipient(text: &str) -> Option<Box<dyn age::Recipient>> {
-    match text.parse::<x25519::Recipient>() {
-        Ok(classic) => Some(Box::new(classic)),
-        Err(_) => Some(Box::new(text.parse::<pq::Recipient>().ok()?)),
-    }
-}
 
 /// Whether this is an age public key that needs no plugin.
 pub fn is_recipient(text: &str) -> bool {
@@ -70,10 +58,7 @@ pub fn unseal<'a>(
     }
     let asked = recipients.iter().map(String::as_str).chain(recipients.is_empty().then_some(""));
     let places: Vec<_> = keys.stored().into_iter().chain(asked.map(|recipient| keys.commanded(recipient))).collect();
-    let identities = places.iter().flat_map(|place| &place.identities).map(|identity| match identity {
-        Identity::Classic(identity) => identity as &dyn age::Identity,
-        Identity::PostQuantum(identity) => identity,
-    });
+    let identities = places.iter().flat_map(|place| &place.identities).map(Identity::for_age);
     match Decryptor::new_buffered(input).and_then(|decryptor| decryptor.decrypt(identities)) {
         Ok(reader) => Ok(Box::new(reader)),
         Err(age::DecryptError::NoMatchingKeys) => {

@@ -4,7 +4,9 @@ use std::collections::HashMap;
 use std::fmt;
 
 use ichor_sops::Keys;
-use ichor_yaml::Rule;
+use ichor_yaml::{Node, Resolved, Rule};
+
+use crate::variables::sounds_secret;
 
 /// The variables behind `${{ env.X }}`, and the keys for encrypted files. The default has neither.
 pub struct Environment {
@@ -53,6 +55,14 @@ impl Environment {
 
     pub fn var(&self, name: &str) -> Option<&str> {
         self.variables.get(name).map(String::as_str)
+    }
+
+    /// What `${{ env.NAME }}` gives: a whole number or a boolean has its type, and all else is text.
+    pub fn value(&self, name: &str) -> Option<Node> {
+        let text = self.var(name)?;
+        let bare = Node::plain(text);
+        let is_typed = bare.as_scalar().is_some_and(|it| matches!(it.resolve(), Resolved::Int(_) | Resolved::Bool(_)));
+        Some(Node { secret: sounds_secret(name), ..if is_typed { bare } else { text.into() } })
     }
 }
 

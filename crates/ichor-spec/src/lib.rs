@@ -29,6 +29,7 @@ pub use model::{
     Unbound,
 };
 pub use names::{Endpoint, Host, InvalidName, NodeName};
+pub use read::default_contract;
 pub use rollout::{Backups, Gate, GateTest, ObjectGate, Rollout};
 pub use rules::{RULES, all_rules};
 pub use variables::sounds_secret;

@@ -59,6 +59,10 @@ fn only_spec(path: &Path, documents: Vec<Node>) -> Result<Node, Diagnostic> {
     let spec = documents.next().ok_or_else(|| {
         INVALID_VALUE.finding(format!("{} is empty", path.display())).help("`ichor init` writes a spec to start from")
     })?;
+    if let Some((what, fix)) = other_format(&spec) {
+        // It may hold keys, and every line of it would be a finding.
+        return Err(INVALID_VALUE.finding(format!("{} is {what}, not a spec", path.display())).help(fix));
+    }
     if let Some(second) = documents.next() {
         let finding = INVALID_VALUE.finding("a spec is one YAML document, and this is a second").at(&second, "");
         return Err(finding.help("remove the `---`, or move a Talos document under `patches`"));
@@ -72,6 +76,25 @@ fn only_spec(path: &Path, documents: Vec<Node>) -> Result<Node, Diagnostic> {
     }
 }
 
+/// The files that lie beside a spec, or that came before it.
+fn other_format(document: &Node) -> Option<(&'static str, &'static str)> {
+    let has = |key| document.get(key).is_some();
+    if has("pools") || has("provider") {
+        None
+    } else if has("clusterEndpoint") {
+        Some(("a topf project", "`ichor import topf` makes a spec of it"))
+    } else if has("clusterName") && has("nodes") {
+        Some(("a talhelper project", "`ichor import talhelper` makes a spec of it"))
+    } else if has("trustdinfo") {
+        Some(("a secrets bundle", "name the spec, whose `secrets` key names the bundle"))
+    } else if has("machine") || has("kind") {
+        let fix = "`ichor doctor FILE` checks it, and `ichor import talosctl` makes a spec of machine configs";
+        Some(("a machine config, a patch or a manifest", fix))
+    } else {
+        None
+    }
+}
+
 impl Cluster {
     /// Reads and checks the bundle at [`Cluster::secrets`]. If there is none, the code is `secrets-missing`.
     pub fn load_secrets(&self, env: &Environment) -> Result<Secrets, Findings> {
@@ -79,7 +102,7 @@ impl Cluster {
         if self.secrets.symlink_metadata().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound) {
             let finding = SECRETS_MISSING.finding(format!("{} does not exist", self.secrets.display()));
             return Err(vec![finding.help(
-                "restore it, or point `secrets` at the cluster's bundle; for a new cluster, `ichor up` makes one",
+                "restore it, or point `secrets` at the cluster's bundle; for a new cluster, `ichor init` or `ichor up` makes one",
             )]);
         }
         let documents = ichor_sops::read_secret(&self.secrets, env.keys()).map_err(|finding| vec![finding])?;

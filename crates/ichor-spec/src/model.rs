@@ -201,7 +201,7 @@ pub struct Bond {
 #[non_exhaustive]
 pub struct Auto {
     pub hostname: bool,
-    pub cert_sans: bool,
+    pub(crate) cert_sans: bool,
     pub installer: bool,
     pub link: bool,
     pub install_disk: bool,

@@ -3,8 +3,8 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use ichor_talos_config::settings::{Addressing, Forms, Port, Settings};
-use ichor_talos_config::{Base, Config, DiskAttributes, DiskSelector, Minor, Patch, Role, Secrets};
+use ichor_talos_config::settings::{Addressing, Forms, KUBERNETES_DOCUMENTS, Port, Settings};
+use ichor_talos_config::{Base, Config, DiskAttributes, DiskSelector, Patch, Role, Secrets};
 use ichor_yaml::{Findings, Node};
 
 use crate::addons::Implied;
@@ -16,8 +16,6 @@ use crate::names::Host;
 const TALOSCTL_DISK: &str = "/dev/sda";
 /// A serial number that no disk has. Talos quotes it when it refuses to install.
 const NO_DISK: &str = "none-chosen-set-installDisk";
-/// The contract from which the install section is a document, which cannot be without a disk.
-const INSTALL_DOCUMENT: Minor = Minor::v1(14);
 
 /// What goes into every node's config, as it was written.
 #[derive(Clone, Debug)]
@@ -97,7 +95,8 @@ impl Cluster {
         let diskless = node.is_diskless(bindings);
         let mut base = self.recipe.base.clone();
         base.role = node.role;
-        base.installer = (!diskless || contract < INSTALL_DOCUMENT).then(|| node.recipe.installer.clone());
+        // Where the install section is a document, it cannot be without a disk.
+        base.installer = (!diskless || contract < KUBERNETES_DOCUMENTS).then(|| node.recipe.installer.clone());
         base.install_disk = (!diskless && !node.auto.install_disk).then(|| TALOSCTL_DISK.into());
 
         let (settings, unbound) = self.bound_settings(node, bindings);

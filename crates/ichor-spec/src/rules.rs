@@ -33,9 +33,10 @@ ichor_yaml::rules! {
     UNSUPPORTED = Error "spec-unsupported" "The spec asks for something that this release does not do",
         "The key or value is reserved for a feature that this release of ichor lacks.";
 
-    NO_EFFECT = Warning "spec-no-effect" "A key has no effect with this provider",
+    NO_EFFECT = Warning "spec-no-effect" "A key or a value has no effect",
         "`cpus`, `memory`, `disk` and `image.source` describe virtual machines that ichor makes. With `metal`, the \
-         machines exist already. On KubeVirt's pod network the host gives the addresses, and there is no VIP.";
+         machines exist already. On KubeVirt's pod network the host gives the addresses, and there is no VIP. \
+         With any provider, a folder with no patch in it does nothing, and so does a label with no value.";
 
     TOO_LARGE = Error "spec-too-large" "The spec is past a limit",
         "A cluster may have 5,000 nodes, as in Kubernetes. Variables may stand for 16 MiB on one node and 256 MiB in \

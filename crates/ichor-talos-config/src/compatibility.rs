@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use crate::Minor;
+use crate::{Minor, Version};
 
 /// Per Talos 1.x: x, the oldest and newest Kubernetes 1.y, and the oldest Talos 1.z that its installer upgrades.
 const RELEASES: [(u16, u16, u16, u16); 9] = [
@@ -31,12 +31,10 @@ pub fn supports(talos: Minor, kubernetes: Minor) -> Option<bool> {
     kubernetes_range(talos).map(|range| range.contains(&kubernetes))
 }
 
-/// The known Talos releases that run `kubernetes`.
-pub fn talos_range(kubernetes: Minor) -> Option<RangeInclusive<Minor>> {
-    let known = RELEASES.into_iter().map(|release| Minor::v1(release.0));
-    let mut fitting = known.filter(|&talos| supports(talos, kubernetes) == Some(true));
-    let oldest = fitting.next()?;
-    Some(oldest..=fitting.next_back().unwrap_or(oldest))
+/// The first release of the newest Kubernetes that `talos` runs. An unknown Talos counts as the nearest known one.
+pub fn newest_kubernetes(talos: Minor) -> Version {
+    let (_, _, newest, _) = RELEASES.into_iter().rfind(|it| Minor::v1(it.0) <= talos).unwrap_or(RELEASES[0]);
+    Version::new(1, newest, 0)
 }
 
 /// The running releases that the installer of `target` replaces: some older ones, and the next newer one.
@@ -61,7 +59,7 @@ mod tests {
     fn kubernetes_fits_only_within_the_range() {
         assert_eq!([30, 31, 36, 37].map(|minor| supports(V(13), V(minor))), [false, true, true, false].map(Some));
         assert_eq!(supports(V(99), V(36)), None);
-        assert_eq!([23, 24, 31].map(|minor| talos_range(V(minor))), [None, Some(V(6)..=V(6)), Some(V(8)..=V(13))]);
+        assert_eq!([4, 13, 99].map(|minor| newest_kubernetes(V(minor)).minor()), [29, 36, 37].map(V));
     }
 
     #[test]

@@ -14,6 +14,7 @@ mod rules;
 mod schematic;
 mod secrets;
 pub mod settings;
+mod url;
 mod version;
 mod view;
 
@@ -22,7 +23,7 @@ pub use credentials::{ClientCertificate, InvalidTalosRole, TalosRole, kubeconfig
 pub use diff::{Change, Fixed, FixedSetting};
 pub use fields::{NEWEST_KNOWN, OLDEST_KNOWN};
 pub use generate::{Base, CONTRACTS, UnknownContract};
-pub use hardware::cel::selector_problem;
+
 pub use hardware::{
     ByteSize, Comparison, DeviceSelector, Disk, DiskAttributes, DiskSelector, DiskType, InvalidMac, InvalidSize, Link,
     LinkSelector, Mac, SizeCondition,

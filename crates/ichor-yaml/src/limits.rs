@@ -5,8 +5,8 @@ pub const FILE_BYTES: usize = 16 << 20;
 /// Levels of nesting, counting what aliases bring in.
 pub const DEPTH: usize = 64;
 /// Values, counting an alias as all that it stands for.
-pub const VALUES: usize = 1_000_000;
+pub(crate) const VALUES: usize = 1_000_000;
 /// Bytes of text, counting an alias as all that it stands for.
-pub const EXPANDED_BYTES: usize = 64 << 20;
+pub(crate) const EXPANDED_BYTES: usize = 64 << 20;
 /// Aliases in a file.
-pub const ALIASES: usize = 20_000;
+pub(crate) const ALIASES: usize = 20_000;

@@ -69,6 +69,16 @@ impl Node {
         self.visit_mut(&mut |node| node.secret = node.as_scalar().is_some());
     }
 
+    /// Whether any key or value in here is marked secret.
+    pub fn holds_secret(&self) -> bool {
+        self.secret
+            || match &self.value {
+                Value::Scalar(_) => false,
+                Value::List(items) => items.iter().any(Node::holds_secret),
+                Value::Map(map) => map.entries().any(|(key, value)| key.secret || value.holds_secret()),
+            }
+    }
+
     /// Calls `visit` on this value, then on every value under it.
     pub fn visit<'a>(&'a self, visit: &mut impl FnMut(&'a Node)) {
         visit(self);
@@ -103,6 +113,11 @@ impl Node {
     /// Any scalar but null, as it was spelled: `1.30` stays `1.30`.
     pub fn as_str(&self) -> Option<&str> {
         self.as_scalar().filter(|scalar| !scalar.is_null()).map(Scalar::text)
+    }
+
+    /// Any scalar as it was spelled, `null` and `~` too, as suits a key. Empty for a list or a map.
+    pub fn spelling(&self) -> &str {
+        self.as_scalar().map_or("", Scalar::text)
     }
 
     /// What Go accepts in a boolean field: bare `true` and `false`, and `yes`, `off` and the like even in quotes.
@@ -147,6 +162,11 @@ impl Node {
             Value::Map(map) => Some(map),
             _ => None,
         }
+    }
+
+    /// The keys and values of a map; none for anything else.
+    pub fn entries(&self) -> impl Iterator<Item = (&Node, &Node)> {
+        self.as_map().into_iter().flat_map(Map::entries)
     }
 
     /// The value under `key`, if this is a map and the value is not null.
@@ -231,10 +251,6 @@ impl Node {
                 number.map_or_else(|| scalar.text().into(), Json::Number)
             }
         }
-    }
-
-    pub(crate) fn spelling(&self) -> &str {
-        self.as_scalar().map_or("", Scalar::text)
     }
 }
 
@@ -323,5 +339,6 @@ mod tests {
         tree.set("auth.token", Node::from("HUNTER2").derived_from(&token));
         assert_eq!(format!("{tree:?}"), "{user: me, auth: {token: (secret)}}");
         assert_eq!(tree.str_at("auth.token"), Some("HUNTER2"));
+        assert!(tree.holds_secret() && !tree.get("user").unwrap().holds_secret());
     }
 }

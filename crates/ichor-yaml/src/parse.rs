@@ -274,6 +274,13 @@ pub(crate) fn has_false_space(text: &str) -> bool {
     !text.is_ascii() && (text.starts_with('\u{a0}') || text.starts_with("-\u{a0}") || text.contains(":\u{a0}"))
 }
 
+/// `key:value`, which YAML takes for one word.
+fn lacks_space(line: &str) -> bool {
+    line.trim().split_once(':').is_some_and(|(key, rest)| {
+        key.chars().all(char::is_alphabetic) && rest.starts_with(char::is_alphanumeric) && !rest.contains(':')
+    })
+}
+
 fn syntax_error(source: &Arc<Source>, error: &ScanError) -> Diagnostic {
     let offset = error.marker().byte_offset().unwrap_or_default();
     let span = source.span(offset..offset + 1);
@@ -289,6 +296,8 @@ fn syntax_error(source: &Arc<Source>, error: &ScanError) -> Diagnostic {
         "inside `{...}` or `[...]`, a variable needs quotes: \"${{ vars.name }}\""
     } else if ["<<<<<<<", "=======", ">>>>>>>"].iter().any(|mark| line.starts_with(mark)) {
         "resolve the merge conflict"
+    } else if source.text().lines().take(span.line()).skip(span.line().saturating_sub(2)).any(lacks_space) {
+        "a key needs a space after its colon, here or on the line above"
     } else {
         "check the indentation here and on the line above, and quote values that hold `: ` or start with punctuation"
     };
@@ -341,6 +350,7 @@ mod tests {
             ("a:\u{a0}1\nb: 2\n", "no-break"),
             ("a:\n\u{a0}\u{a0}b: 1\n", "no-break"),
             ("```yaml\na: 1\n```\n", "```"),
+            ("a:\n  b:c\n  d: 1\n", "space after its colon"),
         ] {
             assert!(parse_str("f", text).unwrap_err().help_text().unwrap().contains(hint), "{text}");
         }

@@ -27,6 +27,19 @@ impl Source {
         Arc::new(Self { name: name.into(), text, sensitive: AtomicBool::new(false) })
     }
 
+    /// Wraps text that stands as a value at `place`, so that its lines are numbered as in that file.
+    pub fn embedded(place: Option<&Span>, text: &str) -> Arc<Self> {
+        let (name, above) = place.map_or(("<text>", 0), |span| (span.source.name(), span.line() - 1));
+        Self::new(name, &format!("{}{text}", "\n".repeat(above)))
+    }
+
+    /// Like [`Source::read`], for a file with secrets in the clear. No finding quotes it, not even a failure to read it.
+    pub fn read_sensitive(path: &Path) -> Result<Arc<Self>, Diagnostic> {
+        Self::read(path)
+            .inspect(|source| source.mark_sensitive())
+            .inspect_err(|error| error.span().iter().for_each(|span| span.source.mark_sensitive()))
+    }
+
     /// Reads a file, which findings will call by `path` as given.
     pub fn read(path: &Path) -> Result<Arc<Self>, Diagnostic> {
         let name = path.display().to_string();

@@ -1,13 +1,13 @@
 //! How a patch stands in a list of the spec: inline, as a file, or as one of a folder.
 
-use ichor_yaml::{Map, Node, Value};
+use ichor_yaml::Node;
 
 use super::share::Piece;
 use super::to_text;
 use crate::files::split_ending;
 use crate::model::Origin;
 use crate::rules::EVALUATED;
-use crate::variables::{any_scalar, holds_secret, marked, text};
+use crate::variables::marked;
 use crate::work::Work;
 use crate::write::SEALED;
 
@@ -16,9 +16,9 @@ const LONGEST_INLINE: usize = 8;
 
 /// What stands for the patch in a list: itself, or the path of its file.
 pub(super) fn entry(piece: &Piece, listed: usize, work: &mut Work<'_>) -> Node {
-    let is_verbatim = piece.text.as_ref().is_some_and(|text| text.contains("ENC[AES256_GCM"));
+    let is_verbatim = piece.text.as_ref().is_some_and(|text| ichor_sops::has_ciphertext(text));
     let documents: Vec<Node> =
-        if is_verbatim { Vec::new() } else { piece.documents.iter().map(|it| seal(it, "", work)).collect() };
+        if is_verbatim { Vec::new() } else { piece.documents.iter().map(|it| work.seal_all(it, "")).collect() };
     if documents.iter().any(|document| has_secret_key(document, work)) {
         // Keys are shown in findings and diffs, so a variable in one may not be secret. A whole patch may.
         let known: Vec<Node> = documents.iter().map(|document| work.variables.expand(document)).collect();
@@ -51,8 +51,7 @@ pub(super) fn entry(piece: &Piece, listed: usize, work: &mut Work<'_>) -> Node {
 fn has_secret_key(tree: &Node, work: &Work<'_>) -> bool {
     let mut found = false;
     tree.visit(&mut |node| {
-        found |=
-            node.as_map().into_iter().flat_map(Map::entries).any(|(key, _)| holds_secret(&work.variables.expand(key)));
+        found |= node.entries().any(|(key, _)| work.variables.expand(key).holds_secret());
     });
     found
 }
@@ -80,29 +79,19 @@ pub(crate) fn kebab(name: &str) -> String {
     out
 }
 
-/// Replaces every secret by a variable. All that is written in the clear passes through here.
-pub(super) fn seal(tree: &Node, key: &str, work: &mut Work<'_>) -> Node {
-    let value = match &tree.value {
-        _ if !any_scalar(tree, &|node| node.secret) => return tree.clone(),
-        Value::Scalar(_) if text(tree).is_empty() || tree.is_null() => return Node { secret: false, ..tree.clone() },
-        Value::Scalar(_) => return work.seal(key, tree),
-        Value::List(items) => Node::list(items.iter().map(|item| seal(item, key, work))),
-        Value::Map(map) => map.entries().map(|(key, it)| (key, seal(it, text(key), work))).collect::<Map>().into(),
-    };
-    Node { span: tree.span.clone(), ..value }
-}
-
 /// Names a folder in place of its files, where the list has all of them in the folder's own order.
 pub(super) fn by_folder(entries: Vec<Node>, work: &Work<'_>) -> Vec<Node> {
     let folder = |path: &str| path.rsplit_once('/').map(|(folder, _)| format!("{folder}/"));
     let mut listed = Vec::new();
-    for run in entries.chunk_by(|a, b| folder(text(a)) == folder(text(b))) {
-        let whole = folder(text(&run[0])).filter(|name| {
+    for run in entries.chunk_by(|a, b| folder(a.spelling()) == folder(b.spelling())) {
+        let whole = folder(run[0].spelling()).filter(|name| {
             let inside = work.files.0.keys().filter(|path| folder(path).as_ref() == Some(name));
             let is_read = |path: &str| !split_ending(path).1.is_empty() && !path[name.len()..].starts_with('.');
             // Files that are there already would be applied too.
             let is_new = !work.request.output.join(name).exists();
-            is_new && inside.map(String::as_str).eq(run.iter().map(text)) && run.iter().map(text).all(is_read)
+            is_new
+                && inside.map(String::as_str).eq(run.iter().map(Node::spelling))
+                && run.iter().map(Node::spelling).all(is_read)
         });
         match whole {
             Some(folder) => listed.push(folder.into()),

@@ -11,12 +11,12 @@ use ichor_talos_config::Role;
 use ichor_yaml::{Map, Node, emit_inline, map};
 
 pub(crate) use self::entry::kebab;
-use self::entry::{by_folder, entry, seal};
+use self::entry::{by_folder, entry};
 use self::share::Piece;
 pub(crate) use self::text::to_text;
 use crate::model::{Machine, Project, Reach, unused};
 use crate::rules::{EVALUATED, NEEDS_INPUT};
-use crate::variables::{map_scalars, references, same, sole_reference, text};
+use crate::variables::{map_scalars, references, same, sole_reference};
 use crate::work::Work;
 use crate::write::{SCHEMA, SEALED};
 
@@ -32,7 +32,7 @@ pub(crate) fn spec(project: &Project, work: &mut Work<'_>) -> String {
     } else {
         nodes(project, work)
     };
-    let (mut spec, body) = (seal(&project.head, "", work), seal(&body, "", work));
+    let (mut spec, body) = (work.seal_all(&project.head, ""), work.seal_all(&body, ""));
     let sealed = (!work.sealed.is_empty()).then(|| SEALED.to_owned());
     let vars_from: Vec<String> = work.vars_from.iter().cloned().chain(sealed).collect();
     if !vars_from.is_empty() {
@@ -170,7 +170,7 @@ fn keep_used_vars(vars: &mut Map, machines: &mut [Machine], pieces: &[Piece], pr
     let all_vars = Node::from(vars.clone());
     for tree in pieces.iter().flat_map(|piece| &piece.documents).chain(settings).chain([&project.head, &all_vars]) {
         map_scalars(tree, &mut |node| {
-            for reference in references(text(node)) {
+            for reference in references(node.spelling()) {
                 let mut parts = reference.split('.');
                 let (scope, name) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
                 if used.insert(format!("{scope}.{name}")) && scope == "env" && work.env.var(name).is_none() {
@@ -190,9 +190,9 @@ fn keep_used_vars(vars: &mut Map, machines: &mut [Machine], pieces: &[Piece], pr
     let own = machines.iter_mut().filter_map(|machine| machine.settings.as_map_mut()?.get_mut("vars")?.as_map_mut());
     let mut dropped = HashSet::new();
     for vars in [vars].into_iter().chain(own) {
-        for (key, value) in vars.entries().filter(|(key, _)| !is_used(text(key))) {
+        for (key, value) in vars.entries().filter(|(key, _)| !is_used(key.spelling())) {
             // A patch refers directly to a variable that this one only stood for.
-            if sole_reference(text(value)).is_none() && dropped.insert(text(key).to_owned()) {
+            if sole_reference(value.spelling()).is_none() && dropped.insert(key.spelling().to_owned()) {
                 let finding =
                     EVALUATED.finding(format!("`{}` is left out, since no patch refers to it any more", key.shown()));
                 work.note(finding.at(key, "").help("where a template used it, the patches have the result"));

@@ -6,7 +6,7 @@
 use ichor_yaml::Node;
 
 use super::share::Piece;
-use crate::variables::{has_mark, text};
+use crate::variables::has_mark;
 
 /// Kinds whose documents Talos takes in the order in which they stand.
 const ORDERED: [&str; 3] = ["LinkAliasConfig", "KubeAuthorizerConfig", "KubeAdmissionControlConfig"];
@@ -74,7 +74,7 @@ fn leaves<'a>(node: &'a Node, path: &mut Vec<&'a str>, places: &mut Vec<Vec<&'a 
         Some(map) if map.get("$patch").is_some() => places.push(path[..path.len().saturating_sub(1)].to_vec()),
         Some(map) => {
             for (key, value) in map.entries() {
-                path.push(text(key));
+                path.push(key.spelling());
                 leaves(value, path, places);
                 path.pop();
             }

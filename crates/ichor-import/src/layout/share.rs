@@ -8,7 +8,7 @@ use ichor_yaml::{Map, Node, Value};
 
 use super::grouped;
 use crate::model::{Machine, Origin, Reach, Use, unused};
-use crate::variables::{all_same, is_name, mark, same, text};
+use crate::variables::{all_same, is_name, mark, same};
 use crate::work::Work;
 
 /// Values that say what a patch is, and so are no variables.
@@ -156,9 +156,10 @@ impl Merger<'_, '_> {
                 let vlan =
                     first.get("vlanID").or(first.get("vlanId")).and_then(Node::as_int).map(|id| format!("vlan{id}"));
                 let entry = |(name, _): (&Node, &Node)| {
-                    let values: Vec<&Node> = trees.iter().filter_map(|tree| tree.as_map()?.get(text(name))).collect();
+                    let values: Vec<&Node> =
+                        trees.iter().filter_map(|tree| tree.as_map()?.get(name.spelling())).collect();
                     // What a variable here would be called.
-                    let about = match text(name) {
+                    let about = match name.spelling() {
                         "addresses" => vlan.as_deref().unwrap_or("address"),
                         "address" if key != "value" => key,
                         "name" if ["LinkConfig", "DHCPv4Config"].iter().any(|it| first.str_at("kind") == Some(it)) => {
@@ -185,7 +186,7 @@ impl Merger<'_, '_> {
             let address = machine.settings.str_at("address").unwrap_or_default();
             // The spec writes an address in its shortest form and in lower case.
             let is_kept = address.parse::<ichor_spec::Host>().map_or(true, |host| host.to_string() == address);
-            let text = replace_word(text(value), if is_kept { address } else { "" }, &mark("node.address"));
+            let text = replace_word(value.spelling(), if is_kept { address } else { "" }, &mark("node.address"));
             replace_word(&text, &machine.name, &mark("node.name"))
         });
         let first = texts.next()?;
@@ -194,7 +195,7 @@ impl Merger<'_, '_> {
 
     /// For an expression such as `glob("52:54:00:aa:bb:01", ...)`, in which only quoted parts differ.
     fn by_quotes(&mut self, values: &[&Node], key: &str) -> Option<Node> {
-        let split: Vec<Vec<&str>> = values.iter().map(|value| text(value).split('"').collect()).collect();
+        let split: Vec<Vec<&str>> = values.iter().map(|value| value.spelling().split('"').collect()).collect();
         let fits =
             |parts: &Vec<&str>| parts.len() == split[0].len() && parts.iter().step_by(2).eq(split[0].iter().step_by(2));
         if split[0].len() < 3 || !split.iter().all(fits) {
@@ -202,7 +203,7 @@ impl Merger<'_, '_> {
         }
         let part = |index: usize| {
             let parts: Vec<Node> = split.iter().map(|parts| parts[index].into()).collect();
-            text(&self.merge(&parts.iter().collect::<Vec<_>>(), key)).to_owned()
+            self.merge(&parts.iter().collect::<Vec<_>>(), key).spelling().to_owned()
         };
         Some((0..split[0].len()).map(part).collect::<Vec<_>>().join("\"").into())
     }
@@ -216,7 +217,7 @@ impl Merger<'_, '_> {
         let known = self.machines[self.users[0]].settings.get("vars").and_then(Node::as_map);
         let known = known.into_iter().flat_map(Map::iter).map(|(name, _)| name).find(serves).map(str::to_owned);
         let stem = match key.rsplit(['/', '.']).next().unwrap_or_default() {
-            _ if values.iter().all(|value| text(value).parse::<Mac>().is_ok()) => "mac",
+            _ if values.iter().all(|value| value.spelling().parse::<Mac>().is_ok()) => "mac",
 
             key if is_name(key) => key,
             _ => "value",

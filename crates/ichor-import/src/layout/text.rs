@@ -2,7 +2,7 @@
 
 use ichor_yaml::{Indent, Node, Value, emit, emit_inline, map};
 
-use crate::variables::{any_scalar, text, written};
+use crate::variables::{any_scalar, written};
 
 const WIDEST: usize = 100;
 /// Keys whose values are always blocks, since people add to them.
@@ -52,10 +52,10 @@ impl Writer {
         let flow = emit_inline(value);
         let children = value.as_map().into_iter().flat_map(|map| map.iter().map(|(_, child)| child));
         let is_flat = !children.chain(value.as_list().unwrap_or_default()).any(has_children);
-        let is_plain = !any_scalar(value, &|node| text(node).contains('\n') || comments(node) != (None, None));
+        let is_plain = !any_scalar(value, &|node| node.spelling().contains('\n') || comments(node) != (None, None));
         let is_section = column == 0 && value.as_map().is_some();
         let fits = column + head.len() + flow.len() < WIDEST;
-        if self.is_compact && is_flat && is_plain && fits && !is_section && !BLOCKS.contains(&text(key)) {
+        if self.is_compact && is_flat && is_plain && fits && !is_section && !BLOCKS.contains(&key.spelling()) {
             self.out += &format!("{:column$}{head} {flow}\n", "");
         } else {
             self.out += &format!("{:column$}{head}\n", "");

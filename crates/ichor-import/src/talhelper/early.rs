@@ -9,7 +9,7 @@ use ichor_yaml::{Node, map};
 
 use crate::model::{Reach, Use, delete, setting};
 use crate::rules::{IGNORED, NEEDS_INPUT};
-use crate::variables::{mark, text};
+use crate::variables::mark;
 use crate::work::Work;
 
 pub(super) const CONTRACT: Minor = Minor::v1(13);
@@ -48,7 +48,7 @@ pub(super) fn patches(
 
     let version = head.at("kubernetes.version")?;
     let has_prefix = work.variables.text(version).is_none_or(|it| it.starts_with('v'));
-    let tag = format!("{}{}", if has_prefix { "" } else { "v" }, text(version));
+    let tag = format!("{}{}", if has_prefix { "" } else { "v" }, version.spelling());
     let moved = |sections: &[&str], kinds: &[&str]| {
         let mut main = map! {};
         sections.iter().for_each(|section| main.set(section, delete()));

@@ -7,7 +7,7 @@ use ichor_spec::sounds_secret;
 use ichor_yaml::{Diagnostic, Map, Node, Scalar, Span, emit_inline, parse_str};
 
 use crate::rules::{EVALUATED, IGNORED};
-use crate::variables::{holds_secret, map_scalars, mark, references, same, text};
+use crate::variables::{map_scalars, mark, references, same};
 use crate::work::Work;
 
 /// Later ones win.
@@ -37,7 +37,7 @@ impl Env {
             let opened = work.take_vars(&path)?;
             let mut earlier = HashMap::new();
             for (key, value) in opened.documents.iter().filter_map(Node::as_map).flat_map(Map::entries) {
-                let name = text(key).to_owned();
+                let name = key.spelling().to_owned();
                 let value = match (&opened.locked, value.as_scalar()) {
                     (Some(_), _) => mark(&format!("vars.{name}")).into(),
                     (None, Some(_)) => dotenv(value, opened.is_encrypted, &earlier),
@@ -51,7 +51,7 @@ impl Env {
                                 .at(key, "")
                                 .help("it may skip the whole file for that; compare with `ichor plan --against`"),
                         );
-                        Node { secret: holds_secret(value), ..emit_inline(value).into() }
+                        Node { secret: value.holds_secret(), ..emit_inline(value).into() }
                     }
                 };
                 earlier.insert(name, value);
@@ -93,7 +93,7 @@ impl Env {
     }
 
     fn expansion(&self, name: &str, operation: &str, place: Option<&Span>, out: &mut Substituted, work: &mut Work<'_>) {
-        let value = self.0.get(name).map(text).or(work.env.var(name));
+        let value = self.0.get(name).map(Node::spelling).or(work.env.var(name));
         let (operator, other) = operation.trim_start_matches(':').split_at_checked(1).unwrap_or_default();
         let takes_other = match operator {
             _ if other.is_empty() => false,
@@ -124,7 +124,7 @@ impl Env {
     fn variable(&self, name: &str, out: &mut Substituted, work: &mut Work<'_>) {
         let own = self.0.get(name);
         let mark = if own.is_some() { mark(&format!("vars.{name}")) } else { work.env_mark(name) };
-        out.truth += own.map(text).or(work.env.var(name)).unwrap_or(&mark);
+        out.truth += own.map(Node::spelling).or(work.env.var(name)).unwrap_or(&mark);
         out.is_secret |= own.map_or_else(|| sounds_secret(name), |value| value.secret);
         out.symbolic += &mark;
     }
@@ -132,15 +132,15 @@ impl Env {
     /// The tree with variables in place of talhelper's.
     pub(super) fn convert(&self, tree: &Node, work: &mut Work<'_>) -> Node {
         map_scalars(tree, &mut |site| {
-            if !text(site).contains('$') {
+            if !site.spelling().contains('$') {
                 return site.clone();
             }
-            let done = self.substitute(text(site), site.span.as_ref(), work);
+            let done = self.substitute(site.spelling(), site.span.as_ref(), work);
             // talhelper substitutes into the text of the file, so a bare variable may be a number or a list.
             let is_bare = site.as_scalar().is_some_and(Scalar::is_plain);
             let read = parse_str("", &done.truth)
                 .ok()
-                .filter(|it| is_bare && (text(it) == done.truth || it.as_scalar().is_none()));
+                .filter(|it| is_bare && (it.spelling() == done.truth || it.as_scalar().is_none()));
             let mut truth = read.unwrap_or_else(|| done.truth.as_str().into());
             truth.visit_mut(&mut |node| node.span.clone_from(&site.span));
             let symbolic = Node::from(&done.symbolic).derived_from(site);
@@ -173,10 +173,10 @@ pub(super) fn note_written_out(symbolic: &Node, kept: &Node, place: Option<&Span
 fn dotenv(value: &Node, was_encrypted: bool, earlier: &HashMap<String, Node>) -> Node {
     let spelled =
         value.span.as_ref().filter(|_| !was_encrypted).map(|span| span.source().text()[span.range()].to_owned());
-    let mut pieces = text(value).split('$');
+    let mut pieces = value.spelling().split('$');
     let mut secret = value.secret;
     if spelled.unwrap_or_else(|| emit_inline(value)).starts_with('\'') {
-        return Node { secret: value.secret, ..text(value).into() };
+        return Node { secret: value.secret, ..value.spelling().into() };
     }
     let mut out = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
@@ -187,7 +187,7 @@ fn dotenv(value: &Node, was_encrypted: bool, earlier: &HashMap<String, Node>) ->
             out = format!("{}${piece}", out.strip_suffix('\\').unwrap_or(&out));
         } else {
             secret |= earlier.get(name).is_some_and(|value| value.secret);
-            out.extend([earlier.get(name).map_or("", text), rest.strip_prefix('}').unwrap_or(rest)]);
+            out.extend([earlier.get(name).map_or("", Node::spelling), rest.strip_prefix('}').unwrap_or(rest)]);
         }
     }
     Node { secret, ..out.into() }

@@ -1,16 +1,15 @@
 //! A node's schematic, `machineSpec` and `talosImageURL`.
 
 use ichor_talos_config::Schematic;
+use ichor_talos_config::settings::NETWORK_DOCUMENTS;
 use ichor_yaml::{Diagnostic, Findings, Node, map};
 
-use super::network::NETWORK_DOCUMENTS;
 use super::node::{Reader, is_zero};
 use super::{TOOL, without_unknown};
 use crate::image::{self, Recipe};
 use crate::model::{Reach, setting};
 use crate::rules::{IGNORED, NOT_CARRIED};
 use crate::template::{self, Place};
-use crate::variables::{holds_secret, text};
 use crate::work::Work;
 
 const INSTALLER: &str = "{{.RegistryURL}}/{{.Mode}}-installer{{if .Secureboot}}-secureboot{{end}}/{{.ID}}:{{.Version}}";
@@ -44,7 +43,7 @@ impl Reader<'_> {
             if secure_boot {
                 keys.set("secureBoot", true);
             }
-            (Node::from(format!("{}:{version}", text(url))).derived_from(url), keys)
+            (Node::from(format!("{}:{version}", url.spelling())).derived_from(url), keys)
         } else {
             let recipe = schematic.as_ref().map(|(tree, reach)| {
                 let owner =
@@ -97,7 +96,8 @@ impl Reader<'_> {
             "Secureboot" => secure_boot,
         };
         let pattern = given(factory.and_then(|it| it.get("installerURLTmpl")), INSTALLER);
-        let installer = template::render(text(&pattern), &data, Default::default(), Place::Value(&pattern), true)?.text;
-        Ok(Node { secret: holds_secret(&data), ..installer.into() })
+        let installer =
+            template::render(pattern.spelling(), &data, Default::default(), Place::Value(&pattern), true)?.text;
+        Ok(Node { secret: data.holds_secret(), ..installer.into() })
     }
 }

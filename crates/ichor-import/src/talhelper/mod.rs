@@ -14,10 +14,11 @@ use ichor_talos_config::{Minor, NEWEST_KNOWN, Patch, Role, Secrets, Version};
 use ichor_yaml::{Diagnostic, Findings, Map, Node, Source, parse};
 
 use self::env::Env;
+use crate::keys::required;
 use crate::model::{Project, Reach, Use, document, setting};
 use crate::rules::{EVALUATED, IGNORED, NOT_CARRIED, SOURCE};
-use crate::variables::{any_scalar, has_mark, holds_secret, map_scalars, text};
-use crate::work::{Work, required};
+use crate::variables::{any_scalar, has_mark, map_scalars};
+use crate::work::Work;
 use crate::{image, write};
 
 const TOOL: &str = "talhelper";
@@ -103,7 +104,7 @@ fn convert(tree: &Node, env: &Env, work: &mut Work<'_>) -> Node {
     let value = match (tree.as_map(), tree.as_list()) {
         (Some(map), _) => {
             let entry = |(key, value): (&Node, &Node)| {
-                let is_patches = text(key) == "patches" && value.as_list().is_some();
+                let is_patches = key.spelling() == "patches" && value.as_list().is_some();
                 (env.convert(key, work), if is_patches { value.clone() } else { convert(value, env, work) })
             };
             map.entries().map(entry).collect::<Map>().into()
@@ -120,12 +121,12 @@ fn secrets(env: &Env, project: &mut Project, work: &mut Work<'_>) -> Result<Stri
     let Some(path) = work.request.secrets.clone().or_else(usual) else {
         return Ok(work.lack_secrets("there is no talsecret file beside talconfig.yaml", None));
     };
-    let source = Source::read(&path).inspect(|source| source.mark_sensitive());
+    let source = Source::read_sensitive(&path);
     let bundle =
         source.and_then(|source| work.open_source(source)).ok().and_then(|opened| opened.documents.into_iter().next());
-    if let Some(bundle) = bundle.filter(|bundle| any_scalar(bundle, &|node| text(node).contains('$'))) {
-        let filled = map_scalars(&bundle, &mut |node| env.substitute(text(node), None, work).truth.into());
-        let is_known = !any_scalar(&filled, &|node| has_mark(text(node)));
+    if let Some(bundle) = bundle.filter(|bundle| any_scalar(bundle, &|node| node.spelling().contains('$'))) {
+        let filled = map_scalars(&bundle, &mut |node| env.substitute(node.spelling(), None, work).truth.into());
+        let is_known = !any_scalar(&filled, &|node| has_mark(node.spelling()));
         project.secrets = Secrets::from_yaml(&filled, &mut Findings::new()).filter(|_| is_known);
     } else if let Some(copy) = work.take_bundle(&path)? {
         return Ok(copy);
@@ -146,7 +147,7 @@ fn factory(keys: &Node, head: &mut Node, work: &mut Work<'_>) {
     let known = |key| {
         factory
             .get(key)
-            .and_then(|value| work.variables.text(value).filter(|_| !holds_secret(&work.variables.expand(value))))
+            .and_then(|value| work.variables.text(value).filter(|_| !work.variables.expand(value).holds_secret()))
     };
     if let Some(registry) = known("registryURL") {
         image::set_factory(head, &format!("{}://{registry}", known("protocol").unwrap_or_else(|| "https".into())));
@@ -174,7 +175,7 @@ impl Cluster {
             }
         }
         keys.get("domain")
-            .filter(|it| !text(it).is_empty())
+            .filter(|it| !it.spelling().is_empty())
             .into_iter()
             .for_each(|it| head.set("kubernetes.dnsDomain", it));
         let names = work.items(keys.get("additionalApiServerCertSans"));
@@ -237,19 +238,19 @@ impl Cluster {
         let mut items = work.items(list);
         for item in &mut items {
             let skip = item.as_map_mut().and_then(|item| item.remove("skipEnvsubst"));
-            let Some(name) = item.get(key).filter(|it| text(&work.variables.expand(it)).starts_with('@')).cloned()
+            let Some(name) = item.get(key).filter(|it| work.variables.expand(it).spelling().starts_with('@')).cloned()
             else {
                 continue;
             };
             let path = patches::path(&name, work);
             let source = Source::read(&path).map_err(|error| error.at(&name, "named here"))?;
             let mut contents = Node::from(source.text()).derived_from(&name);
-            let is_encrypted = source.text().contains("ENC[AES256_GCM");
+            let is_encrypted = ichor_sops::has_ciphertext(source.text());
             if is_encrypted {
                 contents = Node { secret: true, ..decrypted(&source, work)?.into() };
             }
             if !work.flag(skip.as_ref()) {
-                if reprint::has_anchors(text(&contents)) {
+                if reprint::has_anchors(contents.spelling()) {
                     let finding = EVALUATED.finding(format!("the anchors in {} are written out", path.display()));
                     work.note(
                         finding
@@ -257,8 +258,9 @@ impl Cluster {
                             .help("it means the same, and `ichor plan` shows the new spelling as a change"),
                     );
                 }
-                contents =
-                    self.env.convert(&Node::from(reprint::reprinted(text(&contents))).derived_from(&contents), work);
+                contents = self
+                    .env
+                    .convert(&Node::from(reprint::reprinted(contents.spelling())).derived_from(&contents), work);
             }
             let finding =
                 NOT_CARRIED.finding(format!("a patch cannot name a file, so it has what {} holds now", path.display()));
@@ -312,7 +314,7 @@ fn without_unknown(tree: &Node, found: &Findings, work: &mut Work<'_>) -> Node {
             let finding =
                 IGNORED.finding(format!("talhelper ignores `{}`, which Talos does not have here", key.shown()));
             work.note(finding.at(&key, "").help("if it was meant to work, correct it once `ichor plan` is empty"));
-            map.remove(text(&key));
+            map.remove(key.spelling());
         }
     });
     tree

@@ -3,15 +3,13 @@
 use std::net::{IpAddr, SocketAddr};
 
 use ichor_talos_config::Minor;
+use ichor_talos_config::settings::NETWORK_DOCUMENTS;
 use ichor_yaml::{Node, map};
 use ipnet::IpNet;
 
 use crate::model::{document, setting};
 use crate::rules::IGNORED;
-use crate::variables::text;
 use crate::work::Work;
-
-pub(super) const NETWORK_DOCUMENTS: Minor = Minor::v1(12);
 
 /// A bond's options, by their names in the main document and in `BondConfig`.
 const BOND: [(&str, &str); 24] = [
@@ -76,7 +74,7 @@ pub(super) fn links(devices: &[Node], work: &mut Work<'_>) -> Vec<Node> {
     for (name, device) in &named {
         out.extend(device.get("deviceSelector").and_then(|selector| alias(name, selector, work)));
     }
-    let member = |bond: &Node, index: usize| Node::from(format!("{}-m{index}", text(bond))).derived_from(bond);
+    let member = |bond: &Node, index: usize| Node::from(format!("{}-m{index}", bond.spelling())).derived_from(bond);
     for (name, device) in &named {
         let selectors = work.items(device.at("bond.deviceSelectors"));
         out.extend(
@@ -103,7 +101,10 @@ pub(super) fn links(devices: &[Node], work: &mut Work<'_>) -> Vec<Node> {
         for vlan in work.items(device.get("vlans")) {
             report_lost(&vlan, work);
             let Some(id) = vlan.get("vlanId").filter(|id| id.as_int() != Some(0)) else { continue };
-            let name = Node { secret: parent.secret || id.secret, ..format!("{}.{}", text(parent), text(id)).into() };
+            let name = Node {
+                secret: parent.secret || id.secret,
+                ..format!("{}.{}", parent.spelling(), id.spelling()).into()
+            };
             let mut link = document("VLANConfig", Some(&name));
             link.set("vlanID", id);
             link.set("parent", parent);
@@ -131,7 +132,7 @@ fn having<'a>(named: &'a [(Node, &Node)], key: &'a str) -> impl Iterator<Item = 
 
 /// A link that has only a selector gets the first free name of its sort.
 fn names<'a>(devices: &'a [Node], work: &Work<'_>) -> Vec<(Node, &'a Node)> {
-    let own = |device: &'a Node| device.get("interface").filter(|name| !text(name).is_empty());
+    let own = |device: &'a Node| device.get("interface").filter(|name| !name.spelling().is_empty());
     let mut taken: Vec<String> = devices.iter().filter_map(own).filter_map(|name| work.variables.text(name)).collect();
     let name = |device: &'a Node| {
         let sorts = [("bond", "bond"), ("bridge", "br"), ("wireguard", "wg")];
@@ -162,10 +163,7 @@ fn alias(name: &Node, selector: &Node, work: &mut Work<'_>) -> Option<Node> {
         selector.get("physical").map(|it| format!("link.type {} 1", if work.flag(Some(it)) { "==" } else { "!=" })),
     );
     let mut alias = document("LinkAliasConfig", Some(name));
-    alias.set(
-        "selector.match",
-        Node { secret: crate::variables::holds_secret(selector), ..conditions.join(" && ").into() },
-    );
+    alias.set("selector.match", Node { secret: selector.holds_secret(), ..conditions.join(" && ").into() });
     (!conditions.is_empty()).then_some(alias)
 }
 
@@ -174,7 +172,9 @@ fn addressed(mut link: Node, device: &Node, work: &mut Work<'_>) -> Node {
     copy(&mut link, "mtu", device.get("mtu"));
     let (addresses, routes) = (work.items(device.get("addresses")), work.items(device.get("routes")));
     let address = |address: &Node| match work.variables.text(address).and_then(|it| it.parse::<IpAddr>().ok()) {
-        Some(bare) => Node::from(format!("{}/{}", text(address), IpNet::from(bare).prefix_len())).derived_from(address),
+        Some(bare) => {
+            Node::from(format!("{}/{}", address.spelling(), IpNet::from(bare).prefix_len())).derived_from(address)
+        }
         None => address.clone(),
     };
     set_list(&mut link, "addresses", addresses.iter().map(|it| map! { "address" => address(it) }).collect());
@@ -206,7 +206,7 @@ fn leases(name: &Node, device: &Node, work: &mut Work<'_>) -> Vec<Node> {
 }
 
 fn vip(link: &Node, device: &Node) -> Option<Node> {
-    let mut vip = document("Layer2VIPConfig", Some(device.at("vip.ip").filter(|ip| !text(ip).is_empty())?));
+    let mut vip = document("Layer2VIPConfig", Some(device.at("vip.ip").filter(|ip| !ip.spelling().is_empty())?));
     vip.set("link", link);
     Some(vip)
 }

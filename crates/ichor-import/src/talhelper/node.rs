@@ -1,16 +1,17 @@
 //! One entry of talhelper's `nodes`, with what it takes from `controlPlane` or `worker`.
 
-use ichor_talos_config::settings::NODE_ANNOTATIONS;
+use ichor_talos_config::settings::{NETWORK_DOCUMENTS, NODE_ANNOTATIONS};
 use ichor_talos_config::{Minor, Role, Secrets};
 use ichor_yaml::{Diagnostic, Map, Node, Resolved, map};
 
-use super::network::{self, NETWORK_DOCUMENTS};
+use super::network;
 use super::patches::{Batch, Treatment};
 use super::{Cluster, TOOL, pruned};
+use crate::keys::required;
 use crate::model::{Machine, Project, Reach, Use, delete, document, is_disk_key, setting};
 use crate::rules::SOURCE;
-use crate::variables::{has_mark, text};
-use crate::work::{Work, required};
+use crate::variables::has_mark;
+use crate::work::Work;
 
 const OWN_KEYS: [&str; 9] = [
     "hostname",
@@ -70,17 +71,18 @@ pub(super) fn read(
     let role = if work.flag(keys.get("controlPlane")) { Role::ControlPlane } else { Role::Worker };
     let group = cluster.keys.get(if role == Role::ControlPlane { "controlPlane" } else { "worker" });
     let known = work.variables.expand(address);
-    let listed = if text(&known).contains(',') && !text(address).contains(',') { &known } else { address };
-    let addresses: Vec<Node> = text(listed).split(',').map(|it| Node::from(it.trim()).derived_from(listed)).collect();
+    let listed = if known.spelling().contains(',') && !address.spelling().contains(',') { &known } else { address };
+    let addresses: Vec<Node> =
+        listed.spelling().split(',').map(|it| Node::from(it.trim()).derived_from(listed)).collect();
     for (number, address) in (1..).zip(&addresses) {
         // A node's name is shown everywhere, so it cannot be made of a secret.
         let known = work.variables.expand(hostname);
         let wanted = if !known.secret {
-            text(&known)
+            known.spelling()
         } else if hostname.secret {
             ""
         } else {
-            text(hostname)
+            hostname.spelling()
         };
         let wanted = if addresses.len() > 1 { format!("{wanted}-{number}") } else { wanted.to_owned() };
         let machine = Machine::new(project.node_name(&wanted, &role.to_string()), role, address);
@@ -271,7 +273,9 @@ impl<'a> Reader<'a> {
                     .at(self.keys, "")
                     .help("give it `installDisk` or `installDiskSelector`"));
             }
-            (Some(path), None) => Some(path).filter(|path| text(path).starts_with("/dev/") || has_mark(text(path))),
+            (Some(path), None) => {
+                Some(path).filter(|path| path.spelling().starts_with("/dev/") || has_mark(path.spelling()))
+            }
             (path, Some(selector)) => Some(selector).filter(|it| is_disk_key(it) && path.is_none()),
         };
         let as_patch = Use::made("install-disk", Reach::Node, vec![patch.clone()]);
@@ -287,8 +291,7 @@ impl<'a> Reader<'a> {
         for (theirs, ours) in [("nodeLabels", "labels"), ("nodeAnnotations", "annotations"), ("nodeTaints", "taints")] {
             let Some((written, reach)) = self.field(theirs) else { continue };
             let written = if written.as_map().is_some() { written.clone() } else { work.variables.expand(written) };
-            let entries: Map =
-                written.as_map().into_iter().flat_map(Map::entries).map(|(key, it)| (key, label(it))).collect();
+            let entries: Map = written.entries().map(|(key, it)| (key, label(it))).collect();
             let entries = if ours == "taints" { entries.into() } else { batch.values(&entries.into(), work)? };
             // talhelper's labels take the place of Talos's own.
             let has_own = is_control_plane && contract >= LABELLED;

@@ -9,9 +9,10 @@ use ichor_yaml::{Diagnostic, Map, Node, Source, Value, parse};
 use super::env::{Env, Substituted, note_written_out};
 use crate::files::place;
 use crate::model::{Origin, Reach, Use};
-use crate::rules::{EVALUATED, IGNORED, NEEDS_INPUT, TEMPLATE};
+use crate::rules::{EVALUATED, IGNORED, NEEDS_INPUT};
+use crate::source::tidy;
 use crate::template::{self, Place};
-use crate::variables::{any_scalar, has_mark, map_scalars, mark, references, text};
+use crate::variables::{any_scalar, has_mark, map_scalars, mark, references};
 use crate::work::Work;
 
 const INSTALLER: &str = ".MachineConfig.MachineInstall.InstallImage";
@@ -35,21 +36,19 @@ pub(super) struct Batch<'a> {
 
 impl Batch<'_> {
     pub(super) fn patch(&self, item: &Node, reach: Reach, work: &mut Work<'_>) -> Result<Use, Diagnostic> {
-        if text(item).starts_with('@') {
+        if item.spelling().starts_with('@') {
             return self.file(item, reach, Treatment::Full, work);
         }
-        let done = self.env.substitute(text(item), item.span.as_ref(), work);
+        let done = self.env.substitute(item.spelling(), item.span.as_ref(), work);
         // Talos's own library takes a single word for a file's name.
         if !done.truth.is_empty() && !done.truth.contains([' ', '\n']) && !done.truth.starts_with(['[', '{']) {
             return self.file(item, reach, Treatment::None, work);
         }
         let symbolic = self.template(&done.symbolic, Place::Value(item), false, work)?.symbolic;
         let truth = self.template(&done.truth, Place::Value(item), done.is_secret, work)?.truth;
-        // Empty lines in front make the text's lines those of the file.
-        let above = item.span.as_ref().map_or(0, |span| span.line() - 1);
-        let name = item.span.as_ref().map_or("", |span| span.source().name());
+
         let done = Substituted { symbolic, truth, is_secret: done.is_secret || item.secret };
-        let mut patch = settle(Origin::Inline(text(item).to_owned()), reach, &done, (name, above), item, work)?;
+        let mut patch = settle(Origin::Inline(item.spelling().to_owned()), reach, &done, item, work)?;
         if item.secret {
             patch.documents.iter_mut().for_each(Node::mark_secret);
             patch.text = None;
@@ -81,12 +80,13 @@ impl Batch<'_> {
             return Ok(patch);
         }
         let source = Source::read(&path)?;
-        if treatment == Treatment::None && !source.text().contains("ENC[AES256_GCM") {
+        if treatment == Treatment::None && !ichor_sops::has_ciphertext(source.text()) {
             let read = Use::new(patch.origin, reach, parse(&source)?).spelled(source.text());
             return Ok(Use { is_private: work.is_ignored(&path), ..read });
-        } else if source.text().contains("ENC[AES256_GCM") {
+        } else if ichor_sops::has_ciphertext(source.text()) {
             let opened = work.open_source(source)?;
-            let is_active = |node: &Node| text(node).contains("{{") || (has_variables && text(node).contains('$'));
+            let is_active =
+                |node: &Node| node.spelling().contains("{{") || (has_variables && node.spelling().contains('$'));
             if opened.locked.is_some() || !opened.documents.iter().any(|document| any_scalar(document, &is_active)) {
                 return Ok(work.encrypted_patch(patch, opened));
             }
@@ -104,25 +104,28 @@ impl Batch<'_> {
             (done.truth, done.is_secret) = (truth.truth, done.is_secret || truth.is_secret);
         }
         let is_private = work.is_ignored(&path);
-        Ok(Use { is_private, ..settle(patch.origin, reach, &done, (source.name(), 0), &site, work)? })
+        Ok(Use { is_private, ..settle(patch.origin, reach, &done, &site, work)? })
     }
 
     /// The tree with the templates in its values evaluated.
     pub(super) fn values(&self, tree: &Node, work: &mut Work<'_>) -> Result<Node, Diagnostic> {
         let mut failure = None;
         let tree =
-            map_scalars(tree, &mut |site| match self.template(text(site), Place::Value(site), site.secret, work) {
-                Ok(done) if done.symbolic == text(site) => site.clone(),
-                Ok(done) => {
-                    let (symbolic, truth) =
-                        (Node::from(done.symbolic).derived_from(site), Node::from(done.truth).derived_from(site));
-                    work.variables.reconcile(&symbolic, &work.variables.expand(&truth), done.is_secret)
-                }
-                Err(error) => {
-                    failure = Some(error);
-                    site.clone()
-                }
-            });
+            map_scalars(
+                tree,
+                &mut |site| match self.template(site.spelling(), Place::Value(site), site.secret, work) {
+                    Ok(done) if done.symbolic == site.spelling() => site.clone(),
+                    Ok(done) => {
+                        let (symbolic, truth) =
+                            (Node::from(done.symbolic).derived_from(site), Node::from(done.truth).derived_from(site));
+                        work.variables.reconcile(&symbolic, &work.variables.expand(&truth), done.is_secret)
+                    }
+                    Err(error) => {
+                        failure = Some(error);
+                        site.clone()
+                    }
+                },
+            );
         failure.map_or(Ok(tree), Err)
     }
 
@@ -150,33 +153,29 @@ impl Batch<'_> {
             );
         }
         let (values, marks, has_secrets) = work.template_environment(body, &|name| self.env.value(name));
-        let truth = template::render(body, &data, values, place, wary || has_secrets)?;
-        if let Some(function) = truth.blinded {
-            let finding = TEMPLATE.finding(format!("`{function}` needs the value of a variable that is not at hand"));
-            return Err(finding.at(place.line(1), "").help("supply the variable or its key, and import again"));
-        }
+        let truth = template::render(body, &data, values, place, wary || has_secrets)?.known(place)?;
         let symbolic =
-            template::render(&marked, &data, marks, place, true).map_or_else(|_| truth.text.clone(), |it| it.text);
-        Ok(Substituted { symbolic, truth: truth.text, is_secret: has_secrets })
+            template::render(&marked, &data, marks, place, true).map_or_else(|_| truth.clone(), |it| it.text);
+        Ok(Substituted { symbolic, truth, is_secret: has_secrets })
     }
 }
 
 /// The file that a value starting with `@` names.
 pub(super) fn path(item: &Node, work: &Work<'_>) -> PathBuf {
     let name = work.variables.expand(item);
-    crate::tidy(&work.dir.join(text(&name).trim_start_matches('@').trim()))
+    tidy(&work.dir.join(name.spelling().trim_start_matches('@').trim()))
 }
 
 fn settle(
     origin: Origin,
     reach: Reach,
     done: &Substituted,
-    (name, above): (&str, usize),
+
     site: &Node,
     work: &mut Work<'_>,
 ) -> Result<Use, Diagnostic> {
     let read = |text: &str, is_secret: bool| {
-        let source = Source::new(name, &format!("{}{text}", "\n".repeat(above)));
+        let source = Source::embedded(site.span.as_ref(), text);
         if is_secret || has_mark(text) {
             source.mark_sensitive();
         }
@@ -188,9 +187,11 @@ fn settle(
     note_written_out(&symbolic, &kept, site.span.as_ref(), work);
     // The text, and so its comments, can stay if a variable that is written out is written out there too.
     let mut spelling = done.symbolic.clone();
-    for lost in references(&done.symbolic).map(mark).filter(|it| !any_scalar(&kept, &|node| text(node).contains(it))) {
+    for lost in
+        references(&done.symbolic).map(mark).filter(|it| !any_scalar(&kept, &|node| node.spelling().contains(it)))
+    {
         let value = work.variables.expand(&Node::from(&lost));
-        spelling = spelling.replace(&lost, if value.secret { &lost } else { text(&value) });
+        spelling = spelling.replace(&lost, if value.secret { &lost } else { value.spelling() });
     }
     Ok(Use::new(origin, reach, kept.as_list().unwrap_or_default().to_vec()).spelled(&spelling))
 }

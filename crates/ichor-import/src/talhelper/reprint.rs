@@ -5,8 +5,6 @@
 
 use ichor_yaml::{Node, Source, Value, emit_inline, parse_keeping_merge_keys};
 
-use crate::variables::text;
-
 /// Text that is not YAML stays as it is, though talhelper would refuse it.
 pub(super) fn reprinted(contents: &str) -> String {
     let Ok(documents) = parse_keeping_merge_keys(&Source::new("", contents)) else { return contents.to_owned() };
@@ -87,7 +85,7 @@ fn block_style(node: &Node) -> Option<char> {
 }
 
 fn block_text(node: &Node, column: usize, out: &mut String) {
-    let (contents, style) = (text(node), block_style(node).unwrap_or('|'));
+    let (contents, style) = (node.spelling(), block_style(node).unwrap_or('|'));
     out.push(style);
     out.push_str(if contents.starts_with([' ', '\n']) { "2" } else { "" });
     out.push_str(match contents.strip_suffix('\n') {

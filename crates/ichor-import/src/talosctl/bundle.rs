@@ -7,7 +7,6 @@ use ichor_yaml::{Findings, Node, map};
 
 use crate::configs::Existing;
 use crate::rules::SOURCE;
-use crate::variables::text;
 
 /// Each value's place in the bundle and in the main document; then its document and its place there, from Talos 1.14.
 const PLACES: [(&str, &str, &str, &str); 15] = [
@@ -50,12 +49,11 @@ fn bundle(config: &Config) -> Node {
     // Without discovery there is no ID, and a patch then takes this one out again.
     let mut bundle = map! { "cluster" => Secrets::placeholder().to_yaml().get("cluster").unwrap_or(&Node::null()) };
     for (place, in_main, kind, field) in PLACES {
-        let in_document =
-            config.of_kind(kind).next().and_then(|document| document.at(field)).map(|value| {
-                if place.starts_with("certs") { STANDARD.encode(text(value)).into() } else { value.clone() }
-            });
+        let in_document = config.of_kind(kind).next().and_then(|document| document.at(field)).map(|value| {
+            if place.starts_with("certs") { STANDARD.encode(value.spelling()).into() } else { value.clone() }
+        });
         let value = in_document.or_else(|| config.at(in_main).cloned());
-        value.into_iter().filter(|value| !text(value).is_empty()).for_each(|value| bundle.set(place, value));
+        value.into_iter().filter(|value| !value.spelling().is_empty()).for_each(|value| bundle.set(place, value));
     }
     let resources = config.of_kind("KubeEtcdEncryptionConfig").flat_map(|it| it.items_at("config.resources"));
     for provider in resources.flat_map(|resource| resource.items_at("providers")) {

@@ -6,13 +6,13 @@ mod residue;
 use std::path::Path;
 
 use ichor_spec::Host;
-use ichor_talos_config::{CONTRACTS, Config, DiskSelector, Minor, Role, Secrets, Version};
+use ichor_talos_config::settings::KUBERNETES_DOCUMENTS;
+use ichor_talos_config::{CONTRACTS, Config, DiskSelector, Minor, Role, Secrets, Version, compatibility};
 use ichor_yaml::{Diagnostic, Map, Node, emit_inline, map};
 
 use crate::configs::{self, Existing};
 use crate::model::{Machine, Project, is_disk_key};
 use crate::rules::{ASSUMED, SOURCE};
-use crate::variables::text;
 use crate::work::Work;
 use crate::{image, write};
 
@@ -37,10 +37,7 @@ fn with_talosconfig(existing: Vec<Existing>, path: &Path) -> Vec<Existing> {
         context
             .map_or(&[][..], |it| it.items_at(key))
             .iter()
-            .filter_map(|it| text(it).trim_end_matches(":50000").parse::<Host>().ok())
-    };
-    let is_open = |it: &Existing| {
-        it.address.is_none() && it.config.hostname().is_none() && it.config.static_addresses().is_empty()
+            .filter_map(|it| it.spelling().trim_end_matches(":50000").parse::<Host>().ok())
     };
     let is_taken = |host: &Host| {
         existing.iter().any(|it| {
@@ -60,7 +57,7 @@ fn with_talosconfig(existing: Vec<Existing>, path: &Path) -> Vec<Existing> {
             Role::Worker => hosts("nodes").filter(|node| !hosts("endpoints").any(|it| it == *node)).collect(),
         };
         hosts.retain(|host| {
-            is_open(one) && is_alone && !is_taken(host) && !host.ip().is_some_and(|ip| ip.is_loopback())
+            one.is_generic() && is_alone && !is_taken(host) && !host.ip().is_some_and(|ip| ip.is_loopback())
         });
         all.extend(hosts.iter().map(|host| Existing { address: Some(host.to_string()), label: None, ..one.clone() }));
         all.extend(hosts.is_empty().then(|| one.clone()));
@@ -94,12 +91,11 @@ pub(crate) fn project(mut existing: Vec<Existing>, work: &mut Work<'_>) -> Resul
     let images = first.config.kubernetes_images();
     let kubernetes =
         [images.api_server, images.kubelet].into_iter().flatten().find_map(|image| tag(&image)).unwrap_or_else(|| {
-            let usual = ichor_talos_config::compatibility::kubernetes_range(talos.minor())
-                .map_or(Minor::v1(36), |it| *it.end());
+            let usual = compatibility::newest_kubernetes(talos.minor());
             let finding =
-                ASSUMED.finding(format!("no image names a version of Kubernetes, which was taken for {usual}.0"));
+                ASSUMED.finding(format!("no image names a version of Kubernetes, which was taken for {usual}"));
             work.note(finding.help("set `kubernetes.version` to what the nodes run"));
-            Version::new(usual.major, usual.minor, 0)
+            usual
         });
     project.head.set("talos.version", talos.to_string());
     project.head.set("talos.contract", "");
@@ -174,7 +170,7 @@ fn cluster_keys(config: &Config, head: &mut Node) {
         ("podSubnets", config.pod_subnets(), "10.244.0.0/16"),
         ("serviceSubnets", config.service_subnets(), "10.96.0.0/12"),
     ] {
-        let is_usual = subnets.len() == 1 && text(&subnets[0].node) == usual;
+        let is_usual = subnets.len() == 1 && subnets[0].node.spelling() == usual;
         if !is_usual && subnets.iter().all(|it| it.value == it.value.trunc()) {
             head.set(&format!("kubernetes.{key}"), Node::list(subnets.into_iter().map(|it| it.node)));
         }
@@ -196,14 +192,14 @@ fn with_contract(head: &Node, contract: Minor, config: &Config) -> Node {
     let names = match names.split_first() {
         Some((first, rest))
             if contract < Minor::v1(12)
-                && head.str_at("kubernetes.endpoint").is_some_and(|it| it.contains(text(first))) =>
+                && head.str_at("kubernetes.endpoint").is_some_and(|it| it.contains(first.spelling())) =>
         {
             rest
         }
         _ if contract < Minor::v1(12) => &[],
         _ => names,
     };
-    if !names.is_empty() && names.iter().all(|name| text(name).trim_start_matches("*.").parse::<Host>().is_ok()) {
+    if !names.is_empty() && names.iter().all(|name| name.spelling().trim_start_matches("*.").parse::<Host>().is_ok()) {
         head.set("kubernetes.certSANs", Node::list(names));
     }
     head
@@ -275,7 +271,7 @@ fn machine(
     let contract = head.str_at("talos.contract").and_then(|it| it.parse::<Minor>().ok());
     let usual = |version: &Version| Node::from(format!("{TALOSCTL_INSTALLER}:{version}"));
     let installer = config.installer().map_or_else(|| usual(&talos), |it| it.node);
-    let version = tag(text(&installer)).filter(|it| Some(it.minor()) >= contract).unwrap_or_else(|| talos.clone());
+    let version = tag(installer.spelling()).filter(|it| Some(it.minor()) >= contract).unwrap_or_else(|| talos.clone());
     let mut keys = map! {};
     if installer == usual(&version) && version.minor() < Minor::v1(14) {
         machine.settings.set("auto.installer", false);
@@ -298,7 +294,7 @@ fn machine(
         let mut entries =
             node.map_or(config.at(in_main), |it| it.get(key)).and_then(Node::as_map).cloned().unwrap_or_else(Map::new);
         entries.retain(|name, value| generated.and_then(|it| it.get(name)) != Some(value));
-        if !entries.is_empty() && node.is_some() == (contract >= Some(Minor::v1(14))) {
+        if !entries.is_empty() && node.is_some() == (contract >= Some(KUBERNETES_DOCUMENTS)) {
             machine.settings.set(key, entries);
         }
     }

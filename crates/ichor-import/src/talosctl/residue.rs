@@ -8,7 +8,6 @@ use ichor_yaml::{Map, Node, Value, map};
 
 use crate::layout::kebab;
 use crate::model::{Reach, Use, apply, delete, document, setting};
-use crate::variables::text;
 
 /// Documents that together describe the links, and read best as one patch.
 const LINKS: [&str; 9] = ["Link", "Bond", "Bridge", "VLAN", "DHCP", "VIP", "Wireguard", "VRF", "Veth"];
@@ -134,7 +133,7 @@ fn combined(deleted: Option<Node>, set: Option<Node>) -> Vec<Node> {
         }
         let mut joined = set.as_map().filter(|_| deleted.get("$patch").is_none())?.clone();
         for (key, value) in deleted.as_map()?.entries() {
-            joined.insert(key, joined.get(text(key)).map_or_else(|| Some(value.clone()), |set| join(value, set))?);
+            joined.insert(key, joined.get(key.spelling()).map_or_else(|| Some(value.clone()), |set| join(value, set))?);
         }
         Some(joined.into())
     }
@@ -178,7 +177,7 @@ fn difference(old: Option<&Node>, new: Option<&Node>, key: &str, way: Way) -> (O
         }
         // An empty value replaces nothing.
         (Value::Scalar(_), Value::Scalar(_))
-            if !text(new).is_empty() && new.as_int() != Some(0) && way != Way::Rebuild =>
+            if !new.spelling().is_empty() && new.as_int() != Some(0) && way != Way::Rebuild =>
         {
             (None, Some(new.clone()))
         }

@@ -37,7 +37,16 @@ thread_local! {
 pub(crate) struct Rendered {
     pub(crate) text: String,
     /// A function that was given a mark, so that its result means nothing.
-    pub(crate) blinded: Option<&'static str>,
+    blinded: Option<&'static str>,
+}
+
+impl Rendered {
+    /// The text, unless it was worked out from a value that is not known.
+    pub(crate) fn known(self, place: Place<'_>) -> Result<String, Diagnostic> {
+        let Some(function) = self.blinded else { return Ok(self.text) };
+        let finding = TEMPLATE.finding(format!("`{function}` needs the value of a variable that is not at hand"));
+        Err(finding.at(place.line(1), "").help("supply the variable or its key, and import again"))
+    }
 }
 
 /// Where a template stands.

@@ -7,7 +7,6 @@ use ichor_yaml::Diagnostic;
 
 use super::module::Module;
 use crate::rules::SOURCE;
-use crate::variables::text;
 use crate::work::Work;
 
 impl Module<'_> {
@@ -53,7 +52,7 @@ impl Module<'_> {
     pub(super) fn endpoint(&mut self, work: &mut Work<'_>) -> Result<(Ipv4Addr, String), Diagnostic> {
         let (given, url) = (self.parsed::<Ipv4Addr>("cluster_vip", "an IPv4 address")?, self.value("cluster_endpoint"));
         let authority =
-            text(&url).strip_prefix("https://").ok_or_else(|| self.unfit("cluster_endpoint", "an https URL"))?;
+            url.spelling().strip_prefix("https://").ok_or_else(|| self.unfit("cluster_endpoint", "an https URL"))?;
         let host = authority.split([':', '/']).next().and_then(|host| host.parse::<Ipv4Addr>().ok());
         let fault = |address: Ipv4Addr| {
             let offset = address.to_bits() & self.subnet.hostmask().to_bits();
@@ -78,8 +77,8 @@ impl Module<'_> {
         Ok((
             vip,
             host.map_or_else(
-                || text(&url).to_owned(),
-                |host| text(&url).replacen(&host.to_string(), &vip.to_string(), 1),
+                || url.spelling().to_owned(),
+                |host| url.spelling().replacen(&host.to_string(), &vip.to_string(), 1),
             ),
         ))
     }

@@ -11,8 +11,8 @@ use ichor_yaml::{Diagnostic, Severity, Source};
 
 use crate::model::Project;
 use crate::rules::{NOT_CARRIED, SOURCE};
-use crate::tidy;
-use crate::work::{Work, entries};
+use crate::source::{entries, tidy};
+use crate::work::Work;
 
 pub(crate) fn read(work: &mut Work<'_>) -> Result<Project, Diagnostic> {
     let source = &work.request.source;

@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-use ichor_spec::SYSTEM_DISK;
+use ichor_spec::{SYSTEM_DISK, default_contract};
 use ichor_talos_config::{Minor, Version};
 use ichor_yaml::{Diagnostic, Map, Node, map};
 use ipnet::Ipv4Net;
@@ -12,7 +12,7 @@ use ipnet::Ipv4Net;
 use crate::image;
 use crate::model::Project;
 use crate::rules::{CONTRADICTION, NEEDS_INPUT, NOT_CARRIED, SOURCE};
-use crate::variables::text;
+use crate::source::tidy;
 use crate::work::Work;
 
 /// iscsi-tools and qemu-guest-agent.
@@ -70,7 +70,7 @@ pub(super) fn read(inputs: &Map, work: &mut Work<'_>) -> Result<Project, Diagnos
             SOURCE.finding(format!("{} sets none of the libvirt module's variables", work.request.source.display()));
         return Err(finding.help("for any other module, import its state: `terraform state pull > terraform.tfstate`"));
     }
-    for (key, _) in inputs.entries().filter(|(key, _)| !is_variable(text(key))) {
+    for (key, _) in inputs.entries().filter(|(key, _)| !is_variable(key.spelling())) {
         work.note(
             NOT_CARRIED
                 .finding(format!("the module has no variable `{}`", key.shown()))
@@ -80,7 +80,8 @@ pub(super) fn read(inputs: &Map, work: &mut Work<'_>) -> Result<Project, Diagnos
     }
     let mut module = Module { inputs, subnet: Ipv4Net::default(), taken: Vec::new() };
     let (octets, length) = (module.value("kvm_subnet"), module.parsed::<u8>("kvm_cidr", "a prefix length")?);
-    let subnet = format!("{}.0/{length}", text(&octets)).parse::<Ipv4Net>().ok().filter(|_| (8..30).contains(&length));
+    let subnet =
+        format!("{}.0/{length}", octets.spelling()).parse::<Ipv4Net>().ok().filter(|_| (8..30).contains(&length));
     module.subnet = subnet.map(|it| it.trunc()).ok_or_else(|| {
         SOURCE
             .finding("`kvm_subnet` and `kvm_cidr` give no subnet")
@@ -88,7 +89,7 @@ pub(super) fn read(inputs: &Map, work: &mut Work<'_>) -> Result<Project, Diagnos
             .help("write three octets like `172.16.16`, and a length like 24")
     })?;
     module.taken.push(("the host", 1..=1));
-    let provider = match text(&module.value("kvm_network_type")) {
+    let provider = match module.value("kvm_network_type").spelling() {
         "nat" => Node::from("libvirt"),
         "route" => map! { "libvirt" => map! { "network" => "routed" } },
         _ => return Err(module.unfit("kvm_network_type", "`nat` or `route`")),
@@ -98,9 +99,9 @@ pub(super) fn read(inputs: &Map, work: &mut Work<'_>) -> Result<Project, Diagnos
 
     let mut head = map! { "version" => 1, "name" => module.value("cluster_name"), "provider" => provider };
     head.set("talos.version", Node::from(talos.to_string()).derived_from(&module.value("talos_version")));
-    head.set("talos.contract", talos.minor().min(Minor::v1(13)).to_string());
+    head.set("talos.contract", default_contract(&talos).to_string());
     let base = module.value("talos_factory_installer_base_url");
-    image::set_factory(&mut head, text(&base).split('/').next().unwrap_or_default());
+    image::set_factory(&mut head, base.spelling().split('/').next().unwrap_or_default());
     head.set(
         "kubernetes.version",
         Node::from(kubernetes.to_string()).derived_from(&module.value("kubernetes_version")),
@@ -113,7 +114,7 @@ pub(super) fn read(inputs: &Map, work: &mut Work<'_>) -> Result<Project, Diagnos
     head.set("kubernetes.endpoint", endpoint);
     head.set("kubernetes.scheduleOnControlPlanes", !has_workers);
     head.set("network", map! { "subnet" => module.subnet.to_string(), "vip" => vip.to_string() });
-    head.set("defaults", module.defaults(text(&base), work)?);
+    head.set("defaults", module.defaults(base.spelling(), work)?);
     head.set("pools", pools);
     cilium.into_iter().for_each(|cilium| head.set("addons.cilium", cilium));
     Ok(Project { head, vars: Map::new(), machines: Vec::new(), secrets: None, by_folder: false })
@@ -143,7 +144,7 @@ impl Module<'_> {
     }
 
     pub(super) fn parsed<T: FromStr>(&self, name: &str, what: &str) -> Result<T, Diagnostic> {
-        text(&self.value(name)).parse().map_err(|_| self.unfit(name, what))
+        self.value(name).spelling().parse().map_err(|_| self.unfit(name, what))
     }
 
     pub(super) fn contradiction(&self, names: &[&str], message: String, outcome: String, work: &mut Work<'_>) {
@@ -171,10 +172,11 @@ impl Module<'_> {
         if count > 0 {
             let first = self.claim(what, &format!("{prefix}_first_ip"), first, count, work)?;
             let suffix = self.value(&format!("{prefix}_suffix"));
-            let name =
-                crate::model::unused(Some(text(&suffix)).filter(|it| !it.is_empty()).unwrap_or(prefix), "-", |it| {
-                    pools.get(it).is_some()
-                });
+            let name = crate::model::unused(
+                Some(suffix.spelling()).filter(|it| !it.is_empty()).unwrap_or(prefix),
+                "-",
+                |it| pools.get(it).is_some(),
+            );
             let pool = map! {
                 "role" => role,
                 "count" => count,
@@ -246,14 +248,14 @@ impl Module<'_> {
 
     fn defaults(&self, installer_base: &str, work: &mut Work<'_>) -> Result<Node, Diagnostic> {
         let hash = self.value("talos_factory_hash");
-        let mut defaults = match text(&hash) {
+        let mut defaults = match hash.spelling() {
             SCHEMATIC => map! { "image" => map! { "extensions" => Node::list(["iscsi-tools", "qemu-guest-agent"]) } },
-            _ => map! { "image" => map! { "schematic" => Node::from(text(&hash)).derived_from(&hash) } },
+            _ => map! { "image" => map! { "schematic" => Node::from(hash.spelling()).derived_from(&hash) } },
         };
         if installer_base.trim_end_matches('/').ends_with("-secureboot") {
             defaults.set("image.secureBoot", true);
         }
-        if text(&self.value("install_disk")) != SYSTEM_DISK {
+        if self.value("install_disk").spelling() != SYSTEM_DISK {
             let finding = NOT_CARRIED.finding(format!(
                 "ichor's machines have their system on {SYSTEM_DISK}, so `install_disk` is not needed"
             ));
@@ -267,7 +269,7 @@ impl Module<'_> {
         }
         let mut patches = Vec::new();
         for name in work.items(self.given("config_patch_files")) {
-            let path = crate::tidy(&work.dir.join(text(&name)));
+            let path = tidy(&work.dir.join(name.spelling()));
             if !path.is_file() {
                 work.note(
                     NEEDS_INPUT

@@ -12,10 +12,12 @@ use ichor_yaml::{Diagnostic, Map, Node, Source, map};
 use self::patches::Context;
 use crate::files::place;
 use crate::image::{self, Recipe};
+use crate::keys::required;
 use crate::model::{Machine, Project, Reach, Use, delete, document};
 use crate::rules::{ASSUMED, IGNORED, NOT_CARRIED, SOURCE};
-use crate::variables::{Variables, holds_secret, is_name, sole_reference, text};
-use crate::work::{Work, entries, required};
+use crate::source::{entries, tidy};
+use crate::variables::{Variables, is_name, sole_reference};
+use crate::work::Work;
 
 const TOOL: &str = "topf";
 const IMAGE_KEYS: [&str; 5] = ["talosVersion", "schematicId", "factory", "platform", "secureboot"];
@@ -43,7 +45,7 @@ pub(crate) fn read(work: &mut Work<'_>) -> Result<Project, Diagnostic> {
     project.head.set("kubernetes.endpoint", required(&keys, "clusterEndpoint")?);
     project.head.set("kubernetes.scheduleOnControlPlanes", false);
     if let Some(factory) = keys.get("factory").map(|it| work.variables.expand(it)).filter(|it| !it.secret) {
-        image::set_factory(&mut project.head, text(&factory));
+        image::set_factory(&mut project.head, factory.spelling());
     }
     let secrets = secrets(&keys, work)?;
     project.head.set("secrets", secrets);
@@ -60,7 +62,7 @@ pub(crate) fn read(work: &mut Work<'_>) -> Result<Project, Diagnostic> {
     }
 
     let folder = keys.get("patchesDir").or(keys.get("configDir")).and_then(|it| work.variables.text(it));
-    let folder = crate::tidy(&work.dir.join(folder.unwrap_or_default()));
+    let folder = tidy(&work.dir.join(folder.unwrap_or_default()));
     if !folder.join(".").is_dir() {
         let finding = SOURCE.finding(format!("{} is not a folder", folder.display()));
         return Err(finding.at(keys.get("patchesDir").unwrap_or(&keys), "").help("correct `patchesDir`"));
@@ -96,7 +98,7 @@ fn secrets(keys: &Node, work: &mut Work<'_>) -> Result<String, Diagnostic> {
         return Ok(work.lack_secrets("ichor does not run a `secretsProvider`, so it has no secrets", Some(provider)));
     }
     let usual = keys.get("secretsPath").and_then(|it| work.variables.text(it)).unwrap_or_else(|| "secrets.yaml".into());
-    let path = work.request.secrets.clone().unwrap_or_else(|| crate::tidy(&work.dir.join(usual)));
+    let path = work.request.secrets.clone().unwrap_or_else(|| tidy(&work.dir.join(usual)));
     if work.request.secrets.is_none() && !path.exists() {
         return Ok(work.lack_secrets(&format!("{} does not exist", path.display()), keys.get("secretsPath")));
     }
@@ -109,9 +111,10 @@ fn secrets(keys: &Node, work: &mut Work<'_>) -> Result<String, Diagnostic> {
 /// The entries of `data` that a spec can refer to, but for those that only stand for another variable.
 fn variables(data: Option<&Node>, prefix: &str, taken: &HashSet<String>) -> Map {
     let entries = data.and_then(Node::as_map).into_iter().flat_map(Map::entries);
-    let usable =
-        entries.filter(|(key, value)| is_name(text(key)) && !value.is_null() && sole_reference(text(value)).is_none());
-    usable.map(|(key, value)| (Node::from(var_name(text(key), prefix, taken)).derived_from(key), value)).collect()
+    let usable = entries.filter(|(key, value)| {
+        is_name(key.spelling()) && !value.is_null() && sole_reference(value.spelling()).is_none()
+    });
+    usable.map(|(key, value)| (Node::from(var_name(key.spelling(), prefix, taken)).derived_from(key), value)).collect()
 }
 
 /// topf keeps the cluster's data, a node's and other files' apart, and a spec has one set of names for all.
@@ -134,7 +137,7 @@ fn machine(mut context: Context<'_>, project: &Project, work: &mut Work<'_>) -> 
         }
     };
     let known = work.variables.expand(host);
-    let name = project.node_name(text(if known.secret { host } else { &known }), &role.to_string());
+    let name = project.node_name(if known.secret { host } else { &known }.spelling(), &role.to_string());
     let address = node.get("ip").unwrap_or(host);
     let mut machine = Machine::new(name, role, address);
     // topf names no node by itself.
@@ -153,7 +156,7 @@ fn machine(mut context: Context<'_>, project: &Project, work: &mut Work<'_>) -> 
     let mut folders =
         vec![(if is_old { "patches" } else { "all" }.to_owned(), Reach::All), (role_folder.to_owned(), Reach::Role)];
     for class in work.items(node.get("classes")) {
-        let name = format!("class/{}", text(&work.variables.expand(&class)));
+        let name = format!("class/{}", work.variables.expand(&class).spelling());
         if !folder.join(&name).is_dir() {
             return Err(SOURCE
                 .finding("this class has no folder under `class`")
@@ -162,7 +165,7 @@ fn machine(mut context: Context<'_>, project: &Project, work: &mut Work<'_>) -> 
         }
         folders.push((name, Reach::Node));
     }
-    folders.push((format!("node/{}", text(&known)), Reach::Node));
+    folders.push((format!("node/{}", known.spelling()), Reach::Node));
     for (name, reach) in folders {
         machine.patches.extend(context.patches(&folder.join(name), reach, work)?);
     }
@@ -201,7 +204,7 @@ fn define(variables: &mut Variables, vars: &Map) {
 fn image(context: &mut Context<'_>, talos: &Version, head: &Node, work: &mut Work<'_>) -> Result<Node, Diagnostic> {
     let (keys, node) = (context.keys, context.node);
     let nearest = |key: &str, usual: &str| {
-        let given = [node, keys].into_iter().find_map(|level| level.get(key).filter(|it| !text(it).is_empty()));
+        let given = [node, keys].into_iter().find_map(|level| level.get(key).filter(|it| !it.spelling().is_empty()));
         given.cloned().unwrap_or_else(|| usual.into())
     };
     let shown = |value: Node, work: &Work<'_>| {
@@ -209,8 +212,8 @@ fn image(context: &mut Context<'_>, talos: &Version, head: &Node, work: &mut Wor
     };
     context.schematic = shown(nearest("schematicId", &Schematic::default().id()), work);
     let mut recipe = None;
-    if let Some(name) = text(&context.schematic).strip_prefix('@') {
-        let path = crate::tidy(&work.dir.join(name));
+    if let Some(name) = context.schematic.spelling().strip_prefix('@') {
+        let path = tidy(&work.dir.join(name));
         let source = Source::read(&path).map_err(|error| error.at(&context.schematic, "named here"))?;
         let file = context.file(&source, &path, Reach::Node, work)?;
         let tree = file.documents.first().cloned().unwrap_or_else(|| map! {});
@@ -219,7 +222,7 @@ fn image(context: &mut Context<'_>, talos: &Version, head: &Node, work: &mut Wor
         context.schematic = read.id.clone().unwrap_or_else(|| "unknown".into()).into();
         recipe = Some(read);
     }
-    let own = node.get("talosVersion").filter(|it| !text(it).is_empty());
+    let own = node.get("talosVersion").filter(|it| !it.spelling().is_empty());
     let version = own.map(|own| {
         work.variables.text(own).and_then(|it| it.parse::<Version>().ok()).ok_or_else(|| {
             SOURCE.finding("`talosVersion` is not a full version").at(own, "").help(format!("write it like `{talos}`"))
@@ -230,9 +233,13 @@ fn image(context: &mut Context<'_>, talos: &Version, head: &Node, work: &mut Wor
         if work.flag(node.get("secureboot")) || work.flag(keys.get("secureboot")) { "-secureboot" } else { "" };
     let (factory, platform) =
         (shown(nearest("factory", "factory.talos.dev"), work), shown(nearest("platform", "metal"), work));
-    let installer =
-        format!("{}/{}-installer{secure_boot}/{}:{version}", text(&factory), text(&platform), text(&context.schematic));
-    let installer = Node { span: context.schematic.span.clone(), secret: holds_secret(&factory), ..installer.into() };
+    let installer = format!(
+        "{}/{}-installer{secure_boot}/{}:{version}",
+        factory.spelling(),
+        platform.spelling(),
+        context.schematic.spelling()
+    );
+    let installer = Node { span: context.schematic.span.clone(), secret: factory.holds_secret(), ..installer.into() };
     let mut image = image::keys(&installer, recipe.as_ref(), head, &version, work);
     own.filter(|_| version != *talos).into_iter().for_each(|own| image.set("version", own));
     work.variables.define("node.installer", installer);

@@ -11,9 +11,9 @@ use ichor_yaml::{Diagnostic, Map, Node, Resolved, Source, map, parse};
 use super::{references, var_name};
 use crate::files::place;
 use crate::model::{Origin, Reach, Use};
-use crate::rules::{EVALUATED, SOURCE, TEMPLATE};
+use crate::rules::{EVALUATED, SOURCE};
 use crate::template::{self, Place};
-use crate::variables::{any_scalar, has_mark, holds_secret, mark, same, sole_reference};
+use crate::variables::{any_scalar, has_mark, mark, same, sole_reference};
 use crate::work::Work;
 
 /// Links may lead in a circle.
@@ -86,11 +86,7 @@ impl Context<'_> {
         let (values, marks, has_secrets) = work.template_environment(&body, &|_| None);
         let words: Vec<&str> = template::words(&body).collect();
         let wary = has_secrets || mentions_secret(&known, &words);
-        let truth = template::render(&body, &known, values, place, wary)?;
-        if let Some(function) = truth.blinded {
-            let finding = TEMPLATE.finding(format!("`{function}` needs the value of a variable that is not at hand"));
-            return Err(finding.at(place.line(1), "").help("supply the variable or its key, and import again"));
-        }
+        let truth = template::render(&body, &known, values, place, wary)?.known(place)?;
         let marked = template::replace_prints(&body, |operand| self.mark_for(operand, &data, work));
         let symbolic = template::render(&marked, &data, marks, place, true).map(|it| it.text).unwrap_or_default();
 
@@ -101,7 +97,7 @@ impl Context<'_> {
             }
             parse(&rendered).map(|documents| Node::list(documents.into_iter().filter(|it| !it.is_null())))
         };
-        let truth = read(&truth.text)?;
+        let truth = read(&truth)?;
         let mut documents = work.variables.reconcile(&read(&symbolic).unwrap_or_else(|_| Node::null()), &truth, wary);
         self.refer_to_lists(&mut documents, &words);
         if let Some(line) = template::first_logic(&marked) {
@@ -212,12 +208,12 @@ fn mentions_secret(data: &Node, words: &[&str]) -> bool {
             let is_picked =
                 words.windows(2).all(|pair| pair[0] != "Data" || names(&pair[1])) && words.last() != Some(&"Data");
             if is_picked {
-                words.iter().any(|word| value.get(word).is_some_and(holds_secret))
+                words.iter().any(|word| value.get(word).is_some_and(Node::holds_secret))
             } else {
-                holds_secret(value)
+                value.holds_secret()
             }
         }
-        _ => words.contains(&key) && holds_secret(value),
+        _ => words.contains(&key) && value.holds_secret(),
     })
 }
 

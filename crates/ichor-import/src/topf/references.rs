@@ -5,7 +5,7 @@ use std::path::Path;
 use ichor_yaml::{Diagnostic, Map, Node, Value};
 
 use crate::rules::{NEEDS_INPUT, SOURCE};
-use crate::variables::{is_name, mark, text};
+use crate::variables::{is_name, mark};
 use crate::work::Work;
 
 /// `topf.yaml`, with a variable in place of each secret and each reference.
@@ -15,21 +15,11 @@ pub(super) fn main_file(path: &Path, work: &mut Work<'_>) -> Result<Node, Diagno
         SOURCE.finding(format!("{} is not a topf config", path.display())).help("name the folder that has topf.yaml")
     })?;
     let keys = resolved(keys, work)?;
-    let Some(locked) = opened.locked else { return Ok(sealed(&keys, "", work)) };
+    let Some(locked) = opened.locked else { return Ok(work.seal_all(&keys, "")) };
     // Without the key, the spec can still take its variables from a copy of this file, where they have a path.
     let keys = by_path(&keys, Some("vars")).ok_or(locked)?;
     work.take_vars(path)?;
     Ok(keys)
-}
-
-fn sealed(tree: &Node, key: &str, work: &mut Work<'_>) -> Node {
-    let value = match &tree.value {
-        Value::Scalar(_) if tree.secret => return work.seal(key, tree),
-        Value::Scalar(_) => return tree.clone(),
-        Value::List(items) => Node::list(items.iter().map(|item| sealed(item, key, work))),
-        Value::Map(map) => map.entries().map(|(key, it)| (key, sealed(it, text(key), work))).collect::<Map>().into(),
-    };
-    Node { span: tree.span.clone(), ..value }
 }
 
 /// None if ciphertext stands where no variable can reach.
@@ -38,11 +28,12 @@ fn by_path(tree: &Node, path: Option<&str>) -> Option<Node> {
         Value::Scalar(scalar) if scalar.text().starts_with("ENC[") => mark(path?).into(),
         Value::Scalar(_) => return Some(tree.clone()),
         Value::List(items) => {
-            let values = items.iter().filter(|item| !text(item).ends_with(",type:comment]"));
+            let values = items.iter().filter(|item| !item.spelling().ends_with(",type:comment]"));
             Node::list(values.map(|item| by_path(item, None)).collect::<Option<Vec<_>>>()?)
         }
         Value::Map(map) => {
-            let inner = |key: &Node| path.filter(|_| is_name(text(key))).map(|path| format!("{path}.{}", text(key)));
+            let inner =
+                |key: &Node| path.filter(|_| is_name(key.spelling())).map(|path| format!("{path}.{}", key.spelling()));
             map.entries()
                 .map(|(key, it)| Some((key, by_path(it, inner(key).as_deref())?)))
                 .collect::<Option<Map>>()?
@@ -53,7 +44,10 @@ fn by_path(tree: &Node, path: Option<&str>) -> Option<Node> {
 }
 
 pub(super) fn is_reference(node: &Node) -> bool {
-    text(node).strip_prefix("ref+").and_then(|rest| rest.split_once("://")).is_some_and(|(scheme, _)| is_name(scheme))
+    node.spelling()
+        .strip_prefix("ref+")
+        .and_then(|rest| rest.split_once("://"))
+        .is_some_and(|(scheme, _)| is_name(scheme))
 }
 
 /// The tree with a variable for each reference. ichor asks no secret store: it reads files and the environment.
@@ -64,7 +58,7 @@ pub(super) fn resolved(tree: &Node, work: &mut Work<'_>) -> Result<Node, Diagnos
             return site.clone();
         }
         let mut out = String::new();
-        let mut rest = text(site);
+        let mut rest = site.spelling();
         // A reference ends at a `+` or a space, and text may follow.
         while let Some((before, (scheme, after))) =
             rest.split_once("ref+").and_then(|(it, rest)| Some((it, rest.split_once("://")?)))

@@ -23,13 +23,16 @@ fn an_encrypted_bundle_is_copied_as_it_is_with_or_without_its_key() {
 #[test]
 fn what_is_in_the_clear_is_kept_private_and_out_of_git() {
     let site = Site::new(&[
-        ("talconfig.yaml", &talconfig("", "")),
+        ("talconfig.yaml", &talconfig("patches: ['@private/a.yaml', '@b.yaml']", "")),
         ("talsecret.yaml", &bundle()),
         ("talenv.yaml", "A: b"),
-        (".gitignore", "talenv.yaml\n"),
+        ("private/a.yaml", "machine: {env: {A: a}}"),
+        ("b.yaml", "machine: {env: {B: b}}"),
+        (".gitignore", "talenv*\r\nprivate/\r\n"),
     ]);
     site.import(Talhelper);
-    for name in ["talsecret.yaml", "talenv.yaml"] {
+    assert!(!site.read("new/.gitignore").contains("b.yaml"));
+    for name in ["talsecret.yaml", "talenv.yaml", "private/a.yaml"] {
         assert_eq!(site.path("new").join(name).metadata().unwrap().permissions().mode() & 0o777, 0o600);
         assert!(site.read("new/.gitignore").contains(&format!("/{name}\n")));
     }

@@ -179,3 +179,12 @@ fn no_file_is_replaced_and_none_is_written_outside() {
     assert!(!site.path("p.yaml").exists());
     assert_eq!(brief(&site.attempt(Talhelper, "old").unwrap_err()), ["output"]);
 }
+
+#[test]
+fn a_name_that_a_spec_cannot_have_stays_in_the_configs() {
+    let site =
+        Site::new(&[("talconfig.yaml", &talconfig("", "").replace("clusterName: lab", "clusterName: Café lab"))]);
+    assert_eq!(site.import(Talhelper), ["no-secrets", "not-carried talconfig.yaml:1"]);
+    assert_eq!(site.cluster().name, "Caf--lab");
+    assert_eq!(site.config("cp1").cluster_name().unwrap().value, "Café lab");
+}

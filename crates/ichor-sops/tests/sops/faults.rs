@@ -40,6 +40,8 @@ fn no_cut_or_changed_byte_gives_other_values() {
     let text = user.encrypt("f.yaml", PLAIN).unwrap().text;
     let keys = Keys::only(&user.private_key());
     assert_eq!(open(&Source::new("f", &text), &keys).unwrap(), documents(PLAIN));
+    assert!(text.contains("Z\"\n"));
+    assert_eq!(open(&Source::new("f", &text.replace("Z\"\n", "+00:00\"\n")), &keys).unwrap(), documents(PLAIN));
     let first_value_ends = text.find('\n').unwrap();
     for at in (first_value_ends..text.len()).step_by(7) {
         for damaged in [text[..at].to_owned(), format!("{}é{}", &text[..at], &text[at + 1..])] {

@@ -73,6 +73,11 @@ impl Conformer<'_> {
                 }
                 return true;
             }
+            Shape::OneOrList(Shape::Formatted(format))
+                if text.is_some_and(|it| it.contains(',') && (format.check)(it).is_err()) =>
+            {
+                Some("write several as a list: `[first, second]`".to_owned())
+            }
             Shape::OneOrList(item) => return self.fits(node, *item, trail),
             Shape::List(_) => Some("put `- ` before each item, or `[` and `]` around them".to_owned()),
             Shape::Either(scalar, _) if text.is_some() => return self.fits(node, *scalar, trail),
@@ -114,14 +119,18 @@ impl Conformer<'_> {
         for key in shape.keys().filter(|key| is_missing(key) && !was_lost(key)) {
             let trail = Trail { parent: Some(trail), step: key.name, key: key.name };
             let finding = MISSING_KEY.finding(format!("`{trail}` is missing")).at(&written, "");
-            self.refuse(finding.help(format!("add `{}`. {}", key.name, key.about)), &trail);
+            let value = if matches!(key.shape, Shape::Int(1, 1)) { ": 1" } else { "" };
+            self.refuse(finding.help(format!("add `{}{value}`. {}", key.name, key.about)), &trail);
         }
     }
 
     /// Gives the key that was probably meant.
     fn unknown(&self, key: &Node, shape: Shape, trail: &Trail<'_>) -> Option<&'static str> {
-        let near = closest(trail.step, shape.keys().map(|key| key.name));
+        // Inside `{...}`, `key:value` is one word, and so a key with no value.
+        let joined = trail.step.split_once(':').and_then(|(name, _)| shape.key(name)).map(|key| key.name);
+        let near = joined.or_else(|| closest(trail.step, shape.keys().map(|key| key.name)));
         let fix = match (near, home(trail.step, SPEC)) {
+            (Some(near), _) if joined.is_some() => format!("put a space after `{near}:`"),
             (Some(near), _) => format!("write `{near}`"),
             (None, Some(home)) => format!("it belongs at `{home}`"),
             (None, None) if matches!(trail.step, "machine" | "cluster") => "Talos's fields go under `patches`".into(),
@@ -149,7 +158,8 @@ impl Conformer<'_> {
         }
         let near = closest(name, section.keys().map(|key| key.name));
         let finding = INVALID_VALUE.finding(format!("there is no {} `{}`", trail.step, node.shown()));
-        let fix = format!("write {}", near.map_or_else(|| names(section), |near| format!("`{near}`")));
+        let fix =
+            format!("write {}", near.map_or_else(|| format!("one of {}", names(section)), |near| format!("`{near}`")));
         self.refuse(finding.at(node, "").help(fix), trail)
     }
 

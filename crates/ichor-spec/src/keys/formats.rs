@@ -7,7 +7,7 @@ use std::str::FromStr;
 use ichor_talos_config::{Arch, ByteSize, Factory, Mac, Minor, SizeCondition, Version};
 use ipnet::IpNet;
 
-use crate::names::{Endpoint, Host, check_dns_name};
+use crate::names::{Endpoint, Host, InvalidName, check_dns_name};
 
 pub(crate) struct Format {
     pub(super) what: &'static str,
@@ -28,6 +28,12 @@ fn no_prefix(text: &str) -> Result<(), String> {
         Ok(net) => Err(format!("write `{}`; `network.subnet` gives the prefix", net.addr())),
         Err(_) => Ok(()),
     }
+}
+
+/// Talos drops every comma in a size, which would make 15 of `1,5`.
+fn no_decimal_comma(text: &str) -> Result<(), String> {
+    let is_group = |rest: &str| rest.bytes().take_while(u8::is_ascii_digit).count() == 3;
+    ensure(text.split(',').skip(1).all(is_group), "write a fraction with a point, as in `1.5TB`")
 }
 
 pub(super) static NAME: Format = Format {
@@ -67,8 +73,10 @@ pub(super) static URI: Format = Format { what: "a libvirt URI", check: parses::<
 pub(super) static FACTORY: Format = Format { what: "a URL", check: parses::<Factory> };
 pub(super) static ARCH: Format = Format { what: "`amd64` or `arm64`", check: parses::<Arch> };
 pub(super) static MAC: Format = Format { what: "a MAC address", check: parses::<Mac> };
-pub(super) static SIZE: Format = Format { what: "a size", check: parses::<ByteSize> };
-pub(super) static SIZE_CONDITION: Format = Format { what: "a size to compare with", check: parses::<SizeCondition> };
+pub(super) static SIZE: Format =
+    Format { what: "a size", check: |text| no_decimal_comma(text).and(parses::<ByteSize>(text)) };
+pub(super) static SIZE_CONDITION: Format =
+    Format { what: "a size to compare with", check: |text| no_decimal_comma(text).and(parses::<SizeCondition>(text)) };
 
 pub(super) static ENDPOINT: Format = Format {
     what: "an https URL",
@@ -93,7 +101,12 @@ pub(super) static HOST: Format = Format {
     what: "an IP address or a DNS name",
     check: |text| {
         no_prefix(text)?;
-        parses::<Host>(text).map_err(|why| format!("write it with no scheme or port; {why}"))
+        text.parse::<Host>().map(drop).map_err(|why| match why {
+            InvalidName::Numeric => {
+                "write four numbers from 0 to 255, with dots between and no leading zeros".to_owned()
+            }
+            _ => format!("write it with no scheme or port; {why}"),
+        })
     },
 };
 

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use ichor_yaml::{Diagnostic, Node};
+use ichor_yaml::{Diagnostic, Node, closest};
 
 use crate::rules::INVALID_VALUE;
 use crate::variables::{Scope, sounds_secret, uses_variables};
@@ -78,8 +78,32 @@ impl<'a> Files<'a> {
         let mut read = self.read.borrow_mut();
         let file =
             read.entry(path.to_owned()).or_insert_with(|| ichor_sops::read(path, scope.env.keys()).map(File::new));
-        file.clone().map_err(|finding| scope.refuse(finding.at(name, "named here"))).ok()
+        let refuse = |finding: Diagnostic| match advice(name.spelling(), path) {
+            Some(fix) => scope.refuse(finding.at(name, "named here").help(fix)),
+            None => scope.refuse(finding.at(name, "named here")),
+        };
+        file.clone().map_err(refuse).ok()
     }
+}
+
+/// The fix for a path that leads nowhere, where its cause can be told.
+fn advice(written: &str, path: &Path) -> Option<String> {
+    if path.symlink_metadata().is_ok() {
+        return None;
+    }
+    let habits = [
+        (written.starts_with('@'), "write the path without `@`"),
+        (written.starts_with('~'), "write a path from the spec, or start it with `${{ env.HOME }}`"),
+        (written.contains('*'), "there are no wildcards; a folder of patches gives all its files, in name order"),
+        (written.contains('\\'), "write `/` between the parts of a path"),
+    ];
+    habits.into_iter().find(|(holds, _)| *holds).map(|(_, fix)| fix.to_owned()).or_else(|| {
+        let beside = Path::new(".").join(path.parent()?).read_dir().ok()?;
+        let mut names: Vec<String> = beside.filter_map(|entry| entry.ok()?.file_name().into_string().ok()).collect();
+        names.sort();
+        let near = closest(path.file_name()?.to_str()?, names.iter().map(String::as_str))?;
+        Some(format!("create the file, or correct the path: did you mean `{}`?", near.escape_debug()))
+    })
 }
 
 /// What is no readable folder is left for reading to succeed or fail on.

@@ -29,6 +29,7 @@ use self::files::Files;
 use self::network::NodeNetwork;
 use self::patches::Patches;
 pub(crate) use self::versions::GUESSED;
+pub use self::versions::default_contract;
 use crate::keys::{SPEC, Shape};
 use crate::model::{Cluster, Implicit, Kubernetes, Provider, Talos};
 use crate::names::{Endpoint, Host};

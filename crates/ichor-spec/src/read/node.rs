@@ -16,7 +16,7 @@ use crate::names::{Host, NodeName};
 use crate::render::NodeRecipe;
 use crate::report::Who;
 use crate::rules::{ADDRESS_MISSING, INVALID_VALUE, NEEDS_NEWER_TALOS, NO_EFFECT};
-use crate::variables::Scope;
+use crate::variables::{Scope, uses_variables};
 use crate::vm::{Lifecycle, SYSTEM_DISK};
 
 /// A node as its pool gives it.
@@ -70,17 +70,8 @@ pub(super) fn read(member: &Member<'_>, shared: &Shared<'_>, pool: &Scope<'_>) -
     let (scope, talos) = (&scope, image.version.minor());
     let setting = |key| scope.settle(&layers, NODE, key);
     let entries = |key| setting(key).filter(|value| value.as_map().is_some_and(|map| !map.is_empty()));
-    let machine = ["cpus", "memory", "disk", "dataDisks"].map(|key| (key, setting(key)));
-    for (key, value) in machine.into_iter().chain([("image.source", image_keys.get("source").cloned())]) {
-        let finding = value.map(|value| NO_EFFECT.finding(format!("`{key}` has no effect on metal")).at(&value, ""));
-        let finding = finding.filter(|_| !is_virtual && !scope.report.is_damaged(&["provider"]));
-        finding.into_iter().for_each(|finding| scope.add(finding.help("remove it")));
-    }
-
-    if let Some(patches) = setting("vmPatches").filter(|_| shared.provider.host().is_none()) {
-        let finding = NO_EFFECT.finding(format!("`vmPatches` has no effect on {}", shared.provider));
-        scope.add(finding.at(&patches, "").help("remove it"));
-    }
+    report_idle_keys(setting, &image_keys, shared, scope);
+    ["labels", "annotations"].into_iter().for_each(|key| report_idle_nulls(&layers, key, scope));
 
     let lists: Vec<&Node> = layers.iter().filter_map(|layer| layer.as_map()?.get("patches")).collect();
     let mut patches = shared.patches.of(&lists, talos, scope);
@@ -154,6 +145,42 @@ pub(super) fn read(member: &Member<'_>, shared: &Shared<'_>, pool: &Scope<'_>) -
         scheduling: patches.iter().any(|decoded| decoded.states_scheduling),
     });
     (node, stated.unwrap_or_default())
+}
+
+/// Warns of keys for virtual machines that this provider has no use for.
+fn report_idle_keys(
+    setting: impl Fn(&'static str) -> Option<Node>,
+    image: &Node,
+    shared: &Shared<'_>,
+    scope: &Scope<'_>,
+) {
+    let report = |key: &str, value: Node| {
+        let finding = NO_EFFECT.finding(format!("`{key}` has no effect on {}", shared.provider));
+        scope.add(finding.at(&value, "").help("remove it"));
+    };
+    if shared.provider.lifecycle() == Lifecycle::Owner && !scope.report.is_damaged(&["provider"]) {
+        for key in ["cpus", "memory", "disk", "dataDisks"] {
+            setting(key).into_iter().for_each(|value| report(key, value));
+        }
+        image.get("source").into_iter().for_each(|value| report("image.source", value.clone()));
+    }
+    if shared.provider.host().is_none() {
+        setting("vmPatches").into_iter().for_each(|value| report("vmPatches", value));
+    }
+}
+
+/// A label that is written with no value is a null, which removes one and adds none.
+fn report_idle_nulls(layers: &[&Node], key: &str, scope: &Scope<'_>) {
+    let maps: Vec<&Node> = layers.iter().filter_map(|layer| layer.get(key)).collect();
+    for (depth, map) in maps.iter().enumerate() {
+        let may_be_inherited = |name: &str| maps[..depth].iter().any(|it| it.get(name).is_some() || uses_variables(it));
+        for (name, _) in map.entries().filter(|(name, value)| value.is_null() && !may_be_inherited(name.spelling())) {
+            let finding = NO_EFFECT.finding(format!("`{}` has no value, so it is left out", name.shown())).at(name, "");
+            scope.add(finding.help(
+                "for an empty value, write `\"\"`; to remove one of Talos's own, use `$patch: delete` in a patch",
+            ));
+        }
+    }
 }
 
 /// What the patches give with none of the spec's keys before them.

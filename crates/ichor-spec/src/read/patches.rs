@@ -10,6 +10,7 @@ use ichor_yaml::{Findings, Node, Source, Value};
 
 use super::files::{File, Files};
 use crate::keys::Shape;
+use crate::rules::NO_EFFECT;
 use crate::variables::Scope;
 
 pub(super) struct Decoded {
@@ -60,7 +61,16 @@ impl<'a> Patches<'a> {
     fn files_of(&self, item: &Node, scope: &Scope<'_>) -> Vec<Option<Rc<File>>> {
         let Some(item) = scope.open(item) else { return vec![None] };
         if item.as_str().is_some_and(|text| !text.contains('\n') && !text.contains(": ")) {
-            return scope.expand(&item).map_or_else(|| vec![None], |path| self.files.file_or_folder(&path, scope));
+            let Some(path) = scope.expand(&item) else { return vec![None] };
+            let files = self.files.file_or_folder(&path, scope);
+            if files.is_empty() {
+                let finding = NO_EFFECT.finding(format!("there is no patch in `{}`", path.shown())).at(&item, "");
+                scope.add(
+                    finding
+                        .help("only its own .yaml, .yml and .json files count: list each subfolder too, or remove it"),
+                );
+            }
+            return files;
         }
         let place = item.span.as_ref().map(|span| (Arc::as_ptr(span.source()), span.range().start));
         let mut inline = self.inline.borrow_mut();
@@ -101,10 +111,7 @@ impl<'a> Patches<'a> {
 
 /// A patch written as a block of text, which is how one holds several documents. Its values point at the block.
 fn parse_block(block: &Node, scope: &Scope<'_>) -> Option<Vec<Node>> {
-    let name = block.span.as_ref().map_or("the environment", |span| span.source().name());
-    // Empty lines in front make the text's lines those of the file.
-    let above = "\n".repeat(block.span.as_ref().map_or(0, |span| span.line() - 1));
-    let source = Source::new(name, &format!("{above}{}", block.as_str()?));
+    let source = Source::embedded(block.span.as_ref(), block.as_str()?);
     if block.secret {
         source.mark_sensitive();
     }

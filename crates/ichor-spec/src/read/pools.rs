@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::net::IpAddr;
 
 use ichor_talos_config::Role;
-use ichor_yaml::{Map, Node, map};
+use ichor_yaml::{Node, map};
 
 use super::network::offset;
 use super::node::{self, Member};
@@ -35,7 +35,7 @@ struct Pool<'a> {
 pub(super) fn nodes(pools: &Node, shared: &Shared<'_>, outer: &Scope<'_>) -> Option<Vec<(NodeSpec, Stated)>> {
     let mut defaulted = HashMap::new();
     let (mut read, mut total) = (Vec::new(), 0);
-    for (name, keys) in pools.as_map().into_iter().flat_map(Map::entries) {
+    for (name, keys) in pools.entries() {
         let Some(pool) = pool(name, keys, shared, &mut defaulted, outer) else {
             outer.report.damage("pools");
             continue;
@@ -111,7 +111,7 @@ fn listed(nodes: &Node, scope: &Scope<'_>) -> Vec<Listed> {
             None
         })
     };
-    nodes.as_map().into_iter().flat_map(Map::entries).filter_map(member).collect()
+    nodes.entries().filter_map(member).collect()
 }
 
 fn counted(prefix: &str, count: &Node, first: &[Node], scope: &Scope<'_>) -> Vec<Listed> {

@@ -8,22 +8,21 @@ use crate::model::Talos;
 use crate::rules::{CONTRACT_INVALID, TALOS_NEWER, UNSUPPORTED};
 use crate::variables::Scope;
 
-/// Nearly every patch in use is written for this shape, and the next one refuses them.
-const NEWEST_DEFAULT_CONTRACT: Minor = Minor::v1(13);
-
 /// Recorded as damaged when a version is a stand-in, so that what a config's rules say of it means nothing.
 pub(crate) const GUESSED: &str = "the Talos version";
 
-fn first_of(minor: Minor) -> Version {
-    Version::new(minor.major, minor.minor, 0)
+/// The contract of a spec that names none.
+pub fn default_contract(talos: &Version) -> Minor {
+    // Nearly every patch in use is written for this shape, and the next one refuses them.
+    talos.minor().min(Minor::v1(13))
 }
 
 pub(super) fn talos(keys: &Node, scope: &Scope<'_>) -> Talos {
     let version = keys.get("version").and_then(|version| release(version, scope)).unwrap_or_else(|| {
         scope.report.damage(GUESSED);
-        first_of(NEWEST_KNOWN)
+        Version::new(NEWEST_KNOWN.major, NEWEST_KNOWN.minor, 0)
     });
-    let mut contract = version.minor().min(NEWEST_DEFAULT_CONTRACT);
+    let mut contract = default_contract(&version);
     if let Some((node, written)) = keys.get("contract").and_then(|node| Some((node, parsed::<Minor>(node)?))) {
         if CONTRACTS.contains(&written) && written <= version.minor() {
             contract = written;
@@ -68,8 +67,5 @@ fn release(node: &Node, scope: &Scope<'_>) -> Option<Version> {
 }
 
 pub(super) fn kubernetes(keys: &Node, talos: &Talos) -> Version {
-    keys.get("version").and_then(parsed).unwrap_or_else(|| {
-        let suitable = compatibility::kubernetes_range(talos.version.minor().min(NEWEST_KNOWN));
-        first_of(suitable.map_or(Minor::v1(0), |range| *range.end()))
-    })
+    keys.get("version").and_then(parsed).unwrap_or_else(|| compatibility::newest_kubernetes(talos.version.minor()))
 }

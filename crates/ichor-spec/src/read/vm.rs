@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use ichor_talos_config::{ByteSize, Mac, Role};
-use ichor_yaml::{Map, Node};
+use ichor_yaml::Node;
 use url::Url;
 
 use super::node::Member;
@@ -92,7 +92,7 @@ fn data_disks(written: &Node, scope: &Scope<'_>) -> BTreeMap<String, ByteSize> {
         }
         Some((serial.to_owned(), size(value, scope)?))
     };
-    let disks: BTreeMap<_, _> = written.as_map().into_iter().flat_map(Map::entries).filter_map(disk).collect();
+    let disks: BTreeMap<_, _> = written.entries().filter_map(disk).collect();
     if disks.len() > MOST_DATA_DISKS {
         let finding = TOO_LARGE.finding(format!("a machine has at most {MOST_DATA_DISKS} data disks"));
         scope.refuse(finding.at(written, "").help("use fewer and larger ones"));

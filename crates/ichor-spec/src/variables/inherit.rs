@@ -76,9 +76,9 @@ impl Scope<'_> {
                     entries[*position].1.clear();
                 }
             }
-            for (name, value) in map.as_map().into_iter().flat_map(Map::entries) {
+            for (name, value) in map.entries() {
                 let Some(name) = self.expand_key(name) else { continue };
-                let text = name.as_scalar().map(|name| name.text().to_owned()).unwrap_or_default();
+                let text = name.spelling().to_owned();
                 let position = *positions.entry(text).or_insert_with(|| {
                     entries.push((name, Vec::new()));
                     entries.len() - 1

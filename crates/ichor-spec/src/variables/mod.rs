@@ -8,7 +8,7 @@ mod syntax;
 
 use std::cell::{Cell, RefCell};
 
-use ichor_yaml::{Diagnostic, Map, Node, REDACTED, Resolved, Value, closest};
+use ichor_yaml::{Diagnostic, Map, Node, REDACTED, Value, closest};
 pub(crate) use syntax::has_variable;
 pub use syntax::sounds_secret;
 use syntax::{Piece, escape, pieces};
@@ -161,7 +161,9 @@ impl<'a> Scope<'a> {
         self.spend(VALUE_BYTES, site)?;
         let value = match name.split_once('.') {
             Some(("vars", path)) => self.var(path, site),
-            Some(("env", name)) => self.env_var(name, site),
+            Some(("env", key)) => {
+                self.env.value(key).or_else(|| self.unknown(name, site, "set it in ichor's environment"))
+            }
             Some(("node", fact)) => self.fact(fact, site),
             _ => self.unknown(name, site, &format!("a variable starts with `vars.`, `env.` or `node.`; {ESCAPE}")),
         }?;
@@ -196,6 +198,9 @@ impl<'a> Scope<'a> {
                     return None;
                 }
                 let fix = match closest(step, maps.flat_map(Map::iter).map(|(key, _)| key).filter(|key| *key != step)) {
+                    _ if !values.is_empty() => {
+                        "it is null where it is defined; for empty text, write `\"\"`".to_owned()
+                    }
                     Some(near) => format!("write `{near}`"),
                     None => "define it under `vars`, or in a file of `varsFrom`".to_owned(),
                 };
@@ -203,15 +208,6 @@ impl<'a> Scope<'a> {
             }
         }
         self.inherit(&values, Shape::Any, "vars")
-    }
-
-    fn env_var(&self, name: &str, site: &Node) -> Option<Node> {
-        let Some(text) = self.env.var(name) else {
-            return self.unknown(&format!("env.{name}"), site, "set it in ichor's environment");
-        };
-        let bare = Node::plain(text);
-        let is_typed = bare.as_scalar().is_some_and(|it| matches!(it.resolve(), Resolved::Int(_) | Resolved::Bool(_)));
-        Some(Node { secret: sounds_secret(name), ..if is_typed { bare } else { text.into() } })
     }
 
     fn fact(&self, fact: &str, site: &Node) -> Option<Node> {

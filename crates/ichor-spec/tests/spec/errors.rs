@@ -33,10 +33,21 @@ fn each_mistake_is_reported_once_at_its_line() {
         "defaults: {installDisk: {}} # spec-invalid-value every disk",
         "defaults: {installDisk: {serail: x}} # spec-unknown-key write `serial`",
         "defaults: {installDisk: {size: big}} # spec-invalid-value",
+        "defaults: {installDisk: {size: '> 1,5TB'}} # spec-invalid-value with a point",
+        "defaults: {installDisk: {size: '500,107,862,016'}}",
+        "defaults:\n  memory: 2,5GiB # spec-invalid-value with a point",
         "defaults: {link: {mac: 52:54:00:aa:bb}} # spec-invalid-value MAC",
         "defaults: {link: {mac: 52-54-00-AA-BB-01, name: eth0}} # spec-conflict",
         "defaults: {link: {vlan: 4095}} # spec-invalid-value 1 to 4094",
         "defaults: {link: {bond: {mode: 802.3ad}}} # spec-missing-key",
+        "defaults: {labels: {a: }} # spec-no-effect? write `\"\"`",
+        "defaults: {vars: {a: }, labels: {a: '${{ vars.a }}'}} # variable-unknown it is null",
+        "defaults: {patches: ['@a.yaml']} # file-unreadable without `@`",
+        "defaults: {patches: ['patches/*.yaml']} # file-unreadable no wildcards",
+        "defaults: {patches: [{op: remove, path: /debug}]} # patch-malformed a list of their own",
+        "network: {subnet: 192.0.2.0/24, nameservers: '192.0.2.1, 192.0.2.2'} # spec-invalid-value as a list",
+        "pools: {cp: {role: controlplane, nodes: {a: {address:192.0.2.11}}}} # spec-unknown-key a space after `address:`",
+        "pools: {cp: {role: controlplane, nodes: {a: {address: 192.0.2.011}}}} # spec-invalid-value leading zeros",
         "defaults: {labels: [a]} # spec-invalid-value name: value",
         "defaults: {taints: {gpu: yes}} # spec-invalid-value NoSchedule",
         "defaults: {image: {extensions: iscsi-tools}} # spec-invalid-value must be a list",
@@ -102,6 +113,19 @@ fn what_is_no_spec_is_refused() {
         let loaded = load_text("cluster.yaml", text, &environment());
         assert!(loaded.cluster.is_none() && !loaded.findings.is_empty(), "{text}");
         assert!(loaded.findings.iter().all(|finding| finding.code() == code), "{text}: {:?}", loaded.findings);
+    }
+}
+
+#[test]
+fn another_tools_file_gets_one_error_that_says_what_it_is() {
+    for (text, fix) in [
+        ("clusterName: a\nnodes: []", "import talhelper"),
+        ("clusterName: a\nclusterEndpoint: b\nnodes: []", "import topf"),
+        ("version: v1alpha1\nmachine: {}\n---\nkind: HostnameConfig", "import talosctl"),
+        ("cluster: {}\ntrustdinfo: {}", "names the bundle"),
+    ] {
+        let found = load_text("a.yaml", text, &environment()).findings;
+        assert!(matches!(&found[..], [only] if only.help_text().unwrap().contains(fix)), "{text}: {found:?}");
     }
 }
 

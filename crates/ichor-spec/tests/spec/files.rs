@@ -147,3 +147,11 @@ fn a_patch_that_talosctl_calls_valid_is_refused_for_both_its_faults() {
         });
     assert_eq!(places(&loaded), expected.collect::<Vec<_>>());
 }
+
+#[test]
+fn a_path_that_gives_no_patch_is_reported() {
+    let dir = project("defaults: {patches: [all/, all/net/dns.yml]}", &[("all/net/dns.yaml", "machine: {}")]);
+    let loaded = load_in(&dir, &Environment::default());
+    assert_eq!(places(&loaded), ["file-unreadable cluster.yaml:8", "spec-no-effect cluster.yaml:8"]);
+    assert!(loaded.findings[0].help_text().unwrap().contains("did you mean `dns.yaml`?"));
+}

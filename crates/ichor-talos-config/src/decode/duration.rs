@@ -1,6 +1,6 @@
 //! Go's durations.
 
-const SECOND: u128 = 1_000_000_000;
+pub(crate) const SECOND: u128 = 1_000_000_000;
 
 /// The duration as Go writes it: `90s` is `1m30s`.
 pub(super) fn normalised(text: &str) -> Option<String> {
@@ -19,7 +19,8 @@ pub(super) fn normalised(text: &str) -> Option<String> {
     })
 }
 
-fn nanoseconds(mut rest: &str) -> Option<u128> {
+/// The length of a duration that has no sign.
+pub(crate) fn nanoseconds(mut rest: &str) -> Option<u128> {
     if rest == "0" {
         return Some(0);
     }

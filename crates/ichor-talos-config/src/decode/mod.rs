@@ -4,9 +4,9 @@
 //! gives the form in which Talos writes a config.
 
 pub(crate) mod canonical;
-mod duration;
+pub(crate) mod duration;
 pub(crate) mod free_form;
-mod scalar;
+pub(crate) mod scalar;
 pub(crate) mod secrecy;
 
 use ichor_yaml::{Diagnostic, Findings, Map, Node, Severity, Source};

@@ -9,6 +9,7 @@ use ichor_yaml::{Node, Resolved, closest};
 use super::duration;
 use crate::fields::Type;
 use crate::hardware::{ByteSize, SizeCondition};
+use crate::url::is_scheme;
 
 /// What Talos writes in place of a key that it hides.
 const REDACTED_KEY: &str = "******";
@@ -35,7 +36,7 @@ pub(super) fn decode(value_type: Type, node: &Node) -> Option<Node> {
         Type::SizeCondition => text.parse::<SizeCondition>().ok().map(|_| text.trim())?.into(),
         _ if text.is_empty() => text.into(),
         Type::Base64 if text == REDACTED_KEY => text.into(),
-        Type::Base64 => STANDARD.encode(STANDARD.decode(text.replace(['\n', '\r'], "")).ok()?).into(),
+        Type::Base64 => STANDARD.encode(decode_base64(text)?).into(),
         Type::Hex => {
             let bytes = hex::decode(text.replace(':', "")).ok()?;
             bytes.iter().map(|byte| format!("{byte:02x}")).collect::<Vec<_>>().join(":").into()
@@ -192,8 +193,12 @@ fn url(text: &str) -> Option<String> {
     }
     let first_segment = text.split(['/', '?', '#']).next().unwrap_or_default();
     let Some((scheme, _)) = first_segment.split_once(':') else { return Some(text.to_owned()) };
-    let is_scheme = scheme.starts_with(|first: char| first.is_ascii_alphabetic())
-        && scheme.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(&byte));
-    let rest = text.strip_prefix(scheme).filter(|_| is_scheme)?;
+
+    let rest = text.strip_prefix(scheme).filter(|_| is_scheme(scheme))?;
     Some(format!("{}{rest}", scheme.to_ascii_lowercase()))
+}
+
+/// Like Go, this passes over line breaks.
+pub(crate) fn decode_base64(text: &str) -> Option<Vec<u8>> {
+    STANDARD.decode(text.replace(['\r', '\n'], "")).ok()
 }

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use ichor_yaml::{Node, Value};
 use similar::{Algorithm, DiffTag};
 
-use super::{absent, holds_mark};
+use super::absent;
 use crate::Config;
 use crate::view::kind;
 
@@ -30,14 +30,10 @@ pub(super) struct Difference<'a> {
 
 pub(super) fn keys<'a>(trail: &[Step<'a>]) -> Vec<&'a str> {
     let key = |step: &Step<'a>| match step {
-        Step::Field(key) => Some(spelling(key)),
+        Step::Field(key) => Some(key.spelling()),
         Step::Item { .. } => None,
     };
     trail.iter().filter_map(key).collect()
-}
-
-pub(super) fn spelling(key: &Node) -> &str {
-    key.as_scalar().map_or("", |scalar| scalar.text())
 }
 
 /// Fields that tell a list's items apart, the most telling first.
@@ -116,10 +112,10 @@ impl<'a> Walk<'a, '_> {
     fn maps(&mut self, old: Option<&'a Node>, new: Option<&'a Node>) {
         let [old, new] = [old, new].map(|side| side.and_then(Node::as_map));
         for (key, value) in new.into_iter().flat_map(|map| map.entries()) {
-            self.within(Step::Field(key), |walk| walk.values(old.and_then(|old| old.get(spelling(key))), Some(value)));
+            self.within(Step::Field(key), |walk| walk.values(old.and_then(|old| old.get(key.spelling())), Some(value)));
         }
         for (key, value) in old.into_iter().flat_map(|map| map.entries()) {
-            if new.is_none_or(|new| new.get(spelling(key)).is_none()) {
+            if new.is_none_or(|new| new.get(key.spelling()).is_none()) {
                 self.within(Step::Field(key), |walk| walk.values(Some(value), None));
             }
         }
@@ -142,7 +138,7 @@ impl<'a> Walk<'a, '_> {
         });
 
         let outer = self.near_secret;
-        let gains_secret = new.iter().zip(&new_ids).any(|(item, id)| !old_ids.contains(id) && holds_mark(item));
+        let gains_secret = new.iter().zip(&new_ids).any(|(item, id)| !old_ids.contains(id) && item.holds_secret());
         for operation in similar::capture_diff_slices(Algorithm::Myers, &old_ids, &new_ids) {
             let (tag, old_range, new_range) = operation.as_tag_tuple();
             let mut leaving = old.iter().enumerate().take(old_range.end).skip(old_range.start);

@@ -8,7 +8,6 @@ use ichor_yaml::{Node, REDACTED};
 use ipnet::IpNet;
 use sha2::{Digest, Sha256};
 
-use super::holds_mark;
 use super::redact::Redactor;
 use crate::{Config, Located};
 
@@ -142,7 +141,7 @@ impl Config {
 
         let redactor = Redactor::new([self, wanted]);
         let fixed = |(setting, old, new): (FixedSetting, Texts, Texts)| {
-            let marked = old.iter().chain(&new).any(|text| holds_mark(&text.node));
+            let marked = old.iter().chain(&new).any(|text| text.node.holds_secret());
             let shown = |side: &Texts| match side.iter().map(|text| text.value.as_str()).collect::<Vec<_>>().join(", ")
             {
                 text if text.is_empty() => Fixed::AUTOMATIC.to_owned(),

@@ -15,7 +15,6 @@ pub use fixed::{Fixed, FixedSetting};
 use ichor_yaml::Node;
 
 use crate::Config;
-use crate::view::holds_mark;
 
 /// One value that is added, removed or replaced. It holds no secret, so it may be shown anywhere;
 /// where a secret changed, `old` and `new` read the same.

@@ -7,9 +7,9 @@ use std::collections::HashSet;
 
 use ichor_yaml::{Map, Node, REDACTED, Value};
 
-use super::compare::{Difference, ITEM_NAMES, Step, keys, spelling};
+use super::compare::{Difference, ITEM_NAMES, Step, keys};
 use super::credentials::{Hint, hint, holds_credential, holds_random_word, is_switch, without_url_credentials};
-use super::{Change, absent, holds_mark};
+use super::{Change, absent};
 use crate::Config;
 use crate::view::kind;
 
@@ -138,8 +138,8 @@ impl<'a> Redactor<'a> {
             Step::Field(_) => None,
         });
         let (kind, name) = (kind(document), document.get("name"));
-        let place = Place { kind, keys: keys(trail), owner: item_name.or(name).map_or("", spelling) };
-        let replaces_secret = old.zip(*new).is_some_and(|(old, new)| holds_mark(old) || holds_mark(new));
+        let place = Place { kind, keys: keys(trail), owner: item_name.or(name).map_or("", Node::spelling) };
+        let replaces_secret = old.zip(*new).is_some_and(|(old, new)| old.holds_secret() || new.holds_secret());
         Change {
             document: (!kind.is_empty()).then(|| match name {
                 Some(name) => format!("{kind} {}", self.name(name).unwrap_or(REDACTED).escape_debug()),
@@ -184,7 +184,7 @@ impl<'a> Redactor<'a> {
             Value::List(items) => Node::list(items.iter().map(|item| self.value(item, place, side, hide_all))),
             Value::Map(map) => {
                 let entry = |(key, value): (&'a Node, &'a Node)| {
-                    (shown_key(key), self.value(value, &place.under(spelling(key), node), side, hide_all))
+                    (shown_key(key), self.value(value, &place.under(key.spelling(), node), side, hide_all))
                 };
                 map.entries().map(entry).collect::<Map>().into()
             }
@@ -207,5 +207,5 @@ impl<'a> Redactor<'a> {
 }
 
 fn shown_key(key: &Node) -> &str {
-    if key.secret { REDACTED } else { spelling(key) }
+    if key.secret { REDACTED } else { key.spelling() }
 }

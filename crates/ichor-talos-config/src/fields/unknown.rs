@@ -55,8 +55,8 @@ impl Config {
 }
 
 fn check_section(section: &Field, node: &Node, path: &Path, talos: Minor, found: &mut Findings) {
-    for (key, value) in node.as_map().into_iter().flat_map(|map| map.entries()) {
-        let name = key.as_scalar().map_or("", |key| key.text());
+    for (key, value) in node.entries() {
+        let name = key.spelling();
         let Some(field) = section.child(name).filter(|field| field.is_in(talos)) else {
             found.push(unknown_field(section, key, value, path, talos));
             continue;
@@ -81,7 +81,7 @@ fn check_section(section: &Field, node: &Node, path: &Path, talos: Minor, found:
 
 /// What to say of a key that `section`, at `path`, does not have in this release.
 pub(crate) fn unknown_field(section: &Field, key: &Node, value: &Node, path: &Path, talos: Minor) -> Diagnostic {
-    let name = key.as_scalar().map_or("", |key| key.text());
+    let name = key.spelling();
     let whole = Path::Key(path, name).to_string();
     let place = key.span.clone().or_else(|| value.span.clone());
     if let Some(field) = section.child(name) {

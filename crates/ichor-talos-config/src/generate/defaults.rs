@@ -6,6 +6,11 @@ use ichor_yaml::{Node, map};
 
 use super::Fields;
 
+pub(crate) const POD_SUBNET: &str = "10.244.0.0/16";
+pub(crate) const SERVICE_SUBNET: &str = "10.96.0.0/12";
+pub(crate) const DNS_DOMAIN: &str = "cluster.local";
+/// The key of a control plane's label, and of its taint.
+pub(crate) const CONTROL_PLANE_ROLE: &str = "node-role.kubernetes.io/control-plane";
 pub(super) const KUBE_PRISM_PORT: u16 = 7445;
 pub(super) const NO_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 

@@ -2,11 +2,12 @@
 
 use ichor_yaml::{Node, map};
 
-use super::defaults::{AUDIT_POLICY, KUBE_PRISM_PORT, NO_LOAD_BALANCERS, POD_SECURITY, empty_list, stable_hostname};
+use super::defaults::{
+    AUDIT_POLICY, CONTROL_PLANE_ROLE, KUBE_PRISM_PORT, NO_LOAD_BALANCERS, POD_SECURITY, empty_list, stable_hostname,
+};
 use super::{Base, Fields, main_document, text};
+use crate::hardware::cel;
 use crate::secrets::{Identity, Secrets, secret};
-
-const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 
 pub(super) fn generate(base: &Base, secrets: &Secrets) -> Vec<Node> {
     let machine = base.machine(secrets).with("features", map! { "diskQuotaSupport" => true });
@@ -35,7 +36,7 @@ fn discovery(secrets: &Secrets) -> [Fields; 2] {
 fn install(base: &Base) -> Option<Fields> {
     base.installer.as_ref().or(base.install_disk.as_ref())?;
     let selector = base.install_disk.as_ref().map(|disk| {
-        let expression = format!("disk.dev_path == {}", cel_string(disk.as_str().unwrap_or_default()));
+        let expression = format!("disk.dev_path == {}", cel::quote(disk.as_str().unwrap_or_default()));
         map! { "match" => Node::from(expression).derived_from(disk) }
     });
     Some(
@@ -43,15 +44,6 @@ fn install(base: &Base) -> Option<Fields> {
             .with("installer", Fields::default().with_some("image", base.installer.as_ref().map(text)))
             .with("provisioning", Fields::default().with_some("diskSelector", selector).with("wipe", false)),
     )
-}
-
-fn cel_string(text: &str) -> String {
-    let escape = |character: char| match character {
-        '"' | '\\' => format!("\\{character}"),
-        _ if character.is_control() => format!("\\u{:04x}", u32::from(character)),
-        _ => character.to_string(),
-    };
-    format!("\"{}\"", text.chars().map(escape).collect::<String>())
 }
 
 fn host() -> [Fields; 5] {
@@ -73,8 +65,8 @@ fn kubernetes_node(base: &Base, secrets: &Secrets) -> [Fields; 6] {
             .with("endpoint", text(&base.endpoint)),
         Fields::document("KubeNodeConfig")
             .with("nodeIP", map! {})
-            .with_if(is_control_plane, "labels", map! { CONTROL_PLANE => "", NO_LOAD_BALANCERS => "" })
-            .with_if(is_tainted, "taints", map! { CONTROL_PLANE => "NoSchedule" }),
+            .with_if(is_control_plane, "labels", map! { CONTROL_PLANE_ROLE => "", NO_LOAD_BALANCERS => "" })
+            .with_if(is_tainted, "taints", map! { CONTROL_PLANE_ROLE => "NoSchedule" }),
         Fields::document("KubeletConfig")
             .with("image", base.kubelet_image())
             .with("config", map! {})

@@ -1,6 +1,6 @@
 //! The config that `talosctl gen config` gives, for each contract.
 
-mod defaults;
+pub(crate) mod defaults;
 mod documents;
 mod single;
 #[cfg(test)]
@@ -115,9 +115,9 @@ impl Base {
             Some(first) => Node { span: first.span.clone(), ..Node::list(given.iter().map(text)) },
         };
         fields
-            .with("dnsDomain", self.dns_domain.as_ref().map_or_else(|| "cluster.local".into(), text))
-            .with("podSubnets", subnets(&self.pod_subnets, "10.244.0.0/16"))
-            .with("serviceSubnets", subnets(&self.service_subnets, "10.96.0.0/12"))
+            .with("dnsDomain", self.dns_domain.as_ref().map_or_else(|| defaults::DNS_DOMAIN.into(), text))
+            .with("podSubnets", subnets(&self.pod_subnets, defaults::POD_SUBNET))
+            .with("serviceSubnets", subnets(&self.service_subnets, defaults::SERVICE_SUBNET))
     }
 }
 

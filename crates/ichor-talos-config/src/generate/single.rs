@@ -5,6 +5,7 @@ use ichor_yaml::{Node, map};
 use super::defaults::{AUDIT_POLICY, KUBE_PRISM_PORT, NO_LOAD_BALANCERS, POD_SECURITY, stable_hostname};
 use super::{Base, Fields, main_document, text};
 use crate::secrets::{Secrets, secret};
+use crate::url::Url;
 
 pub(super) fn generate(base: &Base, secrets: &Secrets) -> Vec<Node> {
     let mut documents = vec![main_document(machine(base, secrets), cluster(base, secrets))];
@@ -70,23 +71,11 @@ fn cluster(base: &Base, secrets: &Secrets) -> Fields {
 }
 
 fn api_server(base: &Base) -> Fields {
-    let host = Node::from(host(base.endpoint.as_str().unwrap_or_default())).derived_from(&base.endpoint);
+    let host = Node::from(Url::parse(base.endpoint.spelling()).map_or("", |url| url.host)).derived_from(&base.endpoint);
     Fields::default()
         .with("image", base.image("apiserver"))
         .with_if(!base.since(12), "certSANs", Node::list([host]))
         .with_if(!base.since(12), "disablePodSecurityPolicy", true)
         .with("admissionControl", Node::list([map! { "name" => "PodSecurity", "configuration" => &*POD_SECURITY }]))
         .with("auditPolicy", &*AUDIT_POLICY)
-}
-
-/// The host as it is spelled. A URL parser would normalise it, which Go's does not.
-fn host(url: &str) -> &str {
-    let rest = url.split_once("://").map_or(url, |(_, rest)| rest);
-    let authority = rest.split(['/', '?', '#']).next().unwrap_or_default();
-    let host_and_port = authority.rsplit('@').next().unwrap_or_default();
-    match host_and_port.strip_prefix('[') {
-        Some(bracketed) => bracketed.split(']').next(),
-        None => host_and_port.split(':').next(),
-    }
-    .unwrap_or_default()
 }

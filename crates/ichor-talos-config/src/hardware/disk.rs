@@ -78,7 +78,7 @@ impl DiskType {
         }
     }
 
-    pub fn from_name(name: &str) -> Option<Self> {
+    fn from_name(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|candidate| candidate.name() == name)
     }
 
@@ -233,7 +233,7 @@ impl DiskSelector {
     }
 
     /// The expression that picks the same disks. None for a selector by `name`, which CEL lacks.
-    pub fn to_cel(&self) -> Option<String> {
+    pub(crate) fn to_cel(&self) -> Option<String> {
         match self {
             Self::Path(path) if is_device(path) => Some(format!("disk.dev_path == {}", cel::quote(path))),
             Self::Path(path) => Some(format!("{} in disk.symlinks", cel::quote(path))),

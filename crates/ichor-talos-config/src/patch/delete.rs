@@ -104,10 +104,6 @@ fn directive(node: &Node) -> Option<&Node> {
     node.get(DIRECTIVE).filter(|value| value.as_str() == Some("delete"))
 }
 
-fn text(key: &Node) -> &str {
-    key.as_scalar().map_or("", |key| key.text())
-}
-
 /// What the table says of a value on the way.
 #[derive(Clone, Copy)]
 enum Place {
@@ -160,7 +156,7 @@ impl Delete {
 
     fn remove(&self, node: &mut Node, place: Place, keys: &[Node], path: &Path) -> Result<(), Diagnostic> {
         let Some((key, rest)) = keys.split_first() else { return self.remove_item(node, place, path) };
-        let name = text(key);
+        let name = key.spelling();
         let path = Path::Key(path, name);
         let Some(map) = node.as_map_mut() else { return Err(self.missing(&path, None)) };
         let field = if let Place::Section(section) = place { section.child(name) } else { None };
@@ -193,8 +189,8 @@ impl Delete {
                 .field(path.to_string()));
         };
         // An unset address or size has no text to be picked by.
-        let can_match = picker.value_type() == Type::Text || !text(wanted).is_empty();
-        match items.iter().position(|item| can_match && item.get(key).map_or("", text) == text(wanted)) {
+        let can_match = picker.value_type() == Type::Text || !wanted.spelling().is_empty();
+        match items.iter().position(|item| can_match && item.get(key).map_or("", Node::spelling) == wanted.spelling()) {
             Some(index) => {
                 items.remove(index);
                 Ok(())
@@ -223,9 +219,9 @@ impl Delete {
 fn unknown_key(place: Place, keys: &[Node], path: &Path, talos: Minor) -> Option<Diagnostic> {
     let (key, rest) = keys.split_first()?;
     match place {
-        Place::Section(section) if section.child(text(key)).is_none() => {
+        Place::Section(section) if section.child(key.spelling()).is_none() => {
             Some(fields::unknown_field(section, key, key, path, talos))
         }
-        _ => unknown_key(place.step(text(key)), rest, &Path::Key(path, text(key)), talos),
+        _ => unknown_key(place.step(key.spelling()), rest, &Path::Key(path, key.spelling()), talos),
     }
 }

@@ -3,9 +3,9 @@
 use ichor_yaml::{Findings, Map, Node, Resolved, Value};
 
 use super::rules::{MERGE_CONFLICT, MERGE_SURPRISE, VALUE_IGNORED};
-use super::url;
 use crate::decode::{canonical, free_form};
 use crate::fields::{Field, Merge, Path, Shape, Type};
+use crate::url;
 use crate::version::Minor;
 
 pub(super) struct Merger<'a> {

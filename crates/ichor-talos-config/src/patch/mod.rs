@@ -3,10 +3,10 @@
 mod delete;
 mod merge;
 mod operations;
+mod pointer;
 pub(crate) mod rules;
 #[cfg(test)]
 mod tests;
-mod url;
 
 use ichor_yaml::{Diagnostic, Findings, Node};
 
@@ -78,6 +78,12 @@ fn check_heading(document: &Node, talos: Minor) -> Result<(), Diagnostic> {
             .finding(format!("a patch is a map or a list, and this is {}", document.sort()))
             .at(document, "not a patch")
             .help("start it with `machine:`, `cluster:` or `apiVersion:`; a key needs a space after its colon"));
+    }
+    if document.get("op").is_some() && document.get("path").is_some() && document.get("kind").is_none() {
+        return Err(PATCH_MALFORMED
+            .finding("an RFC 6902 patch is a list of operations, and this one stands alone")
+            .at(document, "not in a list")
+            .help("put the operations in a list of their own: `[{op: ...}]`, or one more `- ` in front"));
     }
     let (Some(kind), Some(_)) = (document.get("kind"), fields::of_document(document)) else {
         return Ok(());

@@ -30,51 +30,77 @@ pub(super) fn check(checker: &Checker, network: &Network, vips: &[Vip]) {
 }
 
 fn gateways<'a>(link: &Link<'a>) -> impl Iterator<Item = Written<'a, IpAddr>> + use<'a> {
-    let written = link.settings.items_at("routes").iter().filter_map(|route| route.get("gateway"));
-    written.filter_map(|node| Some((address(text(node)).filter(|it| !it.is_unspecified())?, node)))
+    link.settings.items_at("routes").iter().filter_map(|route| gateway(route).zip(route.get("gateway")))
 }
 
 fn destination(route: &Node) -> Option<&Node> {
     given(route, "network").or(given(route, "destination"))
 }
 
-/// The link's first subnet of that family, if `peer` is certain to be on none of them.
-fn off_link<'a>(link: &Link<'a>, peer: IpAddr) -> Option<Written<'a, IpNet>> {
-    let is_direct = |route: &&Node| route.str_at("gateway").and_then(address).is_none_or(|it| it.is_unspecified());
-    let direct = link.settings.items_at("routes").iter().filter(is_direct);
+fn gateway(route: &Node) -> Option<IpAddr> {
+    route.str_at("gateway").and_then(address).filter(|gateway| !gateway.is_unspecified())
+}
+
+/// Whether this entry may make `peer` a neighbour: by an address, a lease, or a route with no gateway.
+fn may_reach(link: &Link, peer: IpAddr) -> bool {
+    let direct = link.settings.items_at("routes").iter().filter(|route| gateway(route).is_none());
     let direct = direct.filter_map(|route| prefix(text(destination(route)?)));
-    let reached = link.addresses.iter().map(|(subnet, _)| *subnet).chain(direct).any(|subnet| subnet.contains(&peer));
-    let link_local = matches!(peer, IpAddr::V6(peer) if peer.is_unicast_link_local());
+    let mut subnets = link.addresses.iter().map(|(subnet, _)| *subnet).chain(direct);
+    link.dhcp || link.garbled || subnets.any(|subnet| subnet.contains(&peer))
+}
+
+/// The link's first subnet of that family, if `peer` is on none of them. Talos adds up the entries of one name.
+fn off_link<'a>(network: &Network, link: &Link<'a>, peer: IpAddr) -> Option<Written<'a, IpNet>> {
+    let twins = network.links.iter().filter(|other| link.name.is_some() && other.name == link.name);
+    let is_reached = twins.chain([link]).any(|entry| may_reach(entry, peer));
+    let is_link_local = matches!(peer, IpAddr::V6(peer) if peer.is_unicast_link_local());
     let first = link.addresses.iter().find(|(subnet, _)| subnet.addr().is_ipv4() == peer.is_ipv4());
-    first.copied().filter(|_| !reached && !link_local && !link.dhcp && !link.garbled)
+    first.copied().filter(|_| !is_reached && !is_link_local)
+}
+
+/// Whether the machine is certain to have no IPv4 default route. Talos carries on past a route that the kernel refuses.
+fn is_stranded(checker: &Checker, network: &Network) -> bool {
+    let may_lead_out = |link: &Link, route: &Node| match gateway(route) {
+        // A selector may pick the link that another entry names.
+        Some(peer @ IpAddr::V4(_)) => {
+            let may_be_it = |other: &&Link| link.name.is_none() || other.name.is_none() || other.name == link.name;
+            network.links.iter().filter(may_be_it).any(|other| may_reach(other, peer))
+        }
+        Some(IpAddr::V6(_)) => false,
+        None => destination(route).is_none_or(|destination| !text(destination).contains(':')),
+    };
+    let leads_out =
+        |link: &Link| link.settings.items_at("routes").iter().any(|it| is_default(it) && may_lead_out(link, it));
+    !network.may_learn_routes(checker) && !network.links.iter().any(leads_out)
 }
 
 fn addresses_and_gateways(checker: &Checker, network: &Network, link: &Link) {
-    let mut cut_off = None;
-    for (gateway, node) in gateways(link) {
+    let (mut cut_off, mut is_fatal) = (None, false);
+    for route in link.settings.items_at("routes") {
+        let Some((gateway, node)) = gateway(route).zip(route.get("gateway")) else { continue };
         if let Some((_, own)) = link.addresses.iter().find(|(own, _)| own.addr() == gateway) {
             // Linux takes a route through the link's own address for a direct one.
-            let mut routes = link.settings.items_at("routes").iter().filter(|route| route.get("gateway") == Some(node));
+
             checker
                 .flag(&GATEWAY_IS_NODE, node, format!("is {}, the machine's own address", node.shown()))
                 .against(own, "the machine's address")
-                .error_if(routes.any(is_default))
+                .error_if(is_default(route))
                 .fix("write the router's address, or give the machine another");
-        } else if let Some((subnet, own)) = off_link(link, gateway) {
+        } else if let Some((subnet, own)) = off_link(network, link, gateway) {
+            let strands = gateway.is_ipv4() && is_default(route) && is_stranded(checker, network);
             if !text(own).contains('/') {
-                cut_off = Some(own);
+                (cut_off, is_fatal) = (Some(own), is_fatal || strands);
                 continue;
             }
             let (subnet, direct) = (derived(own, subnet.trunc()), derived(node, IpNet::from(gateway)));
             checker
                 .flag(&GATEWAY_OUTSIDE_SUBNET, node, format!("is {}, which is not in {subnet}", node.shown()))
                 .against(own, "the link's address")
-                .error_if(gateway.is_ipv4() && !network.configured_elsewhere)
+                .error_if(strands)
                 .fix(format!("write a gateway in {subnet}, or add a route to {direct} with no gateway"));
         }
     }
     for &(subnet, node) in &link.addresses {
-        let has_hosts = subnet.addr().is_ipv4() && subnet.prefix_len() < 31 && !subnet.addr().is_unspecified();
         let is_routed = || link.settings.items_at("routes").iter().any(|route| given(route, "gateway").is_none());
         if !text(node).contains('/') && (cut_off == Some(node) || (!link.dhcp && !is_routed())) {
             let usual = if subnet.addr().is_ipv4() { 24 } else { 64 };
@@ -84,9 +110,9 @@ fn addresses_and_gateways(checker: &Checker, network: &Network, link: &Link) {
                     node,
                     "has no prefix, so the machine takes itself to be alone on the link",
                 )
-                .error_if(cut_off == Some(node))
+                .error_if(is_fatal && cut_off == Some(node))
                 .fix(format!("add the subnet's prefix, as in `{}/{usual}`", node.shown()));
-        } else if has_hosts && [subnet.network(), subnet.broadcast()].contains(&subnet.addr()) {
+        } else if is_edge(subnet, subnet.addr()) {
             checker
                 .flag(
                     &ADDRESS_NOT_A_HOST,
@@ -96,6 +122,12 @@ fn addresses_and_gateways(checker: &Checker, network: &Network, link: &Link) {
                 .fix("write the machine's own address, with the subnet's prefix");
         }
     }
+}
+
+/// Whether `address` names the subnet itself, or its broadcast.
+fn is_edge(subnet: IpNet, address: IpAddr) -> bool {
+    let has_hosts = subnet.addr().is_ipv4() && subnet.prefix_len() < 31 && !subnet.addr().is_unspecified();
+    has_hosts && [subnet.network(), subnet.broadcast()].contains(&address)
 }
 
 fn is_default(route: &Node) -> bool {
@@ -119,7 +151,8 @@ fn shared_address(checker: &Checker, network: &Network, vip: &Vip) {
             .flag(&VIP_IN_USE, node, format!("is {}, which is also {what}", node.shown()))
             .against(other, what)
             .fix("give the VIP an address that nothing else has, outside any DHCP range");
-    } else if let Some((subnet, own)) = vip.link.filter(|link| link.wired).and_then(|link| off_link(link, shared))
+    } else if let Some((subnet, own)) =
+        vip.link.filter(|link| link.wired).and_then(|link| off_link(network, link, shared))
         && !vip.routed
         && subnet.prefix_len() < subnet.max_prefix_len()
     {
@@ -129,6 +162,10 @@ fn shared_address(checker: &Checker, network: &Network, vip: &Vip) {
             .against(own, "the link's address")
             .error_if(!network.addresses().any(|(other, _)| other.contains(&shared)) && !network.configured_elsewhere)
             .fix(format!("pick an unused address in {subnet}, or move the VIP to the link that has its subnet"));
+    } else if network.wired_addresses().any(|(subnet, _)| is_edge(subnet, shared)) {
+        checker
+            .flag(&ADDRESS_NOT_A_HOST, node, format!("is {}, the first or last address of its subnet", node.shown()))
+            .fix("pick an unused address between those two");
     }
 }
 
@@ -185,7 +222,7 @@ fn link_names(checker: &Checker, network: &Network) {
 
 fn connectivity(checker: &Checker, network: &Network) {
     let is_garbled = network.links.iter().any(|link| link.garbled);
-    if network.dhcp || network.configured_elsewhere || is_garbled || checker.document("BGPInstanceConfig").is_some() {
+    if is_garbled || network.may_learn_routes(checker) {
         return;
     }
     let first = network.wired_addresses().next();

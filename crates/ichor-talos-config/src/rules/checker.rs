@@ -188,16 +188,12 @@ pub(super) fn text(node: &Node) -> &str {
 
 /// The keys and values of the map at `path`; none if there is no map.
 pub(super) fn entries<'n>(owner: &'n Node, path: &str) -> impl Iterator<Item = (&'n Node, &'n Node)> + use<'n> {
-    owner.at(path).and_then(Node::as_map).into_iter().flat_map(|map| map.entries())
+    owner.at(path).into_iter().flat_map(Node::entries)
 }
 
 /// Text for a message that was worked out from `origin`, and so is hidden if that is secret.
 pub(super) fn derived(origin: &Node, text: impl ToString) -> String {
     Node::from(text.to_string()).derived_from(origin).shown().into_owned()
-}
-
-pub(super) fn is_true(owner: &Node, path: &str) -> bool {
-    owner.at(path).and_then(Node::as_bool) == Some(true)
 }
 
 pub(super) fn is_false(owner: &Node, path: &str) -> bool {

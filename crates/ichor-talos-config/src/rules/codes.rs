@@ -232,9 +232,10 @@ ichor_yaml::rules! {
          Usually the subnet was written where the machine's address belongs.";
 
     GATEWAY_OUTSIDE_SUBNET = Error "gateway-outside-subnet" "The gateway is not on the link's subnet",
-        "The kernel adds a route only if its gateway can be reached directly. Without the route the machine answers \
-         its neighbours, but pulls no image and gets no time. Hosts whose gateway really is elsewhere need a route to \
-         it with no gateway.";
+        "The kernel adds a route only if its gateway is a neighbour on that link: in the subnet of an address or a \
+         lease, behind a route with no gateway, or link-local in IPv6. Talos logs the refusal and carries on. That \
+         is an error where it leaves no IPv4 default route: the machine then answers its neighbours, but pulls no \
+         image and gets no time. Any other route is merely missing.";
 
     GATEWAY_IS_NODE = Error "gateway-is-node" "The gateway is the machine itself",
         "A route through the machine's own address treats every destination as a neighbour, so nothing beyond the \

@@ -2,12 +2,13 @@
 
 use ichor_yaml::{Node, Source, Span, closest};
 
-use super::checker::{Checker, given, is_true, text};
+use super::checker::{Checker, given, text};
 use super::codes::{
     AUDIT_POLICY, CNI_MISSING, DISCOVERY_REGISTRY, EXEMPTION_REPEATED, KUBELET_CERTIFICATE_UNAPPROVED, MANIFEST_SYNTAX,
 };
 use super::demands::{distinct, each};
 use super::kubernetes;
+use crate::view::is_true;
 use crate::{Cni, Minor};
 
 /// The sections of an audit policy, and the fields of each.
@@ -59,7 +60,7 @@ fn exemptions(checker: &Checker, plugin: &Node) {
 fn audit_policy(checker: &Checker, policy: &Node) {
     for (path, known) in AUDIT_FIELDS {
         each(policy, path, &mut |section| {
-            let keys = section.as_map().into_iter().flat_map(|map| map.entries()).map(|(key, _)| key);
+            let keys = section.entries().map(|(key, _)| key);
             for key in keys.filter(|key| !known.split(' ').any(|field| field == text(key))) {
                 let fix = match (text(key), closest(text(key), known.split(' '))) {
                     ("stages", _) => "list the stages that you do not want under `omitStages`".to_owned(),

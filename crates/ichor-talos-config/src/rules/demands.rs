@@ -5,7 +5,7 @@
 
 use ichor_yaml::{Node, Rule, closest};
 
-use super::checker::{Checker, entries, given, is_true, setting, text};
+use super::checker::{Checker, entries, given, setting, text};
 use super::codes::{
     ADDRESS_SYNTAX, NAME_SYNTAX, SETTING_CONFLICT, SETTING_INVALID, SETTING_MISSING, SETTING_REPEATED,
     SETTING_UNSUPPORTED,
@@ -13,6 +13,7 @@ use super::codes::{
 use super::forms::Form;
 use super::selectors::{self, Subject};
 use crate::NEWEST_KNOWN;
+use crate::view::is_true;
 
 pub(super) enum Demand {
     Needs(&'static str, Shape),

@@ -2,12 +2,13 @@
 
 use std::net::IpAddr;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use ichor_yaml::Rule;
 use ipnet::IpNet;
 
 use super::codes::{ADDRESS_SYNTAX, IMAGE_SYNTAX, KEY_INVALID, NAME_SYNTAX, SETTING_INVALID, URL_SYNTAX};
+use crate::decode::duration::{self, SECOND};
+use crate::decode::scalar::decode_base64;
+use crate::url::Url;
 
 pub(super) struct Form {
     pub(super) rule: &'static Rule,
@@ -89,13 +90,13 @@ forms! {
     POSITIVE_SIZE = SETTING_INVALID "a size of zero or more" "10GiB", |text| !text.starts_with('-');
     WAIT = SETTING_INVALID "a duration of zero or more" "30s", |text| !text.starts_with('-');
     TEN_SECONDS = SETTING_INVALID "ten seconds or more" "1m",
-        |text| seconds(text).is_none_or(|seconds| seconds == 0.0 || seconds >= 10.0);
+        |text| !text.starts_with('-') && duration::nanoseconds(text).is_none_or(|it| it == 0 || it >= 10 * SECOND);
     OWN_TABLE = SETTING_INVALID "a routing table that the kernel does not reserve" "\"100\"",
         |text| !["unspec", "default", "main", "local", "0", "253", "254", "255"].contains(&text);
     IMAGE = IMAGE_SYNTAX "an image reference" "registry.example.net/team/image:v1.2.3", is_image;
 
     KEY_OF_32_BYTES = KEY_INVALID "32 bytes in base64" "<output of: openssl rand -base64 32>",
-        |text| STANDARD.decode(text.replace(['\n', '\r'], "")).is_ok_and(|key| key.len() == 32);
+        |text| decode_base64(text).is_some_and(|key| key.len() == 32);
     CERTIFICATES = KEY_INVALID "a certificate in PEM" "<text from -----BEGIN CERTIFICATE----- on>",
         |text| pem_labels(text).is_some_and(|labels| labels.iter().all(|label| label == "CERTIFICATE"));
     BUNDLE = KEY_INVALID "a certificate in PEM" "<text from -----BEGIN CERTIFICATE----- on>",
@@ -133,32 +134,6 @@ pub(super) fn overlap(a: IpNet, b: IpNet) -> bool {
 fn is_host_and_port(text: &str) -> bool {
     let is_host = |host: &str| !host.contains(':') || (host.starts_with('[') && host.ends_with(']'));
     text.rsplit_once(':').is_some_and(|(host, _)| is_host(host))
-}
-
-/// A URL as Go splits it. A browser's parser would mend it, and drop a port that is the scheme's default.
-pub(super) struct Url<'a> {
-    pub(super) scheme: &'a str,
-    pub(super) host: &'a str,
-    pub(super) port: Option<u16>,
-    path: &'a str,
-}
-
-impl<'a> Url<'a> {
-    pub(super) fn parse(text: &'a str) -> Option<Self> {
-        let (scheme, rest) = text.split(['?', '#']).next()?.split_once("://")?;
-        let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
-        let authority = authority.rsplit('@').next()?;
-        let (host, port) = match authority.strip_prefix('[') {
-            Some(rest) => rest.split_once(']').map(|(host, port)| (host, port.trim_start_matches(':')))?,
-            None => authority.split_once(':').unwrap_or((authority, "")),
-        };
-        let port = if port.is_empty() { None } else { Some(digits(port).filter(|port| *port != 0)?) };
-        (is_name(scheme, usize::MAX, "+-.") && !host.contains(' ')).then_some(Self { scheme, host, port, path })
-    }
-
-    fn is_bare(&self) -> bool {
-        self.path.is_empty()
-    }
 }
 
 fn url_of<'a>(text: &'a str, schemes: &[&str]) -> Option<Url<'a>> {
@@ -217,19 +192,6 @@ fn is_image(text: &str) -> bool {
         && path.split('/').all(|part| is_word(part, 255, "-_.") && !part.contains(char::is_uppercase))
         && tag.is_none_or(|tag| is_name(tag, 128, "-_."))
         && text.split_once('@').is_none_or(|(_, digest)| is_digest(digest))
-}
-
-/// A duration in Go's spelling, such as `1m30s`.
-fn seconds(text: &str) -> Option<f64> {
-    const UNITS: [(&str, f64); 7] =
-        [("ns", 1e-9), ("us", 1e-6), ("µs", 1e-6), ("ms", 1e-3), ("s", 1.0), ("m", 60.0), ("h", 3600.0)];
-    let is_numeral = |c: char| c.is_ascii_digit() || c == '.';
-    let counts = text.split(|c| !is_numeral(c)).filter(|count| !count.is_empty());
-    let units = text.trim_start_matches(['+', '-']).split(is_numeral).filter(|unit| !unit.is_empty());
-    let terms = counts
-        .zip(units)
-        .map(|(count, unit)| Some(count.parse::<f64>().ok()? * UNITS.iter().find(|(name, _)| *name == unit)?.1));
-    terms.sum::<Option<f64>>().map(|total| if text.starts_with('-') { -total } else { total })
 }
 
 fn pem_labels(text: &str) -> Option<Vec<String>> {

@@ -2,7 +2,7 @@
 
 use ichor_yaml::Node;
 
-use super::checker::{Checker, derived, given, is_true, setting, text};
+use super::checker::{Checker, derived, given, setting, text};
 use super::codes::{
     DEPRECATED, EXTENSIONS_IGNORED, INSTALL_DISK_MISSING, INSTALL_DISK_PATH, INSTALLER_UNPUBLISHED, INSTALLER_VERSION,
     KERNEL_ARGS_IGNORED, KERNEL_ARGS_REFUSED,
@@ -12,6 +12,7 @@ use super::demands::Shape::{OneOf, Text};
 use super::demands::apply;
 use super::forms::{IMAGE, image_parts};
 use super::volumes::DISK;
+use crate::view::is_true;
 use crate::{Minor, Version};
 
 const SELECTOR: &[Demand] = &[
@@ -60,7 +61,7 @@ fn unattended(checker: &Checker, document: &Node) {
     const MATCH: &str = "provisioning.diskSelector.match";
     match given(document, MATCH) {
         Some(selector) => DISK.judge(checker, selector),
-        None if checker.target.install_disk_pending => {}
+
         None => checker
             .flag_field(&INSTALL_DISK_MISSING, document, MATCH, "is missing, so there is no disk to install on")
             .fix(format!("add `{}`, with this machine's disk", setting(MATCH, "'disk.dev_path == \"/dev/sda\"'"))),
@@ -80,7 +81,7 @@ fn disk(checker: &Checker, install: Option<&Node>) {
                     derived(path, format!("/dev/{}", text(path).trim_start_matches("dev/")))
                 ));
         }
-    } else if !checker.target.install_disk_pending {
+    } else {
         checker
             .flag_field(&INSTALL_DISK_MISSING, machine, "install.disk", "is missing, so there is no disk to install on")
             // From v1.14, a machine that boots from a disk image needs no such section.

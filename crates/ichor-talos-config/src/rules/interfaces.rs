@@ -4,12 +4,13 @@ use std::collections::HashMap;
 
 use ichor_yaml::Node;
 
-use super::checker::{Checker, given, is_true, number, text};
+use super::checker::{Checker, given, number, text};
 use super::codes::{BOND_OPTION, DEPRECATED, LINK_MEMBER, SETTING_MISSING};
 use super::demands::Demand::{self, AnyOf, Apart, Custom, May, Needs, Never, Within};
 use super::demands::Shape::{OneOf, Text};
 use super::demands::{apply, is_set};
 use super::forms::{ADDRESS, ADDRESS_OR_PREFIX, HOST_AND_PORT, KEY_OF_32_BYTES, PREFIX};
+use crate::view::is_true;
 
 const ADDRESSES: &[Demand] = &[
     Apart("", &["addresses", "cidr"]),

@@ -145,7 +145,7 @@ pub(super) fn kubelet_setting(checker: &Checker, name: &Node) {
 
 /// Checks the keys of labels, annotations or taints, and gives their entries.
 fn keyed<'n>(checker: &Checker, map: &'n Node) -> impl Iterator<Item = (&'n Node, &'n Node)> + use<'n> {
-    let entries = || map.as_map().into_iter().flat_map(|map| map.entries());
+    let entries = || map.entries();
     for (key, _) in entries().filter(|(key, _)| !is_qualified_name(text(key))) {
         checker
             .flag(&LABEL_SYNTAX, key, "is not a key that Kubernetes takes")

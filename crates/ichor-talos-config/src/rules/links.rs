@@ -3,10 +3,10 @@
 use ichor_yaml::Node;
 use ipnet::IpNet;
 
-use super::checker::{Checker, given, is_true, text};
+use super::checker::{Checker, given, text};
 use super::forms::address_or_prefix;
 use super::install;
-use crate::view::kind;
+use crate::view::{is_true, kind};
 
 /// Any one of these turns off the DHCP that Talos otherwise runs on every link.
 pub(super) const LINK_KINDS: [&str; 8] = [
@@ -91,6 +91,11 @@ impl<'a> Network<'a> {
 
     pub(super) fn addresses(&self) -> impl Iterator<Item = Written<'a, IpNet>> + Clone {
         self.links.iter().flat_map(|link| link.addresses.iter().copied())
+    }
+
+    /// Whether routes may come from elsewhere than this config.
+    pub(super) fn may_learn_routes(&self, checker: &Checker) -> bool {
+        self.dhcp || self.configured_elsewhere || checker.document("BGPInstanceConfig").is_some()
     }
 
     /// Whether the node can have no IPv4 address but those that the config gives it.

@@ -2,7 +2,7 @@
 
 use ichor_yaml::Node;
 
-use super::checker::{Checker, entries, given, is_false, is_true, number, text};
+use super::checker::{Checker, entries, given, is_false, number, text};
 use super::codes::{
     CA_KEY_ON_WORKER, CONTROL_PLANE_ONLY, DEPRECATED, SETTING_CONFLICT, SETTING_INVALID, SETTING_MISSING,
     SETTING_WITHOUT_EFFECT,
@@ -13,6 +13,7 @@ use super::demands::{apply, each, is_set};
 use super::forms::{API_URL, BARE_URL, DNS_DOMAIN, FILTER, LOG_URL, NOT_BLANK, PREFIX, URL};
 use super::kubernetes::{self, RESOURCES};
 use super::{interfaces, runtime_spec, volumes};
+use crate::view::is_true;
 
 const MACHINE: &[Demand] = &[
     May("type", OneOf("controlplane worker init join")),

@@ -40,8 +40,7 @@ pub struct Target {
     pub secure_boot: bool,
     /// It boots a `metal` image. Any other platform's image is already installed, and may be given its addresses.
     pub metal: bool,
-    /// The install disk is chosen later, so the config need not name one yet.
-    pub install_disk_pending: bool,
+
     /// Nothing but this config installs anything into the cluster: no CNI or other add-on follows.
     pub without_addons: bool,
 }
@@ -49,13 +48,7 @@ pub struct Target {
 impl Target {
     /// A metal machine without Secure Boot, whose config is complete.
     pub fn new(talos: &Version) -> Self {
-        Self {
-            talos: talos.clone(),
-            secure_boot: false,
-            metal: true,
-            install_disk_pending: false,
-            without_addons: false,
-        }
+        Self { talos: talos.clone(), secure_boot: false, metal: true, without_addons: false }
     }
 }
 

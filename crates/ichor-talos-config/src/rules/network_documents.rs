@@ -2,7 +2,7 @@
 
 use ichor_yaml::Node;
 
-use super::checker::{Checker, derived, given, is_true, number, text};
+use super::checker::{Checker, derived, given, number, text};
 use super::codes::{
     ADDRESS_SYNTAX, BOND_UNMONITORED, DNS_NEEDS_TIME, HOSTNAME_CONFLICT, SETTING_CONFLICT, SETTING_INVALID,
     SETTING_MISSING,
@@ -17,6 +17,7 @@ use super::forms::{
 
 use super::selectors;
 use crate::Version;
+use crate::view::is_true;
 
 const NAME: Demand = Needs("name", Like("net0"));
 

@@ -4,10 +4,11 @@ use ichor_yaml::Node;
 
 use super::checker::{Checker, derived, given, text};
 use super::codes::{ENDPOINT_PORT, ENDPOINT_SCHEME, FIREWALL_CLOSES_PORT, HOSTNAME_INVALID, NAMESERVER_INVALID};
-use super::forms::{Url, address, is_word};
+use super::forms::{address, is_word};
 use super::links::{Network, Vip};
 use super::main_document::api_port;
 use super::network_documents::port_range;
+use crate::url::Url;
 
 pub(super) fn check(checker: &Checker, network: &Network, vips: &[Vip]) {
     if let Some(node) = endpoint(checker) {

@@ -4,7 +4,8 @@ use ichor_yaml::{Node, closest};
 
 use super::checker::{Checker, derived, text};
 use super::codes::SELECTOR_INVALID;
-use crate::{NEWEST_KNOWN, selector_problem};
+use crate::NEWEST_KNOWN;
+use crate::hardware::cel::selector_problem;
 
 pub(super) struct Subject {
     pub(super) example: &'static str,

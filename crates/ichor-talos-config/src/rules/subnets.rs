@@ -10,10 +10,11 @@ use super::codes::{
     ADDRESS_IN_CLUSTER_SUBNET, CLUSTER_SUBNET_FAMILIES, CLUSTER_SUBNET_OVERLAP, CLUSTER_SUBNET_SIZE,
     CLUSTER_SUBNET_SYNTAX, ETCD_ADDRESS_AMBIGUOUS, SUBNET_FILTER_UNMATCHED,
 };
-use super::forms::{Url, address, address_or_prefix, overlap, prefix};
+use super::forms::{address, address_or_prefix, overlap, prefix};
 use super::kubernetes;
 use super::links::{Network, Vip};
 use super::reach::endpoint;
+use crate::url::Url;
 use crate::{Located, Minor};
 
 /// The pod or the service subnets.

@@ -2,7 +2,7 @@
 
 use ichor_yaml::Node;
 
-use super::checker::{Checker, given, is_true, number, text};
+use super::checker::{Checker, given, number, text};
 use super::codes::{SETTING_CONFLICT, SETTING_REPEATED, SETTING_UNSUPPORTED};
 use super::demands::Demand::{self, AnyOf, Custom, May, Needs, Never, Since, Within};
 use super::demands::Shape::{self, Between, Like, OneOf, Selector, Text};
@@ -10,6 +10,7 @@ use super::demands::apply;
 use super::forms::{LVM_NAME, MOUNT_NAME, POSITIVE_SIZE, RAID_NAME, TEN_SECONDS, VOLUME_NAME, WAIT};
 use super::selectors;
 use crate::ByteSize;
+use crate::view::is_true;
 
 pub(super) const DISK: Shape = Selector(&selectors::DISK);
 const VOLUME: Shape = Selector(&selectors::VOLUME);

@@ -17,6 +17,8 @@ use time::OffsetDateTime;
 use x509_parser::certificate::X509Certificate;
 use x509_parser::der_parser::parse_der;
 
+use crate::decode::scalar::decode_base64;
+
 pub(super) const CERTIFICATE: &str = "CERTIFICATE";
 pub(super) const EC_KEY: &str = "EC PRIVATE KEY";
 const ED25519_KEY: &str = "ED25519 PRIVATE KEY";
@@ -49,7 +51,7 @@ impl Pem {
     }
 
     /// The bytes of the first block.
-    pub fn der(&self) -> &[u8] {
+    pub(crate) fn der(&self) -> &[u8] {
         self.first.contents()
     }
 
@@ -108,11 +110,6 @@ impl fmt::Debug for Pem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.first.tag())
     }
-}
-
-/// Like Go, this passes over line breaks.
-pub(super) fn decode_base64(text: &str) -> Option<Vec<u8>> {
-    STANDARD.decode(text.replace(['\r', '\n'], "")).ok()
 }
 
 /// PKCS#8 is a version, an algorithm, and then the key in the algorithm's own encoding.

@@ -2,8 +2,9 @@
 
 use ichor_yaml::{Findings, Node, Rule, closest};
 
-use super::pki::{Identity, Pem, decode_base64};
+use super::pki::{Identity, Pem};
 use super::{Secrets, secret};
+use crate::decode::scalar::decode_base64;
 
 ichor_yaml::rules! {
     /// What can be wrong with a secrets bundle.

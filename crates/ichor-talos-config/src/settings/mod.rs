@@ -11,7 +11,7 @@ pub use port::{PatchedLinks, Port, WrittenPort};
 use crate::{Config, DiskSelector, Minor, Role};
 
 /// The contract from which host name, links, resolvers and time have documents of their own.
-const NETWORK_DOCUMENTS: Minor = Minor::v1(12);
+pub const NETWORK_DOCUMENTS: Minor = Minor::v1(12);
 /// The contract from which installation and Kubernetes have documents of their own.
 pub const KUBERNETES_DOCUMENTS: Minor = Minor::v1(14);
 /// The first Talos whose kubelet registers with the node's taints.
@@ -185,7 +185,7 @@ impl Settings {
 
     fn document(&mut self, kind: &str, body: Node) {
         let head = [("apiVersion", "v1alpha1"), ("kind", kind)].map(|(key, value)| (key.into(), value.into()));
-        let fields = body.as_map().into_iter().flat_map(Map::entries).map(|(key, value)| (key.clone(), value.clone()));
+        let fields = body.entries().map(|(key, value)| (key.clone(), value.clone()));
         let mut span = None;
         body.visit(&mut |node| span = span.take().or_else(|| node.span.clone()));
         let document: Node = head.into_iter().chain(fields).collect::<Map>().into();

@@ -7,6 +7,7 @@ use ipnet::IpNet;
 
 use super::{Located, parsed};
 use crate::Config;
+use crate::generate::defaults::{CONTROL_PLANE_ROLE, DNS_DOMAIN, POD_SUBNET, SERVICE_SUBNET};
 
 /// The pod network that Talos installs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,8 +28,6 @@ impl fmt::Display for Cni {
     }
 }
 
-const CONTROL_PLANE_TAINT: &str = "node-role.kubernetes.io/control-plane";
-
 impl Config {
     /// Workers have none before contract 1.8.
     pub fn cluster_name(&self) -> Option<Located<String>> {
@@ -42,19 +41,18 @@ impl Config {
 
     /// Talos's default if the config names none.
     pub fn pod_subnets(&self) -> Vec<Located<IpNet>> {
-        subnets(self.moved("KubeNetworkConfig", "podSubnets", "cluster.network.podSubnets"), "10.244.0.0/16")
+        subnets(self.moved("KubeNetworkConfig", "podSubnets", "cluster.network.podSubnets"), POD_SUBNET)
     }
 
     /// Talos's default if the config names none.
     pub fn service_subnets(&self) -> Vec<Located<IpNet>> {
-        subnets(self.moved("KubeNetworkConfig", "serviceSubnets", "cluster.network.serviceSubnets"), "10.96.0.0/12")
+        subnets(self.moved("KubeNetworkConfig", "serviceSubnets", "cluster.network.serviceSubnets"), SERVICE_SUBNET)
     }
 
     /// Talos's default if the config names none.
     pub fn dns_domain(&self) -> Located<String> {
-        const DEFAULT: &str = "cluster.local";
         let named = self.moved("KubeNetworkConfig", "dnsDomain", "cluster.network.dnsDomain").and_then(parsed);
-        named.unwrap_or_else(|| Located::new(DEFAULT.to_owned(), &DEFAULT.into()))
+        named.unwrap_or_else(|| Located::new(DNS_DOMAIN.to_owned(), &DNS_DOMAIN.into()))
     }
 
     /// Ask a control plane: only they install one.
@@ -92,7 +90,7 @@ impl Config {
             return node
                 .get("taints")
                 .and_then(Node::as_map)
-                .is_none_or(|taints| taints.get(CONTROL_PLANE_TAINT).is_none());
+                .is_none_or(|taints| taints.get(CONTROL_PLANE_ROLE).is_none());
         }
         let allowed = |path| self.at(path).and_then(Node::as_bool);
         allowed("cluster.allowSchedulingOnControlPlanes").or_else(|| allowed("cluster.allowSchedulingOnMasters"))

@@ -35,13 +35,13 @@ impl<T> Located<T> {
 /// The value, unless it is secret.
 impl<T: fmt::Display> fmt::Display for Located<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if holds_mark(&self.node) { f.pad(REDACTED) } else { self.value.fmt(f) }
+        if self.node.holds_secret() { f.pad(REDACTED) } else { self.value.fmt(f) }
     }
 }
 
 impl<T: fmt::Debug> fmt::Debug for Located<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if holds_mark(&self.node) { f.pad(REDACTED) } else { self.value.fmt(f) }
+        if self.node.holds_secret() { f.pad(REDACTED) } else { self.value.fmt(f) }
     }
 }
 
@@ -49,15 +49,8 @@ fn parsed<T: FromStr>(node: &Node) -> Option<Located<T>> {
     Some(Located::new(node.as_str().filter(|text| !text.is_empty())?.parse().ok()?, node))
 }
 
-fn is_true(owner: &Node, path: &str) -> bool {
+pub(crate) fn is_true(owner: &Node, path: &str) -> bool {
     owner.at(path).and_then(Node::as_bool) == Some(true)
-}
-
-/// Whether anything in `node` is marked secret.
-pub(crate) fn holds_mark(node: &Node) -> bool {
-    let mut marked = false;
-    node.visit(&mut |node| marked |= node.secret);
-    marked
 }
 
 /// Empty for the main document.

@@ -74,16 +74,6 @@ impl Config {
         in_main.chain(in_documents).filter_map(parsed).collect()
     }
 
-    /// The gateways of default routes.
-    pub fn gateways(&self) -> Vec<Located<IpAddr>> {
-        let is_default = |route: &&Node| {
-            let destination = route.str_at("network").or_else(|| route.str_at("destination"));
-            destination.is_none_or(|destination| destination.is_empty() || destination.ends_with("/0"))
-        };
-        let routes = self.wired_entries().chain(self.wired_documents()).flat_map(|link| link.items_at("routes"));
-        routes.filter(is_default).filter_map(|route| parsed(route.get("gateway")?)).collect()
-    }
-
     /// The physical links that the config relies on, each once. An alias is given as its selector.
     pub fn links(&self) -> Vec<Located<LinkSelector>> {
         let mut links: Vec<Located<LinkSelector>> = Vec::new();

@@ -61,31 +61,31 @@ fn upstream_configs_read_the_same_under_every_contract() {
 #[test]
 fn networks_read_the_same_in_either_form() {
     let main = |interfaces: &str| format!("machine: {{network: {{interfaces: [{interfaces}]}}}}");
-    // Addresses, gateways, VIPs, links, and whether DHCP runs.
+    // Addresses, VIPs, links, and whether DHCP runs.
     for (yaml, expected) in [
-        (main(""), "||||true"),
-        (main("{interface: eth0, vip: {ip: 10.0.0.9}}"), "||10.0.0.9|eth0|false"),
-        (main("{interface: lo, addresses: [10.9.9.9/32]}, {interface: eth1, ignore: true}"), "||||true"),
+        (main(""), "|||true"),
+        (main("{interface: eth0, vip: {ip: 10.0.0.9}}"), "|10.0.0.9|eth0|false"),
+        (main("{interface: lo, addresses: [10.9.9.9/32]}, {interface: eth1, ignore: true}"), "|||true"),
         (
             main("{deviceSelector: {driver: igc}, addresses: [10.0.0.5, 'fd00::5/64', bad], routes: [{gateway: 10.0.0.1}, {network: '::/0', gateway: 'fd00::1'}, {network: 10.1.0.0/16, gateway: 10.0.0.2}]}"),
-            "10.0.0.5/32 fd00::5/64|10.0.0.1 fd00::1||{driver: igc}|false",
+            "10.0.0.5/32 fd00::5/64||{driver: igc}|false",
         ),
         (
             main("{interface: bond0, bond: {interfaces: [eth0, eth1]}, vlans: [{vlanId: 20, dhcp: true, vip: {ip: 10.0.0.9}}]}, {interface: br0, bridge: {interfaces: [bond0.20, eth2]}}"),
-            "||10.0.0.9|eth0 eth1 eth2|true",
+            "|10.0.0.9|eth0 eth1 eth2|true",
         ),
         (
             "{kind: LinkAliasConfig, name: net0, selector: {match: 'true'}}\n---\n{kind: LinkConfig, name: net0, addresses: [{address: 10.0.0.5/24}], routes: [{gateway: 10.0.0.1}]}\n---\n{kind: Layer2VIPConfig, name: 10.0.0.9, link: net0}".into(),
-            "10.0.0.5/24|10.0.0.1|10.0.0.9|true|false",
+            "10.0.0.5/24|10.0.0.9|true|false",
         ),
         (
             "{kind: LinkAliasConfig, name: 'net%d', selector: {match: 'true'}}\n---\n{kind: BondConfig, name: b, links: [net0, net1, network]}\n---\n{kind: VLANConfig, name: v, parent: b}\n---\n{kind: DHCPv4Config, name: v}".into(),
-            "|||true network|true",
+            "||true network|true",
         ),
-        ("{kind: WireguardConfig, name: wg0, addresses: [{address: 10.9.0.1/24}]}".into(), "||||false"),
+        ("{kind: WireguardConfig, name: wg0, addresses: [{address: 10.9.0.1/24}]}".into(), "|||false"),
     ] {
         let config = config(&yaml);
-        let found = [joined(config.static_addresses()), joined(config.gateways()), joined(config.vips()), joined(config.links())];
+        let found = [joined(config.static_addresses()), joined(config.vips()), joined(config.links())];
         assert_eq!(format!("{}|{}", found.join("|"), config.uses_dhcp()), expected, "{yaml}");
     }
 }

@@ -33,7 +33,7 @@ pub(super) fn evaluate(expression: &str, subject: Subject<'_>) -> Option<bool> {
 }
 
 /// Why Talos is certain to refuse a disk, volume or link selector, if it is.
-pub fn selector_problem(expression: &str) -> Option<&'static str> {
+pub(crate) fn selector_problem(expression: &str) -> Option<&'static str> {
     let subjects = [Subject::Disk(&super::Disk::default()), Subject::Link(&super::Link::default())];
     subjects.into_iter().find_map(|subject| match verdict(expression, subject) {
         Err(Fault::Broken(reason)) => Some(reason),

@@ -22,6 +22,7 @@ fn mistakes_are_named_at_their_line_with_a_fix() {
         (13, "apiVersion: v1\nkind: ConfigMap", "unknown-kind", 2, "addons.manifests"),
         (13, "kind: LinkConfig", "malformed", 1, "apiVersion: v1alpha1"),
         (13, "machine", "malformed", 1, "a map or a list"),
+        (13, "op: remove\npath: /debug", "malformed", 1, "a list of their own"),
         (13, "- machine: {}", "malformed", 1, "without a dash"),
         (13, "- op: remove\n  path: machine.install", "malformed", 2, "starts with `/`"),
         (13, "machine:\n  certSANs: a", "invalid-value", 2, "must be a list"),

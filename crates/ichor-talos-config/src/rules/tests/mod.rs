@@ -130,7 +130,6 @@ fn the_target_decides_what_is_needed() {
     let new_word = "{machine: {features: {nodeAddressSortAlgorithm: v3}}}";
     for (patch, target, expected) in [
         (no_disk, metal(), Some(("install-disk-missing", Severity::Error))),
-        (no_disk, Target { install_disk_pending: true, ..metal() }, None),
         (no_disk, Target { metal: false, ..metal() }, None),
         (no_address, Target { metal: false, ..metal() }, None),
         (arguments, Target { secure_boot: true, ..metal() }, Some(("kernel-args-ignored", Severity::Warning))),

@@ -1,0 +1,83 @@
+//! Which of the old project's files git ignores. Their owner takes those for secret.
+
+use std::path::Path;
+
+use ichor_yaml::Source;
+use regex::Regex;
+
+use crate::work::Work;
+
+impl Work<'_> {
+    /// Whether the project keeps this file out of git.
+    pub(crate) fn is_ignored(&self, path: &Path) -> bool {
+        let whole = |folder: &Path| Path::new(".").join(folder).canonicalize().ok();
+        let file = path.parent().and_then(whole).zip(path.file_name()).map(|(folder, name)| folder.join(name));
+        let Some((file, project)) = file.zip(whole(&self.dir)) else { return false };
+        // A project that is ignored whole says nothing about which of its files are secret.
+        file.ancestors().take_while(|it| !project.starts_with(it)).any(is_excluded)
+    }
+}
+
+/// By the nearest `.gitignore` of its repository that has a line about it.
+fn is_excluded(path: &Path) -> bool {
+    for folder in path.ancestors().skip(1) {
+        let name = path.strip_prefix(folder).unwrap_or(path).to_string_lossy();
+        let list = Source::read(&folder.join(".gitignore")).ok();
+        match list.and_then(|list| verdict(list.text(), &name, path.is_dir())) {
+            Some(is_excluded) => return is_excluded,
+            None if folder.join(".git").exists() => break,
+            None => {}
+        }
+    }
+    false
+}
+
+/// What the last line that matches `path` says.
+fn verdict(list: &str, path: &str, is_folder: bool) -> Option<bool> {
+    list.lines().rev().map(str::trim_end).filter(|line| !line.starts_with('#')).find_map(|line| {
+        let glob = line.strip_prefix('!').unwrap_or(line);
+        let glob = if is_folder { glob.trim_end_matches('/') } else { glob };
+        regex(glob)?.is_match(path).then_some(!line.starts_with('!'))
+    })
+}
+
+fn regex(glob: &str) -> Option<Regex> {
+    // Escaping puts a backslash before each mark that a glob shares with a regular expression.
+    const MARKS: [(&str, &str); 8] = [
+        (r"\*\*/", "(.*/)?"),
+        (r"/\*\*", "/.+"),
+        (r"\*", "[^/]*"),
+        (r"\?", "[^/]"),
+        (r"\[!", "[^"),
+        (r"\[", "["),
+        (r"\]", "]"),
+        (r"\-", "-"),
+    ];
+    let folders = if glob.contains('/') { "" } else { "(.*/)?" };
+    let escaped = regex::escape(glob.trim_start_matches('/'));
+    let pattern = MARKS.iter().fold(escaped, |pattern, (mark, meaning)| pattern.replace(mark, meaning));
+    Regex::new(&format!("^{folders}{pattern}$")).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::verdict;
+
+    #[test]
+    fn lines_match_as_in_git() {
+        for (list, path, expected) in [
+            ("talenv.yaml", "a/talenv.yaml", Some(true)),
+            ("/talenv.yaml", "a/talenv.yaml", None),
+            ("talenv*\n\n# talenv.yaml", "talenv.yaml", Some(true)),
+            ("a/*.yaml", "a/b/c.yaml", None),
+            ("a/**/*.y?ml", "a/b/c.yaml", Some(true)),
+            ("**/key-[0-9].yaml", "key-1.yaml", Some(true)),
+            ("a/**", "a/b/c", Some(true)),
+            ("*.yaml\n!*.sops.yaml", "a.sops.yaml", Some(false)),
+            ("private/", "private", None),
+            ("private/", "a/private/", Some(true)),
+        ] {
+            assert_eq!(verdict(list, path.trim_end_matches('/'), path.ends_with('/')), expected, "{list} {path}");
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! Reading the keys of talhelper's and topf's main files.
+
+use ichor_talos_config::{CONTRACTS, Version, compatibility};
+use ichor_yaml::{Diagnostic, Node, closest};
+
+use crate::rules::{ASSUMED, IGNORED, SOURCE};
+use crate::variables::has_mark;
+use crate::work::Work;
+
+/// The last Talos that talhelper and topf were built with, which they take where a project names none.
+const USUAL_TALOS: Version = Version::new(1, 13, 9);
+
+impl Work<'_> {
+    /// Reports the keys of `map` that `tool` does not know.
+    pub(crate) fn unknown_keys(&mut self, map: &Node, known: &[&[&str]], tool: &str) {
+        let known = || known.iter().flat_map(|keys| keys.iter().copied());
+        for (key, _) in map.entries() {
+            if !known().any(|known| known == key.spelling()) {
+                let help = match closest(key.spelling(), known()) {
+                    Some(near) => format!("if `{near}` was meant, add its equivalent once `ichor plan` is empty"),
+                    None => "nothing needs doing, unless another release of it made the nodes' configs".to_owned(),
+                };
+                self.note(IGNORED.finding(format!("{tool} ignores `{}`", key.shown())).at(key, "").help(help));
+            }
+        }
+    }
+
+    pub(crate) fn flag(&mut self, value: Option<&Node>) -> bool {
+        let Some(value) = value.map(|value| self.variables.expand(value)) else { return false };
+        if has_mark(value.spelling()) {
+            let finding = ASSUMED.finding("this variable's value is not at hand, and was taken for false");
+            self.note(finding.at(&value, "").help("supply it, and import again"));
+        }
+        value.as_bool() == Some(true)
+    }
+
+    /// The items of a list, even if one variable stands for it.
+    pub(crate) fn items(&mut self, list: Option<&Node>) -> Vec<Node> {
+        let Some(list) = list else { return Vec::new() };
+        let list = if list.as_list().is_some() { list.clone() } else { self.variables.expand(list) };
+        if list.as_list().is_none() {
+            let finding = SOURCE.finding(format!("expected a list, and this is {}", list.sort())).at(&list, "");
+            self.note(finding.help("start each item with `- `; if a variable stands for the list, supply its value"));
+        }
+        list.as_list().unwrap_or_default().iter().filter(|item| !item.is_null()).cloned().collect()
+    }
+
+    /// Writes the versions and the contract into `head`, and returns the version of Talos.
+    pub(crate) fn versions(&mut self, keys: &Node, head: &mut Node) -> Result<Version, Diagnostic> {
+        let talos = self.version(keys, "talosVersion", USUAL_TALOS)?;
+
+        let kubernetes = self.version(keys, "kubernetesVersion", compatibility::newest_kubernetes(talos.1.minor()))?;
+        head.set("talos.version", talos.0);
+        if talos.1.minor() >= *CONTRACTS.start() {
+            head.set("talos.contract", talos.1.minor().min(*CONTRACTS.end()).to_string());
+        }
+        head.set("kubernetes.version", kubernetes.0);
+        Ok(talos.1)
+    }
+
+    fn version(&mut self, keys: &Node, key: &str, usual: Version) -> Result<(Node, Version), Diagnostic> {
+        let written = keys.get(key).filter(|written| !written.spelling().is_empty());
+        let Some((written, known)) = written.and_then(|it| Some((it, self.variables.text(it)?))) else {
+            let finding = ASSUMED.finding(format!("`{key}` has no value here, and was taken for {usual}"));
+            self.note(
+                finding
+                    .at(written.unwrap_or(keys), "")
+                    .help("give it the version that the nodes run, and import again"),
+            );
+            return Ok((written.cloned().unwrap_or_else(|| usual.to_string().into()), usual));
+        };
+        let finding = || SOURCE.finding(format!("`{key}` is not a full version")).at(written, "");
+        Ok((written.clone(), known.parse().map_err(|_| finding().help(format!("write it like `{usual}`")))?))
+    }
+}
+
+/// A key that the old tool cannot do without.
+pub(crate) fn required<'n>(keys: &'n Node, key: &str) -> Result<&'n Node, Diagnostic> {
+    keys.get(key).filter(|value| value.as_str() != Some("")).ok_or_else(|| {
+        SOURCE
+            .finding(format!("`{key}` is missing"))
+            .at(keys, "from here")
+            .help("add it, or check that this is the right file")
+    })
+}
