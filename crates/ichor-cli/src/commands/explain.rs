@@ -8,6 +8,8 @@ use crate::rules::{self, BAD_ARGUMENT};
 use crate::show::{BOLD, table};
 use crate::{Exit, Failure};
 
+const MOST_SUGGESTED: usize = 5;
+
 pub(super) fn run(code: Option<&str>, printer: &Printer) -> Result<Exit, Failure> {
     let all = rules::all();
     let (text, json) = match code.map(|code| code.trim().to_lowercase()) {
@@ -18,9 +20,16 @@ pub(super) fn run(code: Option<&str>, printer: &Printer) -> Result<Exit, Failure
         }
         Some(code) => {
             let rule = all.iter().find(|rule| rule.code == code).ok_or_else(|| {
-                let near = closest(&code, all.iter().map(|rule| rule.code));
-                let help =
-                    near.map_or("`ichor explain` lists them all".to_owned(), |it| format!("did you mean `{it}`?"));
+                let codes = || all.iter().map(|rule| rule.code);
+                let mut near: Vec<&str> = closest(&code, codes()).into_iter().collect();
+                if near.is_empty() {
+                    near.extend(codes().filter(|known| known.contains(&code)).take(MOST_SUGGESTED));
+                }
+                let help = if near.is_empty() {
+                    "`ichor explain` lists them all".to_owned()
+                } else {
+                    format!("did you mean `{}`?", near.join("` or `"))
+                };
                 BAD_ARGUMENT.finding(format!("no finding has the code {code:?}")).help(help)
             })?;
             let Rule { severity, title, explanation, .. } = rule;

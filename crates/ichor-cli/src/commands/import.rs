@@ -1,17 +1,13 @@
-//! `import`, and `plan --against`, which proves one.
+//! `import`.
 
-use std::fmt::Write;
-use std::path::Path;
-
-use ichor_import::{Compared, Request, Tool};
+use ichor_import::{Request, Tool};
 use ichor_spec::Environment;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::args::{Import, OldTool, Selection};
+use crate::args::{Import, OldTool};
 use crate::printer::Printer;
-use crate::project::Project;
 use crate::rules::{self, BAD_ARGUMENT};
-use crate::show::{self, BOLD, counted};
+use crate::show::counted;
 use crate::{Exit, Failure};
 
 pub(super) fn run(options: Import, printer: &Printer) -> Result<Exit, Failure> {
@@ -48,41 +44,4 @@ pub(super) fn run(options: Import, printer: &Printer) -> Result<Exit, Failure> {
         false => printer.note(format_args!("Next, in {folder}: `ichor plan` and `ichor up`, which make new machines.")),
     }
     Ok(Exit::judging(&imported.findings))
-}
-
-pub(super) fn against(
-    project: Project,
-    path: &Path,
-    selection: &Selection,
-    exit_code: bool,
-    printer: &Printer,
-) -> Result<Exit, Failure> {
-    let secrets = project.has_secrets().then(|| project.secrets()).transpose()?;
-    let (cluster, only) = (&project.cluster, project.select(selection)?);
-    let comparison =
-        ichor_import::compare(cluster, secrets, only.as_ref(), path, &Environment::from_process()).map_err(Failure)?;
-    let reboots = |it: &Compared| {
-        let talos = cluster.node(it.node.as_str()).map_or(&cluster.talos.version, |node| &node.image.version).minor();
-        it.changes.iter().any(|change| change.needs_reboot(talos))
-    };
-    let differing: Vec<&Compared> = comparison.nodes.iter().filter(|it| !it.changes.is_empty()).collect();
-    let exit = Exit::judging(&comparison.findings);
-    let mut out = String::new();
-    for it in &differing {
-        let reboot = if reboots(it) { "needs a reboot" } else { "no reboot" };
-        let _ = writeln!(out, "{BOLD}{}{BOLD:#} differs from {} ({reboot})", it.node, it.file.display());
-        out += &show::plan::changes_text(&it.changes);
-    }
-    let compared = counted(comparison.nodes.len(), "node");
-    if !differing.is_empty() {
-        printer.text(format_args!("{out}The spec changes {} of {compared}.\n", differing.len()));
-    } else if matches!(exit, Exit::Success) {
-        printer.text(format_args!("No changes: for {compared}, the spec gives the configs in {}.\n", path.display()));
-    }
-    let node = |it: &Compared| {
-        let changes: Value = it.changes.iter().map(show::plan::change_json).collect();
-        json!({"node": it.node.as_str(), "file": it.file.display().to_string(), "reboot": reboots(it), "changes": changes})
-    };
-    printer.conclude(json!({"nodes": comparison.nodes.iter().map(node).collect::<Value>()}), &comparison.findings);
-    Ok(if matches!(exit, Exit::Success) && exit_code && !differing.is_empty() { Exit::ChangesPending } else { exit })
 }

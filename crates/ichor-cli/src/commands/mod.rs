@@ -1,5 +1,6 @@
 //! One module for each command, or for a few that share their work.
 
+mod against;
 mod capi;
 mod console;
 mod converge;
@@ -43,7 +44,7 @@ pub(crate) fn run(args: Args, printer: &Printer) -> Result<Exit, Failure> {
         Command::Render { output, .. } => render::run(project()?, output, printer),
         Command::Discover { targets, yaml } => discover::run(&targets, yaml, printer),
         Command::Plan { goal, exit_code, against: Some(path) } => {
-            import::against(project()?, &path, &goal.selection, exit_code, printer)
+            against::run(project()?, &path, &goal.selection, exit_code, printer)
         }
         Command::Plan { goal, exit_code, .. } => dialling(converge::plan(project()?, &goal, exit_code, printer))?,
         Command::Up { goal, pace } => dialling(converge::up(project()?, &goal, &pace, printer))?,

@@ -1,78 +1,108 @@
 //! `render`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
 use std::path::{Path, PathBuf};
 
-use ichor_engine::{Overwrite, create_private_folder, write_private};
-use ichor_spec::{Bindings, Unbound};
-use ichor_talos_config::TalosRole;
-use ichor_yaml::Diagnostic;
+use ichor_engine::{Overwrite, cannot_write, create_private_folder, write_private};
+use ichor_spec::{Bindings, Cluster, Unbound};
+use ichor_talos_config::{Secrets, TalosRole};
+use ichor_yaml::{Diagnostic, Findings};
 use serde_json::json;
 
 use crate::credentials::Client;
 use crate::printer::Printer;
 use crate::project::Project;
-use crate::rules::LEFT_UNBOUND;
+use crate::rules::{BAD_ARGUMENT, LEFT_UNBOUND};
 use crate::show::{self, counted};
 use crate::{Exit, Failure};
+
+const TALOSCONFIG: &str = "talosconfig";
+
+/// A path under the output folder, and its text.
+type File = (PathBuf, String);
 
 pub(super) fn run(mut project: Project, output: Option<PathBuf>, printer: &Printer) -> Result<Exit, Failure> {
     let secrets = project.secrets()?;
     let root = output.unwrap_or_else(|| project.cluster.dir.join("rendered"));
     let manifests = super::capi::manifests(&mut project, &secrets, &root)?;
     let Project { cluster, warnings: mut found, .. } = project;
-    prepare(&root)?;
+    let private = private_files(&cluster, &secrets, &mut found)?;
+    prepare(&root, &private, !manifests.is_empty())?;
+
     let mut files = Vec::new();
-    let mut write = |path: PathBuf, text: &str| {
-        write_private(&path, text, Overwrite::Quickly)?;
-        files.push(path.display().to_string());
-        Ok::<(), Diagnostic>(())
-    };
-
-    create_private_folder(&root.join("nodes"))?;
-    let mut unbound: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
-    for node in &cluster.nodes {
-        let rendered = cluster.render(node, &secrets, &Bindings::default());
-        write(root.join("nodes").join(format!("{}.yaml", node.name)), &rendered.config.to_yaml())?;
-        for missing in rendered.unbound {
-            let key = if missing == Unbound::InstallDisk { "installDisk" } else { "link" };
-            unbound.entry(key).or_default().push(node.name.as_str());
-        }
+    for (name, text) in private {
+        write_private(&root.join(&name), &text, Overwrite::Quickly)?;
+        files.push(root.join(name).display().to_string());
     }
-    write(root.join("talosconfig"), &Client::Talos(TalosRole::Admin).issue_for_a_year(&cluster, &secrets)?)?;
-    let images = cluster.nodes.iter().map(|node| &node.image);
-    let schematics: BTreeMap<_, _> =
-        images.filter_map(|it| it.schematic_id.as_ref().zip(it.schematic.as_ref())).collect();
-    for (id, schematic) in schematics {
-        create_private_folder(&root.join("schematics"))?;
-        write(root.join("schematics").join(format!("{id}.yaml")), &schematic.canonical())?;
-    }
-    for chart in cluster.addons.iter().filter_map(|addon| addon.chart()) {
-        create_private_folder(&root.join("addons"))?;
-        write(root.join("addons").join(format!("{}.values.yaml", chart.release)), &show::addons::values(chart))?;
-    }
-
-    let objects = [ichor_spec::libvirt::render, ichor_spec::kubevirt::render].map(|render| render(&cluster, &secrets));
-    for (name, text) in objects.concat() {
-        create_private_folder(&root.join("provider"))?;
-        write(root.join("provider").join(name), &text)?;
-    }
-
     files.extend(super::capi::write(&root, &manifests)?);
-
-    found.extend(unbound.into_iter().map(|(key, nodes)| left_unbound(key, &nodes)));
     printer.conclude(json!({"files": files}), &found);
     printer.note(format_args!("Wrote {} to {}", counted(cluster.nodes.len(), "machine config"), root.display()));
     Ok(Exit::Success)
 }
 
-/// A folder that has other things in it must not be hidden from git whole.
-fn prepare(root: &Path) -> Result<(), Diagnostic> {
-    let ignore = root.join(".gitignore");
-    if root.read_dir().is_ok_and(|mut entries| entries.next().is_some()) && !ignore.exists() {
-        return write_private(&ignore, "/talosconfig\n", Overwrite::Never);
+/// All that may hold secrets in the clear.
+fn private_files(cluster: &Cluster, secrets: &Secrets, found: &mut Findings) -> Result<Vec<File>, Failure> {
+    let mut files = Vec::new();
+    let mut add = |name: String, text: String| files.push((PathBuf::from(name), text));
+    let mut unbound: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+    for node in &cluster.nodes {
+        let rendered = cluster.render(node, secrets, &Bindings::default());
+        add(format!("nodes/{}.yaml", node.name), rendered.config.to_yaml());
+        for missing in rendered.unbound {
+            let key = if missing == Unbound::InstallDisk { "installDisk" } else { "link" };
+            unbound.entry(key).or_default().push(node.name.as_str());
+        }
     }
-    create_private_folder(root)
+    found.extend(unbound.into_iter().map(|(key, nodes)| left_unbound(key, &nodes)));
+    add(TALOSCONFIG.to_owned(), Client::Talos(TalosRole::Admin).issue_for_a_year(cluster, secrets)?);
+
+    let images = cluster.nodes.iter().map(|node| &node.image);
+    let schematics: BTreeMap<_, _> =
+        images.filter_map(|it| it.schematic_id.as_ref().zip(it.schematic.as_ref())).collect();
+    for (id, schematic) in schematics {
+        add(format!("schematics/{id}.yaml"), schematic.canonical());
+    }
+    for chart in cluster.addons.iter().filter_map(|addon| addon.chart()) {
+        add(format!("addons/{}.values.yaml", chart.release), show::addons::values(chart));
+    }
+    let objects = [ichor_spec::libvirt::render, ichor_spec::kubevirt::render].map(|render| render(cluster, secrets));
+    for (name, text) in objects.concat() {
+        add(format!("provider/{name}"), text);
+    }
+    Ok(files)
+}
+
+/// Makes the folders for `files`, hidden from git. It changes nothing if a file could replace a person's, or be committed.
+fn prepare(root: &Path, files: &[File], has_public_files: bool) -> Result<(), Diagnostic> {
+    let is_used = |folder: &Path| folder.read_dir().is_ok_and(|mut entries| entries.next().is_some());
+    let ignores = |folder: &Path, wanted: &[&str]| {
+        let list = fs::read_to_string(folder.join(".gitignore")).unwrap_or_default();
+        list.lines().any(|line| wanted.contains(&line.trim()))
+    };
+    let folders: BTreeSet<&Path> = files.iter().filter_map(|(name, _)| name.parent()).collect();
+    let folders: Vec<_> = folders.into_iter().filter(|it| *it != Path::new("")).map(|it| root.join(it)).collect();
+    let (ignore, talosconfig) = (root.join(".gitignore"), root.join(TALOSCONFIG));
+
+    let is_hidden = ignores(root, &["*", "/talosconfig", TALOSCONFIG]);
+    let foreign = folders.iter().find(|folder| is_used(folder) && !ignores(folder, &["*"]));
+    if let Some(path) = foreign.or((!is_hidden && talosconfig.exists()).then_some(&talosconfig)) {
+        let finding =
+            BAD_ARGUMENT.finding(format!("{} was not made by `ichor render`, and is in its way", path.display()));
+        return Err(finding.help("give `-o` another folder, or move that away"));
+    }
+    if !is_hidden && ignore.exists() {
+        let finding = BAD_ARGUMENT.finding(format!("{} would let git commit the talosconfig", ignore.display()));
+        return Err(finding.help("add the line `/talosconfig` to it, or give `-o` another folder"));
+    }
+
+    // A folder that has other things in it must not be hidden from git whole.
+    if !is_hidden && (is_used(root) || has_public_files) {
+        fs::create_dir_all(root).map_err(|error| cannot_write(root, &error))?;
+        write_private(&ignore, "/talosconfig\n", Overwrite::Never)?;
+    }
+    create_private_folder(root)?;
+    folders.iter().try_for_each(|folder| create_private_folder(folder))
 }
 
 fn left_unbound(key: &str, nodes: &[&str]) -> Diagnostic {

@@ -22,6 +22,7 @@ fn init_makes_a_project_that_checks_and_that_sops_opens() {
 
     let secrets = project.read("Home Lab/secrets.sops.yaml");
     project.shell("ichor init 'Home Lab'").fails("project-exists");
+    project.shell("ichor init 'Home Lab/cluster.yaml'").fails("project-exists");
     assert_eq!(project.read("Home Lab/secrets.sops.yaml"), secrets);
 
     // Somebody without the key can still check the spec, and can do nothing else.

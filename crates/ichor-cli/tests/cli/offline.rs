@@ -68,6 +68,19 @@ fn rendering_into_a_folder_in_use_hides_only_the_rendered_files_from_git() {
 }
 
 #[test]
+fn rendering_replaces_no_persons_file_and_leaves_no_credentials_for_git() {
+    for (theirs, said) in
+        [("nodes/cp1.yaml", "in its way"), ("talosconfig", "in its way"), (".gitignore", "`/talosconfig`")]
+    {
+        let project = Project::new(FIVE_NODES);
+        project.write(theirs, "mine\n");
+        project.run("render -o .").fails("bad-argument").says(said);
+        assert_eq!(project.read(theirs), "mine\n");
+        assert!(!project.path("schematics").exists());
+    }
+}
+
+#[test]
 fn a_damaged_plain_bundle_is_never_quoted() {
     let project = Project::new(FIVE_NODES);
     project.write("secrets.yaml", "cluster:\n  secret: \"planted-secret\n  id: [\n");
@@ -80,5 +93,6 @@ fn wrong_usage_and_a_missing_spec_are_told_apart() {
     project.run("up --timeout soon").exits(2);
     project.run("check").fails("no-spec").says("ichor init");
     project.run("explain membr-is-blank").fails("bad-argument").says("did you mean `member-is-blank`?");
+    project.run("explain gateway").fails("bad-argument").says("`gateway-is-node` or `gateway-outside-subnet`");
     assert_eq!(project.shell("ichor schema | head -c 1").succeeds().stderr, "");
 }

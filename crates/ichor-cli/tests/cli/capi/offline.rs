@@ -24,8 +24,8 @@ fn manifests_for_gitops_hold_the_secrets_only_encrypted() {
     let project = Project::empty();
     project.write("cluster.yaml", &SPEC.replace("v1.12.6}", "v1.12.6, contract: v1.6}"));
     project.run("init").succeeds();
-    project.write("git/README", "");
     project.run("render -o git").succeeds().never_says("warning");
+    assert_eq!(project.read("git/.gitignore"), "/talosconfig\n");
     let files =
         |names: &[&str]| names.iter().map(|name| project.read(&format!("git/provider/{name}"))).collect::<String>();
     let written = files(&["capi.yaml", "secrets.sops.yaml"]);
