@@ -1,5 +1,6 @@
 //! Rules that name why a Talos cluster does not come up. They are pure: all that they know, they are given.
 
+mod cpu;
 pub mod files;
 pub mod live;
 

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures::FutureExt;
 use futures::future::try_join_all;
 use ichor_doctor::live::Check;
 use ichor_engine::{Provider, Stream};
@@ -64,15 +65,15 @@ impl KubeVirt {
             needed.extend([(Kind::SERVICE, MANAGE), (Kind::PORT_FORWARD, &["get"])]);
         }
         let (mut survey, denied, rejected) =
-            tokio::try_join!(self.host.survey(), self.host.denied(&needed), self.rehearse(objects))?;
+            tokio::try_join!(self.host.survey(), self.host.denied(&needed), self.rehearse(objects).map(Ok))?;
         (survey.denied, survey.rejected) = (denied, rejected);
         Ok(Arc::new(survey))
     }
 
     /// Sends one of each sort of machine that is new or has changed, as a dry run.
-    async fn rehearse(&self, live: &[Manifest]) -> Result<BTreeMap<String, String>, Failure> {
+    async fn rehearse(&self, live: &[Manifest]) -> BTreeMap<String, String> {
         let (mut sorts, mut rejected) = (BTreeSet::new(), BTreeMap::new());
-        let Some(objects) = Objects::of(&self.cluster) else { return Ok(rejected) };
+        let Some(objects) = Objects::of(&self.cluster) else { return rejected };
         for node in &self.cluster.nodes {
             let machine = objects.machine(node, &Secrets::placeholder());
             let is_current = |live: &Manifest| {
@@ -82,14 +83,9 @@ impl KubeVirt {
             if live.iter().any(is_current) || !sorts.insert(objects.template(node)["spec"].to_string()) {
                 continue;
             }
-            if let Err(failure) = self.host.rehearse(Kind::VM, &machine).await
-                && failure.is_about_the_object()
-                && let Failure::Refused { message, .. } = failure
-            {
-                rejected.insert(machine.name().to_owned(), message);
-            }
+            rejected.extend(self.host.objection(Kind::VM, &machine).await.map(|why| (machine.name().to_owned(), why)));
         }
-        Ok(rejected)
+        rejected
     }
 
     async fn carry_out(&self, operation: &kubevirt::Operation) -> Result<(), Failure> {
@@ -97,7 +93,7 @@ impl KubeVirt {
         let host = &self.host;
         let kind_of = |object: &Manifest| KINDS.into_iter().find(|kind| kind.kind == object.kind());
         let (applied, deleted) = match operation {
-            CreateNamespace { namespace, .. } => return host.apply(Kind::NAMESPACE, namespace).await.map(drop),
+            CreateNamespace { namespace, .. } => return host.apply(Kind::NAMESPACE, namespace).await,
             ApplyService { service: object, .. } | ImportImage { image: object, .. } => (vec![object], Vec::new()),
             ApplySecret { secret, .. } => (vec![secret], Vec::new()),
             CreateMachine { secret, machine, .. } => (vec![secret, machine], Vec::new()),

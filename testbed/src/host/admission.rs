@@ -3,7 +3,7 @@
 use base64::Engine;
 use serde_json::{Value, json};
 
-use super::api::{bytes, items, name, namespace, text};
+use super::api::{bytes, claim_of, items, name, namespace, text};
 
 pub(super) const VM_FINALIZER: &str = "kubevirt.io/virtualMachineControllerFinalize";
 pub(super) const VMI_FINALIZER: &str = "kubevirt.io/foregroundDeleteVirtualMachine";
@@ -43,8 +43,7 @@ pub(super) fn machine(old: &Value, new: &mut Value) -> Verdict {
     let strategies = ["Always", "RerunOnFailure", "Once", "Manual", "Halted", "WaitAsReceiver"];
     require(is_one_of(&spec["runStrategy"], &strategies), format!("invalid RunStrategy ({})", spec["runStrategy"]))?;
     for disk in items(&spec["dataVolumeTemplates"]) {
-        let is_used =
-            items(&spec["template"]["spec"]["volumes"]).iter().any(|it| it["dataVolume"]["name"] == name(disk));
+        let is_used = items(&spec["template"]["spec"]["volumes"]).iter().any(|it| claim_of(it) == Some(name(disk)));
         require(!name(disk).is_empty(), "a DataVolumeTemplate must have a name")?;
         require(is_used, format!("DataVolumeTemplate {} must be referenced in the template's volumes", name(disk)))?;
         require(

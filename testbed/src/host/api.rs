@@ -316,6 +316,11 @@ pub(crate) fn is_deleting(object: &Value) -> bool {
     !object["metadata"]["deletionTimestamp"].is_null()
 }
 
+/// The claim that a machine's volume names, by itself or as a DataVolume.
+pub(crate) fn claim_of(volume: &Value) -> Option<&str> {
+    volume["dataVolume"]["name"].as_str().or(volume["persistentVolumeClaim"]["claimName"].as_str())
+}
+
 /// One of `status.conditions`.
 pub(crate) fn condition(kind: &str, holds: bool, reason: &str, message: &str) -> Value {
     json!({"type": kind, "status": if holds { "True" } else { "False" }, "reason": reason, "message": message})

@@ -68,18 +68,28 @@ impl Cdi {
         let Some(class) = class else { return Ok(unbound("Pending", "Pending", &format!("PVC {own} Pending"))) };
         let uses = |instance: &Value| {
             namespace(instance) == within
-                && items(&instance["spec"]["volumes"]).iter().any(|it| it["dataVolume"]["name"] == own)
+                && items(&instance["spec"]["volumes"]).iter().any(|it| api::claim_of(it) == Some(own))
         };
+        // With a CSI driver, CDI fills another claim, and this one is bound only when that is done.
+        let is_populated = class["provisioner"] != "rancher.io/local-path";
         if class["volumeBindingMode"] == "WaitForFirstConsumer"
             && volume["metadata"]["annotations"]["cdi.kubevirt.io/storage.bind.immediate.requested"].is_null()
             && !api.all(api::VMI).iter().any(uses)
         {
-            return Ok(unbound("WaitForFirstConsumer", "Pending", &format!("PVC {own} Pending")));
+            let phase = if is_populated { "PendingPopulation" } else { "WaitForFirstConsumer" };
+            return Ok(unbound(phase, "Pending", &format!("PVC {own} Pending")));
         }
         let size = &claim["spec"]["resources"]["requests"]["storage"];
-        let claim = api.set_status(CLAIM, &claim, json!({"phase": "Bound", "capacity": {"storage": size}})).await?;
-        let bound = condition("Bound", true, "Bound", &format!("PVC {own} Bound"));
-        match self.fill(api, volume, bytes(size)) {
+        let filled = self.fill(api, volume, bytes(size));
+        let (status, bound) = match is_populated && filled.is_err() {
+            true => (json!({}), condition("Bound", false, "Pending", &format!("PVC {own} Pending"))),
+            false => (
+                json!({"phase": "Bound", "capacity": {"storage": size}}),
+                condition("Bound", true, "Bound", &format!("PVC {own} Bound")),
+            ),
+        };
+        let claim = api.set_status(CLAIM, &claim, status).await?;
+        match filled {
             Ok(content) => {
                 api.patch(CLAIM, &claim, json!({"metadata": {"annotations": {CONTENT: content}}})).await?;
                 let done =

@@ -92,8 +92,7 @@ impl Boot {
     pub(super) fn of(api: &Api, instance: &Value) -> Option<Self> {
         let claim_of = |disk: &Value| {
             let volume = items(&instance["spec"]["volumes"]).iter().find(|volume| volume["name"] == disk["name"])?;
-            let claim =
-                volume["dataVolume"]["name"].as_str().or(volume["persistentVolumeClaim"]["claimName"].as_str())?;
+            let claim = super::api::claim_of(volume)?;
             Some((disk.clone(), api.find(CLAIM, namespace(instance), claim)?))
         };
         let mut claims: Vec<_> =

@@ -48,7 +48,9 @@ async fn reconcile(api: &Api, machine: &Value) -> Result<()> {
     }
     let disks = disk_trouble(api, within, &spec["template"]["spec"]);
     let mut conditions = Vec::new();
-    if runs && instance.is_none() && matches!(disks, None | Some("WaitingForVolumeBinding")) {
+    // Only a failure starts such a machine again, and no stand-in fails.
+    let is_spent = spec["runStrategy"] == "RerunOnFailure" && machine["status"]["runStrategy"] == spec["runStrategy"];
+    if runs && !is_spent && instance.is_none() && matches!(disks, None | Some("WaitingForVolumeBinding")) {
         match api.create(VMI, owned(machine, name(machine), &spec["template"])).await {
             Ok(made) => instance = Some(made),
             Err(refusal) if refusal.code == 422 => {
@@ -71,8 +73,11 @@ async fn reconcile(api: &Api, machine: &Value) -> Result<()> {
         None => disks.filter(|_| runs).unwrap_or("Stopped"),
     };
     let ready = printable == "Running";
-    let status =
+    let mut status =
         json!({"printableStatus": printable, "created": instance.is_some(), "ready": ready, "conditions": conditions});
+    if instance.is_some() || machine["status"]["runStrategy"].is_string() {
+        status["runStrategy"] = spec["runStrategy"].clone();
+    }
     api.set_status(VM, machine, status).await?;
     Ok(())
 }
@@ -96,7 +101,7 @@ pub(super) fn disk_trouble(api: &Api, within: &str, spec: &Value) -> Option<&'st
         };
         match text(&found["status"]["phase"]) {
             "Succeeded" => None,
-            "WaitForFirstConsumer" => Some("WaitingForVolumeBinding"),
+            "WaitForFirstConsumer" | "PendingPopulation" => Some("WaitingForVolumeBinding"),
             _ if items(&found["status"]["conditions"]).iter().any(|it| it["reason"] == "Error") => {
                 Some("DataVolumeError")
             }

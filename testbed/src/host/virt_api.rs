@@ -133,9 +133,15 @@ impl Server {
         let Some(instance) = self.api.find(VMI, namespace, name) else {
             return refuse(404, format!("virtualmachineinstance.kubevirt.io {name:?} not found"));
         };
-        let address = text(&instance["status"]["interfaces"][0]["ipAddress"]).parse::<IpAddr>();
-        let (Ok(address), Ok(port)) = (address, port.parse::<u16>()) else {
+        let Some(interface) = instance["status"]["interfaces"].get(0) else {
             return refuse(400, "no network interfaces are present".to_owned());
+        };
+        let (Ok(address), Ok(port)) = (text(&interface["ipAddress"]).parse::<IpAddr>(), port.parse::<u16>()) else {
+            // With no address, the real one dials itself.
+            return refuse(
+                500,
+                format!("Internal error occurred: dialing VM: dial tcp :{port}: connect: connection refused"),
+            );
         };
         let header = |name: &str| request.headers().get(name).and_then(|it| it.to_str().ok()).unwrap_or_default();
         if header("sec-websocket-protocol") != PROTOCOL || header("sec-websocket-key").is_empty() {

@@ -8,22 +8,6 @@ use super::evidence::{Evidence, Patient};
 use super::log::{Log, quote};
 use super::rules::{BOOTED_THE_ISO, CPU_TOO_OLD, VM_NOT_RUNNING};
 
-/// QEMU's models that lack SSE4.2 or POPCNT.
-const BELOW_V2: [&str; 12] = [
-    "qemu32",
-    "qemu64",
-    "kvm32",
-    "kvm64",
-    "core2duo",
-    "coreduo",
-    "Conroe",
-    "Penryn",
-    "Opteron_G1",
-    "Opteron_G2",
-    "Opteron_G3",
-    "phenom",
-];
-
 pub(super) fn check(evidence: &Evidence) -> Vec<Check> {
     let Holdings::Libvirt(host) = &evidence.holdings else { return Vec::new() };
     let ours = |mark: Option<&ichor_planner::libvirt::Mark>| mark.is_some_and(|it| it.cluster == evidence.cluster);
@@ -53,7 +37,7 @@ fn machine(evidence: &Evidence, host: &Hypervisor, node: &Patient) -> Check {
 /// Why a VM that runs has no Talos API.
 fn halted(node: &Patient, domain: &Domain) -> Option<Check> {
     let (name, console) = (&domain.name, Log(&node.insight.console));
-    let model = domain.cpu_model.as_deref().filter(|model| BELOW_V2.contains(model));
+    let model = domain.cpu_model.as_deref().filter(|model| crate::cpu::is_too_old(model));
     let said = console.last(&["or higher is required, halting"]).map(|(line, _)| quote(line));
     if let Some(reason) = said.or(model.map(|model| format!("its model is {model}"))) {
         let finding = CPU_TOO_OLD

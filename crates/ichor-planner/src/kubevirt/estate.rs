@@ -132,8 +132,12 @@ pub fn instance_address(instance: &Manifest) -> Option<IpAddr> {
 pub fn import_state(volume: &Manifest) -> Option<String> {
     let phase = volume.text("/status/phase").unwrap_or("CDI has not taken it up");
     let progress = volume.text("/status/progress").filter(|progress| progress.ends_with('%'));
-    let trouble = ["Bound", "Running"].into_iter().filter_map(|kind| volume.condition(kind));
-    let trouble = trouble.filter(|it| it["status"] != "True").find_map(|it| it["message"].as_str());
-    let parts = [Some(phase), progress, trouble.filter(|message| !message.is_empty())];
-    (phase != "Succeeded").then(|| parts.into_iter().flatten().collect::<Vec<_>>().join(", "))
+    // On CSI storage the claim is bound only once it is full, so `Bound` is false all through an import.
+    let is_filling = volume.condition("Running").is_some_and(|it| it["status"] == "True");
+    let conditions = ["Running", "Bound"].into_iter().filter_map(|kind| volume.condition(kind));
+    let unmet = conditions.filter(|it| !is_filling && it["status"] != "True");
+    // A clone's message joins those of its two pods, even when both are empty.
+    let messages = unmet.filter_map(|it| it["message"].as_str()).filter(|it| !matches!(it.trim(), "" | "and"));
+    let parts: Vec<&str> = [phase].into_iter().chain(progress).chain(messages).collect();
+    (phase != "Succeeded").then(|| parts.join(", "))
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ichor_spec::kubevirt::{Manifest, Names, Objects, SHAPE_ANNOTATION};
 use ichor_spec::{NodeSpec, Vm};
-use ichor_talos_config::Config;
+use ichor_talos_config::{ByteSize, Config};
 use serde_json::Value;
 
 use super::estate::is_bound_to_go;
@@ -162,12 +162,14 @@ fn update(site: &Site<'_, '_>, node: &Node<'_>, live: &Manifest) -> Option<Opera
     Some(Operation::UpdateMachine { machine, instance: instance.cloned(), is_running, summary: changes.join(", ") })
 }
 
-fn changes(old: &Value, new: &Value) -> Vec<String> {
+pub(super) fn changes(old: &Value, new: &Value) -> Vec<String> {
     let shown = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    // KubeVirt's webhook respells a quantity: 4000000000 comes back as 4G.
+    let amount = |value: &Value| shown(value).parse::<ByteSize>().map_err(|_| shown(value));
     let sized =
         [("cpus", "/domain/cpu/cores"), ("memory", "/domain/memory/guest")].into_iter().filter_map(|(what, at)| {
             let (old, new) = (old.pointer(at)?, new.pointer(at)?);
-            (old != new).then(|| format!("{what} from {} to {}", shown(old), shown(new)))
+            (amount(old) != amount(new)).then(|| format!("{what} from {} to {}", shown(old), shown(new)))
         });
     let disks = |spec: &Value| -> Vec<String> {
         spec["volumes"].as_array().into_iter().flatten().map(|volume| shown(&volume["name"])).collect()

@@ -16,7 +16,7 @@ use crate::libvirt::rules::{HOST_LACKS, HOST_UNREAD, SUBNET_CLASH};
 pub struct Survey {
     /// The context and the namespace, for people.
     pub place: String,
-    /// Of `KubeVirt` and `CDI`, those whose API is not served.
+    /// Of `KubeVirt` and `CDI`, those whose kinds are not served.
     pub missing: Vec<&'static str>,
     pub has_namespace: Option<bool>,
     /// The subnets and single addresses that it is known to use, each with what for.
@@ -55,7 +55,8 @@ pub fn host_findings(cluster: &Cluster, survey: &Survey) -> Findings {
     let Some(options) = cluster.provider.host() else { return Findings::new() };
     let lacks = |what: String, help: &str| HOST_LACKS.finding(what).help(help);
     let absent = |name: &&str| {
-        let help = "install KubeVirt and its Containerized Data Importer there, or name another `context`";
+        let help = "install KubeVirt and its Containerized Data Importer there, each with its operator and its custom \
+                    resource; or name another `context`";
         lacks(format!("{name} is not installed in {}", survey.place), help)
     };
     let mut found: Findings = survey.missing.iter().map(absent).collect();

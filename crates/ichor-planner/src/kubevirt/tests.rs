@@ -101,3 +101,27 @@ fn down_ends_only_when_the_host_has_let_go() {
         assert_eq!(decide(Intent::Down, held), expected, "{held}");
     }
 }
+
+#[test]
+fn an_import_is_told_in_the_words_that_say_most() {
+    for (running, message, expected) in [
+        ("False", "got 404", "ImportInProgress, got 404, PVC a Pending"),
+        ("False", "", "ImportInProgress, PVC a Pending"),
+        ("False", " and ", "ImportInProgress, PVC a Pending"),
+        ("True", "", "ImportInProgress"),
+    ] {
+        let conditions = json!([
+            {"type": "Bound", "status": "False", "message": "PVC a Pending"},
+            {"type": "Running", "status": running, "message": message},
+        ]);
+        let status = json!({"phase": "ImportInProgress", "progress": "N/A", "conditions": conditions});
+        assert_eq!(super::import_state(&Manifest(json!({"status": status}))).unwrap(), expected);
+    }
+}
+
+#[test]
+fn a_size_that_the_host_has_respelled_is_no_change() {
+    let sized = |cores: u8, memory: &str| json!({"domain": {"cpu": {"cores": cores}, "memory": {"guest": memory}}});
+    assert_eq!(super::machines::changes(&sized(2, "4G"), &sized(4, "4000000000")), ["cpus from 2 to 4"]);
+    assert_eq!(super::machines::changes(&sized(2, "4G"), &sized(2, "4Gi")), ["memory from 4G to 4Gi"]);
+}

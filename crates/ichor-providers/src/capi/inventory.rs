@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use base64::Engine;
+use futures::FutureExt;
 use futures::future::try_join_all;
 use ichor_planner::capi::{Component, Management, Part};
 use ichor_spec::capi::{ApiVersion, bundle_secret};
@@ -77,7 +78,7 @@ impl Capi {
             host.survey(),
             management.denied(&asked),
             host.denied(&hosted),
-            self.rehearse(),
+            self.rehearse().map(Ok),
         )?;
         (survey.denied, survey.rejected) = ([denied, denied_by_host].concat(), rejected);
         (installed.components, installed.survey) = (components, survey);
@@ -92,11 +93,7 @@ impl Capi {
             self.management.peek_all(&deployments),
         )?;
         let component = async |part: Part| {
-            let kind = kinds::telling(part, api);
-            let served =
-                Manifest(self.management.read(&format!("/apis/{}", kind.api_version)).await?.unwrap_or_default());
-            let mut component =
-                Component::new(part, served.items("/resources").iter().any(|it| it["name"] == kind.plural));
+            let mut component = Component::new(part, self.management.serves(kinds::telling(part, api)).await?);
             let own: Vec<&Manifest> =
                 deployments.iter().flatten().filter(|it| it.label(PROVIDER_LABEL) == Some(part.label())).collect();
             let note = noted.iter().flatten().find(|it| it.name() == part.label());
@@ -110,19 +107,14 @@ impl Capi {
     }
 
     /// A machine in a template meets KubeVirt's checks only once a rollout has begun, so each pool's has a dry run.
-    async fn rehearse(&self) -> Result<BTreeMap<String, String>, Failure> {
+    async fn rehearse(&self) -> BTreeMap<String, String> {
         let pools: BTreeMap<&String, _> = self.cluster.nodes.iter().map(|node| (&node.pool, node)).collect();
         let mut rejected = BTreeMap::new();
         for (pool, node) in pools {
             let Some(machine) = Objects::of(&self.cluster).map(|objects| objects.template(node)) else { continue };
-            if let Err(failure) = self.host().rehearse(Kind::VM, &machine).await
-                && failure.is_about_the_object()
-                && let Failure::Refused { message, .. } = failure
-            {
-                rejected.insert(pool.clone(), message);
-            }
+            rejected.extend(self.host().objection(Kind::VM, &machine).await.map(|why| (pool.clone(), why)));
         }
-        Ok(rejected)
+        rejected
     }
 }
 

@@ -85,7 +85,7 @@ impl Provider for Capi {
         let cluster = if kinds::HOSTED.contains(&kind) { self.host() } else { &self.management };
         let done = match operation.deletes() {
             true => cluster.delete(kind, object).await,
-            false => cluster.apply(kind, object).await.map(drop),
+            false => cluster.apply(kind, object).await,
         };
         done.map_or_else(|failure| failure.outcome(), |()| Outcome::Done)
     }

@@ -3,10 +3,10 @@
 use futures::future::join_all;
 use ichor_doctor::files::Snapshot;
 use ichor_spec::kubevirt::Manifest;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 
-use crate::host::{Failure, HostCluster};
+use crate::host::{Failure, HostCluster, stamped};
 
 /// A group, with its version unless that has to be discovered; a kind; and a query, if it is for the whole cluster.
 type Wanted = (&'static str, &'static str, Option<&'static str>);
@@ -195,15 +195,14 @@ fn why(failure: &Failure) -> String {
     }
 }
 
-/// With its kind, which a list's items lack, and without the bulk that no rule reads.
+/// Without the bulk that no rule reads.
 fn trimmed(object: Value, api: &str, kind: &str) -> Manifest {
-    let Value::Object(mut object) = object else { return Manifest(json!({})) };
-    object.extend([("apiVersion".to_owned(), json!(api)), ("kind".to_owned(), json!(kind))]);
-    object.get_mut("metadata").and_then(Value::as_object_mut).map(|metadata| metadata.remove("managedFields"));
-    match kind {
-        "CustomResourceDefinition" => drop(object.remove("spec")),
-        "Node" => drop(object.remove("status")),
-        _ => {}
-    }
-    Manifest(object.into())
+    let mut object = stamped(object, api, kind);
+    let bulk = match kind {
+        "CustomResourceDefinition" => "spec",
+        "Node" => "status",
+        _ => return object,
+    };
+    object.as_object_mut().map(|fields| fields.remove(bulk));
+    object
 }

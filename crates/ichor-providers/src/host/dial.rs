@@ -34,13 +34,7 @@ impl HostCluster {
             Err(failure) => self.naming(failure, "get", Kind::PORT_FORWARD),
         };
         sleep(AFTER_REFUSAL).await;
-        Err(match failure {
-            Failure::Refused { message, .. } if message.contains("connection refused") => {
-                io::ErrorKind::ConnectionRefused.into()
-            }
-            Failure::Refused { code: 404, .. } => io::Error::other("its VM does not run"),
-            other => io::Error::other(other.to_string()),
-        })
+        Err(dial_error(failure))
     }
 
     async fn upgrade(&self, instance: &str, port: u16) -> Result<Box<dyn Stream>> {
@@ -101,6 +95,26 @@ impl HostCluster {
     }
 }
 
+/// What a refused `portforward` says about the machine.
+fn dial_error(failure: Failure) -> io::Error {
+    match failure {
+        // Given an interface with no address, virt-api dials a port of its own.
+        Failure::Refused { message, .. }
+            if message.contains("dial tcp :") || message.contains("no network interfaces are present") =>
+        {
+            io::Error::other("KubeVirt knows no address of its VM")
+        }
+        // The API server says "connection refused" too, when virt-api is down.
+        Failure::Refused { message, .. }
+            if message.contains("dialing VM") && message.contains("connection refused") =>
+        {
+            io::ErrorKind::ConnectionRefused.into()
+        }
+        Failure::Refused { code: 404, .. } => io::Error::other("its VM does not run"),
+        other => io::Error::other(other.to_string()),
+    }
+}
+
 /// Runs by itself, so that pings are answered while nobody reads.
 async fn relay(socket: WebSocketStream<impl AsyncRead + AsyncWrite + Unpin>, local: DuplexStream) {
     let ((mut sink, mut messages), (mut reader, mut writer)) = (socket.split(), tokio::io::split(local));
@@ -121,4 +135,27 @@ async fn relay(socket: WebSocketStream<impl AsyncRead + AsyncWrite + Unpin>, loc
         }
     };
     tokio::select! { () = outward => {}, () = inward => {} }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_machines_own_refusal_is_a_closed_port() {
+        for (code, message, expected) in [
+            (500, "dialing VM: dial tcp 10.244.1.7:50000: connect: connection refused", "connection refused"),
+            (500, "dialing VM: dial tcp [fd00::7]:50000: connect: connection refused", "connection refused"),
+            (500, "dialing VM: dial tcp :50000: connect: connection refused", "KubeVirt knows no address of its VM"),
+            (400, "no network interfaces are present", "KubeVirt knows no address of its VM"),
+            (404, "virtualmachineinstance.kubevirt.io \"a\" not found", "its VM does not run"),
+            (
+                503,
+                "error trying to reach service: dial tcp 10.96.0.7:443: connect: connection refused",
+                "the host cluster says: error trying to reach service: dial tcp 10.96.0.7:443: connect: connection refused",
+            ),
+        ] {
+            assert_eq!(dial_error(Failure::Refused { code, message: message.to_owned() }).to_string(), expected);
+        }
+    }
 }

@@ -73,7 +73,7 @@ impl Failure {
     }
 
     /// Whether the host read the object, and found fault with it.
-    pub(crate) fn is_about_the_object(&self) -> bool {
+    pub(super) fn is_about_the_object(&self) -> bool {
         matches!(self, Self::Refused { code, message }
             if matches!(code, 400 | 422) || message.contains("typed patch object") || message.contains("denied the request"))
     }

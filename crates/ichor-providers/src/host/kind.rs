@@ -48,11 +48,15 @@ impl Kind {
         }
     }
 
-    /// The items of a list do not all say what they are.
     pub(super) fn stamp(self, object: Value) -> Manifest {
-        let mut object = if let Value::Object(object) = object { object } else { Default::default() };
-        object.extend([("apiVersion".to_owned(), json!(self.api_version)), ("kind".to_owned(), json!(self.kind))]);
-        object.get_mut("metadata").and_then(Value::as_object_mut).map(|metadata| metadata.remove("managedFields"));
-        Manifest(object.into())
+        stamped(object, self.api_version, self.kind)
     }
+}
+
+/// With its kind, which the items of a list do not all state, and without the record of who set which field.
+pub(crate) fn stamped(object: Value, api_version: &str, kind: &str) -> Manifest {
+    let mut object = if let Value::Object(object) = object { object } else { Default::default() };
+    object.extend([("apiVersion".to_owned(), json!(api_version)), ("kind".to_owned(), json!(kind))]);
+    object.get_mut("metadata").and_then(Value::as_object_mut).map(|metadata| metadata.remove("managedFields"));
+    Manifest(object.into())
 }

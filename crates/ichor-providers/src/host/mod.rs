@@ -1,5 +1,6 @@
 //! The Kubernetes cluster that hosts a cluster's machines: one namespace of it, as one user.
 
+mod console;
 mod dial;
 mod failure;
 mod kind;
@@ -19,7 +20,7 @@ use tokio::time::timeout;
 
 pub use failure::RULES;
 pub(crate) use failure::{Failure, NOT_ON_HOST};
-pub(crate) use kind::Kind;
+pub(crate) use kind::{Kind, stamped};
 use login::Connection;
 pub use login::host_variable;
 
@@ -71,6 +72,12 @@ impl HostCluster {
         Ok(group.items("/versions").iter().filter_map(|it| it["version"].as_str()).map(str::to_owned).collect())
     }
 
+    /// Its group alone proves nothing: an operator that has installed nothing yet has a kind of its own there.
+    pub(crate) async fn serves(&self, kind: Kind) -> Result<bool> {
+        let served = Manifest(self.read(&format!("/apis/{}", kind.api_version)).await?.unwrap_or_default());
+        Ok(served.items("/resources").iter().any(|it| it["name"] == kind.plural))
+    }
+
     /// Any path. `None` if there is no such thing.
     pub(crate) async fn read(&self, path: &str) -> Result<Option<Value>> {
         found(self.send(Method::GET, path, ("accept", JSON), None).await)
@@ -98,17 +105,20 @@ impl HostCluster {
         Ok((objects, list.text("/metadata/resourceVersion").map(str::to_owned)))
     }
 
-    /// Server-side apply, which takes over the fields that others have set. Gives the object as it is afterwards.
-    pub(crate) async fn apply(&self, kind: Kind, object: &Manifest) -> Result<Manifest> {
+    /// Server-side apply, which takes over the fields that others have set.
+    pub(crate) async fn apply(&self, kind: Kind, object: &Manifest) -> Result<()> {
         self.apply_as(kind, object, "").await
     }
 
-    /// Has the host judge an object, by its schema and its webhooks, and store nothing.
-    pub(crate) async fn rehearse(&self, kind: Kind, object: &Manifest) -> Result<Manifest> {
-        self.apply_as(kind, object, "&dryRun=All").await
+    /// What the host's schema or webhooks say against an object, in a dry run. Other failures are left to the real one.
+    pub(crate) async fn objection(&self, kind: Kind, object: &Manifest) -> Option<String> {
+        match self.apply_as(kind, object, "&dryRun=All").await.err().filter(Failure::is_about_the_object)? {
+            Failure::Refused { message, .. } => Some(message),
+            _ => None,
+        }
     }
 
-    async fn apply_as(&self, kind: Kind, object: &Manifest, options: &str) -> Result<Manifest> {
+    async fn apply_as(&self, kind: Kind, object: &Manifest, options: &str) -> Result<()> {
         let mut body = object.clone();
         // With its UID, the request fails if another object has taken the name since.
         if let Some(live) = self.own(kind, object.name()).await? {
@@ -121,7 +131,7 @@ impl HostCluster {
         );
         let verb = if body["metadata"].get("uid").is_some() { "patch" } else { "create" };
         let applied = self.send(Method::PATCH, &path, ("content-type", "application/apply-patch+yaml"), Some(&body));
-        Ok(kind.stamp(applied.await.map_err(|failure| self.naming(failure, verb, kind))?))
+        applied.await.map(drop).map_err(|failure| self.naming(failure, verb, kind))
     }
 
     /// Deletes this very object, and then what it owns. One that is gone, or was replaced, is no error.
@@ -134,20 +144,6 @@ impl HostCluster {
         match self.send(Method::DELETE, &path, ("content-type", JSON), Some(&options)).await {
             Ok(_) | Err(Failure::Refused { code: 404 | 409, .. }) => Ok(()),
             Err(failure) => Err(self.naming(failure, "delete", kind)),
-        }
-    }
-
-    /// The serial log of a running machine. `None` if KubeVirt keeps none.
-    pub(crate) async fn console(&self, instance: &str) -> Result<Option<String>> {
-        let Some(instance) = self.get(Kind::VMI, instance).await? else { return Ok(None) };
-        let selector = format!("kubevirt.io/created-by={}", instance.text("/metadata/uid").unwrap_or_default());
-        let Some(pod) = self.list_at(Kind::POD, &selector).await?.0.pop() else { return Ok(None) };
-        let path = format!("{}/{}/log?container=guest-console-log", self.path(Kind::POD), pod.name());
-        let request = http::Request::get(path).body(Vec::new()).unwrap_or_default();
-        match self.answered(self.connect().await?.client.request_text(request)).await {
-            Ok(log) => Ok(Some(log)),
-            Err(Failure::Refused { code: 400 | 404, .. }) => Ok(None),
-            Err(failure) => Err(self.naming(failure, "get", Kind { plural: "pods/log", ..Kind::POD })),
         }
     }
 

@@ -16,8 +16,8 @@ impl HostCluster {
         let namespace = &self.options.namespace;
         let mut survey = Survey::default();
         survey.place = format!("the namespace {namespace} of {}", self.connect().await?.context);
-        for (name, group) in [("KubeVirt", "kubevirt.io"), ("CDI", "cdi.kubevirt.io")] {
-            survey.missing.extend(self.versions(group).await?.is_empty().then_some(name));
+        for (name, kind) in [("KubeVirt", Kind::VM), ("CDI", Kind::DATA_VOLUME)] {
+            survey.missing.extend((!self.serves(kind).await?).then_some(name));
         }
         let own_pods = format!("/api/v1/namespaces/{namespace}/pods?limit=20");
         let own_namespace = format!("/api/v1/namespaces/{namespace}");

@@ -31,7 +31,7 @@ pub(super) fn check(cluster: &Cluster, pools: &Node, report: &Report) {
         };
         let interfaces = machine.items("/spec/template/spec/domain/devices/interfaces");
         is_masqueraded |= interfaces.iter().any(|interface| interface.get("masquerade").is_some());
-        let found = hardware(cluster, node).into_iter().chain(run_strategy(&machine));
+        let found = hardware(cluster, node).into_iter().chain(run_strategy(cluster, &machine));
         found.for_each(|finding| report.refuse(finding, Some(&super::who(node))));
     }
     if !options.network.is_pod() {
@@ -112,10 +112,13 @@ fn hardware(cluster: &Cluster, node: &NodeSpec) -> Findings {
     found
 }
 
-fn run_strategy(machine: &Manifest) -> Option<Diagnostic> {
-    let runs = matches!(machine.text("/spec/runStrategy"), Some("Always" | "RerunOnFailure"));
-    (!runs || machine["spec"].get("running").is_some()).then(|| {
-        let finding = VM_UNFIT.finding("a VM patch keeps the machine from starting by itself");
-        finding.help("remove `running` and `runStrategy` from `vmPatches`")
-    })
+fn run_strategy(cluster: &Cluster, machine: &Manifest) -> Option<Diagnostic> {
+    let fault = match machine.text("/spec/runStrategy").filter(|_| machine["spec"].get("running").is_none()) {
+        Some("Always") => return None,
+        // Cluster API replaces a machine, where we delete its instance and count on KubeVirt to start another.
+        Some("RerunOnFailure") if cluster.provider.capi().is_some() => return None,
+        Some("RerunOnFailure") => "with `RerunOnFailure`, a machine that is stopped for a change would stay off",
+        _ => "a VM patch keeps the machine from starting by itself",
+    };
+    Some(VM_UNFIT.finding(fault).help("remove `running` and `runStrategy` from `vmPatches`"))
 }

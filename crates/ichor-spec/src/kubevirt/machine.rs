@@ -142,7 +142,10 @@ fn prefix_disks(machine: &mut Value, prefix: &str) {
     let own: Vec<Value> = names.map(renamed).collect();
     let volumes =
         machine.pointer_mut("/spec/template/spec/volumes").and_then(Value::as_array_mut).into_iter().flatten();
-    let used = volumes.filter_map(|volume| volume.pointer_mut("/dataVolume/name"));
+    let used = volumes.filter_map(|volume| match volume.get("dataVolume") {
+        Some(_) => volume.pointer_mut("/dataVolume/name"),
+        None => volume.pointer_mut("/persistentVolumeClaim/claimName"),
+    });
     used.filter(|name| own.contains(name)).for_each(|name| drop(renamed(name)));
 }
 

@@ -16,10 +16,11 @@ use crate::variables::Scope;
 pub(super) fn options(written: Option<&Node>, files: &Files<'_>, scope: &Scope<'_>) -> KubeVirt {
     let option = |key| written.and_then(|options| options.get(key));
     let selector = option("nodeSelector").and_then(Node::as_map).into_iter().flat_map(Map::iter);
+    let usual = KubeVirt::in_namespace("default");
     KubeVirt {
         kubeconfig: option("kubeconfig").and_then(|path| files.path(path, scope)),
         context: option("context").and_then(parsed),
-        namespace: option("namespace").and_then(parsed).unwrap_or_else(|| "default".to_owned()),
+        namespace: option("namespace").and_then(parsed).unwrap_or(usual.namespace),
         storage_class: option("storageClass").and_then(parsed),
         service_type: match option("serviceType").and_then(Node::as_str) {
             Some("NodePort") => ServiceType::NodePort,
@@ -28,7 +29,7 @@ pub(super) fn options(written: Option<&Node>, files: &Files<'_>, scope: &Scope<'
         },
         network: option("network").map(|network| binding(network, scope)).unwrap_or_default(),
         node_selector: selector.filter_map(|(key, value)| Some((key.to_owned(), parsed(value)?))).collect(),
-        host_domain: option("hostDomain").and_then(parsed).unwrap_or_else(|| "cluster.local".to_owned()),
+        host_domain: option("hostDomain").and_then(parsed).unwrap_or(usual.host_domain),
         vm_patches: vm_patches(option("vmPatches"), files, scope),
     }
 }

@@ -99,6 +99,16 @@ fn vm_patches_merge_by_name_and_cannot_take_the_labels_away() {
 }
 
 #[test]
+fn a_disk_that_a_patch_adds_is_each_machines_own_however_its_volume_names_it() {
+    let text = "defaults: {vmPatches: [{spec: {dataVolumeTemplates: [{metadata: {name: extra}}], template: {spec: {volumes: \
+        [{name: own, persistentVolumeClaim: {claimName: extra}}, {name: shared, persistentVolumeClaim: {claimName: nfs}}]}}}}]}";
+    let worker = machine(text, "lab-wk-1");
+    let volumes = worker.items("/spec/template/spec/volumes").iter();
+    let claims: Vec<&str> = volumes.filter_map(|it| it["persistentVolumeClaim"]["claimName"].as_str()).collect();
+    assert_eq!(claims, ["lab-wk-1-extra", "nfs"]);
+}
+
+#[test]
 fn what_cannot_work_is_found_offline() {
     let patched = |patch: &str| format!("provider: {{kubevirt: {{vmPatches: [{patch}]}}}}");
     let masquerade = "{spec: {template: {spec: {domain: {devices: {interfaces: [{name: default, bridge: null, masquerade: {}}]}}}}}}";
@@ -115,6 +125,8 @@ fn what_cannot_work_is_found_offline() {
         (&patched("{spec: [1]}"), "spec-invalid-value"),
         (&patched("{metadata: {annotations: {a: '${{ env.DB_PASSWORD }}'}}}"), "spec-invalid-value"),
         (&patched("{spec: {runStrategy: Halted}}"), "vm-unfit"),
+        (&patched("{spec: {runStrategy: RerunOnFailure}}"), "vm-unfit"),
+        (&patched("{spec: {running: true}}"), "vm-unfit"),
         ("network: {nameservers: [192.0.2.1]}", "service-unresolved"),
         ("kubernetes: {version: v1.35.2, endpoint: 'https://lab-api.old.svc.cluster.local:6443'}", "endpoint-unserved"),
         (&format!("pools: {{cp: {{role: controlplane, count: 1, patches: [{fixed}]}}}}"), "vm-unfit"),

@@ -228,7 +228,10 @@ fn virtual_machine(object: &Value, machine: &Value, within: &str, user_data: &st
     let templates = vm["spec"].get_mut("dataVolumeTemplates").and_then(Value::as_array_mut).into_iter().flatten();
     templates.for_each(|disk| prefix(&mut disk["metadata"]["name"]));
     let spec = &mut vm["spec"]["template"]["spec"];
-    let used = spec["volumes"].as_array_mut().into_iter().flatten().filter_map(|it| it.pointer_mut("/dataVolume/name"));
+    let used = spec["volumes"].as_array_mut().into_iter().flatten().filter_map(|it| match it.get("dataVolume") {
+        Some(_) => it.pointer_mut("/dataVolume/name"),
+        None => it.pointer_mut("/persistentVolumeClaim/claimName"),
+    });
     used.filter(|name| disks.contains(name)).for_each(prefix);
     let append = |list: &mut Value, item| *list = items(list).iter().cloned().chain([item]).collect();
     append(

@@ -1,4 +1,4 @@
-//! Three control planes: killing `up` and `down`, scaling, and VMs that restart, stop or vanish.
+//! Three control planes: killing `up` and `down`, scaling, and VMs that restart, stop, vanish or are replaced.
 
 use ichor_testbed::{HostCluster, HostOptions, Mode, Point, Rpc, isolated, wait_until};
 use serde_json::{Value, json};
@@ -8,6 +8,18 @@ use super::{
 };
 
 const CONTROL_PLANES: [&str; 3] = ["lab-cp-1", "lab-cp-2", "lab-cp-3"];
+
+fn halt(host: &HostCluster, name: &str) {
+    let path = format!("{VMS}/{name}");
+    host.request("PATCH", &path, &json!({"spec": {"runStrategy": "Halted"}}));
+    wait_until("the VM to stop", || host.get(&path)["status"]["printableStatus"] == "Stopped");
+}
+
+fn etcd_clusters(host: &HostCluster) -> Vec<Vec<String>> {
+    let mut clusters = host.testbed.etcd_clusters();
+    clusters.iter_mut().for_each(|members| members.sort());
+    clusters
+}
 
 #[test]
 fn a_cluster_outlives_kills_restarts_and_changes() {
@@ -60,8 +72,7 @@ fn a_cluster_outlives_kills_restarts_and_changes() {
         assert_eq!(CONTROL_PLANES.map(|name| host.node(name).unwrap().inspect().boots), [2, 3, 2]);
         wait_until("a healthy cluster", is_healthy);
 
-        host.request("PATCH", &format!("{VMS}/lab-wk-1"), &json!({"spec": {"runStrategy": "Halted"}}));
-        wait_until("the VM to stop", || host.get(&format!("{VMS}/lab-wk-1"))["status"]["printableStatus"] == "Stopped");
+        halt(&host, "lab-wk-1");
         project.run("status").succeeds().says("its VM does not run: Stopped");
         assert_eq!(up_as_planned(&project), ["lab-wk-1 update-vm"]);
 
@@ -70,6 +81,19 @@ fn a_cluster_outlives_kills_restarts_and_changes() {
         project.run("up --replace lab-wk-2 --yes").succeeds();
         assert!(address(&host, "lab-wk-2").is_some());
 
+        // The founder of etcd, whose VM and disks are still there.
+        let uids = || {
+            let parts = [(VMS, ""), (VOLUMES, "-system"), (VOLUMES, "-data-logs")];
+            parts.map(|(all, ending)| host.get(&format!("{all}/lab-cp-1{ending}"))["metadata"]["uid"].clone())
+        };
+        let dead = uids();
+        halt(&host, "lab-cp-1");
+        project.run("up --replace lab-cp-1").fails("not-confirmed").says("delete the VM and its disks");
+        project.run("up --replace lab-cp-1 --yes").succeeds();
+        assert!(uids().iter().all(|uid| uid.is_string() && !dead.contains(uid)), "{dead:?} {:?}", uids());
+        assert_eq!(etcd_clusters(&host), [CONTROL_PLANES]);
+        assert_eq!(host.node("lab-cp-1").unwrap().inspect().bootstraps, 0);
+
         project.edit("worker, count: 2", "worker, count: 1, disk: 30GiB");
         look(&project, "plan").says("warning[left-in-place]").says("keeps its 20 GiB").says("No changes");
 
@@ -77,7 +101,7 @@ fn a_cluster_outlives_kills_restarts_and_changes() {
         project.run("up --yes --prune").succeeds();
         project.edit("controlplane, count: 3", "controlplane, count: 2");
         project.run("up --yes --prune").succeeds();
-        assert_eq!(host.testbed.etcd_clusters(), [&CONTROL_PLANES[..2]]);
+        assert_eq!(etcd_clusters(&host), [&CONTROL_PLANES[..2]]);
         let is_pruned = |name: &String| name.contains("lab-wk-2") || name.contains("lab-cp-3");
         wait_until("the pruned machines to be gone", || !names(&host).iter().any(is_pruned));
         look(&project, "plan --exit-code").never_says("node-not-in-spec");

@@ -91,10 +91,14 @@ fn examples(host: &HostCluster) {
     }
 }
 
-/// The host's own reason is the error, and a mended spec carries on.
+/// The host's own reason is the error, and a mended spec carries on. On CSI storage, CDI has more to say.
 fn stalls(host: &HostCluster) {
+    let class = "{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: csi}, provisioner: csi.test, \
+                 volumeBindingMode: WaitForFirstConsumer}";
+    host.apply(class, "").unwrap();
     let settings = "controlplane, memory: 64GiB, image: {source: 'https://images.test/absent.qcow2'}";
     let project = project(&host.kubeconfig(), &[NO_WORKER, ("controlplane", settings)]);
+    project.edit(OPTIONS, &format!("{OPTIONS}, storageClass: csi"));
     stalls_on(&project, "got 404");
     project.edit(", image: {source: 'https://images.test/absent.qcow2'}", "");
     stalls_on(&project, "ErrorUnschedulable; 0/3 nodes are available: 3 Insufficient memory");

@@ -10,10 +10,6 @@ use crate::files::rules::vm::{
     CPU_MODEL, DISK_TOO_SMALL, GRACE_PERIOD, IMAGE_UNBOOTABLE, INSTALL_DISK_ABSENT, ISO_BOOTS_FIRST, VM_STOPPED,
 };
 
-/// QEMU's models that lack SSE4.2 or POPCNT.
-const OLD_CPUS: &str = "qemu64 qemu32 kvm64 kvm32 486 pentium pentium2 pentium3 coreduo core2duo n270 athlon phenom \
-                        Conroe Penryn Opteron_G1 Opteron_G2 Opteron_G3";
-
 pub(super) fn check(model: &Model, machine: &Machine, found: &mut Found) {
     stopped(machine, found);
     cpu(machine, found);
@@ -62,7 +58,7 @@ fn stopped(machine: &Machine, found: &mut Found) {
 fn cpu(machine: &Machine, found: &mut Found) {
     let model = machine.spec.get("domain.cpu.model");
     let minds = machine.image.as_ref().and_then(Image::minor).is_none_or(|minor| minor >= Minor::v1(7));
-    if minds && OLD_CPUS.split_whitespace().any(|old| model.text().is_some_and(|it| it.eq_ignore_ascii_case(old))) {
+    if minds && model.text().is_some_and(crate::cpu::is_too_old) {
         let message = format!("Talos does not start on the CPU model `{}`", model.shown());
         let finding = model.finding(&CPU_MODEL, message).error_if(!machine.spec.has("domain.cpu.features"));
         found.add(Link::Instance, finding.help("write `model: host-model`"));

@@ -25,7 +25,8 @@ ichor_yaml::rules! {
          does not for local-path.";
 
     VM_STOPPED = Error "vm-stopped" "A VM is not set to run",
-        "With `runStrategy: Halted` or `Manual`, or `running: false`, the VM exists and nothing starts it.";
+        "With `runStrategy: Halted` or `Manual`, or `running: false`, the VM exists and nothing starts it. Nor \
+         does anything with `RerunOnFailure` or `Once`, once it has been shut down.";
 
     IMAGE_PLATFORM = Error "image-platform" "The Talos image does not read the config that the VM is given",
         "An image's platform decides where it looks. `nocloud` reads a `cloudInitNoCloud` volume, `openstack` a \

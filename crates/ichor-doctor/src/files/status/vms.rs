@@ -96,6 +96,12 @@ fn machine(vm: &Object, found: &mut Found) {
     }
     match state.text() {
         None | Some("Running" | "Migrating") => {}
+        // KubeVirt says so before each start too, and refuses to start such a VM by hand.
+        Some("Stopped")
+            if vm.text("spec.runStrategy") == Some("Always") || vm.get("spec.running").bool() == Some(true) =>
+        {
+            wait(Link::Vm, &state, "is set to run, and KubeVirt has not started it yet", found);
+        }
         Some("Stopped") => {
             let help = format!("run `virtctl {}start {}`", vm.namespace_flag(), vm.name);
             found.complaint(Link::Controllers..=Link::Vm, is(&VM_STOPPED).help(help));
