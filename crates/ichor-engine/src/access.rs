@@ -9,7 +9,7 @@ use ichor_spec::{Cluster, Host};
 use ichor_talos_api::{ConnectError, ConnectOptions, Credentials, Peer};
 use ichor_talos_config::{Secrets, TalosRole};
 use ichor_yaml::Diagnostic;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::addons::Addons;
 use crate::kubernetes::Kubernetes;
@@ -61,21 +61,25 @@ impl Access {
 
     /// A new connection to the Talos API, or the answer that stands for it.
     pub(crate) async fn talos(&self, address: &Host) -> Result<Peer, Answer> {
-        self.talos_within(HANDSHAKE_TIMEOUT, address, ichor_talos_api::PORT).await
+        self.talos_by(Instant::now() + TUNNEL_TIMEOUT + HANDSHAKE_TIMEOUT, address, ichor_talos_api::PORT).await
     }
 
-    /// The same at any port, with this long for the handshake.
-    pub(crate) async fn talos_within(&self, patience: Duration, address: &Host, port: u16) -> Result<Peer, Answer> {
+    /// The same at any port, given up on at `deadline` at the latest.
+    pub(crate) async fn talos_by(&self, deadline: Instant, address: &Host, port: u16) -> Result<Peer, Answer> {
         let unreachable = |reason: String| Answer::Silent(Silence::Unreachable(reason));
-        let stream = dial(&*self.provider, address, port).await.map_err(|error| match error.kind() {
-            io::ErrorKind::ConnectionRefused => Answer::Silent(Silence::PortClosed),
-            _ => unreachable(describe(&error)),
-        })?;
+        let dialled = timeout_at(deadline, dial(&*self.provider, address, port)).await;
+        let stream =
+            dialled.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())).map_err(|error| match error.kind() {
+                io::ErrorKind::ConnectionRefused => Answer::Silent(Silence::PortClosed),
+                _ => unreachable(describe(&error)),
+            })?;
         let options = ConnectOptions::new(address.to_string(), self.talos.clone());
-        match timeout(patience, ichor_talos_api::connect(stream, &options)).await {
+        let deadline = deadline.min(Instant::now() + HANDSHAKE_TIMEOUT);
+        match timeout_at(deadline, ichor_talos_api::connect(stream, &options)).await {
             Ok(Ok(peer)) => Ok(peer),
             // A worker's port takes connections and says nothing until a control plane has signed its certificate.
-            Err(_) | Ok(Err(ConnectError::Handshake(_))) => Err(Answer::Silent(Silence::PortClosed)),
+            Err(_) => Err(Answer::Silent(Silence::NoHandshake)),
+            Ok(Err(ConnectError::Handshake(_))) => Err(Answer::Silent(Silence::PortClosed)),
             Ok(Err(error)) => Err(Answer::Unusable(error.to_string())),
         }
     }

@@ -109,6 +109,9 @@ impl fmt::Display for Awaited {
             Self::Answer { address, silence: Silence::PortClosed } => {
                 write!(f, "the Talos API at {address} (the port is closed)")
             }
+            Self::Answer { address, silence: Silence::NoHandshake } => {
+                write!(f, "the Talos API at {address} (no TLS handshake)")
+            }
             Self::Answer { address, silence: Silence::Unreachable(reason) } => {
                 write!(f, "the Talos API at {address} ({reason})")
             }

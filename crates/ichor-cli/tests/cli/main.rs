@@ -7,6 +7,7 @@ mod credentials;
 mod docs;
 mod doctor;
 mod down;
+mod examining;
 mod hardware;
 mod host_doctor;
 mod import;

@@ -117,9 +117,15 @@ impl Evidence {
                 ..Patient::at(node.address.clone())
             }
         };
+        // Under Cluster API, a node that only stands for its pool has nothing to answer with.
+        let is_real = |node: &&ichor_spec::NodeSpec| match observed.holdings() {
+            Holdings::Capi(management) => management.has_machine(node.name.as_str()),
+            _ => true,
+        };
         Self {
             cluster: cluster.name.clone(),
-            nodes: cluster.nodes.iter().map(patient).collect(),
+            nodes: cluster.nodes.iter().filter(is_real).map(patient).collect(),
+            checks: super::unmade::check(cluster, observed.holdings()),
             has_spec: true,
             endpoint: Some(cluster.kubernetes.endpoint.url.clone()),
             api: observed.api().clone(),

@@ -16,6 +16,7 @@ mod stall;
 mod talos_api;
 #[cfg(test)]
 mod tests;
+mod unmade;
 
 pub use chain::{Cause, Check, Diagnosis, Link, LinkState, Symptom};
 pub use evidence::{Evidence, Insight, Patient, Peer, Pod};

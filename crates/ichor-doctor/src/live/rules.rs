@@ -2,6 +2,10 @@ ichor_yaml::rules! {
     /// Why a live cluster does not get further.
     pub static RULES;
 
+    CLUSTER_ABSENT = Error "cluster-absent" "The management cluster has no Cluster of this name",
+        "`up` has not made it yet, `down` has deleted it, or it was made in another context or namespace than the \
+         provider names now.";
+
     VM_NOT_RUNNING = Error "vm-not-running" "A virtual machine, or its network, does not run",
         "It was never made, was deleted, or was stopped from outside. QEMU pauses a machine whose disk cannot grow.";
 
@@ -43,7 +47,8 @@ ichor_yaml::rules! {
 
     TALOS_API_CLOSED = Error "talos-api-closed" "A machine is there, and its Talos API is closed",
         "Up to Talos 1.12 the port is closed for the whole install, which lasts as long as the installer image takes \
-         to pull. A worker's port stays closed, on every boot, until it has reached a control plane on port 50001.";
+         to pull. A worker's port is closed or says nothing, on every boot, until it has reached a control plane on \
+         port 50001. A node that takes more than seven seconds over its handshake looks the same.";
 
     TRUSTD_UNREACHABLE = Error "trustd-unreachable" "A worker cannot get the certificate for its Talos API",
         "At each boot a worker asks trustd, on port 50001 of the cluster's endpoint or of a control plane, and checks \

@@ -48,7 +48,9 @@ pub(super) fn check(evidence: &Evidence, node: &Patient) -> Vec<Check> {
                         `talosctl gen config --with-secrets FILE -t talosconfig NAME URL`";
             Check::cause(link, TALOS_CREDENTIALS.finding(format!("{name}: {reason}")).help(help))
         }
-        (None, Some(Answer::Silent(Silence::PortClosed))) => closed(evidence, node),
+        (None, Some(Answer::Silent(silence @ (Silence::PortClosed | Silence::NoHandshake)))) => {
+            closed(evidence, node, silence)
+        }
         (None, Some(Answer::Silent(Silence::Unreachable(reason)))) => unreachable(evidence, node, reason),
         (None, _) => Check::unseen(link, "it was not asked"),
     };
@@ -88,14 +90,19 @@ fn unreachable(evidence: &Evidence, node: &Patient, reason: &str) -> Check {
     Check::symptom(Link::TalosApi, finding.help(help))
 }
 
-fn closed(evidence: &Evidence, node: &Patient) -> Check {
-    let finding = TALOS_API_CLOSED.finding(match node.name == node.address.to_string() {
-        true => format!("a machine is at {}, and its port 50000 is closed", node.address),
-        false => format!("{} is at {}, and its port 50000 is closed", node.name, node.address),
-    });
+fn closed(evidence: &Evidence, node: &Patient, silence: &Silence) -> Check {
+    let who = if node.name == node.address.to_string() { "a machine" } else { &node.name };
+    let (state, if_slow) = match silence {
+        Silence::NoHandshake => (
+            "takes a connection but finishes no TLS handshake in time",
+            "; if it is only slow, see to its load and to the MTU on the way",
+        ),
+        _ => ("is closed", ""),
+    };
+    let finding = TALOS_API_CLOSED.finding(format!("{who} is at {}, and its port 50000 {state}", node.address));
     if node.role == Some(Role::ControlPlane) {
         let help = "read its console: it may be installing, unable to pull its image, or not running Talos";
-        return Check::symptom(Link::TalosApi, finding.help(help));
+        return Check::symptom(Link::TalosApi, finding.help(format!("{help}{if_slow}")));
     }
     // Its kubelet runs, so it is past installing, and only lacks its certificate.
     let has_booted = evidence.kube_node(node).is_some_and(|listed| listed.ready || listed.reason.contains("cni"));
@@ -104,7 +111,7 @@ fn closed(evidence: &Evidence, node: &Patient) -> Check {
         return Check::aside(Link::TalosApi, TRUSTD_UNREACHABLE.finding(message).help(help));
     }
     let help = "read its console, and check that it can reach a control plane on port 50001";
-    Check::symptom(Link::TalosApi, finding.help(help)).after(evidence.outage())
+    Check::symptom(Link::TalosApi, finding.help(format!("{help}{if_slow}"))).after(evidence.outage())
 }
 
 fn trustd_obstacle(evidence: &Evidence) -> Option<(String, String)> {

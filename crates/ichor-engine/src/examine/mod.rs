@@ -35,7 +35,7 @@ pub async fn examine(access: &Access, cluster: &Cluster) -> (Evidence, Observed)
     let addresses = cluster.nodes.iter().flat_map(|node| [Some(&node.address), node.boot_address.as_ref()]);
     let addresses: BTreeSet<&Host> = addresses.flatten().collect();
     let visits = addresses.into_iter().map(|address| async move {
-        node::visit(address.clone(), node::connect(access, address, ichor_talos_api::PORT).await, deadline).await
+        node::visit(address.clone(), access.talos_by(deadline, address, ichor_talos_api::PORT).await, deadline).await
     });
     let (visits, kubernetes, inventory, checks) = tokio::join!(
         join_all(visits),
@@ -65,13 +65,13 @@ pub async fn examine(access: &Access, cluster: &Cluster) -> (Evidence, Observed)
     }
 
     let mut evidence = Evidence::of(cluster, &observed);
-    evidence.checks = checks;
+    evidence.checks.splice(0..0, checks);
     for node in &mut evidence.nodes {
         let at = node.machine.as_ref().map_or(&node.address, |machine| &machine.address);
         node.insight = visits.iter().find(|it| it.address == *at).map(|it| it.insight.clone()).unwrap_or_default();
     }
     kubernetes.add_to(&mut evidence);
-    let silent = cluster.nodes.iter().zip(&evidence.nodes).map(|(spec, node)| node.machine.is_none().then_some(spec));
+    let silent = evidence.nodes.iter().map(|node| cluster.node(&node.name).filter(|_| node.machine.is_none()));
     let console = |spec| async move { timeout_at(start + SECOND_LOOK, provider.console(spec?)).await.ok()?.ok()? };
     let consoles = join_all(silent.map(console).collect::<Vec<_>>());
     let (consoles, ()) = tokio::join!(consoles, probe_ports(provider, &mut evidence, start + SECOND_LOOK));
@@ -128,8 +128,10 @@ async fn probe_ports(provider: &dyn Provider, evidence: &mut Evidence, deadline:
     let is_control_plane = |node: &Patient| node.role == Some(Role::ControlPlane);
     let lacks_etcd =
         |node: &Patient| is_control_plane(node) && node.member().is_some_and(|it| it.etcd != Etcd::Healthy);
-    let lacks_trustd =
-        |node: &Patient| !is_control_plane(node) && node.answer == Some(Answer::Silent(Silence::PortClosed));
+    let lacks_trustd = |node: &Patient| {
+        !is_control_plane(node)
+            && matches!(node.answer, Some(Answer::Silent(Silence::PortClosed | Silence::NoHandshake)))
+    };
     let wants_trustd = evidence.nodes.iter().any(lacks_trustd);
     let etcd_ports = ETCD_PORTS.into_iter().filter(|_| evidence.nodes.iter().any(lacks_etcd));
     let ports: Vec<u16> = etcd_ports.chain(wants_trustd.then_some(TRUSTD_PORT)).collect();

@@ -1,7 +1,6 @@
 //! A close look at one node, with whatever rights the client has.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures::future::join_all;
 use ichor_doctor::live::{Insight, Link, Patient, Peer as Known, Pod};
@@ -11,15 +10,9 @@ use ichor_talos_api::{Client, ConfigSlot, Error, Peer, StaticPodStatus};
 use ichor_talos_config::Config;
 use tokio::time::{Instant, timeout_at};
 
-use crate::access::Access;
 use crate::observe::{read_machine, read_member};
 
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(4);
 const LOG_LINES: u16 = 30;
-
-pub(super) async fn connect(access: &Access, address: &Host, port: u16) -> Result<Peer, Answer> {
-    access.talos_within(HANDSHAKE_TIMEOUT, address, port).await
-}
 
 pub(super) async fn visit(address: Host, peer: Result<Peer, Answer>, deadline: Instant) -> Patient {
     let mut patient = Patient::at(address);

@@ -96,7 +96,7 @@ pub async fn examine_strangers(provider: Arc<dyn Provider>, talosconfig: &Talosc
     let direct = given.into_iter().map(move |(host, port)| {
         let offer = offer.clone();
         async move {
-            let peer = node::connect(access, &host, port).await;
+            let peer = access.talos_by(start + FIRST_LOOK, &host, port).await;
             if let Ok(Peer::Ours(client)) = &peer {
                 let _ = offer.send(client.clone());
             }

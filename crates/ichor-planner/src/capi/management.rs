@@ -1,5 +1,6 @@
 //! What a management cluster has.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use ichor_spec::capi::{ApiVersion, CLUSTER_NAME_LABEL, stem};
@@ -94,20 +95,23 @@ impl Management {
 
     /// `cluster` with its machines for nodes. A pool that has too few keeps as many of those that stand for it.
     pub fn populate(&self, cluster: &Cluster) -> Cluster {
-        let mut nodes: Vec<&NodeSpec> = cluster.nodes.iter().collect();
-        nodes.sort_by_key(|node| &node.pool);
-        let of_pool = |nodes: &[&NodeSpec]| {
-            let (pool, role) = (nodes[0].pool.as_str(), nodes[0].role);
-            let deployment = (role == Role::Worker).then(|| stem(&cluster.name, pool));
-            let mut names: Vec<&str> = self.machines_of(deployment.as_deref()).map(|it| it.name.as_str()).collect();
+        let of_pool = |nodes: &Vec<&NodeSpec>| {
+            let mut names: Vec<&str> =
+                self.machines_like(cluster, nodes[0]).iter().map(|it| it.name.as_str()).collect();
             names.extend(nodes.iter().skip(names.len()).map(|node| node.name.as_str()));
             let address = |name| self.address_of(name).filter(|_| cluster.provider.on_pods().is_none());
             names.into_iter().filter_map(|name| nodes[0].as_machine(name, address(name))).collect::<Vec<_>>()
         };
         let mut populated = cluster.clone();
-        populated.nodes = nodes.chunk_by(|a, b| a.pool == b.pool).flat_map(of_pool).collect();
+        populated.nodes = pools(cluster).values().flat_map(of_pool).collect();
         populated.nodes.sort_by(|a, b| a.name.cmp(&b.name));
         populated
+    }
+
+    /// Each pool that has too few machines, with how many it has and how many it should have.
+    pub fn short_pools<'c>(&self, cluster: &'c Cluster) -> Vec<(&'c str, usize, usize)> {
+        let count = |(pool, nodes): (_, Vec<_>)| (pool, self.machines_like(cluster, nodes[0]).len(), nodes.len());
+        pools(cluster).into_iter().map(count).filter(|(_, has, wants)| has < wants).collect()
     }
 
     /// What the machine of this name has for now.
@@ -130,7 +134,8 @@ impl Management {
         self.keys.is_some() || self.find("Cluster", name).is_some() || !self.machines.is_empty()
     }
 
-    pub(super) fn find(&self, kind: &str, name: &str) -> Option<&Manifest> {
+    /// Whoever's it is.
+    pub fn find(&self, kind: &str, name: &str) -> Option<&Manifest> {
         self.objects.iter().find(|object| object.kind() == kind && object.name() == name)
     }
 
@@ -146,6 +151,12 @@ impl Management {
         self.objects.iter().filter(is_marked).filter(|it| it.label(ROLE_LABEL).is_none())
     }
 
+    /// Those of this node's pool.
+    fn machines_like(&self, cluster: &Cluster, node: &NodeSpec) -> Vec<&Machine> {
+        let deployment = (node.role == Role::Worker).then(|| stem(&cluster.name, &node.pool));
+        self.machines_of(deployment.as_deref()).collect()
+    }
+
     /// Those of a MachineDeployment, or with `None` the control planes.
     pub(super) fn machines_of<'a>(&'a self, deployment: Option<&str>) -> impl Iterator<Item = &'a Machine> {
         self.machines.iter().filter(move |machine| match deployment {
@@ -153,4 +164,10 @@ impl Management {
             None => machine.is_control_plane,
         })
     }
+}
+
+fn pools(cluster: &Cluster) -> BTreeMap<&str, Vec<&NodeSpec>> {
+    let mut pools: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    cluster.nodes.iter().for_each(|node| pools.entry(node.pool.as_str()).or_default().push(node));
+    pools
 }

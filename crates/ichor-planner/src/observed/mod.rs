@@ -25,8 +25,10 @@ pub type Time = Duration;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Silence {
-    /// A host is there with the port closed, as on a node that installs, or a worker without a control plane.
+    /// A host is there with the port closed, as on a node that installs.
     PortClosed,
+    /// The port takes a connection and then says nothing: a worker without a control plane, or a very slow node.
+    NoHandshake,
     /// Nothing is there, or the conversation broke off.
     Unreachable(String),
 }

@@ -4,6 +4,7 @@ use ichor_test_support::tool;
 use ichor_testbed::{ClusterApi, Phase, Point, isolated, wait_until};
 
 use super::{all, healthy_nodes, management, name, objects, project};
+use crate::examining::{codes, finds_guest_sound, names};
 use crate::kubevirt::life::admit_tenant;
 use crate::kubevirt::{kill_when, restart, up_as_planned};
 
@@ -17,6 +18,9 @@ fn a_cluster_is_made_scaled_rolled_and_deleted_through_the_controllers() {
         host.apply(bystander, "guests").unwrap();
         let project = project(&host.kubeconfig_for("tenant"));
         let count = |plural| all(&host, "guests", plural).len();
+
+        let report = names(&project, "", "cluster-absent", &["no Cluster lab in the namespace guests", "ichor up"]);
+        assert!(codes(&report["findings"]).len() == 1 && !report.to_string().contains("lab-cp-1"), "{report:#}");
 
         host.hold_imports(true);
         kill_when(&project, "up", "the first object", || count("datavolumes") > 0);
@@ -34,11 +38,14 @@ fn a_cluster_is_made_scaled_rolled_and_deleted_through_the_controllers() {
         assert_eq!(project.run("exec -- talosctl version").succeeds().stdout.matches("NODE:").count(), 2);
 
         let before = objects(&host);
+        finds_guest_sound(&project, "");
         assert_eq!(up_as_planned(&project), [""; 0]);
         assert_eq!(objects(&host), before);
 
         project.edit("controlplane, count: 1", "controlplane, count: 3");
         project.edit("worker, count: 1", "worker, count: 2");
+        let report = names(&project, "", "vm-not-running", &["the pool cp has 1 of its 3 machines"]);
+        assert!(!report.to_string().contains("node-unreachable"), "{report:#}");
         assert_eq!(
             up_as_planned(&project),
             ["MachineDeployment lab-wk scale", "TalosControlPlane lab-control-plane scale"]

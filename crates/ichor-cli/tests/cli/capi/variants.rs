@@ -1,10 +1,11 @@
 //! v1beta1, manifests that are applied by other hands, and KubeVirt in a second cluster.
 
-use ichor_testbed::{ClusterApi, Factory, HostCluster, HostOptions, Mode, isolated, wait_until};
+use ichor_testbed::{ClusterApi, Crd, Factory, HostCluster, HostOptions, Mode, isolated, wait_until};
 use serde_json::{Value, json};
 
 use super::offline::substitute;
 use super::{OLD, all, healthy_nodes, management, name, objects, project};
+use crate::examining::{codes, names};
 use crate::kubevirt::up_as_planned;
 
 const GUESTS: &str = "{apiVersion: v1, kind: Namespace, metadata: {name: guests}}";
@@ -78,12 +79,22 @@ fn an_older_cluster_api_is_spoken_to_in_v1beta1_and_its_faults_are_named() {
 fn machines_run_in_an_infra_cluster_on_multus() {
     isolated(|| {
         let Some(metal) = HostCluster::start(HostOptions::new(Mode::Light, 2)) else { return };
-        let bare = HostOptions { kubevirt: false, ..HostOptions::new(Mode::Light, 0) };
+        // KubeVirt's operator alone makes its group be served.
+        let operator = Crd {
+            folder: "",
+            api_version: "kubevirt.io/v1",
+            kind: "KubeVirt",
+            plural: "kubevirts",
+            labels: Vec::new(),
+        };
+        let bare = HostOptions { kubevirt: false, crds: vec![operator], ..HostOptions::new(Mode::Light, 0) };
         let Some(kind) = HostCluster::with_cluster_api(bare, ClusterApi::default(), Some(&metal)) else { return };
         let (project, factory) = (project(&metal.kubeconfig()), Factory::start());
         let init =
             "`clusterctl init --infrastructure kubevirt --bootstrap talos:v0.6.12 --control-plane talos:v0.5.12`";
         project.run("up").fails("capi-not-installed").says(init);
+        let report = names(&project, "", "controller-missing", &["Cluster API is not installed"]);
+        assert!(codes(&report["findings"][0]["symptoms"]).contains(&"cluster-absent"), "{report:#}");
         crate::kubevirt::log_in(&project, &kind.kubeconfig());
         project.run("up").fails("host-lacks").says("KubeVirt is not installed");
 

@@ -1,6 +1,7 @@
 use ichor_testbed::{ClusterApi, HostCluster, HostOptions, Mode, isolated};
 
-use super::{create, diagnosed, found_sound, project};
+use super::{create, diagnosed, project};
+use crate::examining::finds_guest_sound;
 
 const CLUSTER: &str = "
 apiVersion: cluster.x-k8s.io/v1beta1
@@ -101,7 +102,7 @@ fn a_cluster_is_followed_to_its_first_broken_link() {
             diagnosed(&project, &format!("--cluster theirs -n {namespace}"), code, Some(symptom));
         }
         let sound = "--cluster theirs -n sound";
-        found_sound(&project, sound);
+        finds_guest_sound(&project, sound);
         host.apply(WORKERS, "sound").unwrap();
         diagnosed(&project, sound, "reference-dangling", None);
         host.apply(CONTROLLER, "default").unwrap();

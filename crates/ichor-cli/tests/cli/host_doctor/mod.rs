@@ -3,11 +3,10 @@
 mod cluster_api;
 mod vms;
 
-use std::fs;
-
-use ichor_testbed::{HostCluster, wait_until};
+use ichor_testbed::HostCluster;
 use serde_json::Value;
 
+use crate::examining::examine_until;
 use crate::project::Project;
 
 fn project(provider: &str, kubeconfig: &str) -> Project {
@@ -16,8 +15,7 @@ fn project(provider: &str, kubeconfig: &str) -> Project {
           talos: {{version: v1.12.6}}, kubernetes: {{version: v1.34.3}},
           pools: {{cp: {{role: controlplane, count: 1}}, wk: {{role: worker, count: 1}}}}}}"
     ));
-    fs::create_dir_all(project.home().join(".kube")).unwrap();
-    fs::write(project.home().join(".kube/config"), kubeconfig).unwrap();
+    crate::kubevirt::log_in(&project, kubeconfig);
     project
 }
 
@@ -31,19 +29,6 @@ fn create(host: &HostCluster, namespace: &str, manifests: &str, edits: &[(&str, 
     host.apply(&(heading + &edited.replace("NAMESPACE", namespace)), namespace).unwrap();
 }
 
-#[expect(clippy::print_stdout, reason = "the reports explain a failing test")]
-fn examine_until(project: &Project, arguments: &str, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
-    let mut report = Value::Null;
-    wait_until(&format!("{what} from `doctor {arguments}`"), || {
-        let latest = serde_json::from_str(&project.run(&format!("doctor --json {arguments}")).stdout).unwrap();
-        if std::mem::replace(&mut report, latest) != report {
-            println!("{arguments}: {report}");
-        }
-        holds(&report)
-    });
-    report
-}
-
 /// Waits until the root cause is `code`, with `symptom` under it if one is named.
 fn diagnosed(project: &Project, arguments: &str, code: &str, symptom: Option<&str>) -> Value {
     examine_until(project, arguments, code, |report| {
@@ -53,13 +38,4 @@ fn diagnosed(project: &Project, arguments: &str, code: &str, symptom: Option<&st
             && first["severity"] == "error"
             && symptom.is_none_or(|it| symptoms.any(|own| own["code"] == it))
     })
-}
-
-fn found_sound(project: &Project, arguments: &str) {
-    examine_until(project, arguments, "no error", |report| {
-        let chain = || report["chain"].as_array().into_iter().flatten();
-        let is_sound = |name| chain().any(|link| link["link"] == name && link["state"] == "sound");
-        report["findings"][0]["severity"] != "error"
-            && ["provider", "vm", "talos-api", "etcd", "node"].into_iter().all(is_sound)
-    });
 }

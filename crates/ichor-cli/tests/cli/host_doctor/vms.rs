@@ -1,7 +1,8 @@
-use ichor_testbed::{HostCluster, HostOptions, Mode, isolated};
+use ichor_testbed::{HostCluster, HostOptions, Mode, isolated, wait_until};
 use serde_json::json;
 
-use super::{create, diagnosed, found_sound, project};
+use super::{create, diagnosed, project};
+use crate::examining::{codes, finds_guest_sound};
 
 const VM: &str = "
 apiVersion: kubevirt.io/v1
@@ -33,7 +34,7 @@ const ONLY_VMS: &str = "
 #[test]
 fn a_vm_is_followed_to_what_holds_it_up() {
     isolated(|| {
-        let Some(host) = HostCluster::start(HostOptions::new(Mode::Light, 2)) else { return };
+        let Some(host) = HostCluster::start(HostOptions::new(Mode::Light, 3)) else { return };
         let project = project("kubevirt", &host.kubeconfig());
         let secret = "volumes: [{name: seed, cloudInitNoCloud: {secretRef: {name: absent}}}, ";
         let cases = [
@@ -56,6 +57,11 @@ fn a_vm_is_followed_to_what_holds_it_up() {
         for (namespace, _, _, code, symptom) in cases {
             diagnosed(&project, &format!("--vm node -n {namespace}"), code, symptom);
         }
+        create(&host, "rerun", VM, &[("Always", "RerunOnFailure")]);
+        let vm = "/apis/kubevirt.io/v1/namespaces/rerun/virtualmachines/node";
+        wait_until("its first start", || host.get(vm)["status"]["ready"] == true);
+        host.request("DELETE", &vm.replace("machines", "machineinstances"), &json!({}));
+        diagnosed(&project, "--vm node -n rerun", "vm-stopped", None);
         project.run("doctor --vm nod -n url").fails("not-on-host").says("did you mean `node`?");
         project.run("doctor --vm node -n url --markdown").exits(1).says("✗ disk").says("### 1. `disk-not-ready`");
 
@@ -66,10 +72,12 @@ fn a_vm_is_followed_to_what_holds_it_up() {
         assert!(report["chain"][0]["unseen"].to_string().contains("datavolumes"), "{report:#}");
         project.run("doctor --vm node -n url --kubeconfig guest").fails("not-on-host").says("may not read");
 
+        let report = diagnosed(&project, "", "vm-not-running", Some("node-unreachable"));
+        assert_eq!(codes(&report["findings"]), ["vm-not-running"; 2], "{report:#}");
         project.run("up --yes").succeeds();
         project.run("talosconfig -o talosconfig").succeeds();
-        found_sound(&project, "");
-        found_sound(&project, "--vm lab-cp-1 -n guests --talosconfig talosconfig");
+        finds_guest_sound(&project, "");
+        finds_guest_sound(&project, "--vm lab-cp-1 -n guests --talosconfig talosconfig");
         let (worker, halt) =
             ("/apis/kubevirt.io/v1/namespaces/guests/virtualmachines/lab-wk-1", json!({"runStrategy": "Halted"}));
         assert_eq!(host.request("PATCH", worker, &json!({"spec": halt})).0, 200);

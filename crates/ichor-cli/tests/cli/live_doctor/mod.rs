@@ -7,6 +7,7 @@ mod reach;
 use ichor_testbed::{Machine, Mode, Options, Testbed, isolated, wait_until};
 use serde_json::Value;
 
+use crate::examining::{codes, finds_nothing, names};
 use crate::project::{FIVE_NODES, Project, Ran, counts, five_machines, one_node};
 
 /// With nothing but what talosctl has.
@@ -52,53 +53,14 @@ fn talosctl(project: &Project, node: &str, command: &str) {
     wait_until(command, || project.run(&line).code == Some(0));
 }
 
-/// The doctor's report, once its first finding has this code and says all of these things.
-#[track_caller]
-fn names(project: &Project, arguments: &str, code: &str, texts: &[&str]) -> Value {
-    let mut last = Value::Null;
-    let is_named = |report: &Value| {
-        let first = &report["findings"][0];
-        let said = [&first["message"], &first["help"]].map(|text| text.as_str().unwrap_or_default()).join("\n");
-        first["code"] == code && texts.iter().all(|text| said.contains(text))
-    };
-    wait_until(&format!("the doctor to name {code} with {texts:?}"), || {
-        let ran = project.run(&format!("doctor --json {arguments}"));
-        let report: Value = serde_json::from_str(&ran.stdout).unwrap();
-        assert_eq!(ran.code, Some((report["findings"][0]["severity"] == "error").into()));
-        if report["findings"] != last["findings"] {
-            #[expect(clippy::print_stderr, reason = "it explains a failing test")]
-            {
-                eprintln!("{:#}", report["findings"]);
-            }
-        }
-        last = report;
-        is_named(&last)
-    });
-    last
-}
-
-/// The same with the spec, and with only a talosconfig.
+/// [`names`] with the spec, and with only a talosconfig.
 #[track_caller]
 fn both_name(project: &Project, code: &str, texts: &[&str]) -> Value {
     names(project, STRANGER, code, texts);
     names(project, "", code, texts)
 }
 
-fn codes(findings: &Value) -> Vec<&str> {
-    findings.as_array().unwrap().iter().map(|finding| finding["code"].as_str().unwrap()).collect()
-}
-
-#[track_caller]
-fn finds_nothing(project: &Project, arguments: &str) -> Value {
-    let mut report = Value::Null;
-    wait_until("a clean report", || {
-        report = serde_json::from_str(&project.run(&format!("doctor --json {arguments}")).stdout).unwrap();
-        report["findings"] == serde_json::json!([])
-    });
-    report
-}
-
-/// The doctor gives up on a node after seconds, which a busy machine may take, so one run proves nothing.
+/// Waits until the report for people has all of these.
 #[track_caller]
 fn shows(project: &Project, arguments: &str, texts: &[&str]) {
     wait_until(&format!("the doctor to show {texts:?}"), || {

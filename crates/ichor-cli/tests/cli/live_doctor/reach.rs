@@ -2,6 +2,8 @@
 
 use std::io::copy;
 use std::net::{TcpListener, TcpStream};
+use std::thread;
+use std::time::Duration;
 
 use ichor_test_support::tool;
 use ichor_testbed::{Disk, Machine, Stage, isolated};
@@ -84,22 +86,27 @@ fn a_node_with_a_new_lease_is_found_and_a_dead_one_is_a_cause_of_its_own() {
     });
 }
 
+/// Writes the talosconfig `forwarded`, whose endpoint passes each connection on to the node after `delay`.
+fn forward(project: &Project, delay: Duration) {
+    let listener = TcpListener::bind("198.18.0.1:0").unwrap();
+    let endpoint = listener.local_addr().unwrap().to_string();
+    let pass_on = move |near: TcpStream| {
+        thread::sleep(delay);
+        let far = TcpStream::connect("192.168.1.11:50000").unwrap();
+        for (mut from, mut to) in [(near.try_clone().unwrap(), far.try_clone().unwrap()), (far, near)] {
+            thread::spawn(move || copy(&mut from, &mut to));
+        }
+    };
+    thread::spawn(move || listener.incoming().flatten().for_each(|near| drop(thread::spawn(move || pass_on(near)))));
+    project.write("forwarded", &project.read(".ichor/lab/talosconfig").replacen("192.168.1.11", &endpoint, 1));
+}
+
 #[test]
-fn a_forwarded_address_that_is_not_in_the_certificate_is_named() {
+fn a_slow_forwarded_address_is_named_for_its_certificate_and_a_mute_one_is_not_called_closed() {
     isolated(|| {
         let (project, _testbed) = (Project::new(&one_node("")), start([lone_machine()]));
         project.run("up --yes").succeeds();
-        let listener = TcpListener::bind("198.18.0.1:0").unwrap();
-        let forward = listener.local_addr().unwrap().to_string();
-        std::thread::spawn(move || {
-            for near in listener.incoming().flatten() {
-                let far = TcpStream::connect("192.168.1.11:50000").unwrap();
-                for (mut from, mut to) in [(near.try_clone().unwrap(), far.try_clone().unwrap()), (far, near)] {
-                    std::thread::spawn(move || copy(&mut from, &mut to));
-                }
-            }
-        });
-        project.write("forwarded", &project.read(".ichor/lab/talosconfig").replacen("192.168.1.11", &forward, 1));
+        forward(&project, Duration::from_millis(4200));
         let report = names(
             &project,
             "--talosconfig forwarded",
@@ -107,6 +114,9 @@ fn a_forwarded_address_that_is_not_in_the_certificate_is_named() {
             &["192.168.1.11", "not for 198.18.0.1"],
         );
         assert_eq!(codes(&report["findings"]).len(), 1);
+
+        forward(&project, Duration::from_secs(3600));
+        names(&project, "--talosconfig forwarded", "talos-api-closed", &["finishes no TLS handshake", "only slow"]);
     });
 }
 
