@@ -1,6 +1,7 @@
 //! Why a handshake or a call failed, in the terms that decide what to do next.
 
 use std::error::Error as _;
+use std::fmt;
 use std::time::SystemTime;
 
 use crate::Fingerprint;
@@ -34,7 +35,7 @@ pub enum ConnectError {
 #[non_exhaustive]
 pub enum Error {
     /// The node answered with an error.
-    #[error("the node refused ({code:?}): {message}")]
+    #[error("the node refused ({code}): {message}")]
     Refused { code: Code, message: String },
     /// No answer came, so the call may or may not have taken effect.
     #[error("the connection was lost: {0}")]
@@ -63,6 +64,15 @@ pub enum Code {
     FailedPrecondition,
     /// Any other status, by its number.
     Other(i32),
+}
+
+impl fmt::Display for Code {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Other(number) => write!(formatter, "{:?}", tonic::Code::from(number)),
+            named => write!(formatter, "{named:?}"),
+        }
+    }
 }
 
 impl Error {
@@ -139,6 +149,15 @@ mod tests {
             (Status::data_loss("x"), refused(Code::Other(15), "x")),
         ] {
             assert_eq!(Error::from_status(status), expected);
+        }
+    }
+
+    #[test]
+    fn a_refusal_names_its_status() {
+        for (status, name) in
+            [(Status::internal("no"), "Internal"), (Status::invalid_argument("no"), "InvalidArgument")]
+        {
+            assert_eq!(Error::from_status(status).to_string(), format!("the node refused ({name}): no"));
         }
     }
 }
