@@ -1,4 +1,4 @@
-//! A stand-in Image Factory: it registers schematics lists versions and extensions, and serves one image.
+//! A stand-in Image Factory: it registers schematics, lists versions, extensions and overlays, and serves one image.
 
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -14,6 +14,9 @@ use crate::transport::{self, Response, respond, respond_json};
 const VERSIONS: &str = "v1.6.8 v1.7.7 v1.8.4 v1.9.6 v1.10.9 v1.11.6 v1.12.6 v1.12.11 v1.13.9 v1.14.0-rc.1";
 const EXTENSIONS: &str = "amd-ucode amdgpu gvisor i915 intel-ucode iscsi-tools nfs-utils nut-client qemu-guest-agent \
                           realtek-firmware tailscale thunderbolt util-linux-tools zfs";
+const OVERLAYS: [(&str, &str); 2] = [("rpi_generic", "sbc-raspberrypi"), ("rock5b", "sbc-rockchip")];
+/// The factory itself serves no ranges. The public one sends downloads on to an object store, which does.
+const STORE: &str = "/store/image";
 
 /// Serves at [`Factory::URL`] until it is dropped.
 pub struct Factory {
@@ -47,7 +50,7 @@ impl Factory {
                 let (registered, served) = (registered.clone(), served.clone());
                 tokio::spawn(transport::serve_http(stream, move |head, body| {
                     let mut registered = registered.lock().unwrap_or_else(PoisonError::into_inner);
-                    if registered.iter().any(|(id, _)| is_disk_image(head.uri.path(), id)) {
+                    if head.uri.path() == STORE {
                         return download(&head.headers, &mut served.lock().unwrap_or_else(PoisonError::into_inner));
                     }
                     answer(head.method.as_str(), head.uri.path(), &String::from_utf8_lossy(&body), &mut registered)
@@ -78,10 +81,6 @@ impl Factory {
     }
 }
 
-fn is_disk_image(path: &str, id: &str) -> bool {
-    VERSIONS.split(' ').any(|version| path == format!("/image/{id}/{version}/nocloud-amd64.qcow2"))
-}
-
 fn download(request: &http::HeaderMap, image: &mut Image) -> Response {
     let (length, tag) = (image.content.len(), format!("\"{}\"", image.content.len()));
     let range = request.get("range").filter(|_| request.get("if-range").is_none_or(|known| *known == tag));
@@ -103,22 +102,40 @@ fn download(request: &http::HeaderMap, image: &mut Image) -> Response {
 }
 
 fn answer(method: &str, path: &str, body: &str, registered: &mut Vec<(String, String)>) -> Response {
-    let version = path.strip_prefix("/version/").and_then(|rest| rest.strip_suffix("/extensions/official"));
-    match (method, path) {
-        ("POST", "/schematics")
-            if serde_saphyr::from_str::<Value>(body).is_ok_and(|schematic| schematic.is_object()) =>
-        {
+    let is_listed = |version: &str| VERSIONS.split(' ').any(|known| known == version);
+    match (method, &path.split('/').skip(1).collect::<Vec<_>>()[..]) {
+        ("POST", ["schematics"]) if serde_saphyr::from_str::<Value>(body).is_ok_and(|it| it.is_object()) => {
             // The real one first brings a schematic into canonical form. This one takes it to be in that form.
             let id = sha256_hex(body.as_bytes());
             registered.push((id.clone(), body.into()));
             respond_json(201, &json!({"id": id, "schematic": body}))
         }
-        ("POST", "/schematics") => respond_json(400, &json!("not a schematic")),
-        ("GET", "/versions") => respond_json(200, &VERSIONS.split(' ').collect()),
-        ("GET", _) if version.is_some_and(|version| VERSIONS.split(' ').any(|known| known == version)) => {
+        ("POST", ["schematics"]) => refuse(400, "not a schematic"),
+        ("GET", ["versions"]) => respond_json(200, &VERSIONS.split(' ').collect()),
+        ("GET", ["image", id, ..]) if registered.iter().all(|(known, _)| known != id) => {
+            refuse(404, &format!("schematic ID {id:?} not found"))
+        }
+        ("GET", ["version", version, ..] | ["image", _, version, _]) if !is_listed(version) => {
+            refuse(404, &format!("version {} is not available", version.trim_start_matches('v')))
+        }
+        ("GET", ["version", _, "extensions", "official"]) => {
             let entry = |name| json!({"name": format!("siderolabs/{name}"), "ref": "", "digest": "", "author": "", "description": ""});
             respond_json(200, &EXTENSIONS.split_whitespace().map(entry).collect())
         }
-        _ => respond_json(404, &json!("not found")),
+        ("GET", ["version", version, "overlays", "official"]) => {
+            let entry =
+                |(name, image)| json!({"name": name, "image": format!("siderolabs/{image}"), "ref": "", "digest": ""});
+            respond_json(200, &OVERLAYS.into_iter().filter(|_| !version.starts_with("v1.6.")).map(entry).collect())
+        }
+        ("GET", ["image", _, _, "nocloud-amd64.qcow2"]) => {
+            let mut response = respond(302, "text/html", tonic::body::Body::empty());
+            response.headers_mut().insert("location", http::HeaderValue::from_static(STORE));
+            response
+        }
+        _ => refuse(404, "404 page not found"),
     }
+}
+
+fn refuse(status: u16, reason: &str) -> Response {
+    respond(status, "text/plain; charset=utf-8", tonic::body::Body::new(format!("{reason}\n")))
 }

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use ichor_spec::{Cluster, NodeSpec};
 use ichor_talos_config::{Factory, Schematic, Version};
-use ichor_yaml::{Diagnostic, Findings, closest};
+use ichor_yaml::{Diagnostic, Findings, Node, closest};
+use reqwest::header::CONTENT_TYPE;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -14,38 +15,75 @@ use crate::rules::{FACTORY_REFUSED, FACTORY_UNREACHABLE, UNKNOWN_EXTENSION};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Checks these nodes' extension names against the factory's list for their version. It changes nothing there.
+/// Former names of extensions, with the name that the factory falls back to for each.
+const RENAMED: [(&str, &str); 11] = [
+    ("amdgpu-firmware", "amdgpu"),
+    ("gasket", "gasket-driver"),
+    ("i915-ucode", "i915"),
+    ("nonfree-kmod-nvidia", "nonfree-kmod-nvidia-lts"),
+    ("nvidia-container-toolkit", "nvidia-container-toolkit-lts"),
+    ("nvidia-fabricmanager", "nvidia-fabric-manager-lts"),
+    ("nvidia-open-gpu-kernel-modules", "nvidia-open-gpu-kernel-modules-lts"),
+    ("talos-vmtoolsd", "vmtoolsd-guest-agent"),
+    ("usb-modem", "usb-modem-drivers"),
+    ("v4l-uvc", "v4l-uvc-drivers"),
+    ("xe-guest-utilities", "xen-guest-agent"),
+];
+
+/// What a schematic names, and the factory looks up only when it builds an image.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Part {
+    Extension,
+    Overlay,
+}
+
+impl Part {
+    fn is_among(self, name: &str, official: &[String]) -> bool {
+        let former =
+            RENAMED.iter().find(|(old, _)| self == Self::Extension && name.strip_prefix("siderolabs/") == Some(old));
+        let renamed = former.map(|(_, new)| format!("siderolabs/{new}"));
+        official.iter().any(|known| known == name || Some(known) == renamed.as_ref())
+    }
+}
+
+/// Checks these nodes' extensions and overlays against the factory's lists for their version. It changes nothing there.
 pub async fn check_images(cluster: &Cluster, nodes: &[&NodeSpec]) -> Findings {
     #[derive(Deserialize)]
     struct Official {
         name: String,
     }
-    let mut wanted: BTreeMap<&Version, BTreeMap<&str, &ichor_yaml::Node>> = BTreeMap::new();
-    for node in nodes {
-        for extension in node.image.schematic.iter().flat_map(Schematic::extensions) {
-            wanted.entry(&node.image.version).or_default().extend(extension.as_str().map(|name| (name, extension)));
+    let mut wanted: BTreeMap<(&Version, Part), BTreeMap<&str, &Node>> = BTreeMap::new();
+    for (node, schematic) in nodes.iter().filter_map(|node| Some((node, node.image.schematic.as_ref()?))) {
+        let extensions = schematic.extensions().iter().map(|place| (Part::Extension, place));
+        for (part, place) in extensions.chain(schematic.overlay().map(|place| (Part::Overlay, place))) {
+            wanted.entry((&node.image.version, part)).or_default().extend(place.as_str().map(|name| (name, place)));
         }
     }
     let mut found = Findings::new();
-    for (version, extensions) in wanted {
-        let url = format!("{}/version/{version}/extensions/official", cluster.talos.factory);
-        let official: Vec<Official> = match call(cluster, |client| client.get(&url)).await {
-            Ok(official) => official,
+    for ((version, part), names) in wanted {
+        let (noun, rule) = match part {
+            Part::Extension => ("extension", &UNKNOWN_EXTENSION),
+            Part::Overlay => ("overlay", &FACTORY_REFUSED),
+        };
+        let url = format!("{}/version/{version}/{noun}s/official", cluster.talos.factory);
+        let official: Vec<String> = match call::<Vec<Official>>(cluster, |client| client.get(&url)).await {
+            Ok(official) => official.into_iter().map(|official| official.name).collect(),
             Err(finding) => return unwaived(cluster, vec![finding]),
         };
-        let names = || official.iter().map(|official| official.name.as_str());
-        for (name, place) in extensions.into_iter().filter(|(name, _)| names().all(|known| known != *name)) {
-            let short = |name: &'_ str| name.rsplit('/').next().unwrap_or_default().to_owned();
-            let known: Vec<String> = names().map(short).collect();
-            let help = match closest(&short(name), known.iter().map(String::as_str)) {
+        for (name, place) in names.into_iter().filter(|(name, _)| !part.is_among(name, &official)) {
+            let help = match closest(short(name), official.iter().map(|known| short(known))) {
                 Some(near) => format!("did you mean `{near}`?"),
                 None => format!("{url} lists those that it has"),
             };
-            let message = format!("the Image Factory has no extension {name} for Talos {version}");
-            found.push(UNKNOWN_EXTENSION.finding(message).at(place, "").help(help));
+            let message = format!("the Image Factory has no {noun} {name} for Talos {version}");
+            found.push(rule.finding(message).at(place, "").help(help));
         }
     }
     unwaived(cluster, found)
+}
+
+fn short(name: &str) -> &str {
+    name.rsplit('/').next().unwrap_or(name)
 }
 
 /// Sends the factory these nodes' schematics, without which it would not know their IDs. Repeating that is harmless.
@@ -91,13 +129,21 @@ async fn call<T: DeserializeOwned>(
         200..300 => reply.json().await.map_err(failed),
         400 | 404 => {
             let path = reply.url().path().to_owned();
-            let reason: String = reply.text().await.unwrap_or_default().trim().chars().take(300).collect();
+            let reason = reason(reply).await;
             Err(FACTORY_REFUSED
                 .finding(format!("the Image Factory at {factory} refused {path}: {reason}"))
                 .help(format!("check the schematic, and that {factory}/versions lists the Talos version")))
         }
         _ => Err(unreachable(reply.status().to_string())),
     }
+}
+
+/// The start of what a refusal says, on one line. The factory gives its reason as plain text.
+pub(crate) async fn reason(mut reply: reqwest::Response) -> String {
+    let is_text = reply.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/plain"));
+    let Some(start) = reply.chunk().await.ok().flatten().filter(|_| is_text) else { return reply.status().to_string() };
+    let printable = |character: char| if character.is_control() { ' ' } else { character };
+    String::from_utf8_lossy(&start).trim().chars().take(300).map(printable).collect()
 }
 
 fn unwaived(cluster: &Cluster, mut found: Findings) -> Findings {

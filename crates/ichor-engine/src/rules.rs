@@ -26,8 +26,8 @@ ichor_yaml::rules! {
          one, the node's pull fails with 404 and it returns to maintenance mode.";
 
     FACTORY_REFUSED = Error "factory-refused" "The Image Factory cannot build this image",
-        "The factory refused the schematic, does not have the Talos version, or names the schematic by another ID, \
-         as one with authentication does.";
+        "The factory refused the schematic, lacks the Talos version or the overlay, or names the schematic by \
+         another ID, as one with authentication does.";
 
     UNKNOWN_EXTENSION = Error "unknown-extension" "The Image Factory has no such extension",
         "The factory accepts a schematic with any names in it, and fails only when a node pulls the image.";

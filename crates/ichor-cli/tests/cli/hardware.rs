@@ -65,7 +65,12 @@ fn the_bare_metal_example_brings_up_seven_unlike_machines() {
 
         project.edit("intel-ucode", "intel-ucod");
         project.run("up --yes").fails("unknown-extension").says("did you mean `intel-ucode`?");
-        project.edit("intel-ucod", "intel-ucode");
+        // A name that the factory no longer lists, and still takes.
+        project.edit("intel-ucod", "i915-ucode");
+        project.edit("rpi_generic", "rpi-generic");
+        let refused = project.run("up --yes").fails("factory-refused");
+        refused.says("did you mean `rpi_generic`?").never_says("unknown-extension");
+        project.edit("rpi-generic", "rpi_generic");
         assert!(factory.schematics().is_empty());
 
         project

@@ -10,6 +10,7 @@ use tokio::io::AsyncWriteExt;
 
 use super::{Meter, failed};
 use crate::access::describe;
+use crate::factory;
 
 /// A factory builds an image when it is first asked for, and is silent meanwhile.
 const SILENCE: Duration = Duration::from_secs(300);
@@ -19,10 +20,11 @@ const MOST_ATTEMPTS: u32 = 5;
 enum Trouble {
     Passing(String),
     Lasting(String),
+    Refused(Box<Response>),
 }
 
-/// `whole` appears only once all of it is on the disk.
-pub(super) async fn download(url: &str, whole: &Path, meter: &Meter) -> Result<(), String> {
+/// `whole` appears only once all of it is on the disk. A refusal is quoted if `is_public`, as it may repeat the URL.
+pub(super) async fn download(url: &str, is_public: bool, whole: &Path, meter: &Meter) -> Result<(), String> {
     let builder = Client::builder().connect_timeout(CONNECTING).read_timeout(SILENCE).user_agent("ichor");
     let client = builder.build().map_err(|error| describe(&error))?;
     let (part, version) = (whole.with_extension("part"), whole.with_extension("version"));
@@ -34,6 +36,10 @@ pub(super) async fn download(url: &str, whole: &Path, meter: &Meter) -> Result<(
                 tokio::time::sleep(Duration::from_millis(200) * attempts).await
             }
             Trouble::Passing(reason) | Trouble::Lasting(reason) => return Err(reason),
+            Trouble::Refused(reply) => {
+                let answer = if is_public { factory::reason(*reply).await } else { reply.status().to_string() };
+                return Err(format!("the server answered: {answer}"));
+            }
         }
         attempts += 1;
     }
@@ -64,7 +70,7 @@ async fn carry_on(client: &Client, url: &str, part: &Path, version: &Path, meter
         (status, _) if status.is_server_error() => {
             return Err(Trouble::Passing(format!("the server answered {status}")));
         }
-        (status, _) => return Err(Trouble::Lasting(format!("the server answered {status}"))),
+        _ => return Err(Trouble::Refused(reply.into())),
     };
     let mut file = fs::OpenOptions::new().create(true).append(true).open(part).await.map_err(unwritable)?;
     if done == 0 {

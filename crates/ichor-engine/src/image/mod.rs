@@ -77,7 +77,8 @@ impl ImageCache {
             ImageLocation::File { path, .. } => path.clone(),
             ImageLocation::Url(_) if downloaded.exists() => downloaded.clone(),
             ImageLocation::Url(url) => {
-                download::download(url, &downloaded, meter).await.map(|()| downloaded.clone())?
+                let is_public = source.to_string() == *url;
+                download::download(url, is_public, &downloaded, meter).await.map(|()| downloaded.clone())?
             }
         };
         let (meter, is_iso) = (meter.clone(), source.is_iso);

@@ -62,6 +62,8 @@ static SCHEMATIC: Shape = {
 };
 
 const EXTENSIONS: &str = "customization.systemExtensions.officialExtensions";
+/// No [`Shape::Choice`], since the factory hashes this one as it is spelt, and reads it only when it builds an image.
+const WAYS_TO_ENROL: [&str; 4] = ["if-safe", "force", "manual", "off"];
 
 /// What goes into an image besides Talos: extensions, kernel arguments, a board's overlay. The default adds nothing.
 #[derive(Clone, Debug, PartialEq)]
@@ -161,6 +163,13 @@ impl Schematic {
             found.push(finding.at(extension, "").help(
                 "write one name to an item, like `siderolabs/iscsi-tools`, with no version: the factory picks that",
             ));
+        }
+        let is_way = |text: &str| WAYS_TO_ENROL.iter().any(|way| text.eq_ignore_ascii_case(way));
+        if let Some(way) =
+            self.0.at("customization.secureboot.enrollKeys").filter(|it| !it.as_str().is_some_and(is_way))
+        {
+            let finding = SCHEMATIC_INVALID.finding(format!("`enrollKeys` cannot be `{}`", way.shown())).at(way, "");
+            found.push(finding.help(format!("write one of {}", WAYS_TO_ENROL.join(", "))));
         }
         if let Some(overlay) = self.0.get("overlay")
             && ["image", "name"].iter().any(|key| overlay.str_at(key) == Some(""))

@@ -117,6 +117,7 @@ fn mistakes_are_refused_at_their_line() {
         ("customization:\n  extraKernelArgs:\n  - a: b", "schematic-invalid 3: write text"),
         ("customization:\n  meta:\n  - key: 256", "schematic-invalid 3: write a whole number from 0 to 255"),
         ("customization:\n  bootloader: lilo", "schematic-invalid 2: write one of none, dual-boot"),
+        ("customization:\n  secureboot: {enrollKeys: always}", "schematic-invalid 2: write one of if-safe, force"),
         ("\noverlay:\n  name: rpi_generic", "schematic-invalid 2: write it like"),
         (
             "customization:\n  systemExtensions:\n    officialExtensions: [a/b:v1]",
