@@ -23,6 +23,7 @@ jobs:
       - name: Bring the cluster up
         working-directory: examples/libvirt
         run: |
+          sed -i '/memory:/d' cluster.yaml # as it is, it needs 17 GiB, and a runner has 16
           ichor init
           ichor up --yes
           ichor exec -- kubectl wait nodes --all --for=condition=Ready

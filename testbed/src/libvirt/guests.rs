@@ -33,6 +33,8 @@ pub struct GuestBoot {
     pub memory: u64,
     /// The writable ones.
     pub disks: Vec<Disk>,
+    /// Whether the system disk had never been booted.
+    pub is_new_disk: bool,
     /// The names of the files on cidata.
     pub cidata: Vec<String>,
     /// How many other stand-ins were running and ready when this boot ended.
@@ -124,6 +126,7 @@ fn hand_over(stream: TcpStream, seats: &mut [Seat], boots: &Mutex<Vec<GuestBoot>
         cpus: fact("cpus")?.parse()?,
         memory: fact("memory")?.parse::<u64>()? / 1024,
         disks: all("disk").filter_map(disk).collect(),
+        is_new_disk: fact("used")?.is_empty(),
         cidata: fact("cidata")?.split_whitespace().map(str::to_owned).collect(),
         ready_at_end: None,
     };
@@ -141,7 +144,7 @@ fn hand_over(stream: TcpStream, seats: &mut [Seat], boots: &Mutex<Vec<GuestBoot>
     let first_config = (!user_data.is_empty()).then(|| validated(&seat.node, user_data, &machine)).transpose()?;
     seat.node.power_off();
     plug_in(&seat.node, &boot.domain)?;
-    let is_new_disk = fact("used")?.is_empty() || known.is_none();
+    let is_new_disk = boot.is_new_disk || known.is_none();
     seat.node.0.update(|state| {
         if is_new_disk {
             *state = NodeState::new(machine);

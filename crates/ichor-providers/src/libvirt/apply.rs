@@ -94,7 +94,9 @@ async fn carry_out(libvirt: &Libvirt, operation: &Operation) -> Result<(), Stop>
             // A log that stays is no reason to keep the machine.
             let _ = logs::delete(libvirt, log).await;
             if let Some(uuid) = uuid {
-                virsh.run(&["undefine", "--nvram", "--managed-save", "--snapshots-metadata", "--domain", uuid]).await?;
+                // libvirt keeps a domain that has any of these, unless it is told to drop them.
+                let with = ["--nvram", "--managed-save", "--snapshots-metadata", "--checkpoints-metadata"];
+                virsh.run(&[&["undefine", "--domain", uuid], &with[..]].concat()).await?;
             }
         }
         Operation::DeleteNetwork { uuid, is_active } => {

@@ -36,7 +36,7 @@ async fn look(libvirt: &Libvirt, mut host: Hypervisor) -> Result<Hypervisor, Fai
         "pool-list --all --autostart",
     ];
     let lists = libvirt.virsh.ask(&lists.map(|list| list.split(' ').chain(["--uuid"]).collect())).await?;
-    let mut lists = lists.iter().map(|list| list.split_whitespace().collect::<Vec<&str>>());
+    let mut lists = lists.iter().map(|list| parse::uuids(list));
     let [
         domains,
         active,
@@ -87,10 +87,9 @@ async fn volumes(libvirt: &Libvirt, pools: &[Pool]) -> Result<Vec<Volume>, Failu
         virsh.ask(&pools.iter().map(|pool| vec!["vol-list", "--pool", &pool.uuid]).collect::<Vec<_>>()).await?;
     let mut listed: Vec<(&Pool, &str)> = Vec::new();
     for (pool, table) in pools.into_iter().zip(&tables) {
-        // A row is a name, which has no slash, and then a path.
-        let names = table.lines().filter_map(|row| Some(row.split_once(" /")?.0.trim()));
-        if pool.name == libvirt.options.pool_name() || names.clone().any(|name| marks.domain_of(name).is_some()) {
-            listed.extend(names.map(|name| (pool, name)));
+        let names = parse::volume_names(table);
+        if pool.name == libvirt.options.pool_name() || names.iter().any(|name| marks.domain_of(name).is_some()) {
+            listed.extend(names.into_iter().map(|name| (pool, name)));
         }
     }
     let queries = listed.iter().map(|(pool, name)| vec!["vol-dumpxml", "--pool", &pool.uuid, "--vol", name]);

@@ -2,8 +2,8 @@
 
 use ichor_spec::libvirt::LOG_FOLDER;
 
-use super::Libvirt;
 use super::virsh::{Failure, INPUT};
+use super::{Libvirt, parse};
 
 pub(super) const POOL: &str = "1c402000-7a10-8000-8000-706f6f6c0002";
 
@@ -37,7 +37,7 @@ async fn with_logs<T>(libvirt: &Libvirt, work: impl AsyncFnOnce(&[&str]) -> Resu
         virsh.run(&["pool-refresh", "--pool", POOL]).await.map_err(|_| failure)?;
     }
     let result = match virsh.run(&["vol-list", "--pool", POOL]).await {
-        Ok(table) => work(&table.lines().filter_map(|row| row.split_whitespace().next()).collect::<Vec<_>>()).await,
+        Ok(table) => work(&parse::volume_names(&table)).await,
         Err(failure) => Err(failure),
     };
     virsh.run(&["pool-destroy", "--pool", POOL]).await?;

@@ -1,4 +1,4 @@
-//! Reading libvirt's XML.
+//! Reading libvirt's XML, and virsh's lists.
 
 use ichor_planner::libvirt::{Disk, Domain, Mark, Network, Pool, Shape, Volume};
 use ichor_spec::libvirt::{NAMESPACE, Reservation, SEED_NAMESPACE};
@@ -7,6 +7,16 @@ use ipnet::IpNet;
 use roxmltree::{Document, Node};
 
 use super::virsh::Failure;
+
+/// What a list with `--uuid` printed. virsh 10.7 prints its whole table of domains, with the UUID last.
+pub(super) fn uuids(list: &str) -> Vec<&str> {
+    list.lines().filter_map(|row| row.split_whitespace().next_back()).collect()
+}
+
+/// What `vol-list` printed. A row is a name, which has no slash, and then a path.
+pub(super) fn volume_names(table: &str) -> Vec<&str> {
+    table.lines().filter_map(|row| Some(row.split_once(" /")?.0.trim())).collect()
+}
 
 /// Reads one object. libvirt always gives sizes in bytes, and memory in KiB.
 pub(super) fn read<T>(xml: &str, reader: impl FnOnce(Node<'_, '_>) -> T) -> Result<T, Failure> {
@@ -153,4 +163,15 @@ pub(super) fn reshaped(xml: &str, shape: &Shape) -> Result<String, Failure> {
     let mut xml = xml.to_owned();
     edits.into_iter().for_each(|(range, new)| xml.replace_range(range, &new));
     Ok(xml)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn uuids_are_found_in_a_list_and_in_a_table() {
+        for printed in ["1c40-a\n1c40-b\n\n", " 1   my guest   running    1c40-a\n -   other      shut off   1c40-b\n"]
+        {
+            assert_eq!(super::uuids(printed), ["1c40-a", "1c40-b"]);
+        }
+    }
 }

@@ -108,7 +108,9 @@ impl Virsh {
         let mut command = Command::new("virsh");
         command.args(["--quiet", "--connect", &self.uri]).args(arguments).env("LC_ALL", "C");
         // These would have it log to its output, or to a file.
-        command.env_remove("VIRSH_DEBUG").env_remove("VIRSH_LOG_FILE");
+        for name in ["VIRSH_DEBUG", "VIRSH_LOG_FILE", "LIBVIRT_DEBUG", "LIBVIRT_LOG_FILTERS", "LIBVIRT_LOG_OUTPUTS"] {
+            command.env_remove(name);
+        }
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
         let unusable = |error: io::Error| match error.kind() {
             io::ErrorKind::NotFound => Failure::Missing,
@@ -133,6 +135,12 @@ fn quoted(word: &str) -> String {
     format!("'{}'", word.replace('\'', r"'\''"))
 }
 
+/// Where libvirt is split into daemons, one that is off although QEMU's answers.
+fn silent_daemon(reason: &str) -> Option<&'static str> {
+    let daemons = ["virtnetworkd", "virtstoraged"];
+    daemons.into_iter().find(|daemon| reason.contains(&format!("/{daemon}-sock'")))
+}
+
 impl Failure {
     fn of(output: &Output) -> Self {
         const UNCONNECTED: &str = "failed to connect to the hypervisor";
@@ -149,7 +157,8 @@ impl Failure {
             }
         }
         let reason = if lines.is_empty() { format!("virsh ended with {}", output.status) } else { lines.join(": ") };
-        if text.contains(UNCONNECTED) { Self::Unreachable(reason) } else { Self::Refused(reason) }
+        let is_unreachable = text.contains(UNCONNECTED) || silent_daemon(&text).is_some();
+        if is_unreachable { Self::Unreachable(reason) } else { Self::Refused(reason) }
     }
 
     pub(super) fn finding(&self, uri: &Uri) -> Diagnostic {
@@ -166,16 +175,44 @@ impl Failure {
                 .finding(format!("this user may not use {uri}: {reason}"))
                 .help("on the libvirt host, run `sudo usermod -aG libvirt $USER`, and log in again"),
             Self::Unreachable(reason) => {
-                LIBVIRT_UNREACHABLE.finding(format!("{uri} does not answer: {reason}")).help(match uri.is_remote() {
-                    true => format!("check that you can log in there without a prompt, and that {try_it} works"),
-                    false => {
-                        "install `libvirt-daemon-system`, and run `sudo systemctl enable --now libvirtd`".to_owned()
+                let help = match silent_daemon(reason) {
+                    Some(daemon) => {
+                        format!("on the libvirt host, run `sudo systemctl enable --now {daemon}.socket`")
                     }
-                })
+                    _ if uri.is_remote() => {
+                        format!("check that you can log in there without a prompt, and that {try_it} works")
+                    }
+                    _ => "install `libvirt-daemon-system` (Debian, Ubuntu) or `libvirt` (Fedora, Arch), and run \
+                          `sudo systemctl enable --now libvirtd`"
+                        .to_owned(),
+                };
+                LIBVIRT_UNREACHABLE.finding(format!("{uri} does not answer: {reason}")).help(help)
             }
             Self::Refused(reason) => LIBVIRT_FAILED
                 .finding(format!("{uri} would not answer a question: {reason}"))
                 .help(format!("run the command again; if it fails again, start with {try_it} and libvirt's log")),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_kind_of_failure_has_its_own_remedy() {
+        let socket = |name, why| format!("error: Failed to connect socket to '/var/run/libvirt/{name}-sock': {why}");
+        let unconnected = |rest| format!("error: failed to connect to the hypervisor\n{rest}");
+        let absent = "No such file or directory";
+        for (said, code, help) in [
+            (unconnected(socket("virtqemud", absent)), "libvirt-unreachable", "--now libvirtd"),
+            (unconnected(socket("libvirt", "Permission denied")), "libvirt-denied", "usermod"),
+            (socket("virtstoraged", absent), "libvirt-unreachable", "--now virtstoraged.socket"),
+            ("error: failed to get domain 'a'".to_owned(), "libvirt-failed", "again"),
+        ] {
+            let output = Output { status: ExitStatusExt::from_raw(1 << 8), stdout: Vec::new(), stderr: said.into() };
+            let finding = Failure::of(&output).finding(&Uri::default());
+            assert!(finding.code() == code && finding.help_text().unwrap().contains(help), "{finding:?}");
         }
     }
 }

@@ -9,7 +9,7 @@ use ichor_spec::libvirt::{WholeImage, overlay_xml};
 use ichor_talos_config::ByteSize;
 
 use super::virsh::{Failure, INPUT, Virsh};
-use super::{Libvirt, cidata};
+use super::{Libvirt, cidata, parse};
 
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(2 * 3600);
 
@@ -66,7 +66,7 @@ pub(super) async fn upload_image(
     meter.set("uploading to libvirt", 0, None);
     let whole = WholeImage { volume, format: image.format, size: image.size };
     let table = virsh.run(&["vol-list", "--pool", pool]).await?;
-    let listed = || table.lines().filter_map(|row| row.split_whitespace().next());
+    let listed = || parse::volume_names(&table).into_iter();
     let markers = || listed().filter(|name| WholeImage::from_marker(name).is_some_and(|it| it.volume == whole.volume));
     let is_there = listed().any(|name| name == whole.volume);
     // Another run has done it while this one waited, and may have machines on it by now.

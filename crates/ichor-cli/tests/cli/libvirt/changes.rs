@@ -5,7 +5,7 @@ use ichor_testbed::{GuestImages, Guests, LibvirtHost, Mode, isolated};
 use super::{boot_from, project, up_as_planned};
 
 #[test]
-fn nodes_are_added_and_resized_one_at_a_time() {
+fn nodes_are_added_resized_replaced_and_removed_one_at_a_time() {
     isolated(|| {
         let (Some(host), Some(images)) = (LibvirtHost::start(), GuestImages::build()) else { return };
         let guests = Guests::expect(3, Mode::Light).unwrap();
@@ -13,7 +13,7 @@ fn nodes_are_added_and_resized_one_at_a_time() {
             project(&[("worker, count: 1", "worker, count: 0"), ("v1.34.3", "v1.34.3, scheduleOnControlPlanes: true")]);
         boot_from(&project, &images.qcow2());
         assert_eq!(
-            up_as_planned(&project),
+            up_as_planned(&project, ""),
             [
                 "image load-image",
                 "lab-cp-1 bootstrap",
@@ -26,7 +26,7 @@ fn nodes_are_added_and_resized_one_at_a_time() {
 
         project.edit("controlplane, count: 1", "controlplane, count: 3");
         assert_eq!(
-            up_as_planned(&project),
+            up_as_planned(&project, ""),
             [
                 "lab-cp-2 cidata erase-first-config",
                 "lab-cp-2 create",
@@ -42,7 +42,7 @@ fn nodes_are_added_and_resized_one_at_a_time() {
         project.run("up --yes").fails("vm-fixed").says("cannot shrink");
         project.edit("memory: 192MiB, disk: 512MiB", "memory: 256MiB, disk: 2GiB, dataDisks: {bulk: 3GiB}");
         project.run("up").fails("not-confirmed");
-        assert_eq!(up_as_planned(&project), ["lab-cp-1 resize", "lab-cp-2 resize", "lab-cp-3 resize"]);
+        assert_eq!(up_as_planned(&project, ""), ["lab-cp-1 resize", "lab-cp-2 resize", "lab-cp-3 resize"]);
         let boots = guests.boots();
         assert_eq!(boots.len(), 6);
         for (old, new) in boots.iter().zip(&boots[3..]) {
@@ -53,6 +53,25 @@ fn nodes_are_added_and_resized_one_at_a_time() {
             assert_eq!(new.cidata, ["meta-data", "network-config"]);
         }
         assert_eq!(guests.testbed.etcd_clusters(), everyone);
+
+        assert_eq!(up_as_planned(&project, "--replace lab-cp-2"), [""; 0]);
+        host.virsh("destroy lab-cp-2");
+        project.run("up --replace lab-cp-2").fails("not-confirmed");
+        assert_eq!(
+            up_as_planned(&project, "--replace lab-cp-2"),
+            [
+                "etcd backup",
+                "lab-cp-2 cidata erase-first-config",
+                "lab-cp-2 create",
+                "lab-cp-2 delete",
+                "lab-cp-2 delete-node",
+                "lab-cp-2 remove-member"
+            ]
+        );
+        let [new] = &guests.boots()[6..] else { panic!("one more boot") };
+        assert_eq!((new.domain.as_str(), new.is_new_disk, new.disks.len()), ("lab-cp-2", true, 2));
+        assert_eq!(guests.testbed.etcd_clusters(), everyone);
+        project.run("plan --exit-code").succeeds();
 
         host.virsh("destroy lab-cp-3");
         host.virsh("undefine --remove-all-storage lab-cp-3");

@@ -144,13 +144,19 @@ fn a_pool_a_network_and_a_bridge_that_exist_are_used_and_kept() {
         let lan = "<network><name>a&amp;b</name><bridge name='br7'/><ip address='10.9.7.1' prefix='24'/></network>";
         define(&host, "net-create", lan);
         let before = everything(&host);
-        for options in ["network: {existing: a&b}", "network: {bridge: br7}, firmware: uefi"] {
+        for (options, is_secure) in [
+            ("network: {existing: a&b}", false),
+            ("network: {bridge: br7}, firmware: uefi", false),
+            ("network: {bridge: br7}, firmware: uefi", true),
+        ] {
             let provider =
                 with_options(&format!("pool: \"o'brien & <co>\", {options}")) + "\nnetwork: {subnet: 10.9.7.0/24}";
             let project = halting(&[("provider: libvirt", &provider)]);
+            project.edit("image: {", &format!("image: {{secureBoot: {is_secure}, "));
             assert_eq!(steps(&start_machines(&project)), ["image load-image", "lab-cp-1 create"]);
             assert_eq!(steps(&start_machines(&project)), [""; 0]);
-            assert_eq!(host.virsh("dumpxml lab-cp-1").contains("pflash"), options.contains("uefi"));
+            let xml = host.virsh("dumpxml lab-cp-1");
+            assert_eq!((xml.contains("pflash"), xml.contains("secure='yes'")), (options.contains("uefi"), is_secure));
             project.run("down --yes").succeeds();
             assert_eq!(everything(&host), before);
         }

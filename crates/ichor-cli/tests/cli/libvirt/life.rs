@@ -26,6 +26,10 @@ fn the_smallest_spec_gives_a_cluster_even_if_up_is_killed_on_the_way() {
         };
         let in_pool = |ending| files("/var/lib/libvirt/images/ichor".into(), ending);
 
+        project.edit("v1.13.9", "v1.13.99");
+        project.run("up").fails("provider-failed").says("version 1.13.99 is not available");
+        project.edit("v1.13.99", "v1.13.9");
+
         factory.stall_next_download();
         let (mut up, half) = (project.start("up"), image.len() / 2);
         let has_half = |part: &PathBuf| part.metadata().unwrap().len() == half as u64;
@@ -66,7 +70,7 @@ fn the_smallest_spec_gives_a_cluster_even_if_up_is_killed_on_the_way() {
         assert_eq!(nodes.stdout.lines().filter(|line| line.contains(" Ready ")).count(), 2, "{}", nodes.stdout);
 
         let before = everything(&host);
-        assert_eq!(up_as_planned(&project), [""; 0]);
+        assert_eq!(up_as_planned(&project, ""), [""; 0]);
         project.run("console lab-wk-1").succeeds().says("guest: booted");
         assert_eq!(everything(&host), before);
 

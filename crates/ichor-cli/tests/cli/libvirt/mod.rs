@@ -65,9 +65,9 @@ fn steps(output: &Checked) -> Vec<String> {
 
 /// Runs `up`, sees that it does what `plan` showed, and gives the steps.
 #[track_caller]
-fn up_as_planned(project: &Project) -> Vec<String> {
-    let planned = steps(&project.run("plan --json").succeeds());
-    assert_eq!(steps(&project.run("up --yes --json").succeeds()), planned);
+fn up_as_planned(project: &Project, flags: &str) -> Vec<String> {
+    let planned = steps(&project.run(&format!("plan --json {flags}")).succeeds());
+    assert_eq!(steps(&project.run(&format!("up --yes --json {flags}")).succeeds()), planned);
     planned
 }
 
