@@ -12,6 +12,7 @@ mod image;
 mod kubernetes;
 mod lease;
 mod observe;
+mod program;
 mod provider;
 mod rules;
 mod stall;

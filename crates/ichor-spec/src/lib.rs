@@ -19,7 +19,7 @@ mod rules;
 mod variables;
 mod vm;
 
-pub use addons::{Addon, Chart, Content, Location, Manage, Manifests, Object, Origin};
+pub use addons::{Addon, Chart, Content, Location, Manage, Manifests, Object, Origin, is_same_chart_version};
 pub use environment::Environment;
 pub use ichor_talos_config::settings::Port;
 pub use keys::schema;

@@ -40,7 +40,7 @@ const APP: &str = "
 apiVersion: v1
 kind: ConfigMap
 metadata: {name: {{ .Release.Name }} }
-data: {colour: {{ .Values.colour | default \"none\" }} }
+data: {colour: {{ .Values.colour | default \"none\" }}, install: '{{ .Release.IsInstall }}' }
 {{- if .Values.refuse }}{{ fail (print \"cannot use \" .Values.phrase) }}{{ end }}
 {{- if .Values.hang }}
 ---
@@ -64,8 +64,8 @@ fn config_map(name: &str) -> String {
     format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}}}, data: {{size: small}}}}")
 }
 
-/// Serves one manifest, and keeps all that is sent to it. Gives its URL.
-fn serve(received: &Arc<Mutex<String>>) -> String {
+/// Serves one manifest and one archive, and keeps all that is sent to it. Gives its URL.
+fn serve(received: &Arc<Mutex<String>>, archive: Vec<u8>) -> String {
     let (listener, received) = (TcpListener::bind("198.18.0.1:0").unwrap(), Arc::clone(received));
     let url = format!("http://{}", listener.local_addr().unwrap());
     std::thread::spawn(move || {
@@ -76,15 +76,13 @@ fn serve(received: &Arc<Mutex<String>>) -> String {
                 request += &String::from_utf8_lossy(&chunk[..length]);
             }
             let (status, body) = match request.split(' ').nth(1) {
-                Some("/remote.yaml") => (200, config_map("remote")),
-                Some("/missing.yaml") => (404, String::new()),
-                _ => (200, String::new()),
+                Some("/remote.yaml") => (200, config_map("remote").into_bytes()),
+                Some("/x.tgz") => (200, archive.clone()),
+                Some("/missing.yaml") => (404, Vec::new()),
+                _ => (200, Vec::new()),
             };
-            let _ = write!(
-                stream,
-                "HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{body}",
-                body.len()
-            );
+            let head = format!("HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-length: {}\r\n\r\n", body.len());
+            let _ = stream.write_all(&[head.into_bytes(), body].concat());
             *received.lock().unwrap() += &request;
         }
     });
@@ -142,7 +140,7 @@ fn add_ons_are_installed_kept_recovered_and_handed_over() {
         let tools = tool("helm").zip(tool("kubectl"));
         let Some(_testbed) = tools.and_then(|_| Testbed::full([Machine::new("192.168.1.11/24")])) else { return };
         let received = Arc::default();
-        let project = project(&serve(&received));
+        let project = project(&serve(&received, Vec::new()));
         one_up_installs_everything_in_order(&project);
         wait_until("the sink to hear of the widget", || received.lock().unwrap().contains(r#""on_sale":true"#));
         assert!(received.lock().unwrap().contains("POST /events"));
@@ -238,7 +236,18 @@ fn a_release_left_pending_by_a_kill_is_recovered(project: &Project) {
     project.run("status").succeeds().says("pending");
     project.edit("hang: true, ", "");
     project.run("up").succeeds().says("clear the pending release");
-    assert!(exists(project, "configmap new"));
+    assert_eq!(exec(project, "kubectl get configmap new -o 'jsonpath={.data.install}'"), "true");
+
+    // As a rollback that fails leaves it.
+    let relabel = |from, to| {
+        exec(
+            project,
+            &format!("kubectl -n apps label secrets -l owner=helm,version=5,status={from} --overwrite status={to}"),
+        )
+    };
+    relabel("deployed", "superseded");
+    assert_eq!(steps(&project.run("plan --json").succeeds()), ["chart app: upgrade"]);
+    relabel("superseded", "deployed");
 }
 
 fn refusals_name_their_cause(project: &Project) {
@@ -270,7 +279,7 @@ fn what_is_adopted_is_left_alone(project: &Project) {
 fn what_cannot_be_had_is_reported_before_anything_is_made() {
     isolated(|| {
         let testbed = Testbed::light([Machine::new("192.168.1.11/24")]);
-        let url = serve(&Arc::default());
+        let url = serve(&Arc::default(), Vec::new());
         let with = |addons: &str| Project::new(&format!("{}addons: {addons}", one_node("")));
         let without_tools = "ichor=$(command -v ichor); PATH=/nowhere $ichor up --yes";
         with("{cilium: true}").shell(without_tools).fails("tool-missing").says("`helm`");
@@ -279,7 +288,13 @@ fn what_cannot_be_had_is_reported_before_anything_is_made() {
         missing.run("up --yes").fails("addon-unavailable").says("404");
         if tool("helm").is_some() {
             let chart = with(&format!("{{charts: [{{name: x, chart: x, repo: '{url}'}}]}}"));
+            // Helm 3 would take this for it.
+            chart.write("x/Chart.yaml", "{apiVersion: v2, name: x, version: 1.0.0}");
             chart.run("up --yes").fails("addon-unavailable").says("chart x");
+            chart.shell("helm package x").succeeds();
+            let archive = serve(&Arc::default(), std::fs::read(chart.path("x-1.0.0.tgz")).unwrap());
+            let other = with(&format!("{{charts: [{{name: x, chart: '{archive}/x.tgz', version: 2.0.0}}]}}"));
+            other.run("up --yes").fails("addon-unavailable").says("is version 1.0.0, not 2.0.0");
         }
         assert_eq!(counts(&testbed, |node| node.applies), [0]);
         with("{}").shell(without_tools).succeeds();

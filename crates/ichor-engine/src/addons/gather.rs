@@ -8,8 +8,8 @@ use ichor_spec::{Addon, Cluster, Content, Origin};
 use ichor_yaml::{Diagnostic, Findings, Source, limits};
 use tokio::process::Command;
 
-use super::program::{Failure, run};
 use crate::access::describe;
+use crate::program::{Failure, run};
 use crate::rules::{ADDON_UNAVAILABLE, TOOL_MISSING};
 
 const LIMIT: Duration = Duration::from_secs(3 * 60);

@@ -6,16 +6,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ichor_planner::{Deed, Step};
-use ichor_spec::{Chart, Cluster, Endpoint, Location};
+use ichor_spec::{Chart, Cluster, Endpoint, Location, is_same_chart_version};
 use ichor_talos_config::ClientCertificate;
-use ichor_yaml::{Diagnostic, Findings, Indent};
+use ichor_yaml::{Diagnostic, Findings, Indent, Node};
+use tempfile::TempDir;
 use tokio::process::Command;
 use url::Url;
 
 use super::Setback;
-use super::program::{Failure, run};
 use super::release::{DIGEST_LABEL, REVISION_LABEL};
 use crate::forward::Forward;
+use crate::program::{Failure, run};
 use crate::provider::Provider;
 use crate::rules::{ADDON_UNAVAILABLE, TOOL_MISSING};
 use crate::state::{Overwrite, StateFolder, create_private_folder, write_private};
@@ -24,6 +25,7 @@ use crate::state::{Overwrite, StateFolder, create_private_folder, write_private}
 const HOOKS: &str = "--timeout=10m";
 const UPGRADE_LIMIT: Duration = Duration::from_secs(30 * 60);
 const QUESTION_LIMIT: Duration = Duration::from_secs(3 * 60);
+const INSTALL_HELM: &str = "install Helm 3.13 or later";
 
 pub(super) struct Helm {
     provider: Arc<dyn Provider>,
@@ -33,21 +35,30 @@ pub(super) struct Helm {
     folder: PathBuf,
 }
 
+/// A revision for helm to make.
+pub(super) struct Revision<'a> {
+    pub(super) chart: &'a Chart,
+    pub(super) version: Option<&'a str>,
+    pub(super) number: u32,
+    /// No earlier one has succeeded.
+    pub(super) is_install: bool,
+}
+
 impl Helm {
     pub(super) fn new(provider: Arc<dyn Provider>, cluster: &Cluster, admin: ClientCertificate) -> Self {
         let (endpoint, folder) = (cluster.kubernetes.endpoint.clone(), StateFolder::of(cluster).path("helm"));
         Self { provider, endpoint, admin, folder }
     }
 
-    /// Installs or upgrades the release, which is to get the number `revision`.
-    pub(super) async fn upgrade(&self, chart: &Chart, version: Option<&str>, revision: u32) -> Result<(), Setback> {
-        let result = self.upgrade_in_folder(chart, version, revision).await;
+    pub(super) async fn release(&self, revision: &Revision<'_>) -> Result<(), Setback> {
+        let result = self.release_in_folder(revision).await;
         // What stays after a failure here, or after a kill, is as private as the kubeconfig beside it.
         let _ = fs::remove_dir_all(&self.folder);
-        result.map_err(|setback| setback.without_secrets_of(&chart.values))
+        result.map_err(|setback| setback.without_secrets_of(&revision.chart.values))
     }
 
-    async fn upgrade_in_folder(&self, chart: &Chart, version: Option<&str>, revision: u32) -> Result<(), Setback> {
+    async fn release_in_folder(&self, revision: &Revision<'_>) -> Result<(), Setback> {
+        let &Revision { chart, version, number, is_install } = revision;
         let lasting = |finding: Diagnostic| Setback::lasting(finding.message());
         let applies_server_side = applies_server_side().await.map_err(lasting)?;
         let forward =
@@ -63,16 +74,21 @@ impl Helm {
 
         let mut command = helm();
         command.env("KUBECONFIG", file).env("KUBECACHEDIR", self.folder.join("cache"));
-        // Given no values at all, helm would keep the last ones.
-        command.args(["upgrade", "--install", "--create-namespace", "--reset-values", "--values=-", HOOKS]);
+        command.args(match is_install {
+            // After a first try that failed, `upgrade --install` would skip the chart's install hooks for good.
+            true => ["install", "--replace", "--create-namespace"].as_slice(),
+            // Given no values at all, helm would keep the last ones.
+            false => &["upgrade", "--reset-values"],
+        });
+        command.args(["--values=-", HOOKS]);
         command.arg(format!("--namespace={}", chart.namespace));
-        command.arg(format!("--labels={DIGEST_LABEL}={},{REVISION_LABEL}={revision}", chart.digest));
+        command.arg(format!("--labels={DIGEST_LABEL}={},{REVISION_LABEL}={number}", chart.digest));
         if applies_server_side {
             // As Helm 3 does, it takes back a field that somebody has changed by hand.
             command.args(["--server-side=true", "--force-conflicts"]);
         }
-        name_chart(&mut command, Some(&chart.release), chart, version);
-        match run(&mut command, &chart.values.to_json().to_string(), UPGRADE_LIMIT).await {
+        let _folder = name_chart(&mut command, Some(&chart.release), chart, version).map_err(Setback::lasting)?;
+        match run(&mut command, &values_text(&chart.values), UPGRADE_LIMIT).await {
             Ok(_) => Ok(()),
             Err(Failure::Missing) => Err(lasting(missing())),
             Err(Failure::Refused(reason)) => Err(Setback::judged(reason)),
@@ -90,21 +106,43 @@ fn helm() -> Command {
     command
 }
 
-fn name_chart(command: &mut Command, release: Option<&str>, chart: &Chart, version: Option<&str>) {
+/// Ends the command line. The folder that it gives is helm's working one, to be kept until helm has ended.
+fn name_chart(
+    command: &mut Command,
+    release: Option<&str>,
+    chart: &Chart,
+    version: Option<&str>,
+) -> Result<Option<TempDir>, String> {
+    let mut folder = None;
     let name = match &chart.location {
         Location::Local(path) => std::path::absolute(path).unwrap_or_else(|_| path.clone()).into_os_string(),
         Location::Url(url) => url.into(),
         Location::Repository { url, chart } => {
-            command.arg(format!("--repo={url}"));
+            // Helm 3 prefers a file or folder that is named like the chart to the one in the repository.
+            let empty = TempDir::new().map_err(|error| format!("no temporary folder for helm: {error}"))?;
+            command.arg(format!("--repo={url}")).current_dir(folder.insert(empty));
             chart.into()
         }
     };
-    let version = version.filter(|_| !matches!(chart.location, Location::Local(_)));
+    let version = version.filter(|_| !chart.location.is_pinned());
     command.args(version.map(|version| format!("--version={version}"))).arg("--").args(release).arg(name);
+    Ok(folder)
+}
+
+/// JSON that means the same to helm, which reads it as YAML 1.1.
+fn values_text(values: &Node) -> String {
+    let escape = |character| match character {
+        '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' => {
+            format!("\\u{:04x}", u32::from(character))
+        }
+        other => other.to_string(),
+    };
+    // Helm 4 silently drops a last line that is not ended, if its length is a multiple of 4,096.
+    values.to_json().to_string().chars().chain(['\n']).map(escape).collect()
 }
 
 fn missing() -> Diagnostic {
-    TOOL_MISSING.finding("charts are installed with `helm`, which is not on PATH").help("install Helm 3.13 or later")
+    TOOL_MISSING.finding("charts are installed with `helm`, which is not on PATH").help(INSTALL_HELM)
 }
 
 /// Helm 4 does. Fails if there is no helm that will do.
@@ -113,16 +151,14 @@ async fn applies_server_side() -> Result<bool, Diagnostic> {
         Ok(said) => said,
         Err(Failure::Missing) => return Err(missing()),
         Err(Failure::Refused(why)) => {
-            return Err(TOOL_MISSING
-                .finding(format!("`helm version` fails: {why}"))
-                .help("install Helm 3.13 or later"));
+            return Err(TOOL_MISSING.finding(format!("`helm version` fails: {why}")).help(INSTALL_HELM));
         }
     };
     let mut numbers = said.trim().trim_start_matches('v').split('.').map(str::parse::<u32>);
     match (numbers.next(), numbers.next()) {
         (Some(Ok(major)), Some(Ok(minor))) if (major, minor) < (3, 13) => Err(TOOL_MISSING
             .finding(format!("helm is version {major}.{minor}, which cannot label a release"))
-            .help("install Helm 3.13 or later")),
+            .help(INSTALL_HELM)),
         (major, _) => Ok(major.and_then(Result::ok).is_some_and(|major| major >= 4)),
     }
 }
@@ -143,9 +179,7 @@ pub async fn check_helm<'a>(steps: impl IntoIterator<Item = &'a Step>) -> Result
 /// Has helm load each chart that the steps need, so that a wrong address or version shows before anything is made.
 pub async fn check_charts<'a>(cluster: &Cluster, steps: impl IntoIterator<Item = &'a Step>) -> Findings {
     let check = async |(chart, version): (&Chart, Option<&str>)| {
-        let mut command = helm();
-        name_chart(command.args(["show", "chart"]), None, chart, version);
-        let Err(Failure::Refused(why)) = run(&mut command, "", QUESTION_LIMIT).await else { return None };
+        let why = why_unusable(chart, version).await?;
         let addon = cluster.addons.iter().find(|addon| addon.chart().is_some_and(|it| it.release == chart.release))?;
         let finding = ADDON_UNAVAILABLE.finding(format!("helm cannot load {}: {why}", addon.name));
         Some(
@@ -153,4 +187,43 @@ pub async fn check_charts<'a>(cluster: &Cluster, steps: impl IntoIterator<Item =
         )
     };
     futures::future::join_all(charts(steps).into_iter().map(check)).await.into_iter().flatten().collect()
+}
+
+async fn why_unusable(chart: &Chart, version: Option<&str>) -> Option<String> {
+    let mut command = helm();
+    let _folder = name_chart(command.args(["show", "chart"]), None, chart, version).ok()?;
+    let description = match run(&mut command, "", QUESTION_LIMIT).await {
+        Ok(description) => description,
+        Err(Failure::Missing) => return None,
+        Err(Failure::Refused(why)) => return Some(why),
+    };
+    // helm takes an archive whatever its version, and every later run would upgrade to it again.
+    let found = description.lines().find_map(|line| line.strip_prefix("version: "))?.trim_matches('"');
+    let wanted = chart.version.as_deref()?;
+    (!is_same_chart_version(found, wanted)).then(|| format!("the chart there is version {found}, not {wanted}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn helm_reads_the_values_as_they_were_written() {
+        let Some(helm) = ichor_test_support::tool("helm") else { return };
+        let chart = TempDir::new().unwrap();
+        let write = |name: &str, text: &str| fs::write(chart.path().join(name), text).unwrap();
+        fs::create_dir(chart.path().join("templates")).unwrap();
+        write("Chart.yaml", "{apiVersion: v2, name: c, version: 1.0.0}");
+        write("templates/a.yaml", "length: {{ len .Values.a }}");
+        let filling = |length: usize| "x".repeat(length - r#"{"a":""}"#.len());
+        for text in [filling(4095), filling(4096), "a\u{7f} \u{85} \u{2028} \u{ffff}\n\t\\ \u{1f600}".to_owned()] {
+            write("values.json", &values_text(&ichor_yaml::map! { "a" => &text }));
+            let mut template = std::process::Command::new(&helm);
+            let output = template.args(["template", ".", "--values=values.json"]).current_dir(&chart).output().unwrap();
+            assert!(
+                String::from_utf8_lossy(&output.stdout).contains(&format!("length: {}\n", text.len())),
+                "{output:?}"
+            );
+        }
+    }
 }

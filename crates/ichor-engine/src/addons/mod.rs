@@ -4,8 +4,8 @@ mod api;
 mod gather;
 mod helm;
 mod objects;
-pub(crate) mod program;
 mod release;
+mod setback;
 mod talos;
 
 use std::sync::Arc;
@@ -20,7 +20,8 @@ use serde_json::Value;
 pub(crate) use talos::sync_manifests;
 
 use self::api::Api;
-use self::helm::Helm;
+use self::helm::{Helm, Revision};
+use self::setback::{Setback, outcome};
 use crate::access::Access;
 use crate::kubernetes::Kubernetes;
 use crate::provider::Provider;
@@ -63,9 +64,10 @@ pub(crate) async fn execute(access: &Access, deed: &Deed) -> Outcome {
     let Some(addons) = &access.addons else { return Outcome::Failed("there are no credentials".to_owned()) };
     let api = addons.api.afresh();
     let result = match deed {
-        Deed::Release { chart, version, after, unlock, .. } => {
+        Deed::Release { chart, version, from, after, unlock, .. } => {
+            let (version, number) = (version.as_deref(), after.saturating_add(1));
             match release::prepare(&api, chart, *after, *unlock).await {
-                Ok(()) => addons.helm.upgrade(chart, version.as_deref(), after.saturating_add(1)).await,
+                Ok(()) => addons.helm.release(&Revision { chart, version, number, is_install: from.is_none() }).await,
                 Err(error) => Err(error),
             }
         }
@@ -75,66 +77,6 @@ pub(crate) async fn execute(access: &Access, deed: &Deed) -> Outcome {
         _ => Err(Setback::lasting("this release cannot do that")),
     };
     outcome(result)
-}
-
-fn outcome(result: Result<(), Setback>) -> Outcome {
-    match result {
-        Ok(()) => Outcome::Done,
-        Err(Setback { message, may_pass: true }) => Outcome::NotYet(message),
-        Err(Setback { message, .. }) => Outcome::Failed(message),
-    }
-}
-
-/// Why something did not work.
-#[derive(Debug)]
-struct Setback {
-    message: String,
-    may_pass: bool,
-}
-
-impl Setback {
-    fn lasting(message: impl Into<String>) -> Self {
-        Self { message: message.into(), may_pass: false }
-    }
-
-    fn passing(message: impl Into<String>) -> Self {
-        Self { message: message.into(), may_pass: true }
-    }
-
-    /// By its words, which is all that helm passes on of what the API server said.
-    fn judged(message: String) -> Self {
-        const OF_A_YOUNG_CLUSTER: [&str; 11] = [
-            "failed calling webhook",
-            "ensure CRDs are installed first",
-            "error looking up service account",
-            "unable to handle the request",
-            "cluster unreachable",
-            "connection refused",
-            "connection reset",
-            "connection lost",
-            "broken pipe",
-            ": EOF",
-            "etcdserver:",
-        ];
-        Self { may_pass: OF_A_YOUNG_CLUSTER.iter().any(|words| message.contains(words)), message }
-    }
-
-    /// A refusal may quote what it was given.
-    fn without_secrets_of(self, tree: &Node) -> Self {
-        use base64::Engine;
-        let mut secrets = Vec::new();
-        tree.visit(&mut |node| {
-            for text in node.as_str().filter(|_| node.secret && node.as_bool().is_none()).into_iter() {
-                secrets.extend(text.lines().map(|line| line.trim().to_owned()));
-                secrets.push(base64::engine::general_purpose::STANDARD.encode(text));
-                secrets.push(Value::from(text).to_string().trim_matches('"').to_owned());
-            }
-        });
-        secrets.retain(|secret| secret.len() > 4);
-        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-        let message = secrets.iter().fold(self.message, |text, secret| text.replace(secret, ichor_yaml::REDACTED));
-        Self { message, ..self }
-    }
 }
 
 /// Who has taken over the object with this metadata, by the marks that each leaves on what it applies.

@@ -66,10 +66,7 @@ async fn place(api: &Api, manifests: &Manifests, object: &Object) -> Result<Opti
 pub(super) async fn apply(api: &Api, manifests: &Manifests, is_chosen: impl Fn(usize) -> bool) -> Result<(), Setback> {
     for (_, object) in manifests.objects.iter().flatten().enumerate().filter(|(position, _)| is_chosen(*position)) {
         let applied = async { api.apply(&served_place(api, manifests, object).await?, object, false).await };
-        applied.await.map_err(|setback| {
-            let setback = setback.without_secrets_of(&object.body);
-            Setback { message: format!("{object}: {}", setback.message), ..setback }
-        })?;
+        applied.await.map_err(|setback| setback.about(object))?;
     }
     Ok(())
 }
@@ -81,5 +78,5 @@ async fn served_place(api: &Api, manifests: &Manifests, object: &Object) -> Resu
         sleep(Duration::from_millis(200)).await;
         found = place(&api.afresh(), manifests, object).await?;
     }
-    found.ok_or_else(|| Setback::lasting(format!("the cluster does not serve this kind in {}", object.api_version)))
+    found.ok_or_else(|| Setback::unserved(object))
 }

@@ -29,20 +29,28 @@ pub(super) async fn look(api: &Api, chart: &Chart) -> Result<Installed, Setback>
         return Ok(Installed::Adopted(adopter));
     }
     let labels = &secret["metadata"]["labels"];
-    let state = match [&labels["status"], &release["info"]["status"]].map(|it| it.as_str().unwrap_or_default()) {
+    let statuses = [&labels["status"], &release["info"]["status"]].map(|it| it.as_str().unwrap_or_default());
+    let is_under_way = |status: &&str| status.starts_with("pending") || *status == "uninstalling";
+    let state = match statuses {
         ["deployed", "deployed"] => ReleaseState::Deployed,
         [_, "uninstalled"] => ReleaseState::Uninstalled,
-        both if both.iter().any(|status| status.starts_with("pending") || *status == "uninstalling") => {
+        _ if statuses.iter().any(is_under_way) || gave_way_to_an_install(&release) => {
             let since = release["info"]["last_deployed"].as_str().and_then(|time| time.parse().ok());
             let age = since.and_then(|since| jiff::Timestamp::now().duration_since(since).try_into().ok());
             let is_labelled = labels[REVISION_LABEL].as_str().is_some_and(|label| label.parse() == Ok(revision));
-            let by_ichor = is_labelled && !both.contains(&"uninstalling");
+            let by_ichor = is_labelled && !statuses.contains(&"uninstalling");
             ReleaseState::Pending { by_ichor, age: age.unwrap_or_default() }
         }
         _ => ReleaseState::Failed,
     };
-    // helm never prunes the revision that is deployed.
-    let was_deployed = revisions.iter().any(|it| it["labels"]["status"] == "deployed");
+    let latest = |status: &str| revisions.iter().filter(|it| it["labels"]["status"] == status).map(number).max();
+    let is_removed = statuses.iter().any(|status| status.starts_with("uninstall"));
+    // helm never prunes the revision that is deployed. But a rollback that fails leaves none so marked, as does a kill
+    // at the very end of an upgrade, and what runs then must not be installed over.
+    let was_deployed = match (latest("deployed"), latest("superseded")) {
+        (None, Some(earlier)) if !is_removed => !gave_way_to_an_install(&read(api, chart, earlier).await?.1),
+        (deployed, _) => deployed.is_some(),
+    };
     Ok(Installed::Release(Release {
         revision,
         state,
@@ -51,6 +59,11 @@ pub(super) async fn look(api: &Api, chart: &Chart) -> Result<Installed, Setback>
         digest: labels[DIGEST_LABEL].as_str().map(str::to_owned),
         values: if release["config"].is_object() { to_node(&release["config"]) } else { Map::new().into() },
     }))
+}
+
+/// What helm writes on an uninstalled revision, just before it makes the next.
+fn gave_way_to_an_install(release: &Value) -> bool {
+    release["info"]["description"] == "superseded by new release"
 }
 
 /// Checks that `after` is still the latest revision. `unlock` marks it as failed, after which helm goes on from it.

@@ -15,10 +15,7 @@ pub(crate) async fn sync_manifests(node: &Client, client: &kube::Client) -> Outc
     let api = Api::new(client.clone());
     let sync = async {
         for object in read(node).await? {
-            apply(&api, &object).await.map_err(|setback| {
-                let setback = setback.without_secrets_of(&object.body);
-                Setback { message: format!("{object}: {}", setback.message), ..setback }
-            })?;
+            apply(&api, &object).await.map_err(|setback| setback.about(&object))?;
         }
         Ok(())
     };
@@ -46,8 +43,7 @@ async fn read(node: &Client) -> Result<Vec<Object>, Setback> {
 }
 
 async fn apply(api: &Api, object: &Object) -> Result<(), Setback> {
-    let unserved = || Setback::lasting(format!("the cluster does not serve this kind in {}", object.api_version));
-    let place = api.place(object, "default").await?.ok_or_else(unserved)?;
+    let place = api.place(object, "default").await?.ok_or_else(|| Setback::unserved(object))?;
     match api.metadata(&place.path).await? {
         Some(metadata) if adopter(&metadata).is_some() => Ok(()),
         _ => api.apply(&place, object, false).await.map(drop),

@@ -11,7 +11,7 @@ use serde_json::Value;
 use tokio::process::Command;
 
 use super::ask;
-use crate::addons::program::{self, Failure};
+use crate::program::{self, Failure};
 use crate::state::StateFolder;
 
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(5 * 60);

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use ichor_spec::{Chart, Manifests, Object};
+use ichor_spec::{Chart, Manifests, Object, is_same_chart_version};
 use ichor_talos_config::{Change, Version};
 
 use crate::step::{Action, Step};
@@ -15,7 +15,7 @@ pub enum Deed {
     #[non_exhaustive]
     Release {
         chart: Arc<Chart>,
-        /// None for the newest.
+        /// None for the newest, or for whichever is at a pinned address.
         version: Option<String>,
         /// The chart's version in the release, unless that never succeeded.
         from: Option<String>,
@@ -81,9 +81,13 @@ impl fmt::Display for Deed {
                 }
                 match (from, version) {
                     (None, Some(version)) => write!(f, "install version {version} into {}", chart.namespace),
+                    (None, None) if chart.location.is_pinned() => write!(f, "install into {}", chart.namespace),
                     (None, None) => write!(f, "install the newest version into {}", chart.namespace),
                     (Some(from), Some(to)) if self.is_downgrade() => write!(f, "downgrade from {from} to {to}"),
-                    (Some(from), Some(to)) if !is_same_version(from, to) => write!(f, "upgrade from {from} to {to}"),
+                    (Some(from), Some(to)) if !is_same_chart_version(from, to) => {
+                        write!(f, "upgrade from {from} to {to}")
+                    }
+                    (Some(from), None) => write!(f, "go from {from} to the version at the chart's address"),
                     (Some(from), _) if changes.is_empty() => write!(f, "upgrade, staying at version {from}"),
                     (Some(from), _) => write!(f, "change the values, staying at version {from}"),
                 }
@@ -98,10 +102,4 @@ impl fmt::Display for Deed {
             }
         }
     }
-}
-
-/// helm finds `v1.2.3` when it is asked for `1.2.3`, and ignores what follows a `+`.
-pub(super) fn is_same_version(a: &str, b: &str) -> bool {
-    let bare = |version: &'_ str| version.trim_start_matches('v').split('+').next().map(str::to_owned);
-    bare(a) == bare(b)
 }

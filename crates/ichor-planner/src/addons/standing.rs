@@ -4,10 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ichor_spec::{Addon, Chart, Content, Manage, Manifests, Origin};
+use ichor_spec::{Addon, Chart, Content, Manage, Manifests, Origin, is_same_chart_version};
 
 use super::changes;
-use super::deed::{Deed, is_same_version};
+use super::deed::Deed;
 use crate::observed::{Adopter, Installed, Presence, Release, ReleaseState};
 
 /// helm's own timeout. Another's release that has been pending for longer is taken to be abandoned.
@@ -84,7 +84,7 @@ fn install(chart: &Arc<Chart>, state: AddonState, after: u32) -> Standing {
 
 fn of_release(chart: &Arc<Chart>, manage: Manage, release: &Release) -> Standing {
     let is_as_wanted = || {
-        chart.version.as_ref().is_none_or(|version| is_same_version(version, &release.chart_version))
+        chart.version.as_ref().is_none_or(|version| is_same_chart_version(version, &release.chart_version))
             && release.digest.as_ref().is_none_or(|digest| *digest == chart.digest)
             && changes::is_same(&release.values, &chart.values)
     };
@@ -101,9 +101,10 @@ fn of_release(chart: &Arc<Chart>, manage: Manage, release: &Release) -> Standing
     if !release.was_deployed {
         return Standing { awaited, ..install(chart, state, release.revision) };
     }
+    let keeps_version = !chart.location.is_pinned() || release.digest.as_ref() == Some(&chart.digest);
     let deed = Deed::Release {
         chart: Arc::clone(chart),
-        version: Some(chart.version.as_ref().unwrap_or(&release.chart_version).clone()),
+        version: chart.version.clone().or_else(|| keeps_version.then(|| release.chart_version.clone())),
         from: Some(release.chart_version.clone()),
         after: release.revision,
         unlock: state == AddonState::Pending,

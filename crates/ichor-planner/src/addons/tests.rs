@@ -8,11 +8,11 @@ use super::standing::Standing;
 use crate::observed::{Installed, Release, ReleaseState};
 
 /// `seen` gives the release as `state version values`. A state that ends in `!` never succeeded.
-fn standing(keys: &str, seen: &str) -> String {
+fn standing(chart: &str, keys: &str, seen: &str) -> String {
     let spec = format!(
         "{{version: 1, name: lab, provider: metal, talos: {{version: v1.13.9}}, kubernetes: {{version: v1.34.3}},
           pools: {{cp: {{role: controlplane, nodes: {{a: {{address: 192.0.2.11}}}}}}}},
-          addons: {{charts: [{{name: app, chart: 'oci://r.test/app', {keys}}}]}}}}"
+          addons: {{charts: [{{name: app, chart: '{chart}', {keys}}}]}}}}"
     );
     let environment = Environment::new([("A_TOKEN", "hunter2")], Keys::only(""));
     let cluster = load_text("cluster.yaml", &spec, &environment).cluster.unwrap();
@@ -65,6 +65,22 @@ fn a_release_is_changed_only_when_it_must_be() {
         ("manage: once, version: 2.0.0", "deployed 1.0.0 {}", "installed"),
         ("manage: once, version: 2.0.0", "failed! 1.0.0 {}", "install version 2.0.0 into default"),
     ] {
-        assert_eq!(standing(keys, seen), expected, "{keys} / {seen}");
+        assert_eq!(standing("oci://r.test:5000/app", keys, seen), expected, "{keys} / {seen}");
+    }
+}
+
+#[test]
+fn an_address_that_names_a_version_decides_it() {
+    let unknown = "go from 1.0.0 to the version at the chart's address";
+    for (chart, seen, expected) in [
+        ("oci://r.test/app:1.1.0_b7", "elsewhere 1.0.0 {}", "upgrade from 1.0.0 to 1.1.0+b7"),
+        ("oci://r.test/app:v0.9.0@sha256:ab", "elsewhere 1.0.0 {}", "downgrade from 1.0.0 to v0.9.0"),
+        ("oci://r.test/app:stable", "elsewhere 1.0.0 {}", unknown),
+        ("oci://r.test/app@sha256:ab", "elsewhere 1.0.0 {}", unknown),
+        ("https://r.test/app.tgz", "elsewhere 1.0.0 {}", unknown),
+        ("https://r.test/app.tgz", "deployed 1.0.0 {}", "current"),
+        ("https://r.test/app.tgz", "failed! 1.0.0 {}", "install into default"),
+    ] {
+        assert_eq!(standing(chart, "", seen), expected, "{chart} / {seen}");
     }
 }

@@ -7,6 +7,7 @@ pub(crate) mod rules;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use ichor_talos_config::Version;
 use ichor_talos_config::settings::Settings;
 use ichor_yaml::{Findings, Node, Span};
 pub use object::Object;
@@ -46,7 +47,7 @@ pub struct Chart {
     pub release: String,
     pub namespace: String,
     pub location: Location,
-    /// What the spec asks for, or what a local chart says of itself. With none, a release keeps the one that it has.
+    /// What the spec asks for, or what a local chart or a tag says. With none, a release keeps the one that it has.
     pub version: Option<String>,
     /// What a first install takes where there is no `version`. With neither, it takes the newest.
     pub first_version: Option<String>,
@@ -67,6 +68,34 @@ pub enum Location {
         url: String,
         chart: String,
     },
+}
+
+impl Location {
+    /// Whether it leads to one version of the chart, whichever is asked for.
+    pub fn is_pinned(&self) -> bool {
+        match self {
+            Self::Local(_) => true,
+            Self::Url(_) => self.name_in_registry().is_none_or(|name| name.contains([':', '@'])),
+            Self::Repository { .. } => false,
+        }
+    }
+
+    /// The version in an address such as `oci://host/chart:1.2.3`. A tag has `_` in place of `+`.
+    pub(crate) fn tagged_version(&self) -> Option<String> {
+        let (_, tag) = self.name_in_registry()?.split('@').next()?.split_once(':')?;
+        tag.split('_').next()?.parse::<Version>().is_ok().then(|| tag.replace('_', "+"))
+    }
+
+    fn name_in_registry(&self) -> Option<&str> {
+        let Self::Url(url) = self else { return None };
+        url.strip_prefix("oci://")?.rsplit('/').next()
+    }
+}
+
+/// In a repository, helm finds `v1.2.3` when it is asked for `1.2.3`, and ignores what follows a `+`.
+pub fn is_same_chart_version(a: &str, b: &str) -> bool {
+    let bare = |version: &'_ str| version.trim_start_matches('v').split('+').next().map(str::to_owned);
+    bare(a) == bare(b)
 }
 
 /// Objects that are applied together.

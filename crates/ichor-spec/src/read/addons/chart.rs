@@ -5,7 +5,7 @@ use url::Url;
 
 use super::local_chart::{self, digest};
 use crate::addons::rules::CHART_NOT_FOUND;
-use crate::addons::{Chart, Location, merge_values, settle_booleans};
+use crate::addons::{Chart, Location, is_same_chart_version, merge_values, settle_booleans};
 use crate::read::files::Files;
 use crate::read::items;
 use crate::rules::{CONFLICT, INVALID_VALUE};
@@ -24,8 +24,7 @@ pub(super) fn read(keys: &Node, files: &Files<'_>, scope: &Scope<'_>) -> Option<
         None => {
             let path = files.path(written, scope)?;
             let local = local_chart::read(&path).map_err(|why| refuse(not_found(written, &why))).ok()?;
-            if version.as_deref().is_some_and(|it| it.trim_start_matches('v') != local.version.trim_start_matches('v'))
-            {
+            if version.as_deref().is_some_and(|it| !is_same_chart_version(it, &local.version)) {
                 let finding =
                     CONFLICT.finding(format!("the chart at {} is version {}", written.shown(), local.version));
                 refuse(finding.at(keys.get("version")?, "").help("remove `version`: a local chart has only one"));
@@ -37,8 +36,8 @@ pub(super) fn read(keys: &Node, files: &Files<'_>, scope: &Scope<'_>) -> Option<
     Some(Chart {
         release: keys.str_at("name")?.to_owned(),
         namespace: keys.str_at("namespace").unwrap_or("default").to_owned(),
+        version: version.or_else(|| location.tagged_version()),
         location,
-        version,
         first_version: None,
         digest,
         values,

@@ -91,7 +91,7 @@ fn cilium_chart(cilium: &Cilium, files: &Files<'_>, scope: &Scope<'_>) -> Option
         keys.set("chart", if keys.get("repo").is_some() { cilium::RELEASE } else { cilium::CHART });
     }
     let mut chart = chart::read(&keys, files, scope)?;
-    chart.first_version = Some(cilium::VERSION.to_owned());
+    chart.first_version = (!chart.location.is_pinned()).then(|| cilium::VERSION.to_owned());
     let addon = addon(format!("chart {}", chart.release), &cilium.written, Content::Chart(Arc::new(chart)));
     Some(Addon { is_cni: true, ..addon })
 }
