@@ -6,8 +6,9 @@ use crate::libvirt::Site;
 use crate::locate::Found;
 use crate::observed::Stage;
 use crate::record::Record;
+use crate::retry;
 use crate::rules::{NOT_SEEN_AGAIN, PROTECTED};
-use crate::situation::{Node, Retry, Situation};
+use crate::situation::{Node, Situation};
 use crate::step::Action;
 use crate::wait::Awaited;
 use ichor_yaml::Severity;
@@ -74,11 +75,7 @@ fn reset(situation: &Situation<'_>, node: &Node<'_>, held_by: Option<&str>, deci
         let wait = situation.wait(Some(node), Awaited::Turn(reason.to_owned()));
         return decision.waits.push(wait.behind_others().holding(step));
     }
-    match situation.retry(node, &step) {
-        Retry::Now => decision.steps.push(step),
-        Retry::Later(wait) => decision.waits.push(wait.holding(step)),
-        Retry::Never(finding) => decision.findings.push(finding),
-    }
+    retry::offer(situation, step, decision);
 }
 
 fn await_maintenance(situation: &Situation<'_>, node: &Node<'_>, decision: &mut Decision) {

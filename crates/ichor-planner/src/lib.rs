@@ -20,6 +20,7 @@ mod predict;
 mod progress;
 mod record;
 mod request;
+mod retry;
 mod rules;
 #[cfg(test)]
 mod simulation;

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use ichor_spec::NodeSpec;
 use ichor_talos_config::Role;
-use ichor_yaml::Diagnostic;
 
 use crate::assess::MemberAssessment;
 use crate::desired::Desired;
@@ -16,7 +15,7 @@ use crate::observed::{Etcd, Identity, Machine, Member, Observed, Stage, Time};
 use crate::progress::{Attempt, Progress};
 use crate::record::Record;
 use crate::request::{Intent, Request};
-use crate::rules::{STEP_FAILED, WRONG_MACHINE};
+use crate::rules::WRONG_MACHINE;
 use crate::step::{Action, Step, Target};
 use crate::subject::Subject;
 use crate::wait::{Awaited, Wait};
@@ -43,13 +42,6 @@ pub(crate) struct Node<'a> {
     history: &'a [Attempt],
     /// Whether this run may change it.
     pub(crate) selected: bool,
-}
-
-/// Whether a step that was tried before may be tried again.
-pub(crate) enum Retry {
-    Now,
-    Later(Wait),
-    Never(Diagnostic),
 }
 
 impl<'a> Situation<'a> {
@@ -161,24 +153,6 @@ impl<'a> Situation<'a> {
             _ => return None,
         };
         Some(self.wait(Some(node), awaited))
-    }
-
-    /// Judges a step by the node's last one, if that was of the same kind.
-    pub(crate) fn retry(&self, node: &Node<'_>, step: &Step) -> Retry {
-        let Some(last) = node.last.filter(|last| last.step.action.name() == step.action.name()) else {
-            return Retry::Now;
-        };
-        match last.retry() {
-            Ok((at, _)) if self.now >= at => Retry::Now,
-            Ok((_, reason)) => Retry::Later(self.wait(Some(node), Awaited::Retry(reason.to_owned()))),
-            Err(reason) => Retry::Never(
-                STEP_FAILED
-                    .finding(format!("could not {} {}: {reason}", step.action.name(), node.spec.name))
-                    .at(node.spec.span.clone(), "")
-                    .object(node.spec.name.as_str())
-                    .help("mend what the node objects to and run this again; its console shows more"),
-            ),
-        }
     }
 
     /// An earlier run sent its config, and the cluster has not come together since.

@@ -13,6 +13,7 @@ use crate::observed::{Machine, Member};
 use crate::rules::{CHANGE_NOT_IN_PLACE, IMPLICIT_CHANGE};
 use crate::step::Method;
 use crate::task::{Component, Lag};
+use crate::up::is_same_host;
 
 pub(crate) struct MemberAssessment {
     pub(crate) config: Arc<Config>,
@@ -78,7 +79,7 @@ fn is_as_it_runs(fixed: &Fixed, node: &NodeSpec, machine: &Machine, member: &Mem
     let holds = |address| machine.hardware.nics.iter().any(|nic| nic.addresses.contains(&address));
     match fixed.setting {
         FixedSetting::Hostname if fixed.old == Fixed::AUTOMATIC => {
-            member.node_name.as_deref().is_some_and(|name| fixed.new.split('.').next() == name.split('.').next())
+            member.node_name.as_deref().is_some_and(|name| is_same_host(&fixed.new, name))
         }
         FixedSetting::Address if fixed.old == Fixed::AUTOMATIC => node.addresses.iter().any(|net| holds(net.addr())),
         _ => false,

@@ -1,10 +1,10 @@
 //! One snapshot of etcd in a run, before its first upgrade or removal of a control plane.
 
-use super::attempt;
 use crate::decision::Decision;
 use crate::guard::Guard;
 use crate::locate::Found;
 use crate::observed::Etcd;
+use crate::retry;
 use crate::situation::Situation;
 use crate::step::{Action, Step};
 use crate::subject::Subject;
@@ -39,7 +39,7 @@ pub(super) fn take(situation: &Situation<'_>, decision: &mut Decision) -> bool {
     match sources.iter().cycle().nth(last.map_or(0, |last| last.count as usize)) {
         Some((node, machine)) => {
             let step = Step { subject, ..node.step(machine, Action::Task(Task::Backup(path.clone()))) };
-            attempt::offer(situation, step, decision);
+            retry::offer(situation, step, decision);
         }
         None => {
             let awaited = "a control plane with a healthy etcd to take a snapshot from".to_owned();

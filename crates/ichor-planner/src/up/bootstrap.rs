@@ -10,8 +10,9 @@ use crate::guard::Guard;
 use crate::locate::Found;
 use crate::observed::{Api, Member, Stage};
 use crate::request::Intent;
+use crate::retry::{self, Retry};
 use crate::rules::{ETCD_DATA_LOST, NOT_BOOTSTRAPPED};
-use crate::situation::{Node, Retry, Situation};
+use crate::situation::{Node, Situation};
 use crate::step::Action;
 use crate::wait::Awaited;
 
@@ -173,7 +174,7 @@ fn ask(situation: &Situation<'_>, node: &Node<'_>, vouched: bool, decision: &mut
         Member { time_synced: Some(false), .. } => Some(Awaited::TimeSync),
         _ => None,
     };
-    match (awaited, situation.retry(node, &step)) {
+    match (awaited, retry::of(situation, &step)) {
         (Some(Awaited::Etcd), _) => decision.waits.push(situation.wait(Some(node), Awaited::Etcd)),
         (_, Retry::Never(finding)) => decision.findings.push(finding),
         (Some(awaited), _) => decision.waits.push(situation.wait(Some(node), awaited).holding(step)),

@@ -1,19 +1,19 @@
 //! Giving blank machines their first config, all at once.
 
-use std::net::IpAddr;
 use std::time::Duration;
 
 use ichor_yaml::Diagnostic;
 
 use super::bootstrap::Founding;
-use super::members::short;
+use super::listed::{is_membership_known, known_to};
 use crate::decision::Decision;
 use crate::guard::Guard;
 use crate::locate::{Found, pins_match};
-use crate::observed::{KubeNode, Machine};
+use crate::observed::Machine;
 use crate::progress::Attempt;
+use crate::retry::{self, Retry};
 use crate::rules::{BACK_IN_MAINTENANCE, MACHINE_CHANGED, MEMBER_IS_BLANK};
-use crate::situation::{Node, Retry, Situation};
+use crate::situation::{Node, Situation};
 use crate::step::Action;
 use crate::wait::{Awaited, Wait};
 
@@ -44,7 +44,7 @@ pub(super) fn decide(situation: &Situation<'_>, founding: &Founding, decision: &
             fingerprint: node.spec.fingerprint.clone(),
         };
         let step = node.step(machine, action);
-        match (await_membership(situation, founding, node), situation.retry(node, &step)) {
+        match (await_membership(situation, founding, node), retry::of(situation, &step)) {
             (Err(refusal), _) => decision.object(refusal),
             (_, Retry::Never(finding)) => decision.findings.push(finding),
             (Ok(Some(wait)), _) | (_, Retry::Later(wait)) => decision.waits.push(wait.holding(step)),
@@ -131,34 +131,7 @@ fn await_membership(
                 }
             }
         }
-        _ if !Guard::MembershipIsKnown.holds() => true,
-        _ => {
-            situation.observed.api().nodes().is_some()
-                && (!node.is_control_plane() || situation.members().any(|member| member.etcd_members.is_some()))
-        }
+        _ => is_membership_known(situation, node) || !Guard::MembershipIsKnown.holds(),
     };
     Ok((!is_known).then(|| situation.wait(Some(node), Awaited::Membership)))
-}
-
-/// Whether a Node or an etcd member is this node's, by its host name or its address.
-pub(super) fn is_called(situation: &Situation<'_>, node: &Node<'_>, name: &str, addresses: &[IpAddr]) -> bool {
-    match situation.desired.hostname(node.spec) {
-        Some(hostname) => short(name) == short(hostname),
-        None => node.spec.address.ip().is_some_and(|address| addresses.contains(&address)),
-    }
-}
-
-/// The Node of a node that cannot say its own name.
-pub(super) fn listed<'a>(situation: &Situation<'a>, node: &Node<'_>) -> Option<&'a KubeNode> {
-    situation.observed.api().nodes()?.iter().find(|listed| is_called(situation, node, &listed.name, &listed.addresses))
-}
-
-/// Who lists the node.
-pub(super) fn known_to(situation: &Situation<'_>, node: &Node<'_>) -> Option<&'static str> {
-    let mut in_etcd = situation.members().flat_map(|member| member.etcd_members.iter().flatten());
-    if in_etcd.any(|listed| is_called(situation, node, &listed.hostname, &listed.addresses)) {
-        Some("etcd")
-    } else {
-        listed(situation, node).map(|_| "Kubernetes")
-    }
 }

@@ -4,7 +4,8 @@
 
 use std::time::Duration;
 
-use super::ready::{self, kube_node};
+use super::listed::{kube_node, kube_node_by_spec};
+use super::ready;
 use crate::guard::Guard;
 use crate::observed::{Api, Member};
 use crate::progress::Attempt;
@@ -29,7 +30,7 @@ pub(super) fn marked<'a>(situation: &Situation<'a>, node: &Node<'a>) -> Option<&
         _ => {
             let listed = match node.member() {
                 Some(member) => kube_node(situation, member),
-                None => super::configure::listed(situation, node),
+                None => kube_node_by_spec(situation, node),
             };
             listed.filter(|listed| listed.has_turn).map(|listed| listed.name.as_str())
         }

@@ -8,14 +8,16 @@ use std::sync::Arc;
 use ichor_talos_config::{Version, compatibility};
 use ichor_yaml::Diagnostic;
 
-use super::ready::{self, kube_node};
-use super::{SETTLING_STATIC_PODS, attempt, backup, is_decided};
+use super::listed::kube_node;
+use super::ready;
+use super::{SETTLING_STATIC_PODS, backup, is_decided};
 use crate::assess::{MemberAssessment, version_of};
 use crate::decision::Decision;
 use crate::guard::Guard;
 use crate::locate::Found;
 use crate::observed::{Machine, Member};
 use crate::progress::Attempt;
+use crate::retry;
 use crate::rules::{UPGRADE_UNSUPPORTED, VERSION_DIFFERS};
 use crate::situation::{Node, Situation};
 use crate::step::{Action, Step};
@@ -152,7 +154,7 @@ pub(super) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
     }
     match (step.subject != Subject::Cluster).then(|| backup::before(situation, &step, decision)).flatten() {
         Some(wait) => decision.waits.push(wait),
-        None => attempt::offer(situation, step, decision),
+        None => retry::offer(situation, step, decision),
     }
 }
 

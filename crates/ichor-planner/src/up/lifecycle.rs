@@ -2,7 +2,8 @@
 
 use ichor_yaml::Diagnostic;
 
-use super::{configure, turn};
+use super::listed::{is_membership_known, known_to};
+use super::turn;
 use crate::decision::Decision;
 use crate::locate::Found;
 use crate::rules::MEMBER_IS_BLANK;
@@ -20,16 +21,14 @@ pub(crate) fn may_create(
     if !joins_a_cluster || situation.request.replaces(node.spec) || node.last.is_some() {
         return Ok(None);
     }
-    if let Some(witness) = configure::known_to(situation, node) {
+    if let Some(witness) = known_to(situation, node) {
         return Err(MEMBER_IS_BLANK
             .finding(format!("the machine of {name} is gone, but {witness} knows it as a member"))
             .at(node.spec.span.clone(), "")
             .object(name.as_str())
             .help(format!("to make it anew, with an empty disk, run `ichor up --replace {name}`")));
     }
-    let is_known = situation.observed.api().nodes().is_some()
-        && (!node.is_control_plane() || situation.members().any(|member| member.etcd_members.is_some()));
-    Ok((!is_known).then(|| situation.wait(Some(node), Awaited::Membership)))
+    Ok((!is_membership_known(situation, node)).then(|| situation.wait(Some(node), Awaited::Membership)))
 }
 
 /// What a restart of this node waits for, given all else that was decided. One node is down at a time.

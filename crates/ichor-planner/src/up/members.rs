@@ -13,10 +13,6 @@ pub(super) struct Roster<'a> {
     pub(super) via: Target,
 }
 
-pub(super) fn short(name: &str) -> &str {
-    name.split('.').next().unwrap_or_default()
-}
-
 /// From a look that began at `since` or later.
 pub(super) fn roster<'a>(situation: &Situation<'a>, since: Time) -> Option<Roster<'a>> {
     let lists = situation.control_planes().filter_map(|node| match node.found {

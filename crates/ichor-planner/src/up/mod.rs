@@ -1,12 +1,12 @@
 //! Making the cluster match the spec. Each part decides for the nodes that the ones before it left alone.
 
-mod attempt;
 mod backup;
 mod bootstrap;
 mod configure;
 mod drain;
 mod kubernetes;
 mod lifecycle;
+mod listed;
 mod lock;
 mod members;
 mod prune;
@@ -20,7 +20,7 @@ mod talos;
 mod turn;
 
 pub(crate) use lifecycle::{may_create, restart_hindrance};
-pub(crate) use ready::kube_node;
+pub(crate) use listed::{is_same_host, kube_node};
 pub(crate) use replace::clears_way;
 pub(crate) use standing::SETTLING_STATIC_PODS;
 pub(crate) use strays::Leftover;

@@ -5,16 +5,17 @@
 
 use ichor_spec::Gate;
 
+use super::backup;
+use super::listed::kube_node;
 use super::members::{self, Roster};
-use super::ready::kube_node;
 use super::strays::{self, Leftover, Sight, Stray};
-use super::{attempt, backup};
 use crate::decision::Decision;
 use crate::guard::Guard;
 use crate::locate::Found;
 use crate::observed::{Etcd, Time};
 use crate::operation::Effect;
 use crate::progress::Attempt;
+use crate::retry;
 use crate::rules::NOT_WIPED;
 use crate::situation::{Node, Situation};
 use crate::step::{Action, Step, Target};
@@ -60,7 +61,7 @@ pub(super) fn decide(situation: &Situation<'_>, leftovers: &[Leftover], decision
     match first.next(decision) {
         Err(wait) => decision.waits.push(*wait),
         Ok(step) if matches!(step.action, Action::Provide(_)) => crate::operation::offer(situation, step, decision),
-        Ok(step) => attempt::offer(situation, step, decision),
+        Ok(step) => retry::offer(situation, step, decision),
     }
     true
 }

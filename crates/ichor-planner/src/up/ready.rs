@@ -4,6 +4,7 @@ use ichor_talos_config::Cni;
 
 use super::bootstrap::{self, Founding};
 use super::is_decided;
+use super::listed::kube_node;
 use crate::addons;
 use crate::decision::Decision;
 use crate::locate::Found;
@@ -89,10 +90,6 @@ pub(super) fn unhealthy(node: &Node<'_>, member: &Member) -> Awaited {
         (Stage::Running, None) => Awaited::Etcd,
         (stage, _) => Awaited::Stage(stage),
     }
-}
-
-pub(crate) fn kube_node<'a>(situation: &Situation<'a>, member: &Member) -> Option<&'a KubeNode> {
-    situation.observed.api().nodes()?.iter().find(|listed| member.node_name.as_ref() == Some(&listed.name))
 }
 
 /// Only control planes and add-ons install one, so no worker's config tells.

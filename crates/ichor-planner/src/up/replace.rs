@@ -1,12 +1,13 @@
 //! `--replace`: clearing away what is left of a dead member, before its place is taken.
 
-use super::members::{self, short};
-use super::{attempt, backup, configure};
+use super::listed::{is_called, kube_node_by_spec};
+use super::{backup, members};
 use crate::decision::Decision;
 use crate::locate::Found;
 use crate::observed::Etcd;
 use crate::operation::{Effect, Operation};
 use crate::request::Intent;
+use crate::retry;
 use crate::situation::{Node, Situation};
 use crate::step::{Action, Step};
 use crate::task::Task;
@@ -31,7 +32,7 @@ pub(crate) fn clears_way(
     }
     let subject = node.subject();
     let since = node.last.and_then(|last| last.ended_at()).unwrap_or_default();
-    let listed = configure::listed(situation, node);
+    let listed = kube_node_by_spec(situation, node);
     let step = |task| Step { subject: subject.clone(), target: None, action: Action::Task(task) };
     let wait = |decision: &mut Decision, awaited| {
         decision.waits.push(situation.wait(Some(node), awaited));
@@ -52,7 +53,7 @@ pub(crate) fn clears_way(
     if node.is_control_plane() {
         let is_healthy = situation.members().any(|member| member.etcd == Etcd::Healthy);
         let roster = members::roster(situation, since);
-        let is_it = |name: &str, addresses| configure::is_called(situation, node, short(name), addresses);
+        let is_it = |name: &str, addresses| is_called(situation, node, name, addresses);
         let member = roster.as_ref().and_then(|it| it.members.iter().find(|it| is_it(&it.hostname, &it.addresses)));
         match (&roster, member) {
             (Some(roster), Some(member)) => {
@@ -61,7 +62,7 @@ pub(crate) fn clears_way(
                     roster.risk(situation, member, 0).map(|it| situation.wait(Some(node), it).holding(step.clone()));
                 match risk.or_else(|| backup::before(situation, &step, decision)) {
                     Some(wait) => decision.waits.push(wait),
-                    None => attempt::offer(situation, step, decision),
+                    None => retry::offer(situation, step, decision),
                 }
                 return true;
             }
@@ -81,7 +82,7 @@ pub(crate) fn clears_way(
         node.last.is_some_and(|it| it.is_done() && matches!(it.step.action.task(), Some(Task::DeleteNode(_))));
     match (delete, listed.filter(|_| !was_deleted)) {
         (Some(operation), _) => crate::operation::offer(situation, operation.step(subject), decision),
-        (None, Some(listed)) => attempt::offer(situation, step(Task::DeleteNode(listed.name.clone())), decision),
+        (None, Some(listed)) => retry::offer(situation, step(Task::DeleteNode(listed.name.clone())), decision),
         (None, None) => return false,
     }
     true

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use super::bootstrap::{self, Founding};
-use super::{attempt, configure, ready};
+use super::{configure, ready};
 use crate::decision::Decision;
 use crate::guard::Guard;
 use crate::locate::Found;
 use crate::observed::{Etcd, Member, Stage};
+use crate::retry;
 use crate::rules::RESTORE_NEEDLESS;
 use crate::situation::{Node, Situation};
 use crate::step::Action;
@@ -84,7 +85,7 @@ fn wipe(situation: &Situation<'_>, is_resumed: bool, decision: &mut Decision) ->
                 other.spec.name, node.spec.name
             )),
             None => {
-                attempt::offer(situation, step, decision);
+                retry::offer(situation, step, decision);
                 continue;
             }
         };

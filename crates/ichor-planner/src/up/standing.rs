@@ -10,7 +10,7 @@ use ichor_talos_config::Change;
 use ichor_yaml::Diagnostic;
 
 use super::roll::Pace;
-use super::{attempt, drain, ready, talos, turn};
+use super::{drain, ready, talos, turn};
 use crate::assess::MemberAssessment;
 use crate::decision::Decision;
 use crate::guard::Guard;
@@ -18,8 +18,9 @@ use crate::locate::Found;
 use crate::observed::{Machine, Member};
 use crate::progress::Attempt;
 use crate::request::Intent;
+use crate::retry::{self, Retry};
 use crate::rules::{CHANGE_UNDONE, UPGRADE_UNDONE};
-use crate::situation::{Node, Retry, Situation};
+use crate::situation::{Node, Situation};
 use crate::step::{Action, Method, Step};
 use crate::task::{Task, Upgrade};
 use crate::wait::{Awaited, Wait};
@@ -191,7 +192,7 @@ impl Seen<'_, '_> {
     fn given_up(&self, action: &Action) -> Option<Diagnostic> {
         let is_for_it = |it: &Action| it.name() == action.name() || it.task().is_some_and(Task::is_polled);
         let last = self.node.latest(leads_down).filter(|last| !last.is_done() && is_for_it(&last.step.action))?;
-        match attempt::after(self.situation, last) {
+        match retry::after(self.situation, last) {
             Retry::Never(finding) => Some(finding),
             _ => None,
         }
@@ -211,7 +212,7 @@ impl Seen<'_, '_> {
         if !has_begun && !is_prepared_for {
             return Standing::Behind(Move { deed, first, leads_to_upgrade });
         }
-        let wait = match first.map(|step| (attempt::again(situation, &step), step)) {
+        let wait = match first.map(|step| (retry::of(situation, &step), step)) {
             Err(awaited) => situation.wait(Some(node), awaited),
             Ok((Retry::Never(finding), _)) => return Standing::Failed(finding),
             Ok((Retry::Later(wait), _)) => wait,
@@ -231,7 +232,7 @@ impl Seen<'_, '_> {
             return failure.map_or(Standing::Current, Standing::Failed);
         };
         let step = node.step(self.machine, Action::Task(Task::Uncordon(name.to_owned())));
-        match (drain::absence(situation, node, self.member), attempt::again(situation, &step)) {
+        match (drain::absence(situation, node, self.member), retry::of(situation, &step)) {
             (_, Retry::Never(finding)) => Standing::Failed(failure.unwrap_or(finding)),
             (Some(awaited), _) => match (situation.wait(Some(node), awaited).holding(step), failure) {
                 (wait, Some(failure)) if wait.is_overdue(situation.now) => Standing::Failed(failure),

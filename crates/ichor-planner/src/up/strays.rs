@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use ichor_spec::Host;
 
-use super::members::short;
+use super::listed::is_same_host;
 use crate::guard::Guard;
 use crate::locate::{Found, pins_match};
 use crate::observed::{Answer, EtcdMember, KubeNode, Machine, Member, Observed, Time};
@@ -45,7 +45,7 @@ pub fn unwatched_addresses(observed: &Observed) -> Vec<Host> {
     let members = seen().filter_map(|member| member.etcd_members.as_ref()).flatten();
     let listed = nodes.map(|it| (&it.name, &it.addresses)).chain(members.map(|it| (&it.hostname, &it.addresses)));
     let is_seen =
-        |name: &str| seen().any(|member| member.node_name.as_deref().is_some_and(|it| short(it) == short(name)));
+        |name: &str| seen().any(|member| member.node_name.as_deref().is_some_and(|it| is_same_host(it, name)));
     let addresses = listed.filter(|(name, _)| !is_seen(name)).flat_map(|(_, addresses)| addresses);
     addresses.map(|address| Host::Ip(*address)).filter(|host| observed.sighting(host).is_none()).collect()
 }
@@ -53,7 +53,7 @@ pub fn unwatched_addresses(observed: &Observed) -> Vec<Host> {
 /// Whether a Node or a member of this name is, or may be, this node of the spec, under whatever name the spec has.
 fn may_be(situation: &Situation<'_>, node: &Node<'_>, name: &str, addresses: &[IpAddr]) -> bool {
     let hostname = situation.desired.hostname(node.spec);
-    if hostname.is_some_and(|hostname| short(hostname).eq_ignore_ascii_case(short(name))) {
+    if hostname.is_some_and(|hostname| is_same_host(hostname, name)) {
         return true;
     }
     if !Guard::NamedMachineStays.holds() {
@@ -62,7 +62,7 @@ fn may_be(situation: &Situation<'_>, node: &Node<'_>, name: &str, addresses: &[I
     let places = [Some(&node.spec.address), node.spec.boot_address.as_ref()];
     let is_there = places.into_iter().flatten().any(|host| host.ip().is_some_and(|ip| addresses.contains(&ip)));
     match (&node.found, node.member().and_then(|member| member.node_name.as_deref())) {
-        (_, Some(own)) if !name.is_empty() => short(own).eq_ignore_ascii_case(short(name)),
+        (_, Some(own)) if !name.is_empty() => is_same_host(own, name),
         (Found::Blank(_), _) => false,
         _ => is_there || (hostname.is_none() && node.spec.address.ip().is_none()),
     }
@@ -88,7 +88,7 @@ pub(super) fn find<'a>(
         listed.map(|it| Stray { listed: Some(it), ..new(&it.name, &it.addresses) }).collect();
     for member in members.iter().filter(|member| !is_declared(&member.hostname, &member.addresses)) {
         let unnamed = || format!("etcd member {:x}", member.id);
-        match strays.iter_mut().find(|it| short(&it.name).eq_ignore_ascii_case(&member.hostname)) {
+        match strays.iter_mut().find(|it| is_same_host(&it.name, &member.hostname)) {
             Some(stray) => stray.etcd = Some(member),
             None if member.hostname.is_empty() => strays.push(Stray { etcd: Some(member), ..new(&unnamed(), &[]) }),
             None => strays.push(Stray { etcd: Some(member), ..new(&member.hostname, &member.addresses) }),
@@ -140,7 +140,7 @@ impl<'a> Stray<'a> {
     fn is(&self, situation: &Situation<'_>, member: &Member) -> bool {
         let own = member.node_name.clone().or_else(|| member.config.hostname().map(|name| name.value));
         let cluster = member.config.cluster_name();
-        own.is_some_and(|own| short(&own).eq_ignore_ascii_case(short(&self.name)))
+        own.is_some_and(|own| is_same_host(&own, &self.name))
             && cluster.is_none_or(|name| name.value == situation.desired.cluster_name())
     }
 

@@ -6,7 +6,7 @@ use ichor_talos_config::{Minor, compatibility};
 use ichor_yaml::Diagnostic;
 
 use super::kubernetes;
-use super::ready::kube_node;
+use super::listed::kube_node;
 use crate::assess::{Gap, MemberAssessment};
 use crate::decision::Decision;
 use crate::guard::Guard;

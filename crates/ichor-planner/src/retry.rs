@@ -1,14 +1,16 @@
-//! Whether a task that was tried before is tried again.
+//! Whether a step that was tried before is tried again.
 
 use std::time::Duration;
+
+use ichor_yaml::Diagnostic;
 
 use crate::decision::Decision;
 use crate::progress::{Attempt, Outcome};
 use crate::rules::{DRAIN_TIMED_OUT, GATE_CLOSED, STEP_FAILED};
-use crate::situation::{Retry, Situation};
+use crate::situation::Situation;
 use crate::step::Step;
 use crate::task::Task;
-use crate::wait::Awaited;
+use crate::wait::{Awaited, Wait};
 
 const DRAINING: Duration = Duration::from_secs(10 * 60);
 /// Storage may have much to copy after a node was away.
@@ -16,17 +18,23 @@ const GATING: Duration = Duration::from_secs(30 * 60);
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
+pub(crate) enum Retry {
+    Now,
+    Later(Wait),
+    Never(Diagnostic),
+}
+
 /// Judges a step by its subject's last one, if that was of the same kind.
-pub(super) fn again(situation: &Situation<'_>, step: &Step) -> Retry {
+pub(crate) fn of(situation: &Situation<'_>, step: &Step) -> Retry {
     let last = situation.progress.last(&step.subject).filter(|last| last.step.action.name() == step.action.name());
     last.map_or(Retry::Now, |last| after(situation, last))
 }
 
-pub(super) fn after(situation: &Situation<'_>, last: &Attempt) -> Retry {
+pub(crate) fn after(situation: &Situation<'_>, last: &Attempt) -> Retry {
     let (subject, action) = (&last.step.subject, &last.step.action);
     let later = |awaited| Retry::Later(situation.wait_for(subject, awaited));
     let node = subject.node().and_then(|name| situation.desired.cluster().node(name.as_str()));
-    let never = |finding: ichor_yaml::Diagnostic, help: &str| {
+    let never = |finding: Diagnostic, help: &str| {
         let span = node.and_then(|node| node.span.clone());
         Retry::Never(finding.at(span, "").object(subject.to_string()).help(help))
     };
@@ -65,8 +73,8 @@ pub(super) fn after(situation: &Situation<'_>, last: &Attempt) -> Retry {
 }
 
 /// Starts the step, or says why not.
-pub(super) fn offer(situation: &Situation<'_>, step: Step, decision: &mut Decision) {
-    match again(situation, &step) {
+pub(crate) fn offer(situation: &Situation<'_>, step: Step, decision: &mut Decision) {
+    match of(situation, &step) {
         Retry::Now => decision.steps.push(step),
         Retry::Later(wait) => decision.waits.push(wait.holding(step)),
         Retry::Never(finding) => decision.findings.push(finding),
