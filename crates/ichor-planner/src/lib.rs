@@ -77,7 +77,7 @@ pub fn next(
     match request.intent {
         Intent::Up => up::decide(&situation, &mut decision),
         Intent::Down => down::decide(&situation, &mut decision),
-        Intent::Reboot => up::reboot(&situation, &mut decision),
+        Intent::Reboot => up::reboot::decide(&situation, &mut decision),
         Intent::Backup => up::back_up(&situation, &mut decision),
         Intent::Restore => up::restore::decide(&situation, &mut decision),
     }

@@ -1,4 +1,4 @@
-//! Hints that outlive a run. They only ever add caution, and all but the caution can be had from the cluster itself.
+//! Hints that outlive a run. They only ever add caution or save a repeat, and all else can be had from the cluster.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -22,4 +22,16 @@ pub struct Record {
     pub(crate) restoring: bool,
     /// The snapshot that it asked a control plane to found etcd from.
     pub(crate) restored_from: Option<String>,
+    /// An `ichor reboot` that is not through yet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) reboots: Option<Reboots>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Reboots {
+    /// The nodes that it was asked for.
+    pub(crate) of: BTreeSet<String>,
+    /// The boot in which each was last told to reboot.
+    pub(crate) told_in: BTreeMap<String, String>,
 }

@@ -86,6 +86,10 @@ ichor_yaml::rules! {
         "A run that changes members holds the Lease `kube-system/ichor`, and renews it as it goes. One that is not \
          renewed for 30 seconds is taken over, so there is never a stale lock to remove.";
 
+    REBOOT_RESUMED = Info "reboot-resumed" "An interrupted reboot is carried on",
+        "Until `ichor reboot` is through, `.ichor/` notes the nodes that it has rebooted, and the same command skips \
+         them. `ichor up`, or a reboot of other nodes, drops that note.";
+
     NOT_WIPED = Warning "not-wiped" "A pruned node cannot be reached to be reset",
         "Its etcd member and its Node are removed all the same. Its disk still holds its config.";
 

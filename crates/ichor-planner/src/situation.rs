@@ -13,7 +13,7 @@ use crate::guard::Guard;
 use crate::locate::{Found, locate};
 use crate::observed::{Etcd, Identity, Machine, Member, Observed, Stage, Time};
 use crate::progress::{Attempt, Progress};
-use crate::record::Record;
+use crate::record::{Reboots, Record};
 use crate::request::{Intent, Request};
 use crate::rules::WRONG_MACHINE;
 use crate::step::{Action, Step, Target};
@@ -175,6 +175,15 @@ impl<'a> Situation<'a> {
         if self.request.intent != Intent::Restore && self.members().any(|member| member.etcd == Etcd::Healthy) {
             (self.record.restoring, self.record.restored_from) = (false, None);
         }
+        // After any other change, or for other nodes, a reboot is wanted for a new reason.
+        self.record.reboots = match (self.request.intent, self.record.reboots.take()) {
+            (Intent::Reboot, earlier) => {
+                let of = self.selected().map(|node| node.spec.name.to_string()).collect();
+                earlier.filter(|earlier| earlier.of == of).or(Some(Reboots { of, ..Reboots::default() }))
+            }
+            (Intent::Backup, earlier) => earlier,
+            _ => None,
+        };
         // A sign of a cluster counts even if it shows while the node's step is in flight.
         let observed = self.observed;
         let last_seen =

@@ -171,6 +171,7 @@ impl History {
 
     /// Runs the command through faults and kills, and then until it is through.
     fn endure(&mut self, whole: Spec, request: Request) -> Result<(), End> {
+        let boots: Vec<u32> = self.world.machines.iter().map(|machine| machine.boot.id).collect();
         if self.world.chance(85) {
             self.weather = Weather::passing(&mut self.world);
             for _ in 0..self.world.rng.u32(1..5) {
@@ -188,7 +189,6 @@ impl History {
             }
         }
         self.calm_down(whole)?;
-        let boots: Vec<u32> = self.world.machines.iter().map(|machine| machine.boot.id).collect();
         let mut ending = Ending::Killed;
         for _ in 0..MOST_CALM_RUNS {
             ending = self.run(request.clone())?;

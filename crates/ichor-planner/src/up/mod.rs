@@ -11,6 +11,7 @@ mod lock;
 mod members;
 mod prune;
 mod ready;
+pub(crate) mod reboot;
 mod replace;
 pub(crate) mod restore;
 mod roll;
@@ -30,7 +31,6 @@ use crate::decision::Decision;
 use crate::kubevirt;
 use crate::libvirt::Site;
 use crate::locate::Found;
-use crate::rules::STEP_FAILED;
 use crate::situation::{Node, Situation};
 
 pub(crate) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
@@ -71,18 +71,6 @@ fn provide(
     let Some(site) = Site::of(situation) else { return Some(Vec::new()) };
     site.provide(was_founded, decision);
     Some(site.leftovers())
-}
-
-/// Reboots each selected node in its turn, and changes nothing else.
-pub(crate) fn reboot(situation: &Situation<'_>, decision: &mut Decision) {
-    refuse_strangers(situation, decision);
-    for node in situation.selected().filter(|node| matches!(node.found, Found::Blank(_))) {
-        let finding = STEP_FAILED.finding(format!("could not reboot {}: it is in maintenance mode", node.spec.name));
-        decision.refusals.push(finding.help("set it up with `ichor up`, or leave it out with `--node` or `--pool`"));
-    }
-    roll::decide(situation, roll::Pace::default(), decision);
-    ready::decide(situation, &bootstrap::Founding::judge(situation), decision);
-    lock::decide(situation, decision);
 }
 
 pub(crate) fn back_up(situation: &Situation<'_>, decision: &mut Decision) {

@@ -10,7 +10,7 @@ use ichor_talos_config::Change;
 use ichor_yaml::Diagnostic;
 
 use super::roll::Pace;
-use super::{drain, ready, talos, turn};
+use super::{drain, ready, reboot, talos, turn};
 use crate::assess::MemberAssessment;
 use crate::decision::Decision;
 use crate::guard::Guard;
@@ -96,7 +96,7 @@ impl Standing {
         let upgrade = upgrade.and_then(|assessment| talos::upgrade(situation, node, member, assessment));
         let needed = match &assessment {
             Some(assessment) => seen.needed(assessment, upgrade.as_ref()),
-            None => Ok(seen.reboot_asked_for()),
+            None => Ok((!reboot::is_done(situation, node)).then(|| seen.reboot(None))),
         };
         let failure = match needed {
             Ok(Some(action)) => match seen.given_up(&action) {
@@ -139,11 +139,6 @@ impl Seen<'_, '_> {
 
     fn reboot(&self, into: Option<Arc<Upgrade>>) -> Action {
         Action::Task(Task::Reboot { into, interrupts_api: self.interrupts_api(), was_healthy: self.was_healthy() })
-    }
-
-    fn reboot_asked_for(&self) -> Option<Action> {
-        let has_rebooted = self.node.latest(is_deed).is_some_and(|last| !last.step.is_for_this_boot(self.member));
-        (!has_rebooted).then(|| self.reboot(None))
     }
 
     /// The next thing that the spec asks of it, or why the last did not hold.

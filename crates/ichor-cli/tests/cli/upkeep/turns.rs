@@ -27,6 +27,28 @@ fn two_checkouts_do_not_both_roll_nodes_and_a_dead_runs_lock_runs_out() {
 }
 
 #[test]
+fn a_killed_reboot_carries_on_once_and_only_for_the_same_nodes() {
+    isolated(|| {
+        let (project, testbed) = running();
+        let reboots = || counts(&testbed, |node| node.reboots);
+        let interrupt = || {
+            let hold = testbed.node(3).hold(Point::Phase(Phase::Rebooting));
+            let mut run = project.start("reboot --yes --node cp2,wk1,wk2");
+            hold.wait();
+            run.kill().unwrap();
+            run.wait().unwrap();
+        };
+        interrupt();
+        project.run("reboot --yes --node cp2,wk1,wk2").succeeds().says("has rebooted cp2");
+        assert_eq!(reboots(), [0, 1, 0, 1, 1]);
+
+        interrupt();
+        project.run("reboot --yes --node cp2").succeeds().never_says("reboot-resumed");
+        assert_eq!(reboots(), [0, 3, 0, 2, 1]);
+    });
+}
+
+#[test]
 fn gates_hold_each_node_and_a_cordon_that_was_there_stays() {
     isolated(|| {
         let (project, testbed) = running();
