@@ -2,6 +2,7 @@
 
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::{EvictParams, ListParams, Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
@@ -19,25 +20,44 @@ async fn get(client: &Client, name: &str) -> Result<Option<Node>, String> {
     Ok(ask(Api::<Node>::all(client.clone()).get_opt(name)).await?)
 }
 
-async fn patch(client: &Client, name: &str, patch: Value) -> Result<(), String> {
-    match ask(Api::<Node>::all(client.clone()).patch(name, &PatchParams::default(), &Patch::Merge(patch))).await {
+/// Gives the Node as it is afterwards, if there is one.
+async fn patch(client: &Client, name: &str, patch: Value) -> Result<Option<Node>, String> {
+    let as_ourselves = PatchParams { field_manager: Some("ichor".to_owned()), ..PatchParams::default() };
+    match ask(Api::<Node>::all(client.clone()).patch(name, &as_ourselves, &Patch::Merge(patch))).await {
         Err(refusal) if refusal.code != 404 => Err(refusal.into()),
-        _ => Ok(()),
+        other => Ok(other.ok()),
     }
+}
+
+/// Marks the Node as having its turn, and cordons it.
+async fn cordon(client: &Client, name: &str) -> Result<Option<Node>, String> {
+    let Some(node) = get(client, name).await? else { return Ok(None) };
+    let is_cordoned = node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true));
+    if is_cordoned && node.annotations().contains_key(TURN) {
+        return Ok(Some(node));
+    }
+    let mark = if is_cordoned { WAS_CORDONED } else { CORDONED };
+    patch(client, name, json!({"metadata": {"annotations": {TURN: mark}}, "spec": {"unschedulable": true}})).await
+}
+
+/// When it was last cordoned or marked, or later. The API server notes that by the clock that also dates the pods.
+fn cordoned_at(node: &Node) -> Option<&Time> {
+    let holds_cordon = |fields: &Value| {
+        fields["f:spec"].get("f:unschedulable").is_some()
+            || fields["f:metadata"]["f:annotations"].get(format!("f:{TURN}")).is_some()
+    };
+    let writes = node.managed_fields().iter().filter(|it| it.fields_v1.as_ref().is_some_and(|it| holds_cordon(&it.0)));
+    writes.filter_map(|write| write.time.as_ref()).max()
 }
 
 /// Asks each pod once. An error names those that are still there.
 pub(super) async fn drain(client: &Client, name: &str) -> Result<(), String> {
-    let Some(node) = get(client, name).await? else { return Ok(()) };
-    let is_cordoned = node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true));
-    if !is_cordoned || !node.annotations().contains_key(TURN) {
-        let mark = if is_cordoned { WAS_CORDONED } else { CORDONED };
-        patch(client, name, json!({"metadata": {"annotations": {TURN: mark}}, "spec": {"unschedulable": true}}))
-            .await?;
-    }
+    let Some(node) = cordon(client, name).await? else { return Ok(()) };
     let on_node = ListParams::default().fields(&format!("spec.nodeName={name}"));
     let pods = ask(Api::<Pod>::all(client.clone()).list(&on_node)).await?;
-    let evictions: Vec<_> = pods.into_iter().filter(must_leave).map(|pod| evict(client, pod)).collect();
+    let since = cordoned_at(&node);
+    let evictions: Vec<_> =
+        pods.into_iter().filter(|pod| must_leave(pod, since)).map(|pod| evict(client, pod)).collect();
     let mut left: Vec<(bool, String)> = futures::stream::iter(evictions).buffered(AT_ONCE).collect().await;
     // Those that refuse are named before those that are on their way.
     left.sort();
@@ -46,10 +66,12 @@ pub(super) async fn drain(client: &Client, name: &str) -> Result<(), String> {
     if named.is_empty() { Ok(()) } else { Err(named.join("; ")) }
 }
 
-/// A DaemonSet's pod would come straight back, and a static one is not the API's to stop.
-fn must_leave(pod: &Pod) -> bool {
+/// A DaemonSet's pod would come straight back, as would one that has come in spite of the cordon, by a toleration or
+/// by naming the node. A static one is not the API's to stop.
+fn must_leave(pod: &Pod, cordoned_at: Option<&Time>) -> bool {
     let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
     !matches!(phase, Some("Succeeded" | "Failed"))
+        && cordoned_at.is_none_or(|since| pod.metadata.creation_timestamp.as_ref() <= Some(since))
         && !pod.annotations().contains_key("kubernetes.io/config.mirror")
         && !pod.owner_references().iter().any(|owner| owner.controller == Some(true) && owner.kind == "DaemonSet")
 }
@@ -73,7 +95,7 @@ pub(super) async fn uncordon(client: &Client, name: &str) -> Result<(), String> 
     if node.annotations().get(TURN).is_some_and(|mark| mark == CORDONED) {
         change["spec"] = json!({"unschedulable": null});
     }
-    patch(client, name, change).await
+    patch(client, name, change).await.map(drop)
 }
 
 pub(super) async fn delete(client: &Client, name: &str) -> Result<(), String> {
@@ -84,7 +106,7 @@ pub(super) async fn delete(client: &Client, name: &str) -> Result<(), String> {
 }
 
 pub(super) async fn note_stale_manifests(client: &Client, name: &str) -> Result<(), String> {
-    patch(client, name, json!({"metadata": {"annotations": {STALE_MANIFESTS: "true"}}})).await
+    patch(client, name, json!({"metadata": {"annotations": {STALE_MANIFESTS: "true"}}})).await.map(drop)
 }
 
 pub(super) async fn note_fresh_manifests(client: &Client) -> Result<(), String> {
@@ -111,8 +133,11 @@ mod tests {
             (owned("DaemonSet"), false),
             (json!({"metadata": {"annotations": {"kubernetes.io/config.mirror": "1"}}}), false),
             (json!({"metadata": {}, "status": {"phase": "Succeeded"}}), false),
+            (json!({"metadata": {"creationTimestamp": "2026-01-01T12:00:00Z"}}), true),
+            (json!({"metadata": {"creationTimestamp": "2026-01-01T12:00:01Z"}}), false),
         ] {
-            assert_eq!(must_leave(&serde_json::from_value(pod.clone()).unwrap()), expected, "{pod}");
+            let since = Time("2026-01-01T12:00:00Z".parse().unwrap());
+            assert_eq!(must_leave(&serde_json::from_value(pod.clone()).unwrap(), Some(&since)), expected, "{pod}");
         }
     }
 }

@@ -24,6 +24,16 @@ fn pin_a_pod(testbed: &Testbed) {
     testbed.kubernetes("POST", BUDGETS, &budget);
 }
 
+/// A pod that names wk1, and so comes back there each time that it is evicted.
+fn keep_a_pod_coming_back(testbed: &Testbed) {
+    let (labels, containers) = (json!({"app": "radio"}), json!([{"name": "radio", "image": "radio"}]));
+    let spec = json!({"nodeName": "wk1", "terminationGracePeriodSeconds": 0, "containers": containers});
+    let spec = json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": spec}});
+    let set = json!({"metadata": {"name": "radio"}, "spec": spec});
+    testbed.kubernetes("POST", "/apis/apps/v1/namespaces/default/replicasets", &set);
+    wait_until("its pod", || testbed.kubernetes("GET", PODS, &Value::Null).1.to_string().contains("radio-"));
+}
+
 #[test]
 fn no_acknowledged_write_is_lost_through_upgrades_removals_and_a_restore() {
     isolated(|| {
@@ -36,6 +46,7 @@ fn no_acknowledged_write_is_lost_through_upgrades_removals_and_a_restore() {
         let writer = testbed.keep_writing();
 
         pin_a_pod(&testbed);
+        keep_a_pod_coming_back(&testbed);
         kill_once_said(&project, "reboot --node wk1 --yes", "default/db-0: The disruption budget keep-db");
         assert_eq!(testbed.node(3).inspect().reboots, 0);
         ichor_testbed::wait_until("the doctor to name the budget", || {
