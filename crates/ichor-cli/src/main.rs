@@ -3,10 +3,12 @@
 mod args;
 mod commands;
 mod credentials;
+mod live;
 mod passage;
 mod printer;
 mod project;
 mod rules;
+mod run;
 mod show;
 
 use std::process::ExitCode;

@@ -13,7 +13,6 @@ use ichor_yaml::{Diagnostic, Indent, emit};
 use crate::credentials::{Client, KEPT_FOR, keep};
 use crate::rules::CANNOT_LISTEN;
 
-const TALOS_PORT: u16 = 50000;
 /// How often the nodes' addresses are read again.
 const REFRESH: Duration = Duration::from_secs(5);
 const TALOS: Client = Client::Talos(TalosRole::Admin);
@@ -61,7 +60,7 @@ impl Passage {
         let forward = |port, local| Forward::open(Arc::clone(&provider), endpoint.host.clone(), port, local);
         let ports = Ports {
             kubernetes: forward(endpoint.port, local.0).await.map_err(cannot_listen)?,
-            talos: forward(TALOS_PORT, local.1).await.map_err(cannot_listen)?,
+            talos: forward(ichor_talos_api::PORT, local.1).await.map_err(cannot_listen)?,
             certificate: TALOS.certify(secrets, KEPT_FOR)?,
             cluster: cluster.name.clone(),
             nodes,

@@ -12,10 +12,9 @@ use ichor_yaml::{Diagnostic, Indent, emit};
 use serde_json::Value;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::merge;
 use super::tunnel::next;
 use crate::args::{Issue, Shell};
-use crate::credentials::{Client, keep};
+use crate::credentials::{Client, keep, merge};
 use crate::passage::{Passage, Variables, files_in, tunnel_folder};
 use crate::printer::Printer;
 use crate::project::Project;

@@ -12,7 +12,6 @@ mod image;
 mod import;
 mod init;
 mod manual;
-mod merge;
 mod nodes;
 mod render;
 mod status;

@@ -5,8 +5,8 @@ use ichor_talos_config::Role;
 use ichor_yaml::{Findings, Severity};
 use serde_json::{Value, json};
 
-use super::converge::Live;
 use crate::args::Selection;
+use crate::live::Live;
 use crate::printer::Printer;
 use crate::project::Project;
 use crate::show::{self, BOLD, counted, printable, table};

@@ -1,36 +1,25 @@
 //! `reboot`, `backup` and `restore`: the loop of `up`, with other aims.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use ichor_engine::{Recipients, StateFolder};
-use ichor_planner::{Intent, Plan, Request, Task};
+use ichor_planner::{Intent, Request};
 use ichor_yaml::Diagnostic;
 
-use super::converge::{Live, agree, carry_out, request, show_new};
+use super::converge::request;
 use crate::args::{Goal, Pace};
+use crate::live::Live;
 use crate::printer::Printer;
 use crate::project::Project;
 use crate::rules::BAD_ARGUMENT;
+use crate::run::Run;
 use crate::show::GREEN;
-use crate::{Exit, Failure, credentials};
+use crate::{Exit, Failure};
 
 /// A new name in `folder`. Names sort by age.
 pub(super) fn snapshot_in(folder: &Path, project: &Project) -> PathBuf {
     let time = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ");
     folder.join(format!("{}-{time}.snapshot.age", project.cluster.name))
-}
-
-/// Finds or makes the key for the plan's snapshot before anything changes.
-pub(super) fn ready_backup_key(project: &Project, plan: &Plan, printer: &Printer) -> Result<(), Failure> {
-    if plan.steps().any(|step| matches!(step.action.task(), Some(Task::Backup(_))))
-        && let Some(key) = Recipients::of(&project.cluster)?.new_key
-    {
-        printer.note(format_args!(
-            "Made an age key in {}\nBack it up now: without it nobody can open the snapshots.",
-            key.display()
-        ));
-    }
-    Ok(())
 }
 
 pub(super) async fn reboot(project: Project, goal: &Goal, pace: &Pace, printer: &Printer) -> Result<Exit, Failure> {
@@ -50,8 +39,8 @@ pub(super) async fn backup(project: Project, output: Option<PathBuf>, printer: &
     }
     let mut request = Request::default();
     (request.intent, request.backup_to) = (Intent::Backup, Some(path.clone()));
-    request.timeout = Some(std::time::Duration::from_secs(60));
-    let exit = run(project, request, &Pace::default(), "The snapshot matches its checksum.", printer).await?;
+    let pace = Pace { timeout: Some(Duration::from_secs(60)), yes: false };
+    let exit = run(project, request, &pace, "The snapshot matches its checksum.", printer).await?;
     if matches!(exit, Exit::Success) {
         printer.text(format_args!("{}\n", path.display()));
     }
@@ -84,28 +73,17 @@ pub(super) async fn restore(
 
 async fn run(
     mut project: Project,
-    mut request: Request,
+    request: Request,
     pace: &Pace,
     success: &str,
     printer: &Printer,
 ) -> Result<Exit, Failure> {
     // None of these installs anything.
     project.cluster.addons.clear();
-    request.timeout = pace.timeout.or(request.timeout);
-    let lock = StateFolder::of(&project.cluster).lock()?;
+    let mut run = Run::begin(&project, request, pace, printer)?;
     let mut live = Live::open(project.cluster.clone(), project.secrets()?).await?;
-    let plan = live.plan(&request).await;
-    let mut found = agree(&project, &plan, pace, printer)?;
-    let registered = ichor_engine::register_schematics(&project.cluster, &live.needing_images(&plan)).await;
-    if registered.iter().any(Diagnostic::is_error) {
-        return Err(Failure(registered));
-    }
-    show_new(registered, &mut found, printer);
-    ready_backup_key(&project, &plan, printer)?;
-    credentials::keep(&project.cluster, live.desired.secrets())?;
-    let (exit, _) = carry_out(&live, &request, &lock, &plan, found, pace, printer).await;
-    if matches!(exit, Exit::Success) {
-        printer.note(format_args!("{GREEN}Done.{GREEN:#} {success}"));
-    }
-    Ok(exit)
+    let plan = live.plan(&run.request).await;
+    run.agree(&plan)?;
+    run.prepare(&live, &plan).await?;
+    Ok(run.carry_out(&live, &plan, |_| format!("{GREEN}Done.{GREEN:#} {success}")).await)
 }

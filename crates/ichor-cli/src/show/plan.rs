@@ -118,7 +118,7 @@ pub(crate) fn step_json(step: &Step) -> Value {
     };
     json!({
         "subject": step.subject.to_string(),
-    "node": step.subject.node().map(|node| node.as_str()),
+        "node": step.subject.node().map(|node| node.as_str()),
         "action": step.action.name(),
         "description": step.action.to_string(),
         "destructive": step.is_destructive(),

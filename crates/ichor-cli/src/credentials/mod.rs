@@ -1,5 +1,7 @@
 //! Kubeconfigs and talosconfigs: issuing them, and keeping a current pair in the state folder.
 
+pub(crate) mod merge;
+
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 

@@ -7,11 +7,11 @@ use std::path::{Path, PathBuf};
 use ichor_engine::{Overwrite, write_private};
 use ichor_yaml::{Diagnostic, Indent, Map, Node, Source};
 
-use crate::credentials::Client;
+use super::Client;
 use crate::rules::CANNOT_MERGE;
 
 /// Returns the file and the context's name.
-pub(super) fn into_file(client: Client, ours: &Node, given: Option<&Path>) -> Result<(PathBuf, String), Diagnostic> {
+pub(crate) fn into_file(client: Client, ours: &Node, given: Option<&Path>) -> Result<(PathBuf, String), Diagnostic> {
     let path = given.map_or_else(|| usual_file(client), |path| Ok(path.to_owned()))?;
     // A link into a dotfiles folder stays a link.
     let path = path.canonicalize().unwrap_or(path);

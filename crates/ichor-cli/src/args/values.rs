@@ -1,0 +1,35 @@
+//! Parsers for the values of flags.
+
+use std::time::Duration;
+
+pub(super) fn object_name(text: &str) -> Result<String, String> {
+    let is_plain = text.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"-.".contains(&byte));
+    let is_name = is_plain && text.starts_with(|first: char| first.is_ascii_alphanumeric());
+    is_name.then(|| text.to_owned()).ok_or_else(|| "expected lower-case letters, digits, `-` and `.`".to_owned())
+}
+
+pub(super) fn assignment(text: &str) -> Result<(String, String), String> {
+    let pair = text.split_once('=').filter(|(name, _)| !name.is_empty());
+    pair.map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or_else(|| "expected NAME=VALUE".to_owned())
+}
+
+pub(super) fn duration(text: &str) -> Result<Duration, String> {
+    let span = text.parse::<jiff::Span>().ok();
+    let signed = span.and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok());
+    let duration = signed.and_then(|signed| Duration::try_from(signed).ok()).filter(|duration| !duration.is_zero());
+    duration.ok_or_else(|| "expected a length of time such as 90s, 15m, 8h or 30d".to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_have_units_and_are_positive() {
+        for (text, seconds) in
+            [("90s", Some(90)), ("1h30m", Some(5400)), ("2d", Some(172_800)), ("5", None), ("0s", None)]
+        {
+            assert_eq!(duration(text).ok().map(|duration| duration.as_secs()), seconds, "{text}");
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! Opening a live cluster, and planning against it.
+
+use ichor_engine::{Access, StateFolder, Watcher};
+use ichor_planner::{Action, Answer, Desired, Effect, Plan, Request, Step, Task};
+use ichor_spec::{Cluster, Lifecycle, NodeSpec};
+use ichor_talos_config::Secrets;
+
+use crate::Failure;
+use crate::project::Project;
+use crate::rules::SECRETS_LOST;
+
+/// A cluster that is being observed.
+pub(crate) struct Live {
+    pub(crate) desired: Desired,
+    pub(crate) watcher: Watcher,
+}
+
+impl Live {
+    pub(crate) async fn open(cluster: Cluster, secrets: Secrets) -> Result<Self, Failure> {
+        let access = Access::new(ichor_providers::provider_for(&cluster), &cluster, &secrets).await?;
+        let watcher = Watcher::start(access, &cluster).await?;
+        Ok(Self { desired: Desired::new(cluster, secrets), watcher })
+    }
+
+    /// With no secrets yet, stand-ins serve for the plan, provided that there is no cluster which they should open.
+    pub(crate) async fn of(project: &Project) -> Result<Self, Failure> {
+        let cluster = project.cluster.clone();
+        if project.has_secrets() {
+            return Self::open(cluster, project.secrets()?).await;
+        }
+        let watcher = Watcher::start(Access::anonymous(ichor_providers::provider_for(&cluster)), &cluster).await?;
+        let doubt = {
+            let observed = watcher.observed();
+            let answers = |node: &NodeSpec| {
+                let addresses = [Some(&node.address), node.boot_address.as_ref()].into_iter().flatten();
+                addresses.filter_map(|address| Some(observed.sighting(address)?.answer.clone())).collect::<Vec<_>>()
+            };
+            let has_machines = observed.holdings().has_machines_of(&cluster.name);
+            cluster.nodes.iter().find_map(|node| match answers(node) {
+                _ if node.vm.is_some() => has_machines.then_some((node, "may be on a VM that exists already")),
+                answers if matches!(answers.first(), Some(Answer::Foreign(_))) => Some((node, "is configured")),
+                answers if answers.iter().any(|answer| matches!(answer, Answer::Machine(_))) => None,
+                _ => Some((node, "does not answer, so it may be configured")),
+            })
+        };
+        if let Some((node, doubt)) = doubt {
+            return Err(SECRETS_LOST
+                .finding(format!("{} does not exist, and {} {doubt}", cluster.secrets.display(), node.name))
+                .help(
+                    "restore the file, or point `secrets` at the cluster's bundle; for a new cluster, run `ichor init`",
+                )
+                .into());
+        }
+        Ok(Self { desired: Desired::new(cluster, Secrets::placeholder()), watcher })
+    }
+
+    /// Deleting machines asks nothing of their nodes, so it needs no secrets. Any that open say whose they are.
+    pub(crate) async fn to_delete(project: &Project) -> Result<Self, Failure> {
+        let cluster = project.cluster.clone();
+        let watcher = Watcher::start(Access::anonymous(ichor_providers::provider_for(&cluster)), &cluster).await?;
+        Ok(Self {
+            desired: Desired::new(cluster, project.secrets().unwrap_or_else(|_| Secrets::placeholder())),
+            watcher,
+        })
+    }
+
+    /// The plan, with what the Image Factory says against it among its refusals.
+    pub(crate) async fn plan(&mut self, request: &Request) -> Plan {
+        if request.prune && self.desired.cluster().provider.lifecycle() != Lifecycle::Controllers {
+            self.watcher.watch_strays().await;
+        }
+        let cluster = self.desired.cluster();
+        let (observed, record) = (self.watcher.observed().clone(), StateFolder::of(cluster).record());
+        let mut plan = ichor_planner::plan(&self.desired, request, &observed, &record, self.watcher.now());
+        for finding in ichor_engine::check_images(cluster, &self.needing_images(&plan)).await {
+            if finding.is_error() { &mut plan.refusals } else { &mut plan.findings }.push(finding);
+        }
+        plan.refusals.extend(ichor_engine::check_helm(plan.steps()).await.err());
+        plan
+    }
+
+    /// The nodes that get their first config, or one with another installer.
+    pub(crate) fn needing_images(&self, plan: &Plan) -> Vec<&NodeSpec> {
+        let needs_image = |step: &&Step| match &step.action {
+            Action::Configure { .. } | Action::Task(Task::Upgrade(_)) => true,
+            Action::Provide(operation) => operation.effect() == Effect::Creates,
+            Action::Update { changes, .. } => {
+                changes.iter().any(|it| matches!(&*it.path, "machine.install.image" | "installer.image"))
+            }
+            _ => false,
+        };
+        // Its steps are a pool's or the cluster's.
+        let cluster = self.desired.cluster();
+        if cluster.provider.lifecycle() == Lifecycle::Controllers {
+            return cluster.nodes.iter().filter(|_| plan.steps().any(|step| needs_image(&step))).collect();
+        }
+        let needs_one =
+            |node: &&NodeSpec| plan.steps().filter(needs_image).any(|it| it.subject.node() == Some(&node.name));
+        cluster.nodes.iter().filter(needs_one).collect()
+    }
+}

@@ -1,0 +1,114 @@
+//! A run that changes a cluster: its plan is shown and agreed to, made ready, and carried out.
+
+use ichor_engine::{Lock, Recipients, StateFolder};
+use ichor_planner::{Intent, Plan, Request, Step, Task};
+use ichor_spec::Lifecycle;
+use ichor_yaml::{Diagnostic, Findings};
+use serde_json::{Value, json};
+
+use crate::args::Pace;
+use crate::live::Live;
+use crate::printer::Printer;
+use crate::project::Project;
+use crate::show::progress::Progress;
+use crate::{Exit, Failure, credentials, show};
+
+pub(crate) struct Run<'a> {
+    pub(crate) request: Request,
+    project: &'a Project,
+    agrees_to_all: bool,
+    printer: &'a Printer,
+    lock: Lock,
+    shown: Findings,
+}
+
+impl<'a> Run<'a> {
+    /// Takes the folder's lock, so it comes before the first look at the cluster.
+    pub(crate) fn begin(
+        project: &'a Project,
+        mut request: Request,
+        pace: &Pace,
+        printer: &'a Printer,
+    ) -> Result<Self, Diagnostic> {
+        request.timeout = pace.timeout;
+        let lock = StateFolder::of(&project.cluster).lock()?;
+        Ok(Self { request, project, agrees_to_all: pace.yes, printer, lock, shown: Findings::new() })
+    }
+
+    /// Shows the plan, and gets consent where it needs any.
+    pub(crate) fn agree(&mut self, plan: &Plan) -> Result<(), Failure> {
+        let remarks = plan.findings.iter().filter(|finding| !finding.is_error());
+        let remarks: Findings = self.project.warnings.iter().chain(remarks).cloned().collect();
+        if !plan.refusals.is_empty() {
+            return Err(Failure(plan.refusals.iter().cloned().chain(remarks).collect()));
+        }
+        self.show_new(remarks);
+        if plan.steps().next().is_some() {
+            self.printer.note(show::plan::text(&self.project.cluster.name, plan));
+        }
+        if self.agrees_to_all || !plan.steps().any(Step::is_destructive) {
+            return Ok(());
+        }
+        let answer = self.printer.ask("Go ahead?");
+        if answer == Some(true) { Ok(()) } else { Err(ichor_engine::not_confirmed(answer.is_some()).into()) }
+    }
+
+    /// Sees to what the steps rely on: the schematics, a key for the snapshot, and credentials.
+    pub(crate) async fn prepare(&mut self, live: &Live, plan: &Plan) -> Result<(), Failure> {
+        let cluster = &self.project.cluster;
+        let registered = ichor_engine::register_schematics(cluster, &live.needing_images(plan)).await;
+        if registered.iter().any(Diagnostic::is_error) {
+            return Err(Failure(registered));
+        }
+        self.show_new(registered);
+        if plan.steps().any(|step| matches!(step.action.task(), Some(Task::Backup(_))))
+            && let Some(key) = Recipients::of(cluster)?.new_key
+        {
+            self.printer.note(format_args!(
+                "Made an age key in {}\nBack it up now: without it nobody can open the snapshots.",
+                key.display()
+            ));
+        }
+        // Before the first step, so that talosctl is at hand if a node gets stuck.
+        credentials::keep(cluster, live.desired.secrets())?;
+        Ok(())
+    }
+
+    /// Says `success`, given the number of steps that were taken, unless the run fails.
+    pub(crate) async fn carry_out(mut self, live: &Live, plan: &Plan, success: impl FnOnce(usize) -> String) -> Exit {
+        let cluster = &self.project.cluster;
+        let subjects: Vec<String> = plan.steps().map(|step| step.subject.to_string()).collect();
+        let names: Vec<&str> =
+            cluster.nodes.iter().map(|node| node.name.as_str()).chain(subjects.iter().map(String::as_str)).collect();
+        let finished = match (self.request.intent, cluster.provider.lifecycle()) {
+            (Intent::Down, Lifecycle::Ichor | Lifecycle::Controllers) => "deleted",
+            (Intent::Down, _) => "in maintenance mode",
+            (Intent::Up, _) if !self.request.prune => "up to date",
+            _ => "done",
+        };
+        let mut progress = Progress::new(self.printer, &names, finished, self.agrees_to_all);
+        progress.expect(plan.steps());
+        let agreed = plan.steps().cloned().collect();
+        let report =
+            ichor_engine::converge(&live.desired, &self.request, &live.watcher, &self.lock, agreed, &mut progress)
+                .await;
+        drop(progress);
+        self.show_new(report.findings);
+        if self.printer.wants_json() {
+            self.shown.sort_by_key(Diagnostic::severity);
+            let steps: Value = report.done.iter().map(show::plan::step_json).collect();
+            self.printer.conclude(json!({"steps": steps}), &self.shown);
+        }
+        let exit = Exit::judging(&self.shown);
+        if matches!(exit, Exit::Success) {
+            self.printer.note(success(report.done.len()));
+        }
+        exit
+    }
+
+    fn show_new(&mut self, mut new: Findings) {
+        new.retain(|it| !self.shown.iter().any(|old| old.code() == it.code() && old.message() == it.message()));
+        self.printer.findings(&new);
+        self.shown.extend(new);
+    }
+}
