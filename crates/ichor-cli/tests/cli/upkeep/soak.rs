@@ -1,8 +1,10 @@
 //! Random changes to one cluster, each through kills and faults, while a client keeps writing.
 //!
-//! `cargo xtask soak` sets `ICHOR_SOAK` to `light ROUNDS SEED` or `full ROUNDS SEED`. Without it, a few rounds are played.
+//! The first round of each kind is also killed at every step. `cargo xtask soak` sets `ICHOR_SOAK` to
+//! `light ROUNDS SEED` or `full ROUNDS SEED`; without it, there is one light round of each kind.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{BufRead, BufReader};
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
@@ -54,6 +56,12 @@ impl Change {
     }
 }
 
+/// A line of progress without its time, its reason or a file's name.
+fn milestone(line: &str) -> Option<&str> {
+    let (_, text) = line.split_once(' ').filter(|(time, _)| time.parse::<jiff::Timestamp>().is_ok())?;
+    text.split(['(', '/']).next().filter(|text| !text.contains("its turn") && !text.contains("  still "))
+}
+
 struct Soak {
     project: Project,
     testbed: Testbed,
@@ -61,6 +69,7 @@ struct Soak {
     talos: usize,
     kubernetes: u32,
     note: u32,
+    killed_at_every_step: BTreeSet<Change>,
     /// How often each thing has happened.
     tally: BTreeMap<String, usize>,
 }
@@ -102,13 +111,43 @@ impl Soak {
         run.kill().unwrap();
         let was_killed = Ran::of(run).code.is_none();
         self.count("kills", was_killed.into());
-        if change != Change::Restore && self.rng.bool() && self.project.path(".ichor").exists() {
+        self.maybe_lose_the_record(change);
+    }
+
+    /// Kills the command each time that it begins a step or a wait which no earlier run has, until it ends by itself.
+    fn kill_at_every_step(&mut self, command: &str, change: Change) {
+        let mut reached = BTreeSet::new();
+        loop {
+            let mut run = self.project.start(command);
+            let mut lines = BufReader::new(run.stderr.take().unwrap()).lines().map(Result::unwrap);
+            let is_new = lines.any(|line| milestone(&line).is_some_and(|it| reached.insert(it.to_owned())));
+            // A step is announced just before its request is sent.
+            std::thread::sleep(Duration::from_millis(self.rng.u64(..30)));
+            run.kill().unwrap();
+            let was_killed = run.wait().unwrap().code().is_none();
+            self.count("kills", was_killed.into());
+            if !is_new {
+                return;
+            }
+            self.maybe_lose_the_record(change);
+        }
+    }
+
+    /// Without it a restore is not known to have begun, and a reboot starts over.
+    fn maybe_lose_the_record(&mut self, change: Change) {
+        if !matches!(change, Change::Restore | Change::Reboot)
+            && self.rng.bool()
+            && self.project.path(".ichor").exists()
+        {
             self.project.forget();
         }
     }
 
     fn see_through(&mut self, command: &str, change: Change) {
         (0..self.rng.u8(1..3)).for_each(|_| self.disturb(command, change));
+        if self.killed_at_every_step.insert(change) {
+            self.kill_at_every_step(command, change);
+        }
         for run in 1.. {
             let ran = self.project.run(command);
             // A restore that an earlier run has finished is not done over.
@@ -176,14 +215,22 @@ impl Soak {
 #[test]
 fn random_changes_survive_kills_and_faults() {
     isolated(|| {
-        let setting = std::env::var("ICHOR_SOAK").unwrap_or_else(|_| "light 2 1".to_owned());
+        let setting = std::env::var("ICHOR_SOAK").unwrap_or_else(|_| "light 7 1".to_owned());
         let [mode, rounds, seed] = setting.split(' ').collect::<Vec<_>>()[..] else { panic!("{setting:?}") };
         let options =
             Options { validate: false, ..Options::new(if mode == "full" { Mode::Full } else { Mode::Light }) };
         let (rng, _factory) = (Rng::with_seed(seed.parse().unwrap()), Factory::start());
         let Some(testbed) = Testbed::start(options, five_machines()) else { return };
-        let mut soak =
-            Soak { project: Project::new(""), testbed, rng, talos: 1, kubernetes: 3, note: 0, tally: BTreeMap::new() };
+        let mut soak = Soak {
+            project: Project::new(""),
+            testbed,
+            rng,
+            talos: 1,
+            kubernetes: 3,
+            note: 0,
+            killed_at_every_step: BTreeSet::new(),
+            tally: BTreeMap::new(),
+        };
         soak.write_spec(None);
         soak.project.run("up --yes").succeeds();
         let mut changes = Vec::new();
@@ -194,8 +241,10 @@ fn random_changes_survive_kills_and_faults() {
                 soak.rng.shuffle(&mut changes);
             }
             let change = changes.pop().unwrap();
+            let started = Instant::now();
             println!("round {round}: {change:?}");
             soak.round(change);
+            println!("  passed in {} s", started.elapsed().as_secs());
             soak.count(format!("rounds: {change:?}"), 1);
         }
         println!("soak {setting}: {:#?}", soak.tally);
