@@ -107,6 +107,7 @@ pub(super) fn check(checker: &Checker) {
     for component in COMPONENTS.iter().filter(|it| it.runs == Runs::Everywhere || checker.is_control_plane()) {
         let document = component.kind.and_then(|kind| checker.document(kind));
         for settings in checker.given(component.section).into_iter().chain(document) {
+            super::removed::check(checker, component.name, settings);
             for (name, value) in entries(settings, "extraArgs") {
                 if is_allowed(checker, component, settings, name) && component.runs == Runs::AsStaticPod {
                     let paths = value.as_list().unwrap_or(slice::from_ref(value));

@@ -22,6 +22,11 @@ ichor_yaml::rules! {
         "Talos sets each component's certificates, keys and kubeconfigs itself. When `extraArgs` names one of those, \
          it does not start that component at all, and says why only in its own log.";
 
+    ARGUMENT_REMOVED = Error "argument-removed" "An extra argument names what Kubernetes has removed",
+        "Each release of Kubernetes drops some flags, feature gates and admission plugins. Talos passes them on all \
+         the same, and the program exits at once, again and again. A gate is mostly dropped because its feature is \
+         now always on.";
+
     ARGUMENT_DASHES = Error "argument-dashes" "An extra argument is written with dashes",
         "Talos turns each key of `extraArgs` into `--key=value`. A key that already has dashes gives `----key`, on \
          which the program exits.";

@@ -206,7 +206,7 @@ fn images<'a>(checker: &Checker<'a>) -> impl Iterator<Item = &'a Node> {
     })
 }
 
-fn tagged_version(image: &Node) -> Option<Minor> {
+pub(super) fn tagged_version(image: &Node) -> Option<Minor> {
     let tag = image_parts(text(image)).1.filter(|tag| tag.starts_with('v'))?;
     tag.parse::<Version>().ok().map(|version| version.minor())
 }

@@ -17,6 +17,7 @@ mod links;
 mod main_document;
 mod network_documents;
 mod reach;
+mod removed;
 mod runtime_spec;
 mod selectors;
 mod subnets;
