@@ -56,27 +56,3 @@ fn every_link_to_a_file_leads_to_one_and_the_readme_lists_every_page() {
         }
     }
 }
-
-#[test]
-fn every_example_and_every_whole_spec_in_the_docs_passes_check() {
-    let list = |folder: &str| fs::read_dir(repository().join(folder)).unwrap().map(|entry| entry.unwrap().path());
-    let project = Project::empty();
-    for example in list("examples") {
-        let mut check = project.command(env!("CARGO_BIN_EXE_ichor"));
-        crate::project::Ran::of(check.arg("check").arg("-f").arg(example).spawn().unwrap()).succeeds();
-    }
-    let mut checked = 0;
-    for page in list("docs")
-        .filter(|page| page.extension().is_some_and(|it| it == "md"))
-        .chain([repository().join("README.md")])
-    {
-        let text = fs::read_to_string(&page).unwrap();
-        let blocks = text.split("```yaml\n").skip(1).filter_map(|rest| rest.split("```").next());
-        for spec in blocks.filter(|block| block.starts_with("version: 1") && !block.contains("patches/")) {
-            project.write("cluster.yaml", spec);
-            project.run("check").succeeds();
-            checked += 1;
-        }
-    }
-    assert!(checked > 0);
-}

@@ -8,6 +8,7 @@ mod docs;
 mod doctor;
 mod down;
 mod examining;
+mod examples;
 mod hardware;
 mod host_doctor;
 mod import;

@@ -1,0 +1,105 @@
+//! The examples work: those under `examples/`, and each piece of YAML and each command in the manual.
+
+use std::fs;
+use std::path::PathBuf;
+
+use ichor_yaml::{Indent, Node, Source, emit, map, parse_str};
+
+use crate::project::{FIVE_NODES, Project, Ran, repository};
+
+/// The files that the manual's examples name.
+const FILES: [(&str, &str); 7] = [
+    ("audit-policy.yaml", "{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: Metadata}]}"),
+    ("extras/a.yaml", "{apiVersion: v1, kind: Namespace, metadata: {name: shop}}"),
+    ("host.kubeconfig", "{}"),
+    ("overlays/lab/kustomization.yaml", "{resources: []}"),
+    ("patches/all.yaml", "{machine: {env: {A: b}}}"),
+    ("patches/network/a.yaml", "{machine: {env: {C: d}}}"),
+    ("seed.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: seed}}"),
+];
+
+fn files_in(folder: &str) -> impl Iterator<Item = PathBuf> {
+    fs::read_dir(repository().join(folder)).unwrap().map(|entry| entry.unwrap().path())
+}
+
+/// The blocks in this language, page by page.
+fn blocks(language: &str) -> Vec<Vec<String>> {
+    let pages = files_in("docs").filter(|page| page.extension().is_some_and(|it| it == "md"));
+    let texts = pages.chain([repository().join("README.md")]).map(|page| fs::read_to_string(page).unwrap());
+    let opening = format!("```{language}\n");
+    let block = |rest: &str| rest.split("```").next().unwrap().to_owned();
+    texts.map(|text| text.split(&opening).skip(1).map(block).collect()).collect()
+}
+
+fn overlay(base: &mut Node, part: &Node) {
+    match (base.as_map_mut(), part.as_map()) {
+        (Some(base), Some(part)) => part.iter().for_each(|(key, value)| overlay(base.entry(key), value)),
+        _ => part.clone_into(base),
+    }
+}
+
+#[test]
+fn every_example_passes_check() {
+    let project = Project::empty();
+    for example in files_in("examples") {
+        let mut check = project.command(env!("CARGO_BIN_EXE_ichor"));
+        Ran::of(check.arg("check").arg("-f").arg(example).spawn().unwrap()).succeeds();
+    }
+}
+
+/// A part of a spec is laid over the last whole one on its page.
+#[test]
+fn every_spec_and_patch_in_the_manual_passes_check() {
+    let (project, mut checked) = (Project::empty(), 0);
+    FILES.into_iter().for_each(|(name, text)| project.write(name, text));
+    for page in blocks("yaml") {
+        let mut whole = parse_str("base", &FIVE_NODES.replace("v1.13.9}", "v1.13.9, contract: v1.11}")).unwrap();
+        for block in page {
+            let part = ichor_yaml::parse(&Source::new("block", &block)).unwrap().remove(0);
+            let part = match part.as_map().and_then(|map| map.iter().next()).map(|(key, _)| key) {
+                // A Role and a `.sops.yaml` are other programs' files.
+                Some("apiVersion" | "creation_rules") => continue,
+                Some("version") => {
+                    whole = part.clone();
+                    part
+                }
+                Some("patches") => map! { "defaults" => part },
+                Some("vmPatches") => map! { "provider" => map! { "kubevirt" => part } },
+                None | Some("machine") => {
+                    project.write("patch.yaml", &block);
+                    // Only a config of one document takes a JSON patch.
+                    let talos = if part.as_list().is_some() { "v1.11" } else { "v1.13" };
+                    parse_str(
+                        "part",
+                        &format!("{{talos: {{contract: {talos}}}, pools: {{cp: {{patches: [patch.yaml]}}}}}}"),
+                    )
+                    .unwrap()
+                }
+                Some(_) => part,
+            };
+            let mut spec = whole.clone();
+            overlay(&mut spec, &part);
+            project.write("cluster.yaml", &emit([&spec], Indent::Two));
+            let ran = project.run("check");
+            assert_eq!(ran.code, Some(0), "{block}\n{}", ran.stderr);
+            checked += 1;
+        }
+    }
+    assert!(checked > 15, "only {checked} were found");
+}
+
+/// `--help` is looked at only after the words before it have been understood.
+#[test]
+fn every_command_in_the_manual_is_understood() {
+    let (project, mut checked) = (Project::empty(), 0);
+    for line in blocks("sh").concat().iter().flat_map(|block| block.lines()) {
+        let code = line.split(" #").next().unwrap();
+        for (at, _) in code.match_indices("ichor ").filter(|(at, _)| *at == 0 || code[..*at].ends_with([' ', '('])) {
+            let call = code[at..].split(['&', '|', '>', ')', '\\']).next().unwrap().split(" -- ").next().unwrap();
+            project.run(&format!("{} --help", &call["ichor ".len()..])).succeeds();
+            checked += 1;
+        }
+    }
+    assert!(checked > 30, "only {checked} were found");
+    project.run("up --no-such-flag --help").exits(2);
+}
