@@ -8,8 +8,9 @@ use crate::predict;
 use crate::progress::{Outcome, Progress};
 use crate::record::Record;
 use crate::request::{Intent, Request};
+use crate::situation::Situation;
 use crate::step::Step;
-use crate::up::SETTLING_STATIC_PODS;
+use crate::up::{SETTLING_STATIC_PODS, superseded};
 use crate::wait::Wait;
 
 #[derive(Clone, Debug, Default)]
@@ -38,6 +39,11 @@ pub fn plan(desired: &Desired, request: &Request, observed: &Observed, record: &
     let mut has_waited = false;
     observed.refresh(now);
     observed.saw_lock(ClusterLock::Ours, now);
+    if !request.replace.is_empty() {
+        // The run waits to see this, and what follows is to be shown and agreed to now.
+        let dying = superseded(&Situation::new(desired, request, &observed, &record, &progress, now));
+        dying.iter().for_each(|name| predict::found_dead(&mut observed, name, now));
+    }
     loop {
         let decision = crate::next(desired, request, &observed, &record, &progress, now);
         record = decision.record;

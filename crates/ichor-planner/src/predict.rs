@@ -59,6 +59,10 @@ pub(crate) fn after(desired: &Desired, observed: &mut Observed, step: &Step, now
     observed.saw_machine(machine);
 }
 
+pub(crate) fn found_dead(observed: &mut Observed, name: &str, now: Time) {
+    task::change_node(observed, name, now, |node| node.ready = false);
+}
+
 fn rebooted(observed: &mut Observed, member: &mut Member, now: Time) {
     member.boot_id.push('+');
     let name = member.node_name.as_deref().unwrap_or_default();

@@ -134,6 +134,20 @@ fn only_new_or_replaced_machines_of_ours_are_set_up() {
 }
 
 #[test]
+fn a_replacement_is_shown_while_the_old_node_still_counts_as_ready() {
+    let mut history = scene("cp1=well wk1=wiped", Edit::None);
+    let request = Request { replace: [name(slot_of("wk1"))].into(), ..Request::default() };
+    let mut observed = history.plan(&request).1.observed;
+    let mut nodes = observed.api().nodes().unwrap().to_vec();
+    nodes.iter_mut().for_each(|node| node.ready = true);
+    observed.saw_api(crate::Api::Ready(nodes), observed.api_at());
+    let (desired, record, now) = (history.spec.desired(), &history.record, observed.api_at());
+    assert_eq!(outline(&crate::plan(desired, &request, &observed, record, now)), "delete-node wk1; configure wk1");
+    let decision = crate::next(desired, &request, &observed, record, &Progress::default(), now);
+    assert!(decision.steps.is_empty() && decision.waits[0].awaited.to_string().contains("find it dead"));
+}
+
+#[test]
 fn reboots_go_one_by_one_and_never_risk_quorum() {
     check(
         Edit::Environment,

@@ -22,7 +22,7 @@ mod turn;
 
 pub(crate) use lifecycle::{may_create, restart_hindrance};
 pub(crate) use listed::{is_same_host, kube_node};
-pub(crate) use replace::clears_way;
+pub(crate) use replace::{clears_way, superseded};
 pub(crate) use standing::SETTLING_STATIC_PODS;
 pub(crate) use strays::Leftover;
 pub use strays::unwatched_addresses;

@@ -13,6 +13,18 @@ use crate::step::{Action, Step};
 use crate::task::Task;
 use crate::wait::Awaited;
 
+/// The Nodes that a blank machine is ready to replace. Each stays Ready for most of a minute after its own has stopped.
+pub(crate) fn superseded(situation: &Situation<'_>) -> Vec<String> {
+    let is_it =
+        |node: &&Node<'_>| situation.request.replace.contains(&node.spec.name) && matches!(node.found, Found::Blank(_));
+    situation
+        .nodes
+        .iter()
+        .filter(is_it)
+        .filter_map(|node| Some(kube_node_by_spec(situation, node)?.name.clone()))
+        .collect()
+}
+
 /// Says whether the node must wait for that: its etcd member goes first, then its machine, then its Node.
 ///
 /// It is asked before a blank machine is configured, and by a provider before it makes or starts a machine. `delete`
