@@ -11,8 +11,9 @@ use serde_json::{Value, json};
 use crate::node::Shared;
 use crate::node::status::api_server_ready;
 use crate::pki::{self, Authority, Subject};
-use crate::testbed::{Testbed, wait_until};
+use crate::testbed::Testbed;
 use crate::transport::Connection;
+use crate::waiting::wait_until;
 
 const WRITTEN: &str = "/apis/coordination.k8s.io/v1/namespaces/default/leases";
 

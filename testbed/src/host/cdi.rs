@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::api::{self, Api, CLAIM, CLASS, DATA_VOLUME, Resource, bytes, condition, items, name, namespace, text};
 use super::guest::Image;
 use super::{Admit, Controller, Switches, admission};
-use crate::testbed::Node;
+use crate::handle::Node;
 
 /// On a claim that is filled: the URL of the image in it, or nothing for a blank one.
 pub(super) const CONTENT: &str = "testbed.invalid/content";

@@ -12,8 +12,8 @@ use super::api::{ATTACHMENT, Api, CLAIM, SECRET, bytes, items, name, namespace, 
 use super::cdi::CONTENT;
 use crate::config::Config;
 use crate::config::validate::Refusal;
+use crate::handle::Node;
 use crate::machine::{BootMedium, Disk, Link, Machine, minor};
-use crate::testbed::Node;
 use crate::world::{NodeState, Platform, Power};
 
 const CLOUD_INIT: [(&str, &str); 2] = [("cloudInitNoCloud", "nocloud"), ("cloudInitConfigDrive", "openstack")];

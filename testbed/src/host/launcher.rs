@@ -16,7 +16,7 @@ use super::api::{
 };
 use super::guest::{self, Card};
 use super::{Controller, Switches, admission, lock, machines};
-use crate::testbed::Node;
+use crate::handle::Node;
 use crate::world::{NodeState, Power};
 
 /// Which stand-in has which disk, and runs in which instance.

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::api::{Api, CLAIM, DATA_VOLUME, Resource, VM, VMI, condition, is_deleting, items, name, namespace, text};
 use super::{Admit, Controller, admission};
-use crate::testbed::Node;
+use crate::handle::Node;
 
 pub(super) struct Machines;
 

@@ -29,8 +29,9 @@ pub use self::capi::ClusterApi;
 use self::launcher::Seats;
 use self::servers::Servers;
 pub use self::setup::Crd;
+use crate::handle::Node;
 use crate::machine::Machine;
-use crate::testbed::{Mode, Node, Options, Testbed};
+use crate::testbed::{Mode, Options, Testbed};
 use crate::wire::{self, Cable};
 
 /// A webhook. It is given the stored object, or null, and may change the new one's metadata and spec.

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::api::{Api, POD, Resource, SERVICE, holds, items, name, namespace, text};
 use super::launcher::Seats;
 use super::{Controller, Switches};
-use crate::testbed::Node;
+use crate::handle::Node;
 use crate::world::Service;
 
 pub(super) struct Services {

@@ -14,8 +14,9 @@ use ipnet::IpNet;
 use super::virsh;
 use crate::config::Config;
 use crate::config::validate::Refusal;
+use crate::handle::Node;
 use crate::machine::{BootMedium, Disk, Link, Machine, minor};
-use crate::testbed::{Mode, Node, Options, Testbed};
+use crate::testbed::{Mode, Options, Testbed};
 use crate::wire;
 use crate::world::{NodeState, Power};
 

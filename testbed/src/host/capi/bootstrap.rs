@@ -13,11 +13,11 @@ use super::conditions::Conditions;
 use super::{
     CONFIG, CONFIG_TEMPLATE, ClusterApi, admission, decoded, is_paused, offer_secret, owner, secret_text, tolerate,
 };
+use crate::handle::Node;
 use crate::host::api::{Api, Resource, items, name, namespace, text};
 use crate::host::{Admit, Controller};
 use crate::machine::minor;
 use crate::pki::{self, Authority, PemPair, Subject};
-use crate::testbed::Node;
 
 const AVAILABLE: &str = "DataSecretAvailable";
 const FAILED: &str = "DataSecretGenerationFailed";

@@ -10,9 +10,9 @@ use super::{
     CONFIG, CONFIG_TEMPLATE, ClusterApi, KUBEVIRT_CLUSTER, KUBEVIRT_MACHINE, MACHINE_TEMPLATE, TALOS_CONTROL_PLANE,
     admission, adopt, deployment, follow, hold, is_control_plane, is_paused, machine, tolerate,
 };
+use crate::handle::Node;
 use crate::host::api::{Api, Resource, SECRET, is_deleting, name, namespace};
 use crate::host::{Admit, Controller};
-use crate::testbed::Node;
 
 const FINALIZER: &str = "cluster.cluster.x-k8s.io";
 

@@ -15,11 +15,11 @@ use super::{
     TALOS_CONTROL_PLANE as KIND, admission, cloned, follow, hold, is_control_plane, is_paused, offer_secret, owner,
     random_name, tolerate,
 };
+use crate::handle::Node;
 use crate::host::api::{Api, Refusal, Resource, SECRET, is_deleting, items, name, namespace, text};
 use crate::host::{Admit, Controller};
 use crate::kubernetes::kubeconfig_text;
 use crate::pki::Subject;
-use crate::testbed::Node;
 
 const FINALIZER: &str = "talos.controlplane.cluster.x-k8s.io";
 const BOOTSTRAPPED: &str = "MachinesBootstrapped";

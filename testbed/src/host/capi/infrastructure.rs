@@ -14,11 +14,11 @@ use super::{
     CLUSTER_NAME, ClusterApi, KUBEVIRT_CLUSTER, KUBEVIRT_MACHINE, MACHINE_TEMPLATE, admission, follow, hold,
     is_control_plane, is_paused, owner, secret_text, tolerate,
 };
+use crate::handle::Node;
 use crate::host::api::{
     Api, DATA_VOLUME, Resource, SECRET, SERVICE, VM, VMI, is_deleting, items, name, namespace, text,
 };
 use crate::host::{Admit, Controller};
-use crate::testbed::Node;
 
 const CLUSTER_FINALIZER: &str = "kubevirtcluster.infrastructure.cluster.x-k8s.io";
 const MACHINE_FINALIZER: &str = "kubevirtmachine.infrastructure.cluster.x-k8s.io";
