@@ -123,10 +123,10 @@ fn static_pods(world: &World, node: &NodeState) -> Listing {
     ["kube-apiserver", "kube-controller-manager", "kube-scheduler"].into_iter().map(pod).collect()
 }
 
-/// Of all that Talos renders, the one object that an upgrade of Kubernetes changes.
+/// Inline manifests, and of all else that Talos renders, the one object that an upgrade of Kubernetes changes.
 fn manifests(_: &World, node: &NodeState) -> Listing {
-    let image = node.boot.config.as_ref().filter(|_| node.is_control_plane()).and_then(|it| it.image("kube-proxy"));
-    let entry = |image: String| {
+    let Some(config) = node.boot.config.as_ref().filter(|_| node.is_control_plane()) else { return Vec::new() };
+    let proxy = config.image("kube-proxy").map(|image| {
         let labels = json!({"k8s-app": "kube-proxy"});
         let pod =
             json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "kube-proxy", "image": image}]}});
@@ -136,10 +136,18 @@ fn manifests(_: &World, node: &NodeState) -> Listing {
             "metadata": {"name": "kube-proxy", "namespace": "kube-system"},
             "spec": {"selector": {"matchLabels": labels}, "template": pod},
         });
-        let item = Spec::opaque(String::new(), free_form(&object).encode_to_vec()).proto;
-        ("10-kube-proxy".into(), Spec::opaque(serde_saphyr::to_string(&[object]).unwrap_or_default(), item))
+        ("10-kube-proxy".to_owned(), vec![object])
+    });
+    let inline = config.inline_manifests().into_iter();
+    let inline =
+        inline.map(|(name, text)| (format!("99-{name}"), serde_saphyr::from_multiple(&text).unwrap_or_default()));
+    let entry = |(id, objects): (String, Vec<serde_json::Value>)| {
+        let as_field = |bytes| Spec::opaque(String::new(), bytes).proto;
+        let mut spec = Spec::opaque(serde_saphyr::to_string(&objects).unwrap_or_default(), Vec::new());
+        spec.proto = objects.iter().flat_map(|it| as_field(as_field(free_form(it).encode_to_vec()))).collect();
+        (id, spec)
     };
-    image.map(entry).into_iter().collect()
+    proxy.into_iter().chain(inline).map(entry).collect()
 }
 
 /// Only a config names a machine, since DHCP gives no names here.

@@ -248,6 +248,13 @@ impl Config {
         self.at("/cluster/network/cni/name") != "none"
     }
 
+    /// The name and the text of each, in the main document's form only.
+    pub(crate) fn inline_manifests(&self) -> Vec<(String, String)> {
+        items(self.at("/cluster/inlineManifests"))
+            .filter_map(|it| text(&it["name"]).zip(text(&it["contents"])))
+            .collect()
+    }
+
     pub(crate) fn time_sync_disabled(&self) -> bool {
         is_true(self.at("/machine/time/disabled")) || self.document("TimeSyncConfig")["enabled"] == false
     }

@@ -18,6 +18,8 @@ const JSON: &str = "application/json";
 
 pub(super) struct Api {
     client: kube::Client,
+    /// In whose name fields are applied.
+    manager: &'static str,
     /// What discovery said, by path. None for what is not served.
     discovered: Mutex<BTreeMap<String, Option<Value>>>,
 }
@@ -29,13 +31,13 @@ pub(super) struct Place {
 }
 
 impl Api {
-    pub(super) fn new(client: kube::Client) -> Self {
-        Self { client, discovered: Mutex::default() }
+    pub(super) fn new(client: kube::Client, manager: &'static str) -> Self {
+        Self { client, manager, discovered: Mutex::default() }
     }
 
     /// One that knows nothing yet of the kinds that there are.
     pub(super) fn afresh(&self) -> Self {
-        Self::new(self.client.clone())
+        Self::new(self.client.clone(), self.manager)
     }
 
     /// None if there is no such thing.
@@ -66,7 +68,7 @@ impl Api {
         let mut body = object.body.clone();
         body.set("apiVersion", &place.api_version);
         let dry_run = if dry_run { "&dryRun=All" } else { "" };
-        let path = format!("{}?fieldManager=ichor&force=true&fieldValidation=Strict{dry_run}", place.path);
+        let path = format!("{}?fieldManager={}&force=true&fieldValidation=Strict{dry_run}", place.path, self.manager);
         let header = ("content-type", "application/apply-patch+yaml");
         self.send(Method::PATCH, &path, header, Some(&body.to_json())).await.map_err(|(_, why)| why)
     }

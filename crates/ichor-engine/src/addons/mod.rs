@@ -45,7 +45,8 @@ impl Addons {
         admin: ClientCertificate,
     ) -> Option<Arc<Self>> {
         (!cluster.addons.is_empty()).then(|| {
-            let (api, helm) = (Api::new(kubernetes.client.clone()), Helm::new(Arc::clone(provider), cluster, admin));
+            let (api, helm) =
+                (Api::new(kubernetes.client.clone(), "ichor"), Helm::new(Arc::clone(provider), cluster, admin));
             Arc::new(Self { all: cluster.addons.clone(), api, helm })
         })
     }
@@ -54,7 +55,9 @@ impl Addons {
         let api = self.api.afresh();
         let installed = match &addon.content {
             Content::Chart(chart) => release::look(&api, chart).await,
-            Content::Manifests(manifests) => objects::look(&api, manifests, addon.manage).await,
+            Content::Manifests(manifests) => {
+                objects::presences(&api, manifests, addon.manage).await.map(Installed::Objects)
+            }
         };
         installed.unwrap_or_else(|error| Installed::Unreadable(error.message))
     }

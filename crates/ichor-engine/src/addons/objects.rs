@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
-use ichor_planner::{Installed, Presence};
+use ichor_planner::Presence;
 use ichor_spec::{Manage, Manifests, Object, Origin};
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
@@ -14,10 +14,10 @@ use super::{AT_ONCE, Setback, adopter, to_node};
 /// How long a kind may take to be served once its definition is in.
 const ESTABLISHING: Duration = Duration::from_secs(20);
 
-pub(super) async fn look(api: &Api, manifests: &Manifests, manage: Manage) -> Result<Installed, Setback> {
+pub(super) async fn presences(api: &Api, manifests: &Manifests, manage: Manage) -> Result<Vec<Presence>, Setback> {
     let objects = manifests.objects.as_ref().ok_or_else(|| Setback::lasting("its manifests could not be read"))?;
     let looks: Vec<_> = objects.iter().map(|object| presence(api, manifests, object, manage)).collect();
-    Ok(Installed::Objects(futures::stream::iter(looks).buffered(AT_ONCE).try_collect().await?))
+    futures::stream::iter(looks).buffered(AT_ONCE).try_collect().await
 }
 
 async fn presence(api: &Api, manifests: &Manifests, object: &Object, manage: Manage) -> Result<Presence, Setback> {

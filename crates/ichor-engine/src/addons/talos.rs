@@ -1,23 +1,27 @@
 //! Talos's own manifests: kube-proxy, CoreDNS, Flannel and inline ones. A node creates them, and never updates them.
 
-use ichor_planner::Outcome;
-use ichor_spec::Object;
+use ichor_planner::{Outcome, Presence};
+use ichor_spec::{Manage, Manifests, Object};
 use ichor_talos_api::{Client, ResourceKind};
-use ichor_yaml::Source;
+use ichor_yaml::{Node, Source};
 use tokio::time::timeout;
 
 use super::api::Api;
-use super::{Setback, adopter};
+use super::{Setback, objects};
 use crate::execute::STEP_TIMEOUT;
+
+/// Fields are applied in Talos's own name, so that one which has left a manifest leaves the object.
+const MANAGER: &str = "talos";
+/// The annotation by which `talosctl upgrade-k8s` knows an object for Talos's. An apply without it would remove it.
+const INVENTORY: (&str, &str) = ("config.k8s.io/owning-inventory", "talos-bootstrap-manifests-inventory");
 
 /// Applies what a control plane has rendered. What Flux or Argo CD has taken over is left to them.
 pub(crate) async fn sync_manifests(node: &Client, client: &kube::Client) -> Outcome {
-    let api = Api::new(client.clone());
+    let api = Api::new(client.clone(), MANAGER);
     let sync = async {
-        for object in read(node).await? {
-            apply(&api, &object).await.map_err(|setback| setback.about(&object))?;
-        }
-        Ok(())
+        let manifests = Manifests::from_talos(read(node).await?);
+        let found = objects::presences(&api, &manifests, Manage::Once).await?;
+        objects::apply(&api, &manifests, |at| !matches!(found.get(at), Some(Presence::Adopted(_)))).await
     };
     super::outcome(sync.await)
 }
@@ -36,16 +40,16 @@ async fn read(node: &Client) -> Result<Vec<Object>, Setback> {
         let unreadable = |_| Setback::lasting(format!("the node's manifest {} cannot be read", manifest.id));
         let documents = ichor_yaml::parse(&Source::new(&manifest.id, &manifest.yaml)).map_err(unreadable)?;
         for item in documents.iter().filter_map(|list| list.as_list()).flatten() {
-            objects.push(Object::read(item).map_err(unreadable)?);
+            objects.push(Object::read(&inventoried(item)).map_err(unreadable)?);
         }
     }
     Ok(objects)
 }
 
-async fn apply(api: &Api, object: &Object) -> Result<(), Setback> {
-    let place = api.place(object, "default").await?.ok_or_else(|| Setback::unserved(object))?;
-    match api.metadata(&place.path).await? {
-        Some(metadata) if adopter(&metadata).is_some() => Ok(()),
-        _ => api.apply(&place, object, false).await.map(drop),
-    }
+fn inventoried(object: &Node) -> Node {
+    let mut annotations = object.at("metadata.annotations").and_then(Node::as_map).cloned().unwrap_or_default();
+    annotations.insert(INVENTORY.0, INVENTORY.1);
+    let mut object = object.clone();
+    object.set("metadata.annotations", annotations);
+    object
 }

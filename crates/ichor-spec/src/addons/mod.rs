@@ -4,6 +4,7 @@ pub(crate) mod cilium;
 mod object;
 pub(crate) mod rules;
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -121,6 +122,14 @@ pub enum Origin {
 }
 
 impl Manifests {
+    /// Objects as a Talos node applies them. Of two with one name it creates the first, and passes over the other.
+    pub fn from_talos(mut objects: Vec<Object>) -> Self {
+        let mut seen = HashSet::new();
+        objects.retain(|object| seen.insert((object.group().to_owned(), object.to_string())));
+        objects.sort_by_key(Object::rank);
+        Self { origin: Origin::Files, namespace: "default".to_owned(), objects: Some(objects) }
+    }
+
     /// The same, with the objects in `documents`: what its URL or its kustomization gave.
     pub fn with_documents(&self, documents: &[Node]) -> Result<Self, Findings> {
         Ok(Self { objects: Some(object::read_all(documents)?), ..self.clone() })

@@ -67,7 +67,7 @@ impl Object {
     }
 
     /// A webhook goes last, since it would hold up the objects that its own server needs.
-    fn rank(&self) -> u8 {
+    pub(super) fn rank(&self) -> u8 {
         match self.kind.as_str() {
             "Namespace" => 0,
             "CustomResourceDefinition" => 1,

@@ -10,6 +10,39 @@ use crate::project::{Project, five_machines};
 const PODS: &str = "/api/v1/namespaces/default/pods";
 const BUDGETS: &str = "/apis/policy/v1/namespaces/default/poddisruptionbudgets";
 
+/// Inline manifests that apply only in another order than they are written in, with one object given twice.
+const MANIFESTS: &str = "\
+cluster:
+  inlineManifests:
+    - name: a
+      contents: |
+        {apiVersion: example.net/v1, kind: Lamp, metadata: {name: hall, namespace: house, annotations: {lit: 'no'}}}
+        ---
+        {apiVersion: v1, kind: Namespace, metadata: {name: house, labels: {given: first}}}
+    - name: b
+      contents: |
+        {apiVersion: v1, kind: Namespace, metadata: {name: house}}
+        ---
+        apiVersion: apiextensions.k8s.io/v1
+        kind: CustomResourceDefinition
+        metadata: {name: lamps.example.net}
+        spec:
+          group: example.net
+          scope: Namespaced
+          names: {kind: Lamp, plural: lamps}
+          versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]
+";
+
+fn assert_manifests_are_synced(testbed: &Testbed) {
+    let get = |path| testbed.kubernetes("GET", path, &Value::Null).1;
+    let proxy = get("/apis/apps/v1/namespaces/kube-system/daemonsets/kube-proxy");
+    assert!(proxy.to_string().contains("kube-proxy:v1.34.3"), "{proxy}");
+    let lamp = &get("/apis/example.net/v1/namespaces/house/lamps/hall")["metadata"];
+    let marks = json!({"lit": "no", "config.k8s.io/owning-inventory": "talos-bootstrap-manifests-inventory"});
+    assert_eq!((&lamp["annotations"], &lamp["managedFields"][0]["manager"]), (&marks, &json!("talos")));
+    assert_eq!(get("/api/v1/namespaces/house")["metadata"]["labels"]["given"], "first");
+}
+
 /// A running pod on wk1, and a budget that lets it go nowhere. With no grace period, it needs no kubelet to stop it.
 fn pin_a_pod(testbed: &Testbed) {
     let (labels, containers) = (json!({"app": "db"}), json!([{"name": "db", "image": "db"}]));
@@ -42,6 +75,8 @@ fn no_acknowledged_write_is_lost_through_upgrades_removals_and_a_restore() {
         let (Some(_), Some(testbed)) = (tool("etcdctl"), Testbed::start(options, machines)) else { return };
         let _factory = Factory::start();
         let project = Project::new(&spec("v1.12.6", "v1.34.2").replace("      wk2: {address: 192.168.1.22}\n", ""));
+        project.write("manifests.yaml", MANIFESTS);
+        project.edit("pools:", "defaults: {patches: [manifests.yaml]}\npools:");
         project.run("up --yes").succeeds();
         let writer = testbed.keep_writing();
 
@@ -60,9 +95,7 @@ fn no_acknowledged_write_is_lost_through_upgrades_removals_and_a_restore() {
         project.run("up --yes").succeeds();
         assert_eq!(talos_versions(&testbed), ["v1.13.9"; 4]);
         assert_eq!(testbed.kubernetes("GET", &format!("{PODS}/db-0"), &Value::Null).0, 404);
-        let (_, proxy) =
-            testbed.kubernetes("GET", "/apis/apps/v1/namespaces/kube-system/daemonsets/kube-proxy", &Value::Null);
-        assert!(proxy.to_string().contains("kube-proxy:v1.34.3"), "{proxy}");
+        assert_manifests_are_synced(&testbed);
         assert_tidy(&testbed);
 
         testbed.node(1).swap_for_blank();
