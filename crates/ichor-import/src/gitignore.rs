@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use ichor_yaml::Source;
-use regex::Regex;
+use ignore::gitignore::GitignoreBuilder;
 
 use crate::work::Work;
 
@@ -34,29 +34,14 @@ fn is_excluded(path: &Path) -> bool {
 
 /// What the last line that matches `path` says.
 fn verdict(list: &str, path: &str, is_folder: bool) -> Option<bool> {
-    list.lines().rev().map(str::trim_end).filter(|line| !line.starts_with('#')).find_map(|line| {
-        let glob = line.strip_prefix('!').unwrap_or(line);
-        let glob = if is_folder { glob.trim_end_matches('/') } else { glob };
-        regex(glob)?.is_match(path).then_some(!line.starts_with('!'))
-    })
-}
-
-fn regex(glob: &str) -> Option<Regex> {
-    // Escaping puts a backslash before each mark that a glob shares with a regular expression.
-    const MARKS: [(&str, &str); 8] = [
-        (r"\*\*/", "(.*/)?"),
-        (r"/\*\*", "/.+"),
-        (r"\*", "[^/]*"),
-        (r"\?", "[^/]"),
-        (r"\[!", "[^"),
-        (r"\[", "["),
-        (r"\]", "]"),
-        (r"\-", "-"),
-    ];
-    let folders = if glob.contains('/') { "" } else { "(.*/)?" };
-    let escaped = regex::escape(glob.trim_start_matches('/'));
-    let pattern = MARKS.iter().fold(escaped, |pattern, (mark, meaning)| pattern.replace(mark, meaning));
-    Regex::new(&format!("^{folders}{pattern}$")).ok()
+    let mut lines = GitignoreBuilder::new("");
+    for line in list.lines() {
+        // To git too, a malformed line matches nothing.
+        lines.add_line(None, line).ok();
+    }
+    let lines = lines.build().ok()?;
+    let matched = lines.matched(path, is_folder);
+    (!matched.is_none()).then(|| matched.is_ignore())
 }
 
 #[cfg(test)]
