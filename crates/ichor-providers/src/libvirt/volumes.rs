@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ichor_engine::{LocalImage, Meter};
 use ichor_planner::libvirt::{NewDisk, Seed, Volume};
-use ichor_spec::libvirt::{WholeImage, overlay_xml};
+use ichor_spec::libvirt::{WholeImage, disk_xml};
 use ichor_talos_config::ByteSize;
 
 use super::virsh::{Failure, INPUT, Virsh};
@@ -15,12 +15,15 @@ const UPLOAD_TIMEOUT: Duration = Duration::from_secs(2 * 3600);
 
 pub(super) async fn create_disk(libvirt: &Libvirt, disk: &NewDisk) -> Result<(), Failure> {
     let (virsh, _storage) = (&libvirt.virsh, libvirt.storage.lock().await);
-    let Some(image) = &disk.backing else {
-        return create(virsh, &disk.pool, &disk.name, disk.size.bytes(), &["--format", "qcow2"]).await;
+    let backing = match &disk.backing {
+        Some(image) => {
+            Some((virsh.run(&["vol-path", "--pool", &disk.pool, "--vol", &image.volume]).await?, image.format))
+        }
+        None => None,
     };
+    let backing = backing.as_ref().map(|(path, format)| (path.trim_end_matches('\n'), *format));
     // `vol-create-as` puts the image's path into its XML unescaped.
-    let path = virsh.run(&["vol-path", "--pool", &disk.pool, "--vol", &image.volume]).await?;
-    let xml = overlay_xml(&disk.name, disk.size.bytes(), path.trim_end_matches('\n'), image.format);
+    let xml = disk_xml(&disk.name, disk.size.bytes(), backing);
     virsh.feed(&["vol-create", "--pool", &disk.pool, "--file", INPUT], xml.as_bytes()).await.map(drop)
 }
 
@@ -46,7 +49,7 @@ pub(super) async fn write_seed(libvirt: &Libvirt, seed: &Seed) -> Result<(), Fai
     let (mut image, _storage) = (cidata::volume(seed), libvirt.storage.lock().await);
     match seed.existing {
         Some(size) => image.resize(image.len().max(size.bytes().try_into().unwrap_or_default()), 0),
-        None => create(&libvirt.virsh, &seed.pool, &seed.name, image.len() as u64, &RAW).await?,
+        None => create_raw(&libvirt.virsh, &seed.pool, &seed.name, image.len() as u64).await?,
     }
     libvirt
         .virsh
@@ -76,18 +79,16 @@ pub(super) async fn upload_image(
     for name in markers().chain(is_there.then_some(whole.volume.as_str())) {
         delete(virsh, pool, name).await?;
     }
-    create(virsh, pool, &whole.volume, image.length, &RAW).await?;
+    create_raw(virsh, pool, &whole.volume, image.length).await?;
     let upload = ["vol-upload", "--sparse", "--pool", pool, "--vol", &whole.volume, "--file"].map(OsStr::new);
     virsh.run_within(UPLOAD_TIMEOUT, &[&upload[..], &[image.path.as_os_str()]].concat(), &[]).await?;
-    create(virsh, pool, &whole.marker(), 0, &RAW).await
+    create_raw(virsh, pool, &whole.marker(), 0).await
 }
 
-const RAW: [&str; 4] = ["--format", "raw", "--allocation", "0"];
-
-async fn create(virsh: &Virsh, pool: &str, name: &str, bytes: u64, options: &[&str]) -> Result<(), Failure> {
+async fn create_raw(virsh: &Virsh, pool: &str, name: &str, bytes: u64) -> Result<(), Failure> {
     let capacity = format!("{bytes}b");
     let arguments = ["vol-create-as", "--pool", pool, "--name", name, "--capacity", &capacity];
-    virsh.run(&[&arguments, options].concat()).await.map(drop)
+    virsh.run(&[&arguments[..], &["--format", "raw", "--allocation", "0"]].concat()).await.map(drop)
 }
 
 async fn delete(virsh: &Virsh, pool: &str, name: &str) -> Result<(), Failure> {

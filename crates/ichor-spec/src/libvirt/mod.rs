@@ -15,7 +15,7 @@ pub(crate) use network::VIP;
 pub use network::{Reservation, default_network, network_xml, reservations};
 pub(crate) use rules::{NO_BOOT_IMAGE, RULES, VM_TOO_SMALL, VM_UNFIT};
 pub use uri::{InvalidUri, Ssh, Uri};
-pub use xml::{NAMESPACE, SEED_NAMESPACE, overlay_xml, own_pool_xml};
+pub use xml::{NAMESPACE, SEED_NAMESPACE, disk_xml, own_pool_xml};
 
 use crate::model::{Cluster, NodeSpec, Provider};
 use crate::vm::short_digest;

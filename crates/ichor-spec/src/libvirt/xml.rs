@@ -36,15 +36,20 @@ pub fn own_pool_xml() -> String {
         .to_string()
 }
 
-/// A qcow2 volume that starts out as the image at `path`.
-pub fn overlay_xml(name: &str, bytes: u64, path: &str, format: ImageFormat) -> String {
+/// A qcow2 volume that starts out empty, or as the image at the path in `backing`.
+pub fn disk_xml(name: &str, bytes: u64, backing: Option<(&str, ImageFormat)>) -> String {
     let format_of = |kind: &dyn Display| element("format").with("type", kind);
-    element("volume")
-        .child(element("name").text(name))
-        .child(element("capacity").text(bytes))
-        .child(element("target").child(format_of(&"qcow2")))
-        .child(element("backingStore").child(element("path").text(path)).child(format_of(&format)))
-        .to_string()
+    // Older libvirts default to version 2 of the format, in which an overlay cannot give discarded space back.
+    let target = element("target").child(format_of(&"qcow2")).child(element("compat").text("1.1"));
+    let volume =
+        element("volume").child(element("name").text(name)).child(element("capacity").text(bytes)).child(target);
+    match backing {
+        Some((path, format)) => {
+            volume.child(element("backingStore").child(element("path").text(path)).child(format_of(&format)))
+        }
+        None => volume,
+    }
+    .to_string()
 }
 
 impl Element {
