@@ -93,6 +93,10 @@ ichor_yaml::rules! {
         "Kubernetes limits the keys and values on a Node, and Talos applies the same limits before it takes a config. \
          A taint is written as its key, then an optional value, a colon and the effect.";
 
+    LABEL_RESTRICTED = Warning "label-restricted" "A worker may not give itself this label",
+        "A worker labels its Node with its kubelet's credentials, and Kubernetes lets those set only a few keys under \
+         `kubernetes.io` and `k8s.io`. Talos sends all its labels and annotations in one request, so none arrives.";
+
     SELECTOR_INVALID = Error "selector-invalid" "A selector does not compile",
         "Disks, volumes and links are matched by an expression in the Common Expression Language, which must give \
          true or false. Text needs quotes, and sizes are unsigned numbers, written with `u`: `100u * GB`.";
@@ -149,7 +153,7 @@ ichor_yaml::rules! {
         "A metal image runs from memory until it is told which disk to erase, and Talos does not pick one. A selector \
          beats a path when both are given.";
 
-    INSTALL_DISK_PATH = Error "install-disk-path" "The install disk is not a path",
+    INSTALL_DISK_PATH = Error "install-disk-path" "The install disk is not the path of a whole disk",
         "The disk is opened by its path, such as /dev/sda or one under /dev/disk/by-id. Validation does not look at \
          it, so the installation fails after the config was accepted.";
 

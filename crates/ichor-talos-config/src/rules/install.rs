@@ -68,6 +68,20 @@ fn unattended(checker: &Checker, document: &Node) {
     }
 }
 
+/// The disk that holds the partition at `path`, by the names that Linux and udev give.
+fn disk_of_partition(path: &str) -> Option<&str> {
+    let unnumbered = Some(path.trim_end_matches(|c: char| c.is_ascii_digit())).filter(|rest| *rest != path)?;
+    let name = unnumbered.strip_prefix("/dev/")?;
+    let begins = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
+    if begins(&["sd", "vd", "xvd", "hd"]) {
+        Some(unnumbered)
+    } else if begins(&["nvme", "mmcblk"]) {
+        unnumbered.strip_suffix('p')
+    } else {
+        unnumbered.strip_suffix("-part")
+    }
+}
+
 fn disk(checker: &Checker, install: Option<&Node>) {
     let Some(machine) = checker.config.at("machine") else { return };
     if let Some(install) = install.filter(|install| install.get("diskSelector").is_some()) {
@@ -80,6 +94,10 @@ fn disk(checker: &Checker, install: Option<&Node>) {
                     "write `disk: {}`",
                     derived(path, format!("/dev/{}", text(path).trim_start_matches("dev/")))
                 ));
+        } else if let Some(whole) = disk_of_partition(text(path)) {
+            checker
+                .flag(&INSTALL_DISK_PATH, path, format!("is `{}`, which is a partition", path.shown()))
+                .fix(format!("write `disk: {}` if all of that disk may be erased", derived(path, whole)));
         }
     } else {
         checker

@@ -5,7 +5,8 @@ use x509_parser::asn1_rs::{Any, FromDer};
 
 use super::checker::{Checker, derived, given, is_false, text};
 use super::codes::{
-    KEY_INVALID, KUBELET_SETTING_PROTECTED, KUBERNETES_VERSION, LABEL_SYNTAX, SETTING_MISSING, SETTING_WITHOUT_EFFECT,
+    KEY_INVALID, KUBELET_SETTING_PROTECTED, KUBERNETES_VERSION, LABEL_RESTRICTED, LABEL_SYNTAX, SETTING_MISSING,
+    SETTING_WITHOUT_EFFECT,
 };
 use super::demands::Demand::{self, Custom, May, Needs, Within};
 use super::demands::Shape::{Between, Like, OneOf, Text};
@@ -164,6 +165,23 @@ pub(super) fn labels(checker: &Checker, labels: &Node) {
             .flag(&LABEL_SYNTAX, value, format!("is `{}`, which a label cannot hold", value.shown()))
             .fix("write up to 63 letters, digits, `-`, `_` and `.`, with a letter or digit at each end");
     }
+    for (key, _) in labels.entries().filter(|(key, _)| !checker.is_control_plane() && is_restricted(text(key))) {
+        checker
+            .flag(&LABEL_RESTRICTED, key, "is refused from a worker, and its other labels with it")
+            .fix("use a key of your own or under `node.kubernetes.io`, or set this one with `kubectl label node`");
+    }
+}
+
+/// Whether the admission plugin NodeRestriction keeps a kubelet from setting this label.
+fn is_restricted(key: &str) -> bool {
+    const ALLOWED: &str = "kubernetes.io/hostname kubernetes.io/os kubernetes.io/arch topology.kubernetes.io/zone \
+        topology.kubernetes.io/region beta.kubernetes.io/os beta.kubernetes.io/arch beta.kubernetes.io/instance-type \
+        failure-domain.beta.kubernetes.io/zone failure-domain.beta.kubernetes.io/region";
+    let domain = format!(".{}", key.split_once('/').map_or("", |(domain, _)| domain));
+    let is_under = |parents: [&str; 2]| parents.iter().any(|parent| domain.ends_with(parent));
+    is_under([".kubernetes.io", ".k8s.io"])
+        && !is_under([".kubelet.kubernetes.io", ".node.kubernetes.io"])
+        && !ALLOWED.split(' ').any(|allowed| allowed == key)
 }
 
 pub(super) fn annotations(checker: &Checker, annotations: &Node) {
