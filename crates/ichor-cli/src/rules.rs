@@ -45,11 +45,10 @@ ichor_yaml::rules! {
 
 /// The rules that the spec's own crate does not know.
 pub(crate) fn live() -> impl Iterator<Item = &'static Rule> {
-    [ichor_planner::RULES, ichor_doctor::RULES, ichor_engine::RULES, RULES]
+    [ichor_planner::RULES, ichor_planner::HOST_RULES, ichor_planner::capi::RULES]
         .into_iter()
-        .chain([ichor_planner::capi::RULES])
-        .chain([ichor_planner::libvirt::RULES, ichor_providers::RULES, ichor_providers::HOST_RULES])
-        .chain([ichor_import::RULES])
+        .chain([ichor_providers::RULES, ichor_providers::HOST_RULES])
+        .chain([ichor_doctor::RULES, ichor_engine::RULES, ichor_import::RULES, RULES])
         .flatten()
         .copied()
         .chain(ichor_doctor::files::rules())

@@ -1,6 +1,6 @@
 ichor_yaml::rules! {
     /// What the planner finds when it holds the spec against the host of its virtual machines.
-    pub static RULES;
+    pub static HOST_RULES;
 
     NAME_TAKEN = Error "name-taken" "An object that is not ours has a name that the cluster needs",
         "ichor marks what it makes, with metadata on libvirt and with labels on Kubernetes. It never changes or deletes \

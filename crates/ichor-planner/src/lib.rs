@@ -10,6 +10,7 @@ mod decision;
 mod desired;
 mod down;
 mod guard;
+mod host_rules;
 pub mod kubevirt;
 pub mod libvirt;
 mod locate;
@@ -35,6 +36,7 @@ mod wait;
 pub use addons::{AddonState, AddonStatus, Deed, addon_status};
 pub use decision::{Decision, Verdict};
 pub use desired::Desired;
+pub use host_rules::HOST_RULES;
 pub use observed::{Adopter, Installed, Presence, Release, ReleaseState};
 pub use observed::{
     Answer, Api, Condition, Drive, Etcd, EtcdMember, Hardware, Holdings, Identity, Inventory, KubeNode, Machine,

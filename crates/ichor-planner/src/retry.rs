@@ -45,7 +45,7 @@ pub(crate) fn after(situation: &Situation<'_>, last: &Attempt) -> Retry {
             Ok((at, _)) if situation.now >= at => Retry::Now,
             Ok((_, reason)) => later(Awaited::Retry(reason.to_owned())),
             Err(reason) => never(
-                STEP_FAILED.finding(format!("could not {} {subject}: {reason}", action.name())),
+                STEP_FAILED.finding(format!("the step {} failed for {subject}: {reason}", action.name())),
                 match action.task() {
                     Some(Task::Backup(_)) => "mend that and run this again; `up --no-backup` goes on without one",
                     _ => "mend what the node objects to and run this again; its console shows more",

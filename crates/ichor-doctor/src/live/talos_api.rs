@@ -80,7 +80,10 @@ fn unreachable(evidence: &Evidence, node: &Patient, reason: &str) -> Check {
         return Check::aside(Link::TalosApi, moved(node, now));
     }
     let help = match registered {
-        Some(_) => "its kubelet is well: check the route and the firewalls between here and its port 50000",
+        Some(_) => {
+            "its Node is Ready, as it also is for a minute after a machine dies; if it stays so, check the route and \
+             the firewalls between here and its port 50000"
+        }
         None => {
             "look at its console: it may be off, have halted on its CPU or on booting the ISO again, or have another \
              address, which `ichor discover SUBNET` finds"

@@ -10,7 +10,7 @@ use super::machine::Mould;
 use super::rules::{INFRA_SECRET_MISSING, NOT_OURS_TO_DO, VERSION_JUMP};
 use super::{GRANT, Site, providers};
 use crate::decision::Decision;
-use crate::libvirt::rules::{HOST_FORBIDS, HOST_LACKS, NAME_TAKEN, OTHER_SECRETS, VM_REJECTED};
+use crate::host_rules::{HOST_FORBIDS, HOST_LACKS, NAME_TAKEN, OTHER_SECRETS, VM_REJECTED};
 use crate::request::Intent;
 use crate::rules::{CHANGE_NOT_IN_PLACE, IMPLICIT_CHANGE};
 

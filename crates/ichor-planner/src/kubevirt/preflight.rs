@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{Site, host_findings, survey};
 use crate::decision::Decision;
-use crate::libvirt::rules::{HOST_FORBIDS, LEFT_IN_PLACE, NAME_TAKEN, OTHER_SECRETS, VM_FIXED, VM_REJECTED};
+use crate::host_rules::{HOST_FORBIDS, LEFT_IN_PLACE, NAME_TAKEN, OTHER_SECRETS, VM_FIXED, VM_REJECTED};
 use crate::request::Intent;
 use crate::step::Action;
 

@@ -8,7 +8,7 @@ use ichor_spec::kubevirt::{Binding, KubeVirt, Manifest};
 use ichor_yaml::{Diagnostic, Findings};
 use ipnet::IpNet;
 
-use crate::libvirt::rules::{HOST_LACKS, HOST_UNREAD, SUBNET_CLASH};
+use crate::host_rules::{DOMAIN_CLASH, HOST_LACKS, HOST_UNREAD, SUBNET_CLASH};
 
 /// What does not change during a run. Each `None` is something that this user may not read.
 #[derive(Clone, Debug, Default)]
@@ -113,7 +113,7 @@ fn domains(cluster: &Cluster, options: &KubeVirt, survey: &Survey) -> Option<Dia
     (cluster.kubernetes.dns_domain == *host).then(|| {
         let message =
             format!("the cluster's DNS domain, {host}, is the host's, so its pods cannot resolve host Services");
-        let finding = crate::libvirt::rules::DOMAIN_CLASH.finding(message);
+        let finding = DOMAIN_CLASH.finding(message);
         finding.help("remove `kubernetes.dnsDomain`, or give it another")
     })
 }

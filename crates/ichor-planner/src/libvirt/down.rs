@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use ichor_spec::libvirt::{Names, WholeImage};
 
-use super::rules::{HOST_LACKS, LEFT_IN_PLACE};
 use super::{Operation, Power, Site, Volume, preflight, shared};
 use crate::decision::Decision;
+use crate::host_rules::{HOST_LACKS, LEFT_IN_PLACE};
 use crate::record::Record;
 use crate::subject::Subject;
 

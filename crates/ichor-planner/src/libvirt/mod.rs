@@ -7,7 +7,6 @@ mod operation;
 mod predict;
 mod preflight;
 mod resize;
-pub(crate) mod rules;
 mod shared;
 
 use ichor_spec::libvirt::{Libvirt, Names};
@@ -17,7 +16,6 @@ pub use hypervisor::{Disk, Domain, Hypervisor, Mark, Network, Pool, Power, Route
 pub use operation::{NewDisk, Operation, Seed, Shape};
 pub(crate) use predict::{after, booted};
 pub(crate) use preflight::OTHER_SECRETS_HELP;
-pub use rules::RULES;
 
 use crate::decision::Decision;
 use crate::observed::Holdings;

@@ -8,11 +8,11 @@ use ichor_talos_config::{Arch, ByteSize, Secrets};
 use ichor_yaml::{Diagnostic, Findings, Severity};
 use ipnet::IpNet;
 
-use super::rules::{
+use super::{Domain, Power, Site};
+use crate::host_rules::{
     HOST_LACKS, HOST_MEMORY, HOST_SPACE, IMAGE_MISSING, LEFT_IN_PLACE, NAME_TAKEN, NO_KVM, OTHER_SECRETS, SUBNET_CLASH,
     VM_FIXED,
 };
-use super::{Domain, Power, Site};
 
 const SPACE_PER_NODE: ByteSize = ByteSize::gib(2);
 pub(crate) const OTHER_SECRETS_HELP: &str = "give this cluster another `name`, or restore those secrets; if they are \

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use ichor_spec::sounds_secret;
 use ichor_yaml::{Node, Source, Span};
 
 /// What `clusterctl generate cluster` supplies by itself, and a name.
@@ -60,7 +61,7 @@ pub(super) fn fill(source: &Arc<Source>, variable: &dyn Fn(&str) -> Option<Strin
         let value = variable(name).filter(|value| is_plain && !(value.is_empty() && default.is_some()));
         if let Some(value) = value {
             text += &value;
-            secrets.extend(Some(value).filter(|value| names_a_secret(name) && !value.is_empty()));
+            secrets.extend(Some(value).filter(|value| sounds_secret(name) && !value.is_empty()));
         } else if let Some(default) = default {
             text += &default.replace("${", "$").replace(if default.contains("${") { "}" } else { "${" }, "");
         } else {
@@ -103,10 +104,4 @@ fn closing(text: &str) -> Option<usize> {
 fn stands_for_lines(before: &str, after: &str) -> bool {
     let is_alone = before.trim_end_matches(' ').ends_with('\n') && after.trim_start_matches(' ').starts_with('\n');
     is_alone && !before.trim_end().trim_end_matches(['-', '+']).ends_with(['|', '>', ':'])
-}
-
-fn names_a_secret(name: &str) -> bool {
-    let name = name.to_ascii_uppercase();
-    let ends = ["KEY", "SECRET", "B64"].iter().any(|end| name.ends_with(end));
-    ends || ["TOKEN", "PASS", "CREDENTIAL"].iter().any(|word| name.contains(word))
 }
