@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 
 const SCHEMAS: &str = "data/talos/schema";
 const HEADER: &str =
-    "# Written by `cargo xtask fields`. Each row: path, type, first release, flags. See docs/patches.md.\n";
+    "# Written by `cargo xtask fields`. Each row: path, type, first release, flags. See docs/testing.md.\n";
 
 /// A field, or a document.
 #[derive(Default)]
