@@ -26,6 +26,10 @@ ichor_yaml::rules! {
         "With no `installDisk` or `link`, `up` chooses from the machine's real hardware. Offline, the config selects \
          no disk at all, and the machine's only physical link.";
 
+    LEFT_BEHIND = Warning "left-behind" "The output folder holds files that the spec no longer gives",
+        "`render` replaces its own files and deletes none. The config or the objects of a node that has left the spec \
+         stay, and whoever applies the whole folder would bring that node back.";
+
     SECRET_LEFT_OUT = Warning "capi-secret-left-out" "The rendered manifests lack the cluster's secrets",
         "`render` writes the bundle as a Secret only when it can keep it encrypted. Without that Secret, the bootstrap \
          provider makes secrets of its own, and ichor's credentials do not open the cluster.";

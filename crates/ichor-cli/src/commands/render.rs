@@ -13,7 +13,7 @@ use serde_json::json;
 use crate::credentials::Client;
 use crate::printer::Printer;
 use crate::project::Project;
-use crate::rules::{BAD_ARGUMENT, LEFT_UNBOUND};
+use crate::rules::{BAD_ARGUMENT, LEFT_BEHIND, LEFT_UNBOUND};
 use crate::show::{self, counted};
 use crate::{Exit, Failure};
 
@@ -36,6 +36,7 @@ pub(super) fn run(mut project: Project, output: Option<PathBuf>, printer: &Print
         files.push(root.join(name).display().to_string());
     }
     files.extend(super::capi::write(&root, &manifests)?);
+    found.extend(left_behind(&root, &files));
     printer.conclude(json!({"files": files}), &found);
     printer.note(format_args!("Wrote {} to {}", counted(cluster.nodes.len(), "machine config"), root.display()));
     Ok(Exit::Success)
@@ -105,12 +106,32 @@ fn prepare(root: &Path, files: &[File], has_public_files: bool) -> Result<(), Di
     folders.iter().try_for_each(|folder| create_private_folder(folder))
 }
 
-fn left_unbound(key: &str, nodes: &[&str]) -> Diagnostic {
+/// What lies beside the `written` files in the folders under `root`. It is not deleted, since it may be a person's.
+fn left_behind(root: &Path, written: &[String]) -> Option<Diagnostic> {
+    let written: BTreeSet<&Path> = written.iter().map(Path::new).collect();
+    let folders: BTreeSet<&Path> = written.iter().filter_map(|file| file.parent()).filter(|it| *it != root).collect();
+    let entries = folders.into_iter().filter_map(|folder| folder.read_dir().ok()).flatten().flatten();
+    let shown = entries.filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
+    let others: BTreeSet<PathBuf> = shown.map(|it| it.path()).filter(|it| !written.contains(it.as_path())).collect();
+    let names: Vec<&str> = others.iter().filter_map(|path| path.strip_prefix(root).ok()?.to_str()).collect();
+    let finding = LEFT_BEHIND.finding(format!(
+        "{} also holds {}, which this spec does not give",
+        root.display(),
+        some_of(&names)
+    ));
+    (!names.is_empty()).then(|| finding.help("delete what is no longer wanted before you apply the whole folder"))
+}
+
+fn some_of(names: &[&str]) -> String {
     const MOST_NAMED: usize = 5;
-    let mut names = nodes.iter().take(MOST_NAMED).copied().collect::<Vec<_>>().join(", ");
-    if nodes.len() > MOST_NAMED {
-        names += &format!(" and {} more", nodes.len() - MOST_NAMED);
+    match names.split_at_checked(MOST_NAMED) {
+        Some((named, rest @ [_, ..])) => format!("{} and {} more", named.join(", "), rest.len()),
+        _ => names.join(", "),
     }
+}
+
+fn left_unbound(key: &str, nodes: &[&str]) -> Diagnostic {
+    let names = some_of(nodes);
     let meanwhile = if key == "link" { "select the machine's only physical link" } else { "select no disk" };
     LEFT_UNBOUND
         .finding(format!("the `{key}` of {names} is chosen only by `ichor up`, so these files {meanwhile}"))

@@ -81,6 +81,17 @@ fn rendering_replaces_no_persons_file_and_leaves_no_credentials_for_git() {
 }
 
 #[test]
+fn rendering_names_the_files_of_nodes_that_left_and_keeps_them() {
+    let project = Project::new(FIVE_NODES);
+    project.run("render").succeeds();
+    project.run("render").succeeds().never_says("left-behind");
+    let fewer: Vec<_> = FIVE_NODES.lines().filter(|line| !line.contains("wk2")).collect();
+    project.write("cluster.yaml", &fewer.join("\n"));
+    project.run("render").succeeds().says("left-behind").says("nodes/wk2.yaml").never_says("nodes/wk1.yaml");
+    assert!(project.path("rendered/nodes/wk2.yaml").exists());
+}
+
+#[test]
 fn a_damaged_plain_bundle_is_never_quoted() {
     let project = Project::new(FIVE_NODES);
     project.write("secrets.yaml", "cluster:\n  secret: \"planted-secret\n  id: [\n");
