@@ -29,7 +29,7 @@ pub struct Ssh {
     pub port: Option<u16>,
     pub key_file: Option<String>,
     pub known_hosts: Option<String>,
-    /// False with `no_verify=1`.
+    /// False with `no_verify=1`, or `known_hosts_verify=ignore` as the libssh transports spell it.
     pub verifies_host: bool,
 }
 
@@ -80,7 +80,8 @@ impl FromStr for Uri {
             port: url.port(),
             key_file: parameter("keyfile"),
             known_hosts: parameter("known_hosts"),
-            verifies_host: parameter("no_verify").is_none_or(|value| value == "0"),
+            verifies_host: parameter("no_verify").is_none_or(|value| value == "0")
+                && parameter("known_hosts_verify").is_none_or(|value| value != "ignore"),
         });
         Ok(Self { text: text.to_owned(), is_remote: !host.is_empty(), ssh })
     }

@@ -85,3 +85,17 @@ fn what_cannot_work_is_found_offline() {
         assert_eq!(found.first().map(|finding| finding.code()), Some(code), "{text}: {found:#?}");
     }
 }
+
+#[test]
+fn a_hosts_key_is_checked_unless_the_uri_says_otherwise() {
+    for (query, verifies) in [
+        ("", true),
+        ("no_verify=0", true),
+        ("known_hosts_verify=normal", true),
+        ("no_verify=1", false),
+        ("known_hosts_verify=ignore", false),
+    ] {
+        let uri: ichor_spec::libvirt::Uri = format!("qemu+libssh://host/system?{query}").parse().unwrap();
+        assert_eq!(uri.ssh().unwrap().verifies_host, verifies, "{query}");
+    }
+}
