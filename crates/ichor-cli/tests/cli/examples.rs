@@ -50,10 +50,10 @@ fn every_example_passes_check() {
 /// A part of a spec is laid over the last whole one on its page.
 #[test]
 fn every_spec_and_patch_in_the_manual_passes_check() {
-    let (project, mut checked) = (Project::empty(), 0);
+    let (project, mut checked, mut refused) = (Project::empty(), 0, Vec::new());
     FILES.into_iter().for_each(|(name, text)| project.write(name, text));
     for page in blocks("yaml") {
-        let mut whole = parse_str("base", &FIVE_NODES.replace("v1.13.9}", "v1.13.9, contract: v1.11}")).unwrap();
+        let mut whole = parse_str("base", FIVE_NODES).unwrap();
         for block in page {
             let part = ichor_yaml::parse(&Source::new("block", &block)).unwrap().remove(0);
             let part = match part.as_map().and_then(|map| map.iter().next()).map(|(key, _)| key) {
@@ -67,13 +67,7 @@ fn every_spec_and_patch_in_the_manual_passes_check() {
                 Some("vmPatches") => map! { "provider" => map! { "kubevirt" => part } },
                 None | Some("machine") => {
                     project.write("patch.yaml", &block);
-                    // Only a config of one document takes a JSON patch.
-                    let talos = if part.as_list().is_some() { "v1.11" } else { "v1.13" };
-                    parse_str(
-                        "part",
-                        &format!("{{talos: {{contract: {talos}}}, pools: {{cp: {{patches: [patch.yaml]}}}}}}"),
-                    )
-                    .unwrap()
+                    parse_str("part", "{pools: {cp: {patches: [patch.yaml]}}}").unwrap()
                 }
                 Some(_) => part,
             };
@@ -81,10 +75,11 @@ fn every_spec_and_patch_in_the_manual_passes_check() {
             overlay(&mut spec, &part);
             project.write("cluster.yaml", &emit([&spec], Indent::Two));
             let ran = project.run("check");
-            assert_eq!(ran.code, Some(0), "{block}\n{}", ran.stderr);
+            refused.extend((ran.code != Some(0)).then(|| format!("{block}\n{}", ran.stderr)));
             checked += 1;
         }
     }
+    assert!(refused.is_empty(), "{}", refused.join("\n"));
     assert!(checked > 15, "only {checked} were found");
 }
 
