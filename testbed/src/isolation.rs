@@ -1,7 +1,7 @@
 //! Private network, process and mount namespaces, so that nothing dials out and every child dies with the test.
 
 use std::ffi::OsStr;
-use std::io::Write;
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -25,7 +25,6 @@ static HOSTS: OnceLock<fs::File> = OnceLock::new();
 /// Runs `test` in private namespaces with no route out, by running the calling test again in a process of its own.
 ///
 /// Call it once, as the whole body of a `#[test]`. Where namespaces cannot be had, the test is skipped.
-#[expect(clippy::print_stdout, reason = "the harness captures only what is printed")]
 pub fn isolated(test: impl FnOnce()) {
     if enter_isolation().expect("setting up the private network") {
         return test();
@@ -35,16 +34,25 @@ pub fn isolated(test: impl FnOnce()) {
         Ok(command) => command,
         Err(error) => return ichor_test_support::skip(&format!("{error:#}")).unwrap_or_default(),
     };
-    let output = command.args([&name, "--exact", "--nocapture"]).output().expect("running `unshare`");
-    let (stdout, stderr) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
-    println!("{stdout}{stderr}");
-    for notice in stderr.lines().filter(|line| line.starts_with("skipped ")) {
+    command.args([&name, "--exact", "--nocapture"]).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = command.spawn().expect("running `unshare`");
+    let (stdout, stderr) = child.stdout.take().zip(child.stderr.take()).expect("both are piped");
+    let stderr = thread::spawn(|| relay(stderr));
+    let (stdout, stderr) = (relay(stdout), stderr.join().expect("relaying"));
+    for notice in stderr.iter().filter(|line| line.starts_with("skipped ")) {
         let _ = writeln!(std::io::stderr(), "{notice}");
     }
     assert!(
-        output.status.success() && stdout.contains(" 1 passed;"),
+        child.wait().is_ok_and(|status| status.success()) && stdout.iter().any(|line| line.contains(" 1 passed;")),
         "{name} failed in its namespaces, as shown above"
     );
+}
+
+/// Prints each line as it comes, so that a long test can be followed, and returns them all.
+#[expect(clippy::print_stdout, reason = "the harness captures only what is printed")]
+fn relay(output: impl Read) -> Vec<String> {
+    let lines = BufReader::new(output).split(b'\n').map_while(Result::ok);
+    lines.map(|line| String::from_utf8_lossy(&line).into_owned()).inspect(|line| println!("{line}")).collect()
 }
 
 /// A command that runs `program` in fresh namespaces, where it must call [`enter_isolation`].
