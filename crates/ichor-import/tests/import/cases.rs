@@ -10,17 +10,22 @@ use ichor_test_support::{reference, tool};
 use crate::{SECRETS, Site, bundle};
 
 /// The cases that fail `check`, and why.
-const FAILING: [(&str, &str); 1] = [
-    // It runs Talos 1.4.
-    ("talhelper/01", "spec-unsupported"),
-];
+const FAILING: [(&str, &str); 2] = [(TOO_OLD, "spec-unsupported"), (WITH_REMOVED_GATE, "argument-removed")];
+/// It runs Talos 1.4.
+const TOO_OLD: &str = "talhelper/01";
+/// It sets `ServerSideApply`, on which the kube-apiserver of its Kubernetes 1.32 exits.
+const WITH_REMOVED_GATE: &str = "talhelper/02";
 
-fn import(case: &str, has_secrets: bool) -> Option<Site> {
+/// With `to_render`, the project is first given secrets, and rid of its mistake.
+pub(crate) fn import(case: &str, to_render: bool) -> Option<Site> {
     let site = Site::copy_of(&reference(&format!("cases/import/{case}"))?);
     let is_talhelper = case.starts_with("talhelper");
-    if has_secrets {
+    if to_render {
         let names: &[&str] = if is_talhelper { &["talsecret.yaml"] } else { &["secrets.yaml", "secrets.sops.yaml"] };
         names.iter().for_each(|name| site.write(&format!("old/{name}"), bundle()));
+        if case == WITH_REMOVED_GATE {
+            site.edit("old/talconfig.yaml", "        feature-gates: ServerSideApply=true\n", "");
+        }
     }
     site.import(if is_talhelper { Tool::Talhelper } else { Tool::Topf });
     Some(site)
@@ -49,7 +54,7 @@ fn talosctl_takes_every_config_of_a_version_that_it_knows() {
     let version = String::from_utf8(version).unwrap();
     let own: Minor =
         version.split_whitespace().find_map(|word| word.parse::<ichor_talos_config::Version>().ok()).unwrap().minor();
-    for case in cases().filter(|case| FAILING.iter().all(|(name, _)| name != case)) {
+    for case in cases().filter(|case| case != TOO_OLD) {
         let Some(site) = import(&case, true) else { return };
         let cluster = site.cluster();
         let secrets = cluster.load_secrets(&site.env()).unwrap();

@@ -5,7 +5,7 @@ use std::process::Command;
 use ichor_import::Tool::Talosctl;
 use ichor_spec::Bindings;
 use ichor_talos_config::{Base, Config, Minor, Patch, Role, Secrets};
-use ichor_test_support::{reference, tool};
+use ichor_test_support::tool;
 use ichor_yaml::{Source, emit_inline};
 
 use crate::{SECRETS, Site, brief, bundle, yaml};
@@ -203,10 +203,7 @@ fn configs_that_make_no_cluster_are_refused() {
 #[test]
 fn the_configs_of_public_projects_are_reproduced() {
     for case in ["02", "05", "07", "08", "11", "12"] {
-        let Some(folder) = reference(&format!("cases/import/talhelper/{case}")) else { return };
-        let first = Site::copy_of(&folder);
-        first.write("old/talsecret.yaml", bundle());
-        first.import(ichor_import::Tool::Talhelper);
+        let Some(first) = crate::cases::import(&format!("talhelper/{case}"), true) else { return };
         let (cluster, site) = (first.cluster(), Site::new(&[]));
         for node in &cluster.nodes {
             let config = cluster.render(node, &SECRETS, &Bindings::default()).config.to_yaml();
