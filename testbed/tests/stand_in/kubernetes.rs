@@ -149,7 +149,7 @@ fn the_factory_names_a_schematic_by_its_hash() {
             for (path, expected) in [
                 ("/versions", "v1.13.9"),
                 ("/version/v1.13.9/extensions/official", "siderolabs/iscsi-tools"),
-                ("/version/v0.0.1/extensions/official", "not found"),
+                ("/version/v0.0.1/extensions/official", "version 0.0.1 is not available"),
             ] {
                 let text = client.get(format!("{}{path}", Factory::URL)).send().await.unwrap().text().await.unwrap();
                 assert!(text.contains(expected), "{path}: {text}");
