@@ -9,23 +9,28 @@ use ichor_test_support::{reference, tool};
 
 use crate::{SECRETS, Site, bundle};
 
-/// The cases that fail `check`, and why.
-const FAILING: [(&str, &str); 2] = [(TOO_OLD, "spec-unsupported"), (WITH_REMOVED_GATE, "argument-removed")];
 /// It runs Talos 1.4.
 const TOO_OLD: &str = "talhelper/01";
-/// It sets `ServerSideApply`, on which the kube-apiserver of its Kubernetes 1.32 exits.
-const WITH_REMOVED_GATE: &str = "talhelper/02";
 
-/// With `to_render`, the project is first given secrets, and rid of its mistake.
+/// Where a case sets a feature gate that its Kubernetes has removed.
+const REMOVED_GATES: [(&str, &str); 3] = [
+    ("talhelper/02", "        feature-gates: ServerSideApply=true\n"),
+    ("talhelper/12", ",MixedProtocolLBService=true"),
+    ("talhelper/12", ",MixedProtocolLBService=false"),
+];
+
+fn removed_gates(case: &str) -> impl Iterator<Item = &'static str> {
+    REMOVED_GATES.into_iter().filter(move |(name, _)| *name == case).map(|(_, text)| text)
+}
+
+/// With `to_render`, the project is first given secrets, and rid of removed gates.
 pub(crate) fn import(case: &str, to_render: bool) -> Option<Site> {
     let site = Site::copy_of(&reference(&format!("cases/import/{case}"))?);
     let is_talhelper = case.starts_with("talhelper");
     if to_render {
         let names: &[&str] = if is_talhelper { &["talsecret.yaml"] } else { &["secrets.yaml", "secrets.sops.yaml"] };
         names.iter().for_each(|name| site.write(&format!("old/{name}"), bundle()));
-        if case == WITH_REMOVED_GATE {
-            site.edit("old/talconfig.yaml", "        feature-gates: ServerSideApply=true\n", "");
-        }
+        removed_gates(case).for_each(|text| site.edit("old/talconfig.yaml", text, ""));
     }
     site.import(if is_talhelper { Tool::Talhelper } else { Tool::Topf });
     Some(site)
@@ -41,7 +46,8 @@ fn every_case_imports_and_is_checked_without_secrets() {
         let Some(site) = import(&case, false) else { return };
         let found = ichor_spec::load(&site.path("new/cluster.yaml"), &site.env()).findings;
         let errors: Vec<_> = found.iter().filter(|it| it.is_error()).map(|it| it.code()).collect();
-        let expected: Vec<_> = FAILING.iter().filter(|(name, _)| *name == case).map(|(_, code)| *code).collect();
+        let too_old = (case == TOO_OLD).then_some("spec-unsupported");
+        let expected: Vec<_> = removed_gates(&case).map(|_| "argument-removed").chain(too_old).collect();
         assert_eq!(errors, expected, "{case}");
         assert!(!site.names().iter().any(|name| name.contains("secret")), "{case}");
     }
