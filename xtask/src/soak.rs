@@ -22,7 +22,7 @@ pub(crate) fn run(arguments: &[&str]) -> Result<ExitCode> {
     for (mode, rounds) in [("light", light), ("full", full)].into_iter().filter(|(_, rounds)| *rounds > 0) {
         eprintln!("xtask: {rounds} rounds in {mode} mode, with --seed {seed}");
         let mut test = cargo();
-        test.args("test --locked --workspace --test cli upkeep::soak -- --nocapture".split(' '));
+        test.args("test --locked --workspace --test cli upkeep::soak -- --nocapture --test-threads 1".split(' '));
         test.env("PATH", &path).env("ICHOR_TEST_STRICT", "1").env("ICHOR_SOAK", format!("{mode} {rounds} {seed}"));
         crate::run(&mut test)?;
     }

@@ -12,7 +12,7 @@ use super::strays::{self, Leftover, Sight, Stray};
 use crate::decision::Decision;
 use crate::guard::Guard;
 use crate::locate::Found;
-use crate::observed::{Etcd, Time};
+use crate::observed::{Etcd, Member, Time};
 use crate::operation::Effect;
 use crate::progress::Attempt;
 use crate::retry;
@@ -80,6 +80,12 @@ impl Removal<'_, '_> {
         self.history.iter().any(|attempt| attempt.is_done() && attempt.step.action.name() == name)
     }
 
+    /// A reset that it accepted in an earlier boot was lost with the power, and is asked for again.
+    fn is_about_to_reset(&self, member: &Member) -> bool {
+        let mut resets = self.history.iter().filter(|it| it.is_done() && matches!(it.step.action, Action::Reset));
+        resets.any(|reset| reset.step.is_for_this_boot(member))
+    }
+
     fn was_taken_down(&self) -> bool {
         let takes_down = |it: &Attempt| matches!(it.step.action, Action::Reset | Action::Provide(_));
         self.history.iter().any(|attempt| attempt.is_done() && takes_down(attempt))
@@ -108,11 +114,7 @@ impl Removal<'_, '_> {
             _ if was_deleted => None,
             Sight::Unknown => return Err(wait(Awaited::News)),
             Sight::Alive(_, member) if !member.stage.is_steady() => return Err(wait(Awaited::Stage(member.stage))),
-            Sight::Alive(_, member)
-                if self.history.last().is_some_and(|it| it.step.is_for_this_boot(member)) && self.has_done("reset") =>
-            {
-                return Err(wait(Awaited::Shutdown));
-            }
+            Sight::Alive(_, member) if self.is_about_to_reset(member) => return Err(wait(Awaited::Shutdown)),
             Sight::Alive(machine, member) => Some((machine, member)),
             Sight::Absent if self.is_live() && stray.leftover.is_none() && !self.was_taken_down() => {
                 return Err(wait(Awaited::Task("its Talos API, or for Kubernetes to find it dead".to_owned())));
