@@ -20,6 +20,7 @@ pub struct Desired {
     /// From the rendered configs, so that a patch counts as much as a key.
     cluster_name: String,
     hostnames: BTreeMap<NodeName, String>,
+    node_names: BTreeMap<NodeName, String>,
     blanks: Memo<BlankAssessment>,
     members: Memo<MemberAssessment>,
 }
@@ -27,13 +28,23 @@ pub struct Desired {
 impl Desired {
     pub fn new(cluster: Cluster, secrets: Secrets) -> Self {
         let (mut cluster_name, mut hostnames) = (None, BTreeMap::new());
+        let mut node_names = BTreeMap::new();
         for node in &cluster.nodes {
             let config = cluster.render(node, &secrets, &Bindings::default()).config;
             cluster_name = cluster_name.or_else(|| config.cluster_name().map(|name| name.value));
             hostnames.extend(config.hostname().map(|hostname| (node.name.clone(), hostname.value)));
+            node_names.extend(config.node_name().map(|name| (node.name.clone(), name)));
         }
         let cluster_name = cluster_name.unwrap_or_else(|| cluster.name.clone());
-        Self { cluster, secrets, cluster_name, hostnames, blanks: Memo::default(), members: Memo::default() }
+        Self {
+            cluster,
+            secrets,
+            cluster_name,
+            hostnames,
+            node_names,
+            blanks: Memo::default(),
+            members: Memo::default(),
+        }
     }
 
     pub fn cluster(&self) -> &Cluster {
@@ -51,6 +62,11 @@ impl Desired {
     /// `None` where the name is left to DHCP or Talos.
     pub(crate) fn hostname(&self, node: &NodeSpec) -> Option<&str> {
         self.hostnames.get(&node.name).map(String::as_str)
+    }
+
+    /// The name of the node's Node object. `None` where the host name is left to DHCP or Talos.
+    pub(crate) fn node_name(&self, node: &NodeSpec) -> Option<&str> {
+        self.node_names.get(&node.name).map(String::as_str)
     }
 
     pub(crate) fn render(&self, node: &NodeSpec, bindings: &Bindings) -> Rendered {

@@ -53,7 +53,7 @@ pub use status::{NodeStatus, State, status};
 pub use step::{Action, Erase, Method, Step, TRIAL, Target};
 pub use subject::Subject;
 pub use task::{Component, Lag, Task, Upgrade, UpgradePath};
-pub use up::unwatched_addresses;
+pub use up::{is_same_host, unwatched_addresses};
 pub use wait::{Awaited, Wait};
 
 use situation::Situation;

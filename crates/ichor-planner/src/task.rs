@@ -187,7 +187,7 @@ impl fmt::Display for Task {
             Self::SyncManifests => f.write_str("apply Talos's manifests, such as kube-proxy and CoreDNS"),
             Self::LeaveEtcd(_) => f.write_str("leave etcd"),
             Self::RemoveMember { .. } => f.write_str("remove its member from etcd"),
-            Self::DeleteNode(_) => f.write_str("delete its Node object"),
+            Self::DeleteNode(name) => write!(f, "delete its Node object, {name}"),
             Self::WipeEtcd => f.write_str("wipe EPHEMERAL (etcd's data and all else under /var), and reboot"),
         }
     }

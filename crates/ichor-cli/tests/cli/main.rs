@@ -11,6 +11,7 @@ mod examining;
 mod examples;
 mod hardware;
 mod host_doctor;
+mod identity;
 mod import;
 mod init;
 mod kubevirt;

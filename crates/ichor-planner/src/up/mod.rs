@@ -21,7 +21,8 @@ mod talos;
 mod turn;
 
 pub(crate) use lifecycle::{may_create, restart_hindrance};
-pub(crate) use listed::{is_same_host, kube_node};
+pub use listed::is_same_host;
+pub(crate) use listed::kube_node;
 pub(crate) use replace::{clears_way, superseded};
 pub(crate) use standing::SETTLING_STATIC_PODS;
 pub(crate) use strays::Leftover;

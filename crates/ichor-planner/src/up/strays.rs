@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use ichor_spec::Host;
 
-use super::listed::is_same_host;
+use super::listed::{ListedName, is_same_host};
 use crate::guard::Guard;
 use crate::locate::{Found, pins_match};
 use crate::observed::{Answer, EtcdMember, KubeNode, Machine, Member, Observed, Time};
@@ -43,17 +43,17 @@ pub fn unwatched_addresses(observed: &Observed) -> Vec<Host> {
     let seen = || observed.machines().filter_map(|machine| machine.member.as_ref());
     let nodes = observed.api().nodes().into_iter().flatten().filter(|node| node.is_talos);
     let members = seen().filter_map(|member| member.etcd_members.as_ref()).flatten();
-    let listed = nodes.map(|it| (&it.name, &it.addresses)).chain(members.map(|it| (&it.hostname, &it.addresses)));
-    let is_seen =
-        |name: &str| seen().any(|member| member.node_name.as_deref().is_some_and(|it| is_same_host(it, name)));
-    let addresses = listed.filter(|(name, _)| !is_seen(name)).flat_map(|(_, addresses)| addresses);
+    let nodes = nodes.map(|node| (ListedName::Whole(&node.name), &node.addresses));
+    let listed = nodes.chain(members.map(|member| (ListedName::FirstLabel(&member.hostname), &member.addresses)));
+    let is_seen = |name: ListedName<'_>| seen().any(|member| member.node_name.as_deref().is_some_and(|it| name.is(it)));
+    let addresses = listed.filter(|(name, _)| !is_seen(*name)).flat_map(|(_, addresses)| addresses);
     addresses.map(|address| Host::Ip(*address)).filter(|host| observed.sighting(host).is_none()).collect()
 }
 
 /// Whether a Node or a member of this name is, or may be, this node of the spec, under whatever name the spec has.
-fn may_be(situation: &Situation<'_>, node: &Node<'_>, name: &str, addresses: &[IpAddr]) -> bool {
-    let hostname = situation.desired.hostname(node.spec);
-    if hostname.is_some_and(|hostname| is_same_host(hostname, name)) {
+fn may_be(situation: &Situation<'_>, node: &Node<'_>, name: ListedName<'_>, addresses: &[IpAddr]) -> bool {
+    let node_name = situation.desired.node_name(node.spec);
+    if node_name.is_some_and(|node_name| name.is(node_name)) {
         return true;
     }
     if !Guard::NamedMachineStays.holds() {
@@ -62,9 +62,9 @@ fn may_be(situation: &Situation<'_>, node: &Node<'_>, name: &str, addresses: &[I
     let places = [Some(&node.spec.address), node.spec.boot_address.as_ref()];
     let is_there = places.into_iter().flatten().any(|host| host.ip().is_some_and(|ip| addresses.contains(&ip)));
     match (&node.found, node.member().and_then(|member| member.node_name.as_deref())) {
-        (_, Some(own)) if !name.is_empty() => is_same_host(own, name),
+        (_, Some(own)) if !name.is_empty() => name.is(own),
         (Found::Blank(_), _) => false,
-        _ => is_there || (hostname.is_none() && node.spec.address.ip().is_none()),
+        _ => is_there || (node_name.is_none() && node.spec.address.ip().is_none()),
     }
 }
 
@@ -74,7 +74,8 @@ pub(super) fn find<'a>(
     members: &'a [EtcdMember],
     leftovers: &'a [Leftover],
 ) -> Vec<Stray<'a>> {
-    let is_declared = |name: &str, addresses| situation.nodes.iter().any(|it| may_be(situation, it, name, addresses));
+    let is_declared =
+        |name: ListedName<'_>, addresses| situation.nodes.iter().any(|it| may_be(situation, it, name, addresses));
     let new = |name: &str, addresses: &[IpAddr]| Stray {
         name: name.to_owned(),
         addresses: addresses.to_vec(),
@@ -83,12 +84,17 @@ pub(super) fn find<'a>(
         leftover: None,
     };
     // A Node that does not run Talos was joined by somebody else.
-    let listed = nodes.iter().filter(|node| node.is_talos && !is_declared(&node.name, &node.addresses));
+    let listed =
+        nodes.iter().filter(|node| node.is_talos && !is_declared(ListedName::Whole(&node.name), &node.addresses));
     let mut strays: Vec<Stray<'a>> =
         listed.map(|it| Stray { listed: Some(it), ..new(&it.name, &it.addresses) }).collect();
-    for member in members.iter().filter(|member| !is_declared(&member.hostname, &member.addresses)) {
+    for member in members {
+        let name = ListedName::of_etcd_member(situation, &member.hostname, &member.addresses);
+        if is_declared(name, &member.addresses) {
+            continue;
+        }
         let unnamed = || format!("etcd member {:x}", member.id);
-        match strays.iter_mut().find(|it| is_same_host(&it.name, &member.hostname)) {
+        match strays.iter_mut().find(|it| name.is(&it.name)) {
             Some(stray) => stray.etcd = Some(member),
             None if member.hostname.is_empty() => strays.push(Stray { etcd: Some(member), ..new(&unnamed(), &[]) }),
             None => strays.push(Stray { etcd: Some(member), ..new(&member.hostname, &member.addresses) }),

@@ -5,7 +5,7 @@ use std::collections::hash_map::Entry;
 use std::hash::Hash;
 use std::net::IpAddr;
 
-use ichor_talos_config::{Config, Located, Mac};
+use ichor_talos_config::{Config, Located, Mac, Role};
 use ichor_yaml::{Findings, Node, Severity};
 
 use super::who;
@@ -40,6 +40,7 @@ impl<K: Hash + Eq> Claims<K> {
 pub(super) struct Census {
     names: Claims<NodeName>,
     hostnames: Claims<String>,
+    etcd_names: Claims<String>,
     dialled: Claims<Host>,
     booting: Claims<Host>,
     statics: Claims<IpAddr>,
@@ -64,12 +65,14 @@ impl Census {
             let finding = DUPLICATE_HOSTNAME.finding(format!("two nodes are called {}", node.name));
             return found.push(finding.at(&node.recipe.name, "").at(first, "the other").help("rename one"));
         }
-        let Some(hostname) = config.hostname() else { return };
-        let in_document = config.of_kind("KubeNodeConfig").find_map(|document| document.get("registerWithFQDN"));
-        let is_whole =
-            in_document.or(config.at("machine.kubelet.registerWithFQDN")).and_then(Node::as_bool) == Some(true);
-        let registered = hostname.value.split('.').next().filter(|_| !is_whole).unwrap_or(&hostname.value);
-        if let Some((other, first)) = self.hostnames.claim(registered.to_lowercase(), node, &hostname.node) {
+        let (Some(hostname), Some(node_name)) = (config.hostname(), config.node_name()) else { return };
+        let label = node_name.split('.').next().unwrap_or_default().to_owned();
+        let mut namesake = self.hostnames.claim(node_name, node, &hostname.node);
+        // etcd knows its members by the first label alone, and a control plane that joins removes its namesake.
+        if namesake.is_none() && node.role == Role::ControlPlane {
+            namesake = self.etcd_names.claim(label, node, &hostname.node);
+        }
+        if let Some((other, first)) = namesake {
             let finding =
                 DUPLICATE_HOSTNAME.finding(format!("the host name {hostname} makes this node one with {other}"));
             let fix = "give each node its own, up to the first dot; in a patch, write `${{ node.name }}`";

@@ -75,6 +75,15 @@ fn nodes_are_checked_against_each_other() {
             &["a.two.test: {address: 192.0.2.21}"],
         ),
         (
+            "finalPatches: [machine: {kubelet: {registerWithFQDN: true}}]\nnetwork: {subnet: 192.0.2.0/24, vip: 192.0.2.10}",
+            &[
+                "a.one.test: {address: 192.0.2.11}",
+                "a.two.test: {address: 192.0.2.12} # duplicate-hostname",
+                "b.one.test: {address: 192.0.2.13}",
+            ],
+            &[],
+        ),
+        (
             "finalPatches: [{apiVersion: v1alpha1, kind: HostnameConfig, hostname: x}] # duplicate-hostname",
             &[A],
             &["w: {address: 192.0.2.21}"],

@@ -20,6 +20,17 @@ impl Config {
         parsed(self.moved("HostnameConfig", "hostname", "machine.network.hostname")?)
     }
 
+    /// The name that the kubelet registers: the host name in lower case, with its domain only if the config asks.
+    pub fn node_name(&self) -> Option<String> {
+        let hostname = self.hostname()?.value.to_lowercase();
+        let in_document = self.of_kind("KubeNodeConfig").find_map(|document| document.get("registerWithFQDN"));
+        let with_domain = in_document.or(self.at("machine.kubelet.registerWithFQDN")).and_then(Node::as_bool);
+        match hostname.split_once('.') {
+            Some((label, _)) if with_domain != Some(true) => Some(label.to_owned()),
+            _ => Some(hostname),
+        }
+    }
+
     pub fn installer(&self) -> Option<Located<String>> {
         parsed(self.moved("UnattendedInstallConfig", "installer.image", "machine.install.image")?)
     }
