@@ -134,6 +134,13 @@ impl Node {
         self.0.note(|node| node.cuts_snapshot_short = true);
     }
 
+    /// Has it make a new key for maintenance mode, as Talos does when its addresses or its clock change.
+    pub fn renew_maintenance_key(&self) {
+        let old = self.inspect().fingerprint;
+        self.0.update(|node| node.boot.renews_maintenance_key = true);
+        self.wait_until("a new key", |node| node.fingerprint != old);
+    }
+
     /// Makes every call to it take this much longer.
     pub fn set_latency(&self, latency: Duration) {
         self.0.update(|node| node.latency = latency);

@@ -7,6 +7,7 @@ use std::time::Duration;
 pub enum Rpc {
     ApplyConfiguration,
     Bootstrap,
+    Containers,
     Disks,
     Dmesg,
     EtcdForfeitLeadership,

@@ -149,6 +149,7 @@ pub(crate) struct Boot {
     pub(crate) api: Api,
     pub(crate) listening: bool,
     pub(crate) fingerprint: Option<String>,
+    pub(crate) renews_maintenance_key: bool,
     /// `/var` is mounted and `cri` runs.
     pub(crate) cri: bool,
     pub(crate) time_synced: bool,

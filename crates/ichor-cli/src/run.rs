@@ -1,7 +1,7 @@
 //! A run that changes a cluster: its plan is shown and agreed to, made ready, and carried out.
 
 use ichor_engine::{Lock, Recipients, StateFolder};
-use ichor_planner::{Intent, Plan, Request, Step, Task};
+use ichor_planner::{Intent, Plan, Request, State, Step, Subject, Task};
 use ichor_spec::Lifecycle;
 use ichor_yaml::{Diagnostic, Findings};
 use serde_json::{Value, json};
@@ -10,7 +10,7 @@ use crate::args::Pace;
 use crate::live::Live;
 use crate::printer::Printer;
 use crate::project::Project;
-use crate::show::progress::Progress;
+use crate::show::progress::{Finished, Progress};
 use crate::{Exit, Failure, credentials, show};
 
 pub(crate) struct Run<'a> {
@@ -80,11 +80,17 @@ impl<'a> Run<'a> {
         let subjects: Vec<String> = plan.steps().map(|step| step.subject.to_string()).collect();
         let names: Vec<&str> =
             cluster.nodes.iter().map(|node| node.name.as_str()).chain(subjects.iter().map(String::as_str)).collect();
+        let in_maintenance = || {
+            let observed = live.watcher.observed();
+            let nodes = ichor_planner::status(&live.desired, &self.request, &observed).into_iter();
+            let blank = nodes.filter(|node| matches!(node.state, State::Maintenance));
+            blank.map(|node| Subject::Node(node.spec.name.clone())).collect()
+        };
         let finished = match (self.request.intent, cluster.provider.lifecycle()) {
-            (Intent::Down, Lifecycle::Ichor | Lifecycle::Controllers) => "deleted",
-            (Intent::Down, _) => "in maintenance mode",
-            (Intent::Up, _) if !self.request.prune => "up to date",
-            _ => "done",
+            (Intent::Down, Lifecycle::Ichor | Lifecycle::Controllers) => Finished::As("deleted"),
+            (Intent::Down, _) => Finished::Reset { in_maintenance: &in_maintenance },
+            (Intent::Up, _) if !self.request.prune => Finished::As("up to date"),
+            _ => Finished::As("done"),
         };
         let mut progress = Progress::new(self.printer, &names, finished, self.agrees_to_all);
         progress.expect(plan.steps());

@@ -1,28 +1,29 @@
 //! Asking the doctor when a run does not move.
 
 use std::collections::BTreeSet;
-use std::mem::{Discriminant, discriminant};
 use std::pin::Pin;
 use std::time::Duration;
 
 use ichor_doctor::live::{self, Diagnosis};
-use ichor_planner::{Awaited, Decision, Holdings, Inventory, Subject, Time, Wait};
+use ichor_planner::{Decision, Holdings, Inventory, Subject, Time, Wait};
 use ichor_spec::Cluster;
 use ichor_yaml::{Diagnostic, Findings};
 
 use crate::access::Access;
 use crate::examine::examine;
 
-/// How long the same things are waited for before the first examination. Each later one waits twice as long.
+/// How long the same nodes are waited for before the first examination.
 const FIRST_PAUSE: Duration = Duration::from_secs(10);
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// The time between examinations. It does not grow, since a crash loop may begin minutes into a wait.
+const PAUSE: Duration = Duration::from_secs(4);
+/// An examination connects to every node, so a large cluster has fewer of them.
+const PAUSE_PER_NODE: Duration = Duration::from_millis(250);
 
 pub(crate) struct Stall<'a> {
     cluster: &'a Cluster,
     access: &'a Access,
-    awaited: Vec<(Subject, Discriminant<Awaited>)>,
+    subjects: BTreeSet<Subject>,
     due: Time,
-    pause: Duration,
     examination: Option<Pin<Box<dyn Future<Output = Diagnosis> + 'a>>>,
     /// Made wholly since anything last moved.
     diagnosis: Option<Diagnosis>,
@@ -31,40 +32,42 @@ pub(crate) struct Stall<'a> {
 
 impl<'a> Stall<'a> {
     pub(crate) fn new(cluster: &'a Cluster, access: &'a Access) -> Self {
-        let (awaited, told) = (Vec::new(), BTreeSet::new());
-        Self {
-            cluster,
-            access,
-            awaited,
-            due: FIRST_PAUSE,
-            pause: FIRST_PAUSE,
-            examination: None,
-            diagnosis: None,
-            told,
-        }
+        let (subjects, told) = (BTreeSet::new(), BTreeSet::new());
+        Self { cluster, access, subjects, due: FIRST_PAUSE, examination: None, diagnosis: None, told }
     }
 
     /// Takes in what the run waits for now, and begins an examination if one is due.
     pub(crate) fn follow(&mut self, waits: &[Wait], is_idle: bool, now: Time) {
-        let awaited: Vec<_> = waits.iter().map(|wait| (wait.subject.clone(), discriminant(&wait.awaited))).collect();
-        if !is_idle || awaited != self.awaited {
-            (self.awaited, self.due, self.pause) = (awaited, now + FIRST_PAUSE, FIRST_PAUSE);
+        // What a node waits for changes with each turn of a crash loop, so that does not count as moving.
+        let subjects: BTreeSet<Subject> = waits.iter().map(|wait| wait.subject.clone()).collect();
+        if !is_idle || subjects != self.subjects {
+            (self.subjects, self.due) = (subjects, now + FIRST_PAUSE);
             (self.examination, self.diagnosis) = (None, None);
-        } else if now >= self.due && self.examination.is_none() {
-            self.pause = LONGEST_PAUSE.min(self.pause * 2);
-            self.due = now + self.pause;
+        } else if self.examination.is_some() {
+            let nodes = u32::try_from(self.cluster.nodes.len()).unwrap_or(u32::MAX);
+            self.due = now + PAUSE + PAUSE_PER_NODE.saturating_mul(nodes);
+        } else if now >= self.due {
+            self.due = now + PAUSE;
             self.examination = Some(Box::pin(diagnose(self.cluster, self.access)));
         }
     }
 
-    /// Returns when an examination ends, with the faults that may yet pass and have not been told. Safe to cancel.
+    /// Returns when an examination ends, with the faults that have not been told. Safe to cancel.
     pub(crate) async fn examined(&mut self) -> Findings {
         let Some(examination) = &mut self.examination else { return std::future::pending().await };
-        let diagnosis = self.diagnosis.insert(examination.await);
+        let diagnosis = examination.await;
         self.examination = None;
-        let faults = diagnosis.causes.iter().filter(|cause| cause.is_certain() && !cause.is_incurable);
-        let is_new = |cause: &&live::Cause| self.told.insert((cause.finding.code(), cause.node.clone()));
-        faults.filter(is_new).map(|cause| cause.finding.clone()).collect()
+        let earlier = self.diagnosis.take().unwrap_or_default();
+        let mut news = Findings::new();
+        for cause in diagnosis.causes.iter().filter(|cause| cause.is_certain()) {
+            // An incurable fault usually ends the run, which then reports it. Here it is told if the run went on.
+            let was_known = earlier.causes.iter().any(|it| it.is_incurable && it.node == cause.node);
+            if (was_known || !cause.is_incurable) && self.told.insert((cause.finding.code(), cause.node.clone())) {
+                news.push(cause.finding.clone());
+            }
+        }
+        self.diagnosis = Some(diagnosis);
+        news
     }
 
     /// Whether all that is still waited for has a cause that neither time nor a later step will mend.

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ichor_spec::NodeSpec;
+use ichor_spec::{Host, NodeSpec};
 use ichor_talos_config::Role;
 
 use crate::assess::MemberAssessment;
 use crate::desired::Desired;
 use crate::guard::Guard;
 use crate::locate::{Found, locate};
-use crate::observed::{Etcd, Identity, Machine, Member, Observed, Stage, Time};
+use crate::observed::{Answer, Etcd, Identity, Machine, Member, Observed, Silence, Stage, Time};
 use crate::progress::{Attempt, Progress};
 use crate::record::{Reboots, Record};
 use crate::request::{Intent, Request};
@@ -142,6 +142,7 @@ impl<'a> Situation<'a> {
             Found::Unknown => Awaited::News,
             Found::Unusable(reason) => Awaited::Usable(reason.to_owned()),
             Found::Silent { address, silence } => {
+                let (address, silence) = self.silence_at_boot_address(node, silence).unwrap_or((address, silence));
                 let awaited = Awaited::Answer { address: address.clone(), silence: silence.clone() };
                 // A node that we sent into a reboot is expected back; one that was never there may be dead.
                 let expected = node.last.is_some() || self.is_installing(node);
@@ -160,8 +161,24 @@ impl<'a> Situation<'a> {
         !self.record.bootstrapped && self.record.machines.contains_key(node.spec.name.as_str())
     }
 
+    /// A node that has not been sent a config is awaited at its boot address, unless something is at its own.
+    fn silence_at_boot_address<'n>(&self, node: &Node<'n>, at_home: &Silence) -> Option<(&'n Host, &'a Silence)> {
+        let is_configured = node.last.is_some() || self.record.machines.contains_key(node.spec.name.as_str());
+        if is_configured || !matches!(at_home, Silence::Unreachable(_)) {
+            return None;
+        }
+        let address = node.spec.boot_address.as_ref()?;
+        match &self.observed.sighting(address)?.answer {
+            Answer::Silent(silence) => Some((address, silence)),
+            _ => None,
+        }
+    }
+
+    /// When what answers at either of the node's addresses last changed.
     fn unchanged_since(&self, node: &Node<'_>) -> Time {
-        self.observed.sighting(&node.spec.address).map_or(Time::ZERO, |sighting| sighting.since)
+        let addresses = [&node.spec.address].into_iter().chain(&node.spec.boot_address);
+        let sightings = addresses.filter_map(|address| self.observed.sighting(address));
+        sightings.map(|sighting| sighting.since).max().unwrap_or(Time::ZERO)
     }
 
     /// Brings the record up to date. Where it and the live cluster disagree, the cluster is right.

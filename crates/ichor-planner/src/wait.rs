@@ -37,7 +37,7 @@ pub enum Awaited {
     LeavingMaintenance,
     /// A pause before a step is repeated.
     Retry(String),
-    /// The node to get past this stage.
+    /// The node to get past this stage or, if it is running, its container runtime to be healthy.
     Stage(Stage),
     /// The node to go down, as it was told to.
     Shutdown,
@@ -118,6 +118,7 @@ impl fmt::Display for Awaited {
             Self::Usable(reason) => write!(f, "the Talos API ({reason})"),
             Self::LeavingMaintenance => f.write_str("the node to take up its config"),
             Self::Retry(reason) => write!(f, "another try ({reason})"),
+            Self::Stage(Stage::Running) => f.write_str("the node's container runtime to be healthy"),
             Self::Stage(stage) => write!(f, "the node to finish {stage}"),
             Self::Shutdown => f.write_str("the node to go down"),
             Self::Maintenance(address) => write!(f, "maintenance mode at {address}"),

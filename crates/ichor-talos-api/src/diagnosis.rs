@@ -6,8 +6,6 @@ use std::net::IpAddr;
 use serde::Deserialize;
 
 use crate::files::join;
-use crate::proto::common::ContainerDriver;
-use crate::proto::machine as wire;
 use crate::{Client, Error, ResourceKind};
 
 const DIAGNOSTIC: ResourceKind = ResourceKind::new("runtime", "Diagnostics.runtime.talos.dev");
@@ -81,17 +79,6 @@ impl Client {
         }
         let volumes = self.list_specs::<Spec>(ResourceKind::VOLUME).await?.into_iter();
         Ok(volumes.filter(|(_, spec)| spec.phase == "failed").map(|(id, spec)| (id, spec.error_message)).collect())
-    }
-
-    /// The last lines of a Kubernetes container's log. `pod` is `namespace/name`.
-    pub async fn container_log(&self, pod: &str, container: &str, lines: u16) -> Result<String, Error> {
-        let request = wire::LogsRequest {
-            namespace: "k8s.io".into(),
-            id: format!("{pod}:{container}"),
-            driver: ContainerDriver::Cri.into(),
-            tail_lines: lines.into(),
-        };
-        Ok(String::from_utf8_lossy(&join(self.collect("/machine.MachineService/Logs", request).await?)).into_owned())
     }
 
     /// A new administrator's kubeconfig, which a control plane makes from its config alone.

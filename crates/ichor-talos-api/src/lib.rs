@@ -6,6 +6,7 @@
 
 mod block;
 mod client;
+mod containers;
 mod cosi;
 mod credentials;
 mod diagnosis;
@@ -24,6 +25,7 @@ mod upgrade;
 
 pub use block::{DiscoveredVolume, Disk};
 pub use client::Client;
+pub use containers::{ContainerState, PodContainer, ServiceExits};
 pub use cosi::{Resource, ResourceEvent, ResourceKind, Watch};
 pub use credentials::{Credentials, Fingerprint, InvalidCredentials, InvalidFingerprint};
 pub use diagnosis::{DiscoveredMember, NodeDiagnostic};

@@ -1,14 +1,8 @@
 //! What a node tells of its own troubles and surroundings.
 
-use ichor_talos_api::proto::common::Data;
-use ichor_talos_api::proto::machine::LogsRequest;
-use tonic::Status;
-
-use super::Call;
 use super::resources::Listing;
 use super::spec::Spec;
 use crate::node::troubles::{addresses_overlap, kubelet_awaits_approval};
-use crate::transport::{Messages, messages};
 use crate::world::{NodeState, World};
 
 pub(super) fn diagnostics(_: &World, node: &NodeState) -> Listing {
@@ -53,16 +47,4 @@ pub(super) fn resolvers(_: &World, node: &NodeState) -> Listing {
 pub(super) fn time_servers(_: &World, node: &NodeState) -> Listing {
     let spec = |servers: Vec<_>| ("timeservers".into(), Spec::default().texts("timeServers", 1, &servers));
     node.boot.config.iter().map(|config| spec(config.time_servers())).collect()
-}
-
-/// Only a kube-apiserver that keeps exiting has a log.
-pub(super) fn logs(call: &Call) -> Result<Messages, Status> {
-    let LogsRequest { id, namespace, .. } = call.request()?;
-    let (own, error) = call.node.read(|_, state| (state.node_name(), state.boot.api_server_error.clone()));
-    let is_asked = namespace == "k8s.io" && id.starts_with(&format!("kube-system/kube-apiserver-{own}:kube-apiserver"));
-    let error = error.filter(|_| is_asked).ok_or_else(|| Status::unknown(format!("container {id:?} not found")))?;
-    let line = format!(
-        "2026-01-01T00:00:00.0Z stderr F E0101 00:00:00.000000 1 run.go:72] \"command failed\" err={error:?}\n"
-    );
-    Ok(messages([Data { bytes: line.into_bytes() }]))
 }

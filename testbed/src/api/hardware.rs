@@ -107,7 +107,19 @@ pub(super) fn volumes(_: &World, node: &NodeState) -> Listing {
     let movable = MOVABLE_VOLUMES.into_iter().filter(|_| configured && node.minor() >= 10);
     let entry = |(id, is_partition): (&str, bool)| {
         let (name, number) = if is_partition { ("partition", 0) } else { ("directory", 3) };
-        (id.to_owned(), Spec::default().named("type", 16, name, number))
+        let spec = Spec::default().named("type", 16, name, number);
+        let spec = match id {
+            _ if node.installed.is_some() => spec.named("phase", 1, "ready", 6),
+            "META" => spec.named("phase", 1, "missing", 2),
+            // It is looked for on the system disk, and there is none until the installer has run.
+            "STATE" if configured => spec.named("phase", 1, "failed", 1).text(
+                "errorMessage",
+                3,
+                "error evaluating disk locator: no such attribute(s): system_disk",
+            ),
+            _ => spec.named("phase", 1, "waiting", 0),
+        };
+        (id.to_owned(), spec)
     };
     fixed.chain(movable.map(|id| (id, has_own_partition(node, id)))).map(entry).collect()
 }

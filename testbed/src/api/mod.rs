@@ -1,6 +1,7 @@
 //! Port 50000: TLS for each mode, who may call what, relaying to other nodes, and the test's hooks.
 
 mod apply;
+mod containers;
 mod cosi;
 mod diagnosis;
 mod etcd;
@@ -46,6 +47,7 @@ const ROUTES: &[(&str, Rpc, &[&str])] = &[
     ("/cosi.resource.State/Watch", Rpc::Watch, READER),
     ("/machine.MachineService/ApplyConfiguration", Rpc::ApplyConfiguration, ADMIN),
     ("/machine.MachineService/Bootstrap", Rpc::Bootstrap, ADMIN),
+    ("/machine.MachineService/Containers", Rpc::Containers, READER),
     ("/machine.MachineService/Dmesg", Rpc::Dmesg, READER),
     ("/machine.MachineService/EtcdForfeitLeadership", Rpc::EtcdForfeitLeadership, ADMIN),
     ("/machine.MachineService/EtcdLeaveCluster", Rpc::EtcdLeaveCluster, ADMIN),
@@ -106,27 +108,24 @@ pub(crate) async fn serve(node: Context) -> Result<()> {
 }
 
 async fn listen(node: &Context, api: Api) -> Result<()> {
-    let key = pki::ed25519_key()?;
+    let mut key = pki::ed25519_key()?;
     let (authority, secure) = match api {
         Api::Secure(authority) => (authority, true),
         _ => (Arc::new(Authority::throwaway()?), false),
     };
     let listener = transport::listen(PORT).await?;
-    node.update(|state| {
-        state.boot.listening = true;
-        state.boot.fingerprint = (!secure).then(|| pki::fingerprint(&key));
-        state.log(
-            state
-                .boot
-                .fingerprint
-                .as_ref()
-                .map_or("apid is up".into(), |key| format!("server certificate fingerprint: {key}")),
-        );
-    });
+    announce(node, &key, secure);
     let mut connections = JoinSet::new();
     let mut issued: Option<(Vec<String>, Arc<rustls::ServerConfig>)> = None;
     loop {
-        let stream = transport::accept(&listener).await?;
+        let stream = tokio::select! {
+            stream = transport::accept(&listener) => stream?,
+            () = node.until(|_, state| state.boot.renews_maintenance_key), if !secure => {
+                (key, issued) = (pki::ed25519_key()?, None);
+                announce(node, &key, secure);
+                continue;
+            }
+        };
         let hosts = node.read(|_, state| names(state, secure));
         let tls = match issued.take() {
             Some((named, tls)) if named == hosts => tls,
@@ -136,6 +135,17 @@ async fn listen(node: &Context, api: Api) -> Result<()> {
         while connections.try_join_next().is_some() {}
         connections.spawn(converse(node.clone(), stream, tls, secure.then(|| authority.clone())));
     }
+}
+
+fn announce(node: &Context, key: &KeyPair, secure: bool) {
+    node.update(|state| {
+        (state.boot.listening, state.boot.renews_maintenance_key) = (true, false);
+        state.boot.fingerprint = (!secure).then(|| pki::fingerprint(key));
+        state.log(match &state.boot.fingerprint {
+            Some(fingerprint) => format!("server certificate fingerprint: {fingerprint}"),
+            None => "apid is up".to_owned(),
+        });
+    });
 }
 
 /// What the node's certificate is valid for. The cluster endpoint is not among them.
@@ -269,6 +279,7 @@ async fn answer(rpc: Rpc, call: &Call) -> Result<Messages, Status> {
     match rpc {
         Rpc::ApplyConfiguration => apply::apply(call).await,
         Rpc::Bootstrap => etcd::bootstrap(call).await,
+        Rpc::Containers => containers::list(call),
         Rpc::Disks => Ok(hardware::disks_by_rpc(call)),
         Rpc::Dmesg => Ok(machine::dmesg(call)),
         Rpc::EtcdForfeitLeadership => etcd::forfeit_leadership(call).await,
@@ -281,7 +292,7 @@ async fn answer(rpc: Rpc, call: &Call) -> Result<Messages, Status> {
         Rpc::Kubeconfig => machine::kubeconfig(call),
         Rpc::List => machine::list(call),
         Rpc::ListResources => cosi::list(call),
-        Rpc::Logs => diagnosis::logs(call),
+        Rpc::Logs => containers::logs(call),
         Rpc::Read => machine::read(call),
         Rpc::Reboot => Ok(machine::reboot(call)),
         Rpc::Reset => machine::reset(call),

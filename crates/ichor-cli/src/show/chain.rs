@@ -110,7 +110,12 @@ pub(crate) fn text(diagnosis: &Diagnosis) -> String {
     }
     if diagnosis.causes.iter().all(|cause| !cause.finding.is_error()) {
         let is_whole = diagnosis.links.iter().all(|state| state.unseen.is_empty());
-        let _ = writeln!(text, "\nNo broken link{}.", if is_whole { "" } else { " among those that could be seen" });
+        let verdict = match (diagnosis.causes.is_empty(), is_whole) {
+            (true, true) => "All checks passed.",
+            (false, true) => "No errors found.",
+            (_, false) => "No errors found among the checks that could be made.",
+        };
+        let _ = writeln!(text, "\n{verdict}");
     }
     text
 }

@@ -14,11 +14,19 @@ use crate::printer::Printer;
 /// How often a log repeats a wait that goes on.
 const REMINDER: Duration = Duration::from_secs(30);
 
+/// What is said of a node that has nothing left to do.
+pub(crate) enum Finished<'a> {
+    As(&'static str),
+    /// The run may have stopped waiting for it, so this gives the nodes that were seen in maintenance mode.
+    Reset {
+        in_maintenance: &'a dyn Fn() -> BTreeSet<Subject>,
+    },
+}
+
 pub(crate) struct Progress<'a> {
     printer: &'a Printer,
     agrees_to_all: bool,
-    /// What a node with nothing left to do is.
-    finished: &'static str,
+    finished: Finished<'a>,
     bars: MultiProgress,
     width: usize,
     lines: BTreeMap<Subject, Line>,
@@ -37,7 +45,7 @@ struct Line {
 }
 
 impl<'a> Progress<'a> {
-    pub(crate) fn new(printer: &'a Printer, nodes: &[&str], finished: &'static str, agrees_to_all: bool) -> Self {
+    pub(crate) fn new(printer: &'a Printer, nodes: &[&str], finished: Finished<'a>, agrees_to_all: bool) -> Self {
         let width = nodes.iter().map(|name| name.len()).max().unwrap_or(0).max(Subject::Cluster.to_string().len());
         let (bars, lines, busy) = (MultiProgress::new(), BTreeMap::new(), BTreeSet::new());
         Self {
@@ -118,6 +126,7 @@ impl<'a> Progress<'a> {
                 self.say(name, &format!("waiting for {}", wait.awaited), None);
             }
         }
+        let mut seen = None;
         for name in resting {
             let has_failed = findings.iter().any(|it| it.is_error() && it.object_name() == Some(&name.to_string()));
             match has_failed {
@@ -125,7 +134,16 @@ impl<'a> Progress<'a> {
                 false if self.to_come.contains(&name) => {}
                 false if name == Subject::Cluster && !self.api_is_ready => {}
                 false if name == Subject::Cluster => self.say(&name, "the Kubernetes API answers", Some("✓")),
-                false => self.say(&name, self.finished, Some("✓")),
+                false => match self.finished {
+                    Finished::As(text) => self.say(&name, text, Some("✓")),
+                    Finished::Reset { in_maintenance } => {
+                        if seen.get_or_insert_with(in_maintenance).contains(&name) {
+                            self.say(&name, "in maintenance mode", Some("✓"));
+                        } else {
+                            self.say(&name, "reset, and not seen since", Some("!"));
+                        }
+                    }
+                },
             }
         }
     }

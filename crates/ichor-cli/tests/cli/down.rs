@@ -40,3 +40,17 @@ fn down_takes_workers_first_and_wipes_only_talos_state() {
         assert_one_healthy_cluster(&project, &testbed);
     });
 }
+
+#[test]
+fn down_says_in_maintenance_mode_only_of_a_node_that_it_saw_there() {
+    isolated(|| {
+        let (project, testbed) = running();
+        // A waiver hides the warning, and must not change what is said of the node.
+        project.edit("name: lab", "name: lab\nwaive: [not-seen-again]");
+        let _never_boots = testbed.node(0).hold(Point::Phase(Phase::Firmware));
+        let down = project.run("down --yes --timeout 15s").succeeds();
+        let last_word = |node: &str| down.stderr.lines().rfind(|line| line.contains(&format!("Z {node} "))).unwrap();
+        assert!(last_word("cp1").ends_with("reset, and not seen since"), "{}", down.stderr);
+        assert!(last_word("wk1").ends_with("in maintenance mode"), "{}", down.stderr);
+    });
+}

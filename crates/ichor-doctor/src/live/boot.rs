@@ -8,6 +8,7 @@ use super::chain::{Check, Link};
 use super::evidence::Patient;
 use super::log::{Log, quote};
 use super::rules::{BOOT_TASK_FAILED, EXTENSION_WAITS, NODE_BUSY, SERVICE_STUCK, SHUTDOWN_STUCK};
+use super::settings::Advice;
 
 /// Longer than Talos gives a drain and the pods' grace periods together.
 const LONGEST_TASK: Duration = Duration::from_secs(15 * 60);
@@ -25,7 +26,10 @@ pub(super) fn check(node: &Patient, member: &Member, now: Option<SystemTime>) ->
     let busy = || {
         let is_busy = !matches!(member.stage, Stage::Booting | Stage::Running) || !member.runtime_up;
         let task = log.running_task().map(|task| format!(", in the task {}", task.name)).unwrap_or_default();
-        let finding = NODE_BUSY.finding(format!("{} is still {}{task}", node.name, member.stage));
+        let finding = NODE_BUSY.finding(match member.stage {
+            Stage::Running => format!("the container runtime of {} is not healthy yet", node.name),
+            stage => format!("{} is still {stage}{task}", node.name),
+        });
         let help = format!("wait, and follow `talosctl dmesg -f -n {}`", node.address);
         is_busy.then(|| Check::symptom(Link::Boot, finding.help(help)))
     };
@@ -61,18 +65,34 @@ fn describe(node: &Patient, service: &Service) -> String {
         "Failed" => "has failed".to_owned(),
         state => format!("is {}", state.to_lowercase()),
     };
+    // Between two exits a service is "running", and its failed health check does not say why.
+    if let Some(exit) = node.service_exit(&service.id) {
+        return format!("{} on {} has exited: {}", service.id, node.name, exit.reason());
+    }
     let detail = if service.detail.is_empty() { String::new() } else { format!(": {}", quote(&service.detail)) };
     format!("{} on {} {state}{detail}", service.id, node.name)
 }
 
 fn stuck_service(node: &Patient, member: &Member) -> Option<Check> {
     // In the order in which they rely on each other. etcd is a link of its own.
-    let mut chain = ["containerd", "cri", "trustd", "kubelet"].into_iter();
-    let service = chain.find_map(|id| member.services.iter().find(|it| it.id == id && is_stuck(it)))?;
+    let mut chain = ["containerd", "cri", "trustd", "kubelet"].into_iter().filter_map(|id| node.service(id));
+    let service = chain.find(|service| is_stuck(service) || node.service_exit(&service.id).is_some())?;
+    if let Some(check) = crash_loop(node, member, &service.id, Link::Boot) {
+        return Some(check);
+    }
     let finding = SERVICE_STUCK
         .finding(describe(node, service))
         .help(format!("read `talosctl dmesg -n {0}` and `talosctl logs {1} -n {0}`", node.address, service.id));
     Some(Check::symptom(Link::Boot, finding))
+}
+
+/// The finding for a service that exits again and again.
+pub(super) fn crash_loop(node: &Patient, member: &Member, service: &str, link: Link) -> Option<Check> {
+    let reason = node.service_exit(service).filter(|exit| exit.is_crash_loop())?.reason();
+    let log_command = format!("talosctl logs {service} -n {}", node.address);
+    let advice = Advice::new(&member.config, service, &reason, &log_command);
+    let finding = SERVICE_STUCK.finding(format!("{service} on {} keeps exiting: {reason}", node.name));
+    Some(Check::cause(link, advice.add_to(finding)).incurable_if(advice.is_certain))
 }
 
 fn extension(node: &Patient, member: &Member) -> Option<Check> {

@@ -1,6 +1,6 @@
 //! Whether a node runs the Talos that was meant, from the disk that was meant.
 
-use ichor_planner::{Machine, Member};
+use ichor_planner::{Machine, Member, Stage};
 use ichor_talos_config::{Minor, Schematic, Version};
 use ichor_yaml::{Diagnostic, Severity};
 
@@ -16,13 +16,24 @@ pub(super) fn check(evidence: &Evidence, node: &Patient, machine: &Machine, memb
             .help(format!("compare its config with `talosctl get discoveredvolumes -n {}`", node.address));
         if member.runtime_up { Check::aside(Link::Disk, finding) } else { Check::cause(Link::Disk, finding) }
     };
-    let mut checks: Vec<Check> = node.insight.failed_volumes.iter().map(failed).collect();
+    let failures = node.insight.failed_volumes.iter().filter(|(_, reason)| !is_passing(machine, member, reason));
+    let mut checks: Vec<Check> = failures.map(failed).collect();
     if machine.hardware.system_drive().is_some() {
         let remarks = [on_stick(node, machine, member), other_image(evidence, node, machine, member)];
         checks.extend(remarks.into_iter().flatten().map(|finding| Check::aside(Link::Disk, finding)));
     }
     checks.push(Check::sound(Link::Disk));
     checks
+}
+
+/// Whether a volume's failure is one that every healthy node goes through.
+fn is_passing(machine: &Machine, member: &Member, reason: &str) -> bool {
+    // No volume can be placed until the installer has made the system disk. From Talos 1.14 an install may run in
+    // the stage `booting`.
+    let lacks_system_disk = reason.contains("system_disk") && machine.hardware.system_drive().is_none();
+    // The installer, and each volume that is being made, locks the disk for a moment.
+    let is_locked = reason.contains("error locking disk") && member.stage != Stage::Running;
+    member.stage == Stage::Installing || lacks_system_disk || is_locked
 }
 
 fn on_stick(node: &Patient, machine: &Machine, member: &Member) -> Option<Diagnostic> {

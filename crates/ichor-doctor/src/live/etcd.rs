@@ -3,13 +3,14 @@
 use ichor_planner::{Answer, Etcd, EtcdMember, Member, Stage};
 use ichor_yaml::Diagnostic;
 
+use super::boot::crash_loop;
 use super::chain::{Check, Link};
 use super::evidence::{Evidence, Patient, is_same_name};
 use super::in_words;
 use super::log::quote;
 use super::rules::{
-    ETCD_DEAD_MEMBER, ETCD_MEMBER_REMOVED, ETCD_NEVER_BOOTSTRAPPED, ETCD_NO_QUORUM, ETCD_NOT_JOINING, ETCD_SPLIT,
-    ETCD_TWO_MEMBERS, ETCD_WIPED, SERVICE_STUCK,
+    ETCD_DEAD_MEMBER, ETCD_MEMBER_NOT_IN_SPEC, ETCD_MEMBER_REMOVED, ETCD_NEVER_BOOTSTRAPPED, ETCD_NO_QUORUM,
+    ETCD_NOT_JOINING, ETCD_SPLIT, ETCD_TWO_MEMBERS, ETCD_WIPED, SERVICE_STUCK,
 };
 
 const PORTS: [u16; 2] = [2379, 2380];
@@ -17,7 +18,7 @@ const WIPE: &str = "talosctl reset --graceful=false --reboot --system-labels-to-
 
 pub(super) fn check(evidence: &Evidence) -> Vec<Check> {
     let is_up = evidence.outage() != Some(Link::Etcd);
-    let listed = evidence.control_planes().find_map(|node| node.member()?.etcd_members.as_deref());
+    let listed = member_list(evidence);
     let mut checks: Vec<Check> = split(evidence).into_iter().collect();
     let is_split = !checks.is_empty();
     if !is_up && evidence.control_planes().next().is_some() {
@@ -28,18 +29,47 @@ pub(super) fn check(evidence: &Evidence) -> Vec<Check> {
             None => Check::unseen(Link::Etcd, node.why_unseen()),
             Some(member) if member.etcd == Etcd::Healthy => Check::sound(Link::Etcd),
             Some(member) if is_up => left_out(evidence, node, member, listed.unwrap_or_default()),
-            Some(_) => continue,
+            Some(member) => match crash_loop(node, member, "etcd", Link::Etcd) {
+                Some(check) => check,
+                None => continue,
+            },
         };
         checks.push(check.on(&node.name));
     }
     if let Some(listed) = listed.filter(|_| !is_split) {
-        checks.extend(listed.iter().filter_map(|member| dead_member(evidence, member)));
+        checks.extend(listed.iter().filter_map(|member| check_member(evidence, member)));
         if listed.iter().filter(|member| !member.is_learner).count() == 2 {
             let finding = ETCD_TWO_MEMBERS.finding("etcd has two members, and stops when either does");
             checks.push(Check::aside(Link::Etcd, finding.help("add a third control plane, or remove one")));
         }
     }
     checks
+}
+
+fn member_list(evidence: &Evidence) -> Option<&[EtcdMember]> {
+    evidence.control_planes().find_map(|node| node.member()?.etcd_members.as_deref())
+}
+
+/// Whether etcd has a member that is none of the examined nodes, and may be running.
+pub(super) fn has_unexamined_member(evidence: &Evidence) -> bool {
+    member_list(evidence).unwrap_or_default().iter().any(|member| {
+        let is_examined = evidence.nodes.iter().any(|node| is_its_entry(node, member));
+        !is_examined && evidence.etcd_peers.get(&member.id) != Some(&false)
+    })
+}
+
+/// The members of etcd at whose addresses nothing has been tried, though they may be gone.
+pub fn untried_members(evidence: &Evidence) -> Vec<EtcdMember> {
+    let is_untried = |member: &&EtcdMember| {
+        let mut nodes = evidence.nodes.iter().filter(|node| is_its_entry(node, member));
+        !nodes.any(|node| node.member().is_some() || was_tried_at(node, member))
+    };
+    member_list(evidence).unwrap_or_default().iter().filter(is_untried).cloned().collect()
+}
+
+/// A node may have the member's name and be dialled at another address.
+fn was_tried_at(node: &Patient, member: &EtcdMember) -> bool {
+    node.answer.is_some() && node.address.ip().is_some_and(|address| member.addresses.contains(&address))
 }
 
 fn split(evidence: &Evidence) -> Option<Check> {
@@ -89,9 +119,12 @@ fn absent(evidence: &Evidence) -> Diagnostic {
 }
 
 fn stuck(node: &Patient, what: &str) -> Diagnostic {
-    let detail = node.service("etcd").map_or("it has not started", |service| &service.detail);
+    let detail = match node.service_exit("etcd") {
+        Some(exit) => exit.reason(),
+        None => quote(node.service("etcd").map_or("it has not started", |service| &service.detail)),
+    };
     SERVICE_STUCK
-        .finding(format!("etcd on {} {what}: {}", node.name, quote(detail)))
+        .finding(format!("etcd on {} {what}: {detail}", node.name))
         .help(format!("read `talosctl dmesg -n {0}` and `talosctl logs etcd -n {0}`", node.address))
 }
 
@@ -109,6 +142,9 @@ fn left_out(evidence: &Evidence, node: &Patient, member: &Member, listed: &[Etcd
             .finding(format!("{} has the data of an etcd member that was removed", node.name))
             .help(format!("have it join anew: `{WIPE} -n {}`", node.address));
         return Check::cause(Link::Etcd, finding).incurable();
+    }
+    if let Some(check) = crash_loop(node, member, "etcd", Link::Etcd) {
+        return check;
     }
     let is_learner = entry.is_some_and(|entry| entry.is_learner);
     if has_data && !is_learner {
@@ -155,18 +191,36 @@ fn obstacle(evidence: &Evidence, node: &Patient, listed: &[EtcdMember]) -> Optio
     Some((reason, "open TCP ports 2379 and 2380 between the control planes".to_owned()))
 }
 
-fn dead_member(evidence: &Evidence, member: &EtcdMember) -> Option<Check> {
+/// Removing a live member can cost the quorum, so one counts as dead only once its own address was tried.
+fn check_member(evidence: &Evidence, member: &EtcdMember) -> Option<Check> {
     let node = evidence.nodes.iter().find(|node| is_its_entry(node, member));
-    let is_alive =
-        evidence.api.nodes().into_iter().flatten().any(|it| it.ready && is_same_name(&it.name, &member.hostname));
     let is_silent = |node: &Patient| node.is_blank() || matches!(node.answer, Some(Answer::Silent(_)));
-    if is_alive || node.is_some_and(|node| node.member().is_some() || !is_silent(node)) {
+    if node.is_some_and(|node| !is_silent(node)) {
         return None;
     }
-    let healthy = evidence.control_planes().find(|it| it.member().is_some_and(|it| it.etcd == Etcd::Healthy))?;
     let who = if member.hostname.is_empty() { in_words(&member.addresses) } else { member.hostname.clone() };
+    let is_ready_node =
+        evidence.api.nodes().into_iter().flatten().any(|it| it.ready && is_same_name(&it.name, &member.hostname));
+    let answers = evidence.etcd_peers.get(&member.id).copied();
+    if answers == Some(true) && node.is_none() && evidence.has_spec {
+        let finding = ETCD_MEMBER_NOT_IN_SPEC
+            .finding(format!("etcd has the member {who}, which is running and is not in the spec"))
+            .help("bring this copy of the spec up to date; or, to remove the node, run `ichor up --prune`");
+        return Some(Check::aside(Link::Etcd, finding));
+    }
+    if answers == Some(true) || is_ready_node {
+        return None;
+    }
+    if answers.is_none() && !node.is_some_and(|node| was_tried_at(node, member)) {
+        return Some(Check::unseen(Link::Etcd, format!("the member {who} was not tried")));
+    }
+    let healthy = evidence.control_planes().find(|it| it.member().is_some_and(|it| it.etcd == Etcd::Healthy))?;
     let finding = ETCD_DEAD_MEMBER
-        .finding(format!("etcd has the member {who} ({:x}), which is no running node", member.id))
+        .finding(format!(
+            "etcd has the member {who} ({:x}), which does not answer at {}",
+            member.id,
+            in_words(&member.addresses)
+        ))
         .help(format!(
             "if it is gone for good, run `talosctl etcd remove-member {:x} -n {}`",
             member.id, healthy.address

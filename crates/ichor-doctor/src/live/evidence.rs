@@ -1,5 +1,6 @@
 //! All that was seen of a cluster, which need not be ichor's.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::SystemTime;
 
@@ -10,6 +11,7 @@ use ichor_yaml::{Diagnostic, Span};
 use ipnet::IpNet;
 
 use super::chain::{Check, Link};
+use super::exit::Exit;
 
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -27,6 +29,12 @@ pub struct Evidence {
     pub cordoned: Vec<String>,
     /// The disruption budgets that let no pod go, as `namespace/name`.
     pub exhausted_budgets: Vec<String>,
+    /// The pods of the CNI, kube-proxy and CoreDNS. `None` if they could not be listed.
+    pub network_pods: Option<Vec<NetworkPod>>,
+    pub sandbox_failures: Vec<SandboxFailure>,
+    /// Whether etcd runs at the peer address of each member that no node here accounts for, by the member's id.
+    /// A member that is missing from this was not tried.
+    pub etcd_peers: BTreeMap<u64, bool>,
     pub holdings: Holdings,
     /// What was judged elsewhere: by the provider, say.
     pub checks: Vec<Check>,
@@ -45,6 +53,8 @@ pub struct Patient {
     pub span: Option<Span>,
     /// `None` if it was not asked.
     pub answer: Option<Answer>,
+    /// Where it answers before it has a config, if that is another address, and what answered there.
+    pub at_boot_address: Option<(Host, Answer)>,
     /// It may have answered at its boot address.
     pub machine: Option<Machine>,
     pub insight: Insight,
@@ -70,6 +80,8 @@ pub struct Insight {
     /// The nodes that it has discovered, itself included.
     pub peers: Vec<Peer>,
     pub pods: Vec<Pod>,
+    /// The services that have exited since they were last healthy.
+    pub service_exits: Vec<ServiceExit>,
     /// Those of trustd's and etcd's ports that took no connection from here.
     pub closed_ports: Vec<u16>,
     /// What could not be read, and why.
@@ -84,19 +96,70 @@ pub struct Peer {
     pub addresses: Vec<IpAddr>,
 }
 
-/// One of the control plane's static pods.
+/// One of Kubernetes's own programs on a node: a part of the control plane, kube-proxy, the CNI or CoreDNS.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Pod {
-    /// Such as `kube-apiserver`.
+    /// The name of its container, such as `kube-apiserver`.
     pub component: String,
     pub image: String,
+    /// From its static pod status, like the next two. That is missing until some API server has answered, and is
+    /// kept unchanged while none does.
     pub is_ready: bool,
-    pub restarts: u32,
     /// Why it is not running, such as `CrashLoopBackOff`.
     pub waiting: Option<String>,
-    /// The end of its log, if it has restarted.
+    pub started: Option<SystemTime>,
+    /// Whether the container runtime runs it now. `None` if the runtime could not be asked.
+    pub is_running: Option<bool>,
+    /// Its last run, if it is not running.
+    pub last_exit: Option<Exit>,
+}
+
+impl Pod {
+    /// The container runtime's word counts for more than a status that may be stale.
+    pub(super) fn is_serving(&self) -> bool {
+        self.is_ready && self.is_running != Some(false)
+    }
+}
+
+/// One of Talos's services, which has exited and is being restarted.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ServiceExit {
+    pub service: String,
+    pub count: usize,
+    /// Talos's event for the last exit.
+    pub message: String,
+    /// The end of the service's log.
     pub log: String,
+}
+
+/// A pod that other pods need for their network, as the Kubernetes API lists it.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct NetworkPod {
+    pub namespace: String,
+    pub name: String,
+    /// The name of its main container.
+    pub component: String,
+    /// The name of its Node, once it has one.
+    pub node: Option<String>,
+    pub is_ready: bool,
+    pub restarts: u32,
+    /// Why a container of it is not running, such as `CrashLoopBackOff`, and the kubelet's message.
+    pub waiting: Option<(String, String)>,
+}
+
+/// A pod that is pending because its network cannot be set up.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct SandboxFailure {
+    /// As `namespace/name`.
+    pub pod: String,
+    pub node: String,
+    pub message: String,
+    /// How often the kubelet has tried.
+    pub attempts: u32,
 }
 
 impl Evidence {
@@ -113,6 +176,11 @@ impl Evidence {
                 role: Some(node.role),
                 span: node.span.clone(),
                 answer: observed.sighting(&node.address).map(|sighting| sighting.answer.clone()),
+                at_boot_address: node
+                    .boot_address
+                    .as_ref()
+                    .filter(|address| **address != node.address)
+                    .and_then(|address| Some((address.clone(), observed.sighting(address)?.answer.clone()))),
                 machine: observed.machine_at(&node.address).or_else(elsewhere).cloned(),
                 ..Patient::at(node.address.clone())
             }
@@ -174,7 +242,7 @@ impl Evidence {
     /// The first link that no control plane provides, if the Kubernetes API is down.
     pub(super) fn outage(&self) -> Option<Link> {
         let mut members = self.control_planes().filter_map(Patient::member);
-        let serves = |node: &Patient| node.pod("kube-apiserver").is_some_and(|pod| pod.is_ready);
+        let serves = |node: &Patient| node.pod("kube-apiserver").is_some_and(Pod::is_serving);
         match self.api {
             Api::Ready(_) => None,
             _ if !members.any(|member| member.etcd == Etcd::Healthy) => Some(Link::Etcd),
@@ -189,7 +257,16 @@ impl Patient {
     /// One that goes by its address until it says more.
     pub fn at(address: Host) -> Self {
         let name = address.to_string();
-        Self { name, address, role: None, span: None, answer: None, machine: None, insight: Insight::default() }
+        Self {
+            name,
+            address,
+            role: None,
+            span: None,
+            answer: None,
+            at_boot_address: None,
+            machine: None,
+            insight: Insight::default(),
+        }
     }
 
     pub fn member(&self) -> Option<&Member> {
@@ -219,6 +296,13 @@ impl Patient {
 
     pub(super) fn pod(&self, component: &str) -> Option<&Pod> {
         self.insight.pods.iter().find(|pod| pod.component == component)
+    }
+
+    /// How the service last exited, unless it has been healthy since.
+    pub(super) fn service_exit(&self, id: &str) -> Option<&ServiceExit> {
+        let service = self.service(id)?;
+        let is_healthy = service.state == "Running" && service.healthy == Some(true);
+        self.insight.service_exits.iter().find(|exit| exit.service == id && !is_healthy)
     }
 
     pub(super) fn diagnostic(&self, id: &str) -> Option<&str> {

@@ -1,31 +1,20 @@
-//! From the API server to the Nodes.
+//! From the Kubernetes endpoint to the Nodes.
 
-use ichor_planner::{Api, Etcd, KubeNode, Member};
-use ichor_talos_config::Cni;
+use ichor_planner::{Api, Member};
 use ichor_yaml::{Diagnostic, Severity};
 
 use super::chain::{Check, Link};
-use super::evidence::{Evidence, Patient, Pod};
+use super::cni::{self, lacks_cni};
+use super::evidence::{Evidence, Patient};
 use super::in_words;
 use super::log::quote;
-use super::rules::{
-    API_UNREACHABLE, CNI_NOT_RUNNING, CONTROL_PLANE_CRASHES, DRAIN_BLOCKED, KUBELET_CSR_PENDING, NODE_NOT_READY,
-    SERVICE_STUCK, VIP_NOT_HELD,
-};
-
-/// The rules of `check` whose faults make the API server exit.
-const FATAL_SETTINGS: [&str; 5] =
-    ["exemption-repeated", "argument-file-unmounted", "argument-file-unreadable", "argument-dashes", "audit-policy"];
+use super::rules::{API_UNREACHABLE, DRAIN_BLOCKED, KUBELET_CSR_PENDING, NODE_NOT_READY, VIP_NOT_HELD};
 
 pub(super) fn check(evidence: &Evidence) -> Vec<Check> {
-    let mut checks = Vec::new();
-    for node in evidence.control_planes() {
-        checks.extend(static_pods(evidence, node).into_iter().map(|check| check.on(&node.name)));
-    }
-    checks.extend(endpoint(evidence));
+    let mut checks = endpoint(evidence);
     match &evidence.api {
         Api::Ready(listed) => {
-            checks.push(cni(evidence, listed));
+            checks.extend(cni::check(evidence, listed));
             checks.extend(evidence.nodes.iter().map(|node| registration(evidence, node).on(&node.name)));
             checks.extend(blocked_drain(evidence));
         }
@@ -38,66 +27,6 @@ pub(super) fn check(evidence: &Evidence) -> Vec<Check> {
         checks.push(Check::aside(Link::Node, finding).on(&node.name));
     }
     checks
-}
-
-fn is_crashing(pod: &Pod) -> bool {
-    !pod.is_ready && (pod.waiting.as_deref() == Some("CrashLoopBackOff") || pod.restarts > 2)
-}
-
-fn static_pods(evidence: &Evidence, node: &Patient) -> Vec<Check> {
-    let link = Link::ApiServer;
-    let Some(member) = node.member() else { return vec![Check::unseen(link, node.why_unseen())] };
-    // Without etcd it cannot run, and its errors mean nothing.
-    if member.etcd != Etcd::Healthy {
-        return vec![Check::unseen(link, "it starts once etcd is healthy")];
-    }
-    let check = match node.pod("kube-apiserver") {
-        Some(pod) if pod.is_ready => {
-            let crashing = node.insight.pods.iter().filter(|pod| is_crashing(pod));
-            return crashing
-                .map(|pod| Check::aside(link, crash(node, pod, None)))
-                .chain([Check::sound(link)])
-                .collect();
-        }
-        Some(pod) if is_crashing(pod) => {
-            let fault = node.config_fault(&FATAL_SETTINGS);
-            Check::cause(link, crash(node, pod, fault.as_ref())).incurable_if(fault.is_some())
-        }
-        _ if evidence.outage().is_none() && !awaits_pods(member) => Check::sound(link),
-        _ => {
-            let finding = SERVICE_STUCK.finding(format!("kube-apiserver on {} is not ready yet", node.name));
-            let help =
-                format!("it takes a minute or two; after that, read `talosctl logs kubelet -n {}`", node.address);
-            Check::symptom(link, finding.help(help))
-        }
-    };
-    vec![check]
-}
-
-fn awaits_pods(member: &Member) -> bool {
-    member.unmet.iter().any(|condition| condition.name == "staticPods")
-}
-
-fn crash(node: &Patient, pod: &Pod, fault: Option<&Diagnostic>) -> Diagnostic {
-    let mut lines = pod.log.lines().rev().map(str::trim).filter(|line| !line.is_empty());
-    let last = lines.clone().next();
-    let line = lines.find(|line| line.contains("Error: ") || line.contains("err=")).or(last);
-    // The runtime puts a time, a stream and a flag before each line, and the program a time and its source line.
-    let said = line.map(|line| {
-        let text = line.split_once(" F ").map_or(line, |(_, text)| text);
-        let text = text.split_once("] ").filter(|(head, _)| head.contains(".go:")).map_or(text, |(_, text)| text);
-        format!(": {}", quote(text))
-    });
-    let message = format!("{} on {} keeps exiting{}", pod.component, node.name, said.unwrap_or_default());
-    let finding = CONTROL_PLANE_CRASHES.finding(message);
-    match fault {
-        Some(fault) => finding.field(fault.field_path().unwrap_or("cluster.apiServer")).help(format!(
-            "{}; {}",
-            fault.message(),
-            fault.help_text().unwrap_or("correct the patch")
-        )),
-        None => finding.help("correct the patch that changes its settings; that needs no reboot"),
-    }
 }
 
 fn endpoint(evidence: &Evidence) -> Vec<Check> {
@@ -132,7 +61,13 @@ fn endpoint(evidence: &Evidence) -> Vec<Check> {
 fn unheld_vip(evidence: &Evidence) -> Option<(Diagnostic, bool)> {
     let members: Vec<(&Patient, &Member)> =
         evidence.control_planes().map(|node| Some((node, node.member()?))).collect::<Option<_>>()?;
-    let is_held = |vip| members.iter().any(|(node, _)| node.held_addresses().any(|address| address == vip));
+    // A control plane that was not examined may hold it.
+    if super::etcd::has_unexamined_member(evidence) {
+        return None;
+    }
+    let answers_at =
+        |vip| evidence.api.nodes().is_some() && evidence.endpoint_host().and_then(|it| it.ip()) == Some(vip);
+    let is_held = |vip| answers_at(vip) || members.iter().any(|(node, _)| node.held_addresses().any(|it| it == vip));
     let (node, member, vip) = members.iter().find_map(|(node, member)| {
         Some((node, member, member.config.vips().into_iter().map(|vip| vip.value).find(|vip| !is_held(*vip))?))
     })?;
@@ -151,30 +86,6 @@ fn unheld_vip(evidence: &Evidence) -> Option<(Diagnostic, bool)> {
             .help("an election takes up to a minute; after that, check that the VIP is on a link that is up"),
     };
     Some((finding, missing.is_some()))
-}
-
-fn lacks_cni(node: &KubeNode) -> bool {
-    !node.ready && (node.reason.contains("cni plugin not initialized") || node.reason.contains("NetworkPluginNotReady"))
-}
-
-fn cni(evidence: &Evidence, listed: &[KubeNode]) -> Check {
-    if listed.iter().any(|node| node.ready) {
-        return Check::sound(Link::Cni);
-    }
-    if !listed.iter().any(lacks_cni) {
-        return Check::unseen(Link::Cni, "no kubelet has reported on it");
-    }
-    let configs = evidence.control_planes().filter_map(Patient::member).map(|member| &member.config);
-    let is_off = configs.filter(|config| config.main().is_some()).any(|config| config.cni().value == Cni::None);
-    let finding = match is_off {
-        true => CNI_NOT_RUNNING.finding("no node has a CNI, and the config has Talos install none").help(
-            "install one, with `addons: {cilium: true}` in a spec; if one is there, see why its pods do not start",
-        ),
-        false => CNI_NOT_RUNNING
-            .finding("no node has a CNI yet")
-            .help("see why its pods do not start: `kubectl get pods -n kube-system -o wide`"),
-    };
-    Check::symptom(Link::Cni, finding)
 }
 
 fn registration(evidence: &Evidence, node: &Patient) -> Check {

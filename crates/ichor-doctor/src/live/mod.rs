@@ -2,9 +2,12 @@
 
 mod boot;
 mod chain;
+mod cni;
+mod control_plane;
 mod disk;
 mod etcd;
 mod evidence;
+mod exit;
 mod host;
 mod images;
 mod kubernetes;
@@ -12,6 +15,7 @@ mod libvirt;
 mod log;
 mod network;
 mod rules;
+mod settings;
 mod stall;
 mod talos_api;
 #[cfg(test)]
@@ -19,7 +23,9 @@ mod tests;
 mod unmade;
 
 pub use chain::{Cause, Check, Diagnosis, Link, LinkState, Symptom};
-pub use evidence::{Evidence, Insight, Patient, Peer, Pod};
+pub use etcd::untried_members;
+pub use evidence::{Evidence, Insight, NetworkPod, Patient, Peer, Pod, SandboxFailure, ServiceExit};
+pub use exit::Exit;
 pub use host::host_checks;
 pub use rules::RULES;
 pub use stall::{explain_wait, incurable_cause, reason_for};
@@ -46,6 +52,7 @@ pub fn diagnose(evidence: &Evidence) -> Diagnosis {
         checks.extend(own.into_iter().map(|check| check.on(&node.name)));
     }
     checks.extend(etcd::check(evidence));
+    checks.extend(control_plane::check(evidence));
     checks.extend(kubernetes::check(evidence));
     Diagnosis::fold(evidence, checks)
 }

@@ -71,6 +71,7 @@ pub(super) fn clock(node: &Patient, member: &Member) -> Option<Check> {
             };
             Check::cause(Link::Time, NODE_CLOCK.finding(format!("{message}: {}", quote(line))).help(help))
         }
+        None if member.stage == Stage::Installing => Check::unseen(Link::Time, "it is installing"),
         None => Check::symptom(Link::Time, NODE_CLOCK.finding(message).help(help)),
     })
 }

@@ -125,12 +125,17 @@ ichor_yaml::rules! {
         "Deleting or wiping a machine does not remove its member. It still counts toward the majority that is needed, \
          and Talos refuses upgrades while any member is unhealthy.";
 
+    ETCD_MEMBER_NOT_IN_SPEC = Warning "etcd-member-not-in-spec" "A running control plane is not in the spec",
+        "It was added from another copy of the spec, or taken out of this one and not yet pruned. It votes in etcd and \
+         may hold the VIP, and the doctor does not examine it.";
+
     ETCD_TWO_MEMBERS = Warning "etcd-two-members" "etcd has exactly two members",
         "A majority of two is two, so this bears no failure at all, and Talos refuses to upgrade either.";
 
     CONTROL_PLANE_CRASHES = Error "control-plane-crashes" "A part of the Kubernetes control plane keeps exiting",
         "Talos passes flags and files to the API server, controller manager and scheduler unchecked. Their complaint \
-         is only in the log of a container that has exited.";
+         is only in the log of a container that has exited. The controller manager and the scheduler also exit while \
+         no API server answers, which is not reported.";
 
     API_UNREACHABLE = Error "api-unreachable" "The Kubernetes endpoint does not answer",
         "The API server starts once etcd is healthy, and a VIP is won in an etcd election. With both in order, the \
@@ -143,6 +148,14 @@ ichor_yaml::rules! {
     CNI_NOT_RUNNING = Error "cni-not-running" "The nodes have no network plugin",
         "A kubelet reports NotReady until a CNI has written its config on that node. With `cni.name: none`, Talos \
          installs none, and `talosctl health` waits in vain up to 1.12.";
+
+    SYSTEM_POD_FAILS = Error "system-pod-fails" "A pod of the CNI, kube-proxy or CoreDNS crashes or cannot start",
+        "A Node is Ready as soon as a CNI config is on its disk, whether or not these pods run. Without them, pods get \
+         no address, Services lead nowhere, or names do not resolve.";
+
+    POD_SANDBOX_FAILS = Error "pod-sandbox-fails" "Pods stay in ContainerCreating with FailedCreatePodSandBox",
+        "The kubelet calls the CNI plugin for each new pod, and the plugin needs its agent on that node. Flannel's \
+         needs /run/flannel/subnet.env, which flanneld writes once it has started.";
 
     NODE_NOT_READY = Error "node-not-ready" "Kubernetes does not list a node as ready",
         "The message is its kubelet's, or says that the kubelet has stopped reporting.";

@@ -89,8 +89,23 @@ fn unreachable(evidence: &Evidence, node: &Patient, reason: &str) -> Check {
              address, which `ichor discover SUBNET` finds"
         }
     };
-    let finding = NODE_UNREACHABLE.finding(format!("{name} does not answer at {address} ({reason})"));
-    Check::symptom(Link::TalosApi, finding.help(help))
+    // A machine with no config has never had the node's own address.
+    let message = match &node.at_boot_address {
+        Some((boot_address, Answer::Silent(silence))) if registered.is_none() => {
+            let there = match silence {
+                Silence::PortClosed => "the port is closed",
+                Silence::NoHandshake => "no TLS handshake in time",
+                Silence::Unreachable(reason) => reason,
+                _ => "no answer",
+            };
+            format!(
+                "{name} does not answer at its boot address {boot_address} ({there}), nor at {address} ({reason}), \
+                 which its config gives it"
+            )
+        }
+        _ => format!("{name} does not answer at {address} ({reason})"),
+    };
+    Check::symptom(Link::TalosApi, NODE_UNREACHABLE.finding(message).help(help))
 }
 
 fn closed(evidence: &Evidence, node: &Patient, silence: &Silence) -> Check {

@@ -1,13 +1,16 @@
 //! One close look at a whole cluster, for the doctor. It only reads, and ends in time however many nodes are dead.
 
+mod etcd_peers;
+mod network_pods;
 mod node;
+mod programs;
 mod strangers;
 
 use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
 
 use futures::future::join_all;
-use ichor_doctor::live::{Check, Evidence, Link, Patient};
+use ichor_doctor::live::{Check, Evidence, Link, NetworkPod, Patient, SandboxFailure};
 use ichor_planner::{Answer, Api, Etcd, Observed, Silence, Time};
 use ichor_spec::{Cluster, Host};
 use ichor_talos_config::Role;
@@ -78,6 +81,8 @@ pub async fn examine(access: &Access, cluster: &Cluster) -> (Evidence, Observed)
     for (node, console) in evidence.nodes.iter_mut().zip(consoles) {
         node.insight.console = console.unwrap_or_default();
     }
+    let answers = etcd_peers::probe(access, &evidence).await;
+    evidence.etcd_peers.extend(answers);
     (evidence, observed)
 }
 
@@ -87,6 +92,8 @@ struct KubernetesView {
     api: Api,
     cordoned: Vec<String>,
     exhausted_budgets: Vec<String>,
+    network_pods: Option<Vec<NetworkPod>>,
+    sandbox_failures: Vec<SandboxFailure>,
 }
 
 impl KubernetesView {
@@ -95,7 +102,14 @@ impl KubernetesView {
         let api = timeout_at(deadline, kubernetes.observe()).await;
         let mut view = Self { api: api.unwrap_or_else(|_| Api::Silent("timed out".to_owned())), ..Self::default() };
         if view.api.nodes().is_some() {
-            let _ = timeout_at(deadline, view.read_drains(&kubernetes.client)).await;
+            let client = &kubernetes.client;
+            let (_, pods, failures) = tokio::join!(
+                timeout_at(deadline, view.read_drains(client)),
+                timeout_at(deadline, network_pods::list(client)),
+                timeout_at(deadline, network_pods::sandbox_failures(client))
+            );
+            view.network_pods = pods.ok().and_then(Result::ok);
+            view.sandbox_failures = failures.ok().and_then(Result::ok).unwrap_or_default();
         }
         view
     }
@@ -119,6 +133,7 @@ impl KubernetesView {
     fn add_to(self, evidence: &mut Evidence) {
         (evidence.api, evidence.cordoned, evidence.exhausted_budgets) =
             (self.api, self.cordoned, self.exhausted_budgets);
+        (evidence.network_pods, evidence.sandbox_failures) = (self.network_pods, self.sandbox_failures);
         evidence.now = Some(SystemTime::now());
     }
 }

@@ -2,17 +2,15 @@
 
 use std::sync::Arc;
 
-use futures::future::join_all;
-use ichor_doctor::live::{Insight, Link, Patient, Peer as Known, Pod};
+use ichor_doctor::live::{Insight, Link, Patient, Peer as Known};
 use ichor_planner::{Answer, Machine, Silence, Stage, Time};
 use ichor_spec::Host;
-use ichor_talos_api::{Client, ConfigSlot, Error, Peer, StaticPodStatus};
+use ichor_talos_api::{Client, ConfigSlot, Error, Peer};
 use ichor_talos_config::Config;
 use tokio::time::{Instant, timeout_at};
 
+use super::programs;
 use crate::observe::{read_machine, read_member};
-
-const LOG_LINES: u16 = 30;
 
 pub(super) async fn visit(address: Host, peer: Result<Peer, Answer>, deadline: Instant) -> Patient {
     let mut patient = Patient::at(address);
@@ -101,10 +99,8 @@ async fn look_closer(client: &Client, is_well: bool, insight: &mut Insight) {
             };
             insight.peers = client.discovered_members().await.into_iter().flatten().map(known).collect();
         },
-        async {
-            let pods = client.static_pods().await.into_iter().flatten().map(|status| pod(client, status));
-            insight.pods = join_all(pods).await.into_iter().flatten().collect();
-        },
+        async { insight.pods = programs::pods(client).await },
+        async { insight.service_exits = programs::service_exits(client).await },
         async {
             if !is_well {
                 match client.dmesg().await {
@@ -116,15 +112,4 @@ async fn look_closer(client: &Client, is_well: bool, insight: &mut Insight) {
             }
         },
     );
-}
-
-async fn pod(client: &Client, status: StaticPodStatus) -> Option<Pod> {
-    let container = status.containers.into_iter().next().filter(|_| status.id.starts_with("kube-system/kube-"))?;
-    let mut pod = Pod::default();
-    if !status.ready && container.restarts > 0 {
-        pod.log = client.container_log(&status.id, &container.name, LOG_LINES).await.unwrap_or_default();
-    }
-    (pod.component, pod.image, pod.waiting) = (container.name, container.image, container.waiting);
-    (pod.is_ready, pod.restarts) = (status.ready, container.restarts);
-    Some(pod)
 }

@@ -13,7 +13,7 @@ use ichor_yaml::{Diagnostic, Node};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::{FIRST_LOOK, KubernetesView, SECOND_LOOK, node, probe_ports};
+use super::{FIRST_LOOK, KubernetesView, SECOND_LOOK, etcd_peers, node, probe_ports};
 use crate::access::Access;
 use crate::kubernetes::Kubernetes;
 use crate::provider::Provider;
@@ -118,6 +118,8 @@ pub async fn examine_strangers(provider: Arc<dyn Provider>, talosconfig: &Talosc
     evidence.endpoint = endpoint;
     kubernetes.add_to(&mut evidence);
     probe_ports(&*access.provider, &mut evidence, start + SECOND_LOOK).await;
+    let answers = etcd_peers::probe(access, &evidence).await;
+    evidence.etcd_peers.extend(answers);
     Ok(evidence)
 }
 

@@ -2,8 +2,10 @@
 
 use ichor_test_support::tool;
 use ichor_testbed::{Link, Phase, Point, Testbed, isolated};
+use serde_json::Value;
 
 use super::{apply_by_hand, both_name, codes, finds_nothing, lone_machine, names, running, start, talosctl, up_until};
+use crate::examining::examine_until;
 use crate::project::{FIVE_NODES, Project, five_machines, one_node};
 
 const CONTROL_PLANES: [(&str, &str); 3] = [("cp1", "192.168.1.11"), ("cp2", "192.168.1.12"), ("cp3", "192.168.1.13")];
@@ -54,6 +56,29 @@ fn a_removed_member_and_a_dead_one_are_named() {
         project.edit("  wk:", "      cp3: {address: 192.168.1.13}\n  wk:");
         testbed.node(2).power_on();
         names(&project, "", "etcd-member-removed", &["cp3", "EPHEMERAL -n 192.168.1.13"]);
+    });
+}
+
+#[test]
+fn control_planes_that_an_old_spec_lacks_are_not_taken_for_dead() {
+    isolated(|| {
+        let (project, testbed) = running();
+        // The VIP moves to a control plane that the old spec will not name.
+        testbed.node(0).power_off();
+        testbed.node(0).power_on();
+        finds_nothing(&project, "");
+        project.edit("      cp2: {address: 192.168.1.12}\n      cp3: {address: 192.168.1.13}\n", "");
+        let is_whole = |report: &Value| report["chain"].as_array().unwrap().iter().all(|it| it["unseen"][0].is_null());
+        let report = examine_until(&project, "", "a whole report", is_whole);
+        assert_eq!(codes(&report["findings"]), ["etcd-member-not-in-spec"; 2], "{report:#}");
+
+        // With no API to ask, only the members' own addresses tell. A firewall hides etcd's port from here.
+        project.edit("v1.34.3", "v1.34.3, endpoint: 'https://192.168.1.11:6444'");
+        project.edit("pools:", "waive: [endpoint-port]\npools:");
+        testbed.node(1).change_machine(|machine| machine.filtered_ports = vec![2380]);
+        let report =
+            examine_until(&project, "", "both members", |it| it.to_string().matches("not in the spec").count() == 2);
+        assert!(!report.to_string().contains("remove-member"), "{report:#}");
     });
 }
 

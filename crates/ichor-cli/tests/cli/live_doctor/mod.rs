@@ -2,6 +2,7 @@
 
 mod boot;
 mod cluster;
+mod first_boot;
 mod reach;
 
 use ichor_testbed::{Machine, Mode, Options, Testbed, isolated, wait_until};
@@ -78,14 +79,14 @@ fn a_healthy_cluster_has_no_finding_and_is_not_changed() {
             let report = finds_nothing(&project, arguments);
             assert!(report["chain"].as_array().unwrap().iter().all(|link| link["state"] == "sound"), "{report:#}");
         }
-        shows(&project, "", &["✓ etcd         cp1, cp2, cp3", "No broken link."]);
+        shows(&project, "", &["✓ etcd         cp1, cp2, cp3", "All checks passed."]);
 
         // A reader, who was told of one endpoint, finds the other nodes through it.
         let reader = project.run("talosconfig --role reader").succeeds().stdout.clone();
         let others = |line: &&str| !line.contains("- 192.168.1.") || line.ends_with(".11");
         project.write("reader", &reader.lines().filter(others).collect::<Vec<_>>().join("\r\n"));
         finds_nothing(&project, "--talosconfig reader");
-        let texts = ["cp1, cp2, cp3, wk1, wk2", "only `os:admin` may read", "among those that could be seen"];
+        let texts = ["cp1, cp2, cp3, wk1, wk2", "only `os:admin` may read", "among the checks that could be made"];
         shows(&project, "--talosconfig reader", &texts);
         assert_eq!(counts(&testbed, |node| node.applies + node.bootstraps + node.reboots), applies);
     });

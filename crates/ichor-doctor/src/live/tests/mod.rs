@@ -1,5 +1,7 @@
 //! Rules whose causes the stand-in nodes cannot show, each beside its near miss.
 
+mod bring_up;
+
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -47,7 +49,8 @@ fn healthy() -> Evidence {
     };
     let (nodes, api) = ((1..=3).map(node).collect(), Api::Ready((1..=3).map(listed).collect()));
     let now = "2026-01-01T12:00:00Z".parse::<jiff::Timestamp>().map(SystemTime::from).ok();
-    Evidence { nodes, api, now, endpoint: Some("https://lb.example.net:6443".into()), ..Evidence::default() }
+    let endpoint = Some("https://lb.example.net:6443".into());
+    Evidence { nodes, api, now, endpoint, network_pods: Some(Vec::new()), ..Evidence::default() }
 }
 
 fn member(evidence: &mut Evidence, index: usize) -> &mut Member {

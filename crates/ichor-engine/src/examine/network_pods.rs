@@ -1,0 +1,86 @@
+//! The pods that give other pods their network, and the pods that get none.
+
+use std::collections::BTreeSet;
+
+use ichor_doctor::live::{NetworkPod, SandboxFailure};
+use k8s_openapi::api::core::v1::{Event, Pod};
+use kube::api::ListParams;
+
+/// The `k8s-app` label of each, and the name of its main container.
+pub(super) const COMPONENTS: [(&str, &str); 5] = [
+    ("flannel", "kube-flannel"),
+    ("cilium", "cilium-agent"),
+    ("calico-node", "calico-node"),
+    ("kube-proxy", "kube-proxy"),
+    ("kube-dns", "coredns"),
+];
+
+pub(super) async fn list(client: &kube::Client) -> kube::Result<Vec<NetworkPod>> {
+    let selector = format!("k8s-app in ({})", COMPONENTS.map(|(label, _)| label).join(","));
+    let pods = kube::Api::<Pod>::all(client.clone()).list(&ListParams::default().labels(&selector)).await?;
+    Ok(pods.into_iter().filter_map(network_pod).collect())
+}
+
+/// `None` for a pod that is being deleted, or has ended and waits to be.
+fn network_pod(pod: Pod) -> Option<NetworkPod> {
+    let label = pod.metadata.labels.as_ref()?.get("k8s-app")?;
+    let (_, component) = COMPONENTS.iter().find(|(known, _)| known == label)?;
+    let status = pod.status.unwrap_or_default();
+    if pod.metadata.deletion_timestamp.is_some() || matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")) {
+        return None;
+    }
+    let mut seen = NetworkPod::default();
+    (seen.namespace, seen.name) = (pod.metadata.namespace?, pod.metadata.name?);
+    seen.component = (*component).to_owned();
+    seen.node = pod.spec.and_then(|spec| spec.node_name);
+    seen.is_ready = status.conditions.iter().flatten().any(|it| it.type_ == "Ready" && it.status == "True");
+    // While an init container fails, the others only say that the pod is initializing.
+    for container in status.init_container_statuses.into_iter().chain(status.container_statuses).flatten() {
+        seen.restarts = seen.restarts.max(container.restart_count.try_into().unwrap_or_default());
+        if let Some(waiting) = container.state.and_then(|state| state.waiting)
+            && seen.waiting.is_none()
+        {
+            seen.waiting = Some((waiting.reason.unwrap_or_default(), waiting.message.unwrap_or_default()));
+        }
+    }
+    Some(seen)
+}
+
+/// Events are kept for an hour, so only those of pods that still have no sandbox count.
+pub(super) async fn sandbox_failures(client: &kube::Client) -> kube::Result<Vec<SandboxFailure>> {
+    let with_reason = ListParams::default().fields("reason=FailedCreatePodSandBox");
+    let events = kube::Api::<Event>::all(client.clone()).list(&with_reason).await?.items;
+    if events.is_empty() {
+        return Ok(Vec::new());
+    }
+    let pending = ListParams::default().fields("status.phase=Pending");
+    let pods = kube::Api::<Pod>::all(client.clone()).list(&pending).await?;
+    let without_sandbox: BTreeSet<String> =
+        pods.into_iter().filter(lacks_sandbox).filter_map(|it| it.metadata.uid).collect();
+    Ok(failures(events, &without_sandbox))
+}
+
+/// A pod is given its address with its sandbox.
+fn lacks_sandbox(pod: &Pod) -> bool {
+    pod.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Pending") && status.pod_ip.is_none())
+}
+
+/// Each try names a new sandbox, so one pod has many events until Kubernetes begins to combine them.
+fn failures(mut events: Vec<Event>, pod_uids: &BTreeSet<String>) -> Vec<SandboxFailure> {
+    events.retain(|event| event.involved_object.uid.as_ref().is_some_and(|uid| pod_uids.contains(uid)));
+    events.sort_by_key(|event| (event.involved_object.uid.clone(), event.last_timestamp.clone()));
+    let mut failures = Vec::new();
+    for of_one_pod in events.chunk_by(|one, other| one.involved_object.uid == other.involved_object.uid) {
+        let Some(last) = of_one_pod.last() else { continue };
+        let pod = last.involved_object.clone();
+        let mut failure = SandboxFailure::default();
+        failure.pod = format!("{}/{}", pod.namespace.unwrap_or_default(), pod.name.unwrap_or_default());
+        failure.node = last.source.clone().and_then(|source| source.host).unwrap_or_default();
+        failure.message = last.message.clone().unwrap_or_default();
+        for event in of_one_pod {
+            failure.attempts = failure.attempts.saturating_add(event.count.unwrap_or(1).unsigned_abs());
+        }
+        failures.push(failure);
+    }
+    failures
+}
