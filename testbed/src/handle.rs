@@ -56,6 +56,8 @@ pub struct Snapshot {
     /// How often an installer has run over its Talos.
     pub upgrades: usize,
     pub boots: usize,
+    /// Each image that it has downloaded, in order.
+    pub downloads: Vec<String>,
     /// Every request that reached it, whatever came of it.
     pub calls: HashMap<Rpc, usize>,
     pub console: Vec<String>,
@@ -72,7 +74,7 @@ impl Node {
             stage: node.boot.stage,
             ready: node.boot.stage == Stage::Running
                 && node::status::unmet_conditions(world, node).is_empty()
-                && (!node.is_control_plane() || node.boot.api_server),
+                && (!node.is_control_plane() || node.boot.api_server && !node.boot.static_pods.reported.is_empty()),
             uuid: node.machine.uuid.clone(),
             hostname: node.hostname(),
             talos_version: node.boot.version.clone(),
@@ -93,6 +95,7 @@ impl Node {
             upgrades: node.tally.upgrades,
             schematic: node.boot.schematic.clone(),
             boots: node.tally.boots,
+            downloads: node.images.downloads.clone(),
             calls: node.tally.calls.clone(),
             console: node.tally.console.clone(),
         })

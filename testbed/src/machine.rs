@@ -80,7 +80,7 @@ pub struct Disk {
     pub mbr: bool,
 }
 
-/// How long each [`Phase`](crate::Phase) of a machine takes.
+/// How long each [`Phase`](crate::Phase) of a machine takes, and how far its reports lag behind the truth.
 #[derive(Clone, Debug)]
 pub struct Delays {
     /// From power to the first address.
@@ -95,10 +95,26 @@ pub struct Delays {
     pub kubelet: Duration,
     /// From a request to reboot or reset to the port closing.
     pub shutdown: Duration,
+    /// For each image that the node does not have: the kubelet's, an installer, and any that a client has it pull.
+    pub pull: Duration,
+    /// From Talos rendering a static pod to the kubelet running it. On Talos up to 20 seconds.
+    pub pod_sync: Duration,
+    /// From a change in a static pod to Talos's status of it. On Talos up to 15 seconds.
+    pub pod_status: Duration,
+    /// How long the kubelet stays healthy after a config has replaced it. On Talos a few seconds.
+    pub kubelet_stop: Duration,
+    /// How long the health of a kubelet that has just started is unknown. On Talos 2 seconds.
+    pub health_check: Duration,
+    /// From a service's exit to its next start. On Talos 5 seconds.
+    pub service_restart: Duration,
+    /// How long etcd passes for healthy after it has lost its quorum. On Talos up to 35 seconds.
+    pub etcd_health: Duration,
+    /// How long nobody holds the VIP after its holder has gone without resigning. On Talos 60 seconds.
+    pub vip_lease: Duration,
 }
 
 impl Delays {
-    /// The same for every phase.
+    /// The same for every phase and lag, with no time for a download.
     pub fn uniform(each: Duration) -> Self {
         Self {
             firmware: each,
@@ -109,6 +125,28 @@ impl Delays {
             api_server: each,
             kubelet: each,
             shutdown: each,
+            pull: Duration::ZERO,
+            pod_sync: each,
+            pod_status: each,
+            kubelet_stop: each,
+            health_check: each,
+            service_restart: Duration::from_secs(1),
+            etcd_health: each,
+            vip_lease: each,
+        }
+    }
+
+    /// Quick phases, and lags that are short, and still longer than a client takes to look again.
+    fn usual() -> Self {
+        let lag = Duration::from_millis(200);
+        Self {
+            pod_sync: lag,
+            pod_status: lag,
+            kubelet_stop: lag,
+            health_check: lag,
+            etcd_health: 2 * lag,
+            vip_lease: 5 * lag,
+            ..Self::uniform(Duration::from_millis(50))
         }
     }
 }
@@ -135,7 +173,7 @@ impl Machine {
             }],
             disks: vec![Disk::new("/dev/sda", 256_000_000_000, &format!("D{number:08X}")), Disk::cdrom()],
             medium: BootMedium::Iso,
-            delays: Delays::uniform(Duration::from_millis(50)),
+            delays: Delays::usual(),
             clock_skew: 0,
             boots_iso_first: false,
             filtered_ports: Vec::new(),

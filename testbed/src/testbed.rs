@@ -88,6 +88,7 @@ impl Testbed {
                 surroundings: Surroundings::default(),
                 withheld_images: Vec::new(),
                 quorum_losses: 0,
+                vip_outages: 0,
                 load_balancer: options.load_balancer.map(|address| (address, None)),
                 services: Vec::new(),
             }),
@@ -146,6 +147,11 @@ impl Testbed {
     /// How often a majority of an etcd's voting members has ceased to be up.
     pub fn quorum_losses(&self) -> usize {
         self.shared.lock().quorum_losses
+    }
+
+    /// How often the VIP has been silent because its holder went without resigning.
+    pub fn vip_outages(&self) -> usize {
+        self.shared.lock().vip_outages
     }
 
     /// Makes every image with `part` in its name missing from its registry.

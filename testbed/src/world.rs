@@ -3,13 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use crate::config::Config;
 use crate::config::network::Network;
 use crate::hooks::{Hooks, Rpc, UpgradeFailure};
 use crate::kubernetes::store::Store;
 use crate::machine::{self, BootMedium, Machine};
+use crate::node::images::Images;
+use crate::node::kubelet_service::KubeletService;
+use crate::node::static_pods::StaticPods;
 use crate::node::troubles::Surroundings;
 use crate::pki::Authority;
 
@@ -25,6 +28,8 @@ pub(crate) struct World {
     pub(crate) withheld_images: Vec<String>,
     /// How often a cluster has gone from having a quorum to having none.
     pub(crate) quorum_losses: usize,
+    /// How often a VIP has had to wait for the lease of its last holder to run out.
+    pub(crate) vip_outages: usize,
     /// The address of a load balancer, and the control plane that it leads to.
     pub(crate) load_balancer: Option<(IpAddr, Option<usize>)>,
     pub(crate) services: Vec<Service>,
@@ -88,6 +93,7 @@ pub(crate) struct NodeState {
     /// On the EPHEMERAL partition, like the kubelet's certificate.
     pub(crate) etcd_data: Option<EtcdData>,
     pub(crate) kubelet_certificate: bool,
+    pub(crate) images: Images,
     pub(crate) uploaded_snapshot: Option<Vec<u8>>,
     /// Faults that strike once.
     pub(crate) upgrade_failure: Option<UpgradeFailure>,
@@ -133,6 +139,8 @@ pub(crate) struct Boot {
     pub(crate) version: String,
     pub(crate) schematic: Option<String>,
     pub(crate) config: Option<Arc<Config>>,
+    /// When the running config last took the place of another.
+    pub(crate) config_changed: Option<SystemTime>,
     /// A config was saved in this boot. Only then can the saved one be read.
     pub(crate) has_saved: bool,
     /// When to undo a tried config, and what to go back to.
@@ -140,6 +148,8 @@ pub(crate) struct Boot {
     pub(crate) network: Network,
     /// Those of its addresses that are inside its own pod or service subnets, which Talos makes no use of.
     pub(crate) ignored: Vec<IpAddr>,
+    /// Its config parts it from the other nodes, and not from the client.
+    pub(crate) is_cut_off: bool,
     /// The VIPs that it has won.
     pub(crate) vips: BTreeSet<IpAddr>,
     /// What its cable answers for now.
@@ -156,10 +166,14 @@ pub(crate) struct Boot {
     pub(crate) bootstrap_requested: bool,
     /// That request was to found etcd from the uploaded snapshot.
     pub(crate) recovers: bool,
-    /// What it has pulled: the containerd, its namespace, and the name.
-    pub(crate) images: Vec<(i32, i32, String)>,
+    /// When its latest download began, and how long that takes.
+    pub(crate) download: Option<(Instant, Duration)>,
     pub(crate) is_installing: bool,
+    /// An installer has run to its end, and the next boot is of the Talos that it wrote.
+    pub(crate) has_installed: bool,
     pub(crate) etcd: Etcd,
+    /// What the last health check of etcd found.
+    pub(crate) etcd_looks_healthy: bool,
     /// The other members still know its etcd by an address that it no longer has.
     pub(crate) etcd_moved: bool,
     pub(crate) api_server: bool,
@@ -167,6 +181,8 @@ pub(crate) struct Boot {
     pub(crate) api_server_error: Option<String>,
     /// The kubelet has its image and an address.
     pub(crate) kubelet: bool,
+    pub(crate) kubelet_service: KubeletService,
+    pub(crate) static_pods: StaticPods,
     /// The cluster that its kubelet has registered with.
     pub(crate) registered: Option<usize>,
     /// Its kubelet has seen a DaemonSet that would put a CNI on it.
@@ -215,6 +231,8 @@ pub(crate) struct Cluster {
     pub(crate) members: Vec<Member>,
     pub(crate) leader: Option<u64>,
     pub(crate) vips: BTreeMap<IpAddr, usize>,
+    /// Until then nobody wins a VIP, since its last holder went without resigning.
+    pub(crate) vip_lease_ends: Option<Instant>,
     /// The control plane that runs the one real controller manager.
     pub(crate) controller_manager: Option<usize>,
     /// Resets that are violations unless the whole cluster is being taken down.
@@ -251,6 +269,7 @@ impl NodeState {
             saved: None,
             etcd_data: None,
             kubelet_certificate: false,
+            images: Images::default(),
             uploaded_snapshot: None,
             upgrade_failure: None,
             cuts_snapshot_short: false,
@@ -333,6 +352,7 @@ impl World {
     fn votes(&self, node: &NodeState) -> bool {
         node.boot.etcd == Etcd::Running
             && !node.boot.etcd_moved
+            && !node.boot.is_cut_off
             && node.address().is_some()
             && self.member(node).is_some_and(|member| !member.learner)
     }
@@ -381,10 +401,21 @@ impl World {
             self.quorum_losses += usize::from(cluster.leader.is_some() && ids.is_empty());
             cluster.leader = cluster.leader.filter(|leader| ids.contains(leader)).or(ids.first().copied());
 
-            let wanted_by = |node: usize| nodes[node].boot.network.vips.iter().map(|vip| vip.address.addr());
+            let lost = cluster.vips.values().find(|holder| !live.is_empty() && !live.contains(holder));
+            if let Some(holder) = lost {
+                cluster.vip_lease_ends = Some(Instant::now() + nodes[*holder].machine.delays.vip_lease);
+                self.vip_outages += 1;
+            }
+            // A node resigns as it begins to shut down, and when its config no longer has the VIP.
+            let wanted_by = |node: usize| {
+                let vips = nodes[node].boot.network.vips.iter().map(|vip| vip.address.addr());
+                vips.filter(move |_| nodes[node].boot.sequence.is_none())
+            };
             cluster.vips.retain(|vip, holder| live.contains(holder) && wanted_by(*holder).any(|wanted| wanted == *vip));
-            for (vip, node) in live.iter().flat_map(|node| wanted_by(*node).map(|vip| (vip, *node))) {
-                cluster.vips.entry(vip).or_insert(node);
+            if cluster.vip_lease_ends.is_none() {
+                for (vip, node) in live.iter().flat_map(|node| wanted_by(*node).map(|vip| (vip, *node))) {
+                    cluster.vips.entry(vip).or_insert(node);
+                }
             }
 
             let serving = || live.iter().copied().filter(|node| nodes[*node].boot.api_server);

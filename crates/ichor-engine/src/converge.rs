@@ -144,6 +144,7 @@ async fn run(
             }
             watcher.focus_on(awaited_addresses(desired, &decision.waits));
             watcher.focus_on_addons(&decision.waits);
+            watcher.focus_on_vitals(&decision.waits);
         }
         tokio::select! {
             Some((outcome, step)) = in_flight.next() => {

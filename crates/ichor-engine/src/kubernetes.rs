@@ -27,10 +27,14 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 pub(crate) const TURN: &str = "ichor/turn";
 /// On a Node from a change of its Kubernetes version until Talos's manifests are applied.
 pub(crate) const STALE_MANIFESTS: &str = "ichor/stale-manifests";
+/// On a Node from the start of a Talos installer until it is uncordoned. Its value is the ID of that boot.
+pub(crate) const INSTALLING: &str = "ichor/installing";
 
 #[derive(Clone)]
 pub(crate) struct Kubernetes {
     pub(crate) client: kube::Client,
+    provider: Arc<dyn Provider>,
+    config: kube::Config,
 }
 
 impl Kubernetes {
@@ -42,8 +46,22 @@ impl Kubernetes {
         let kubeconfig = ichor_talos_config::kubeconfig("ichor", endpoint, None, admin);
         let kubeconfig = Kubeconfig::from_yaml(&ichor_yaml::emit([&kubeconfig], Indent::Two))?;
         let config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
+        Self::connect(provider, config)
+    }
+
+    /// The same credentials, for the API server of one control plane.
+    pub(crate) fn at(&self, address: &Host, port: u16) -> Result<Self, Box<dyn Error + Send + Sync>> {
+        let mut config = self.config.clone();
+        config.cluster_url = format!("https://{}", address.with_port(port)).parse()?;
+        // Every API server's certificate has this name, and need not have an address that leads to it through NAT.
+        config.tls_server_name = Some("kubernetes".to_owned());
+        Self::connect(Arc::clone(&self.provider), config)
+    }
+
+    fn connect(provider: Arc<dyn Provider>, config: kube::Config) -> Result<Self, Box<dyn Error + Send + Sync>> {
+        let dialler = Arc::clone(&provider);
         let connector = tower::service_fn(move |uri: http::Uri| {
-            let provider = Arc::clone(&provider);
+            let provider = Arc::clone(&dialler);
             Box::pin(async move {
                 let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
                 let host: Host = host.parse().map_err(|_| io::Error::other(format!("{host} is not a host")))?;
@@ -54,19 +72,21 @@ impl Kubernetes {
         let transport = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
             .build(config.rustls_https_connector_with_connector(connector)?);
         let service = tower::ServiceBuilder::new().layer(config.base_uri_layer()).service(transport);
-        Ok(Self { client: kube::Client::new(service, "default") })
+        Ok(Self { client: kube::Client::new(service, "default"), provider, config })
+    }
+
+    pub(crate) async fn readyz(&self) -> kube::Result<http::StatusCode> {
+        let mut readiness = http::Request::new(kube::client::Body::empty());
+        *readiness.uri_mut() = http::Uri::from_static("/readyz");
+        Ok(self.client.send(readiness).await?.status())
     }
 
     pub(crate) async fn observe(&self) -> Api {
-        let mut readiness = http::Request::new(kube::client::Body::empty());
-        *readiness.uri_mut() = http::Uri::from_static("/readyz");
         // Any reply at all came over TLS from a certificate of our CA.
-        match timeout(REQUEST_TIMEOUT, self.client.send(readiness)).await {
+        match timeout(REQUEST_TIMEOUT, self.readyz()).await {
             Err(_) => return Api::Silent("timed out".to_owned()),
             Ok(Err(error)) => return Api::Silent(describe(&error)),
-            Ok(Ok(reply)) if !reply.status().is_success() => {
-                return Api::Starting(format!("/readyz says {}", reply.status()));
-            }
+            Ok(Ok(status)) if !status.is_success() => return Api::Starting(format!("/readyz says {status}")),
             Ok(Ok(_)) => {}
         }
         let nodes = kube::Api::<Node>::all(self.client.clone());
@@ -90,6 +110,7 @@ fn kube_node(node: Node) -> KubeNode {
     (seen.kubelet_version, seen.uuid, seen.boot_id) = (info.kubelet_version, info.system_uuid, info.boot_id);
     seen.is_talos = info.os_image.starts_with("Talos");
     (seen.has_turn, seen.awaits_manifests) = (notes.contains_key(TURN), notes.contains_key(STALE_MANIFESTS));
+    seen.installing_in = notes.get(INSTALLING).cloned();
     seen
 }
 

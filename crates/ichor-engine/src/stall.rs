@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::time::Duration;
 
 use ichor_doctor::live::{self, Diagnosis};
-use ichor_planner::{Decision, Holdings, Inventory, Subject, Time, Wait};
+use ichor_planner::{Awaited, Decision, Holdings, Inventory, Step, Subject, Task, Time, Wait};
 use ichor_spec::Cluster;
 use ichor_yaml::{Diagnostic, Findings};
 
@@ -73,12 +73,31 @@ impl<'a> Stall<'a> {
     /// Whether all that is still waited for has a cause that neither time nor a later step will mend.
     pub(crate) fn is_hopeless(&self, waits: &[Wait], now: Time) -> bool {
         let Some(diagnosis) = &self.diagnosis else { return false };
-        let may_mend = |wait: &Wait| wait.held.is_some() && wait.subject.node().is_some() && wait.deadline.is_some();
-        let mut open = waits.iter().filter(|wait| wait.deadline.is_some() && !wait.is_overdue(now)).peekable();
-        open.peek().is_some()
-            && open.all(|wait| live::incurable_cause(diagnosis, wait).is_some())
-            && !waits.iter().any(may_mend)
+        let mut has_incurable_wait = false;
+        for wait in waits.iter().filter(|wait| wait.deadline.is_some()) {
+            let name = wait.subject.node().map(|name| name.as_str());
+            let is_broken = diagnosis.causes.iter().any(|cause| cause.is_incurable && cause.node.as_deref() == name);
+            // A node that only waits for the others to be healthy has no more hope than they have.
+            if matches!(wait.awaited, Awaited::Turn(_)) && !is_broken {
+                continue;
+            }
+            if name.is_some() && wait.held.as_ref().is_some_and(may_be_a_cure) {
+                return false;
+            }
+            if !wait.is_overdue(now) {
+                if live::incurable_cause(diagnosis, wait).is_none() {
+                    return false;
+                }
+                has_incurable_wait = true;
+            }
+        }
+        has_incurable_wait
     }
+}
+
+/// These are held until a node works, so they never make it work.
+fn may_be_a_cure(step: &Step) -> bool {
+    !matches!(step.action.task(), Some(Task::Component { .. } | Task::SyncManifests | Task::Uncordon(_)))
 }
 
 async fn diagnose(cluster: &Cluster, access: &Access) -> Diagnosis {

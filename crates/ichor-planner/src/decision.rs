@@ -8,7 +8,7 @@ use crate::progress::Progress;
 use crate::record::Record;
 use crate::step::{Action, Method, Step};
 use crate::subject::Subject;
-use crate::task::Task;
+use crate::task::{Task, UpgradePath};
 use crate::wait::Wait;
 
 #[derive(Clone, Debug)]
@@ -87,6 +87,9 @@ impl Decision {
                     self.record.bootstrapped = false;
                 }
                 Action::Update { method: Method::Try, .. } => drop(self.record.on_trial.insert(name)),
+                Action::Task(Task::Upgrade(upgrade)) if upgrade.path == UpgradePath::InstallOnly => {
+                    self.record.installing.extend(step.target.as_ref().map(|target| (name, target.boot_id.clone())));
+                }
                 Action::Task(Task::Reboot { .. }) => {
                     if let Some((reboots, target)) = self.record.reboots.as_mut().zip(step.target.as_ref()) {
                         reboots.told_in.insert(name, target.boot_id.clone());

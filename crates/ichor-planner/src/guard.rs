@@ -47,6 +47,22 @@ guards! {
     OneAtATime,
     /// A control plane goes down only while etcd is healthy on all others.
     QuorumSurvives,
+    /// A control plane is changed only while the API servers of all others are ready.
+    OtherApiServersServe,
+    /// etcd is healthy only if it has just answered a call that needs a leader.
+    EtcdHasALeader,
+    /// A kubelet works only once it has passed a health check with its current config.
+    KubeletIsChecked,
+    /// A control plane works only once its static pods are seen to run with its current config.
+    StaticPodsAreCurrent,
+    /// A network config is kept only once the node has reached its peers with it.
+    TrialReachesPeers,
+    /// Every node has the images of an upgrade before the first is upgraded.
+    ImagesComeFirst,
+    /// No second installer runs in the boot in which one may have finished.
+    InstallsOnce,
+    /// A control plane gives up the VIP before it leaves etcd.
+    VipIsHandedOver,
     /// Workers need a control plane to answer at all, so they are reset first.
     WorkersFirst,
     /// `protect: true` refuses `down`.

@@ -10,6 +10,7 @@ mod decision;
 mod desired;
 mod down;
 mod guard;
+mod health;
 mod host_rules;
 pub mod kubevirt;
 pub mod libvirt;
@@ -42,6 +43,7 @@ pub use observed::{
     Answer, Api, Condition, Drive, Etcd, EtcdMember, Hardware, Holdings, Identity, Inventory, KubeNode, Machine,
     Member, Nic, Observed, Service, Sighting, Silence, Stage, Time,
 };
+pub use observed::{ApiServer, ControlPlane, MirrorPod, RenderedPod, SystemRole, Workload, WorkloadPod};
 pub use observed::{ClusterLock, StaticPod};
 pub use operation::{Effect, Operation};
 pub use plan::{Plan, plan};
@@ -52,7 +54,7 @@ pub use rules::RULES;
 pub use status::{NodeStatus, State, status};
 pub use step::{Action, Erase, Method, Step, TRIAL, Target};
 pub use subject::Subject;
-pub use task::{Component, Lag, Task, Upgrade, UpgradePath};
+pub use task::{Component, Image, ImageUse, Lag, Task, Upgrade, UpgradePath};
 pub use up::{is_same_host, unwatched_addresses};
 pub use wait::{Awaited, Wait};
 

@@ -10,8 +10,11 @@ use crate::record::Record;
 use crate::request::{Intent, Request};
 use crate::situation::Situation;
 use crate::step::Step;
-use crate::up::{SETTLING_STATIC_PODS, superseded};
+use crate::up::superseded;
 use crate::wait::Wait;
+
+/// How much later each stage is taken to be than the one before. It outlasts every pause between steps.
+const STAGE: Time = Time::from_secs(30);
 
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -66,7 +69,7 @@ pub fn plan(desired: &Desired, request: &Request, observed: &Observed, record: &
             predict::after(desired, &mut observed, step, now);
         }
         plan.stages.extend(Some(decision.steps).filter(|steps| !steps.is_empty()));
-        now += SETTLING_STATIC_PODS;
+        now += STAGE;
         has_waited = true;
         match request.intent {
             Intent::Down => observed.refresh(now),

@@ -71,10 +71,18 @@ fn rebooted(observed: &mut Observed, member: &mut Member, now: Time) {
 
 /// A change to a broken node is taken to be its cure.
 fn cured(member: &mut Member) {
-    member.unmet.clear();
+    seen_working(member);
     if member.has_etcd_data == Some(true) {
         (member.stage, member.etcd) = (Stage::Running, Etcd::Healthy);
     }
+}
+
+/// Drops all that speaks against a node. Evidence that was never asked for is not missed.
+fn seen_working(member: &mut Member) {
+    member.unmet.clear();
+    member.services.retain(|service| service.id != "kubelet");
+    member.kubelet_is_outdated = false;
+    member.control_plane = None;
 }
 
 pub(crate) fn newly_booted(config: &Arc<Config>, name: &str) -> Member {
@@ -130,7 +138,8 @@ pub(crate) fn meanwhile(observed: &mut Observed, is_lost: bool, now: Time) {
             }
         }
         if is_new(member) {
-            (member.stage, member.has_kubelet_certificate, member.unmet) = (Stage::Running, Some(true), Vec::new());
+            (member.stage, member.has_kubelet_certificate) = (Stage::Running, Some(true));
+            seen_working(member);
         }
         observed.saw_machine(machine);
     }

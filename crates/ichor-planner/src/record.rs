@@ -18,6 +18,9 @@ pub struct Record {
     pub(crate) bootstrapped: bool,
     /// Nodes whose running config will be undone unless it is sent again.
     pub(crate) on_trial: BTreeSet<String>,
+    /// The boot in which a Talos installer was started on each node, until the node is seen in another.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) installing: BTreeMap<String, String>,
     /// A restore was begun, so control planes with no data are not a new cluster.
     pub(crate) restoring: bool,
     /// The snapshot that it asked a control plane to found etcd from.

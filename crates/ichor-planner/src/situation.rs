@@ -10,6 +10,7 @@ use ichor_talos_config::Role;
 use crate::assess::MemberAssessment;
 use crate::desired::Desired;
 use crate::guard::Guard;
+use crate::health::api_servers_are_hidden;
 use crate::locate::{Found, locate};
 use crate::observed::{Answer, Etcd, Identity, Machine, Member, Observed, Silence, Stage, Time};
 use crate::progress::{Attempt, Progress};
@@ -18,10 +19,14 @@ use crate::request::{Intent, Request};
 use crate::rules::WRONG_MACHINE;
 use crate::step::{Action, Step, Target};
 use crate::subject::Subject;
+use crate::task::Task;
 use crate::wait::{Awaited, Wait};
 
 /// How old a sighting may be when the cluster's safety rests on it.
 pub(crate) const RECENT: Duration = Duration::from_secs(10);
+
+/// On a busy cluster some image is always being pulled, and a wait must still end.
+const LONGEST_DOWNLOADS: Duration = Duration::from_secs(2 * 3600);
 
 pub(crate) struct Situation<'a> {
     pub(crate) desired: &'a Desired,
@@ -42,6 +47,8 @@ pub(crate) struct Node<'a> {
     history: &'a [Attempt],
     /// Whether this run may change it.
     pub(crate) selected: bool,
+    /// Whether the API answers only at its endpoint, so that no node's own API server can be asked.
+    pub(crate) api_servers_are_hidden: bool,
 }
 
 impl<'a> Situation<'a> {
@@ -53,10 +60,12 @@ impl<'a> Situation<'a> {
         progress: &'a Progress,
         now: Time,
     ) -> Self {
+        let api_servers_are_hidden = api_servers_are_hidden(observed);
         let node = |spec: &'a NodeSpec| {
             let history = progress.history(&Subject::Node(spec.name.clone()));
             let last = history.last();
-            Node { spec, found: locate(desired, spec, observed, last), last, history, selected: request.selects(spec) }
+            let found = locate(desired, spec, observed, last);
+            Node { spec, found, last, history, selected: request.selects(spec), api_servers_are_hidden }
         };
         let mut nodes: Vec<Node<'a>> = desired.cluster().nodes.iter().map(node).collect();
         if Guard::OneNodePerMachine.holds() {
@@ -128,7 +137,18 @@ impl<'a> Situation<'a> {
             let longest_boot = self.request.timeout.unwrap_or(Awaited::Stage(Stage::Booting).patience());
             start = self.unchanged_since(node).clamp(start, start.saturating_add(longest_boot));
         }
+        if awaited.may_need_an_image() {
+            start = start.max(self.latest_download(node));
+        }
         self.wait_from(start, patience, node, awaited)
+    }
+
+    /// When an image was last seen to be downloaded that the node, or with none the cluster, may be waiting for.
+    fn latest_download(&self, node: Option<&Node<'_>>) -> Time {
+        let matters =
+            |other: &&Node<'_>| other.is_control_plane() || node.is_none_or(|it| it.spec.name == other.spec.name);
+        let latest = self.nodes.iter().filter(matters).filter_map(|other| other.member()?.downloaded_at).max();
+        latest.unwrap_or_default().min(self.progress.latest_end().saturating_add(LONGEST_DOWNLOADS))
     }
 
     pub(crate) fn wait_from(&self, start: Time, patience: Duration, node: Option<&Node<'_>>, awaited: Awaited) -> Wait {
@@ -148,7 +168,10 @@ impl<'a> Situation<'a> {
                 let expected = node.last.is_some() || self.is_installing(node);
                 let patience = if expected { Awaited::Stage(Stage::Booting).patience() } else { awaited.patience() };
                 let dead_from_the_start = !expected && awaited.patience() < Awaited::Stage(Stage::Booting).patience();
-                let start = if dead_from_the_start { self.unchanged_since(node) } else { self.progress.latest_end() };
+                let start = match dead_from_the_start {
+                    true => self.unchanged_since(node),
+                    false => self.progress.latest_end().max(self.latest_download(Some(node))),
+                };
                 return Some(self.wait_from(start, patience, Some(node), awaited));
             }
             _ => return None,
@@ -225,6 +248,13 @@ impl<'a> Situation<'a> {
                 }
                 _ => {}
             }
+            // An installer that was refused, or that failed, has written nothing.
+            let has_failed =
+                |it: &Attempt| matches!(it.step.action.task(), Some(Task::Upgrade(_))) && !it.may_have_happened();
+            let has_rebooted = node.member().is_some_and(|it| self.record.installing.get(name) != Some(&it.boot_id));
+            if has_rebooted || node.last.is_some_and(has_failed) {
+                self.record.installing.remove(name);
+            }
             let kept = node.last.is_some_and(|last| last.is_done() && matches!(last.step.action, Action::Keep { .. }));
             if kept || matches!(node.found, Found::Blank(_)) {
                 self.record.on_trial.remove(name);
@@ -245,15 +275,6 @@ impl<'a> Node<'a> {
         }
     }
 
-    /// Whether it is a member that does all it should. Being Ready in Kubernetes may wait for a CNI, and is left out.
-    pub(crate) fn is_healthy(&self) -> bool {
-        self.member().is_some_and(|member| {
-            member.stage == Stage::Running
-                && member.unmet.iter().all(|condition| condition.name == "nodeReady")
-                && (!self.is_control_plane() || member.etcd == Etcd::Healthy)
-        })
-    }
-
     pub(crate) fn step(&self, machine: &Machine, action: Action) -> Step {
         Step { subject: self.subject(), target: Some(Target::of(machine)), action }
     }
@@ -261,6 +282,11 @@ impl<'a> Node<'a> {
     /// Its last step of some kind in this run.
     pub(crate) fn latest(&self, is_it: impl Fn(&Action) -> bool) -> Option<&'a Attempt> {
         self.history.iter().rfind(|attempt| is_it(&attempt.step.action))
+    }
+
+    /// How many steps of some kind it has had in this run. A repeat counts with what it repeats.
+    pub(crate) fn count(&self, is_it: impl Fn(&Action) -> bool) -> usize {
+        self.history.iter().filter(|attempt| is_it(&attempt.step.action)).count()
     }
 
     pub(crate) fn subject(&self) -> Subject {

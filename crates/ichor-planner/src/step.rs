@@ -12,7 +12,7 @@ use crate::addons::Deed;
 use crate::observed::{Drive, Identity, Machine, Member};
 use crate::operation::{Effect, Operation};
 use crate::subject::Subject;
-use crate::task::Task;
+use crate::task::{API_RESTARTS, Task};
 
 /// How long a node keeps a config on trial before it goes back to the last one.
 pub const TRIAL: Duration = Duration::from_secs(90);
@@ -70,7 +70,7 @@ pub enum Action {
         /// Already redacted.
         changes: Arc<[Change]>,
         method: Method,
-        /// With fewer than three control planes, the Kubernetes API is down while one reboots.
+        /// The Kubernetes API is down while the node reboots, or while its API server restarts.
         interrupts_api: bool,
         /// A node that was healthy must become so again before the change goes further.
         was_healthy: bool,
@@ -197,9 +197,13 @@ impl fmt::Display for Action {
             Self::Bootstrap { snapshot: Some(path), .. } => write!(f, "found etcd anew from {}", path.display()),
             Self::Bootstrap { vouched: false, .. } => f.write_str("bootstrap etcd"),
             Self::Bootstrap { vouched: true, .. } => f.write_str("bootstrap a new, empty etcd, as --bootstrap asks"),
+            Self::Update { method: Method::Live, interrupts_api: true, .. } => {
+                write!(f, "update the config (no reboot){API_RESTARTS}")
+            }
             Self::Update { method: Method::Live, .. } => f.write_str("update the config (no reboot)"),
-            Self::Update { method: Method::Try, .. } => {
-                f.write_str("update the config on trial (no reboot; undone if the node drops off the network)")
+            Self::Update { method: Method::Try, interrupts_api, .. } => {
+                let outage = if *interrupts_api { API_RESTARTS } else { "" };
+                write!(f, "update the config on trial (no reboot; undone if the node drops off the network){outage}")
             }
             Self::Update { interrupts_api: true, .. } => {
                 f.write_str("update the config and reboot (the Kubernetes API will be down meanwhile)")

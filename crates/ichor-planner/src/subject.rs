@@ -9,6 +9,8 @@ use ichor_spec::NodeName;
 #[non_exhaustive]
 pub enum Subject {
     Node(NodeName),
+    /// The images that a node pulls for an upgrade, which does not keep it from other steps.
+    Images(NodeName),
     Cluster,
     /// By its name, such as `chart cilium`.
     Addon(String),
@@ -19,7 +21,7 @@ pub enum Subject {
 impl Subject {
     pub fn node(&self) -> Option<&NodeName> {
         match self {
-            Self::Node(name) => Some(name),
+            Self::Node(name) | Self::Images(name) => Some(name),
             _ => None,
         }
     }
@@ -30,6 +32,7 @@ impl fmt::Display for Subject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Node(name) => f.pad(name.as_str()),
+            Self::Images(name) => f.pad(&format!("images on {name}")),
             Self::Addon(name) => f.pad(name),
             Self::Cluster => f.pad("the cluster"),
             Self::Resource(name) => f.pad(name),

@@ -1,6 +1,7 @@
 //! The steps that only a running cluster needs: upgrading, removing, and what goes around them.
 
 use std::fmt;
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -20,6 +21,8 @@ pub enum Task {
     Drain(String),
     /// Undo what a drain did to the Node.
     Uncordon(String),
+    /// Have the target download these, and change nothing.
+    Pull(Vec<Image>),
     Upgrade(Arc<Upgrade>),
     #[non_exhaustive]
     Reboot {
@@ -35,9 +38,15 @@ pub enum Task {
         lag: Arc<Lag>,
         /// The Node on which to note first that the manifests will be out of date.
         note_on: Option<String>,
+        interrupts_api: bool,
     },
     /// Apply the target's bootstrap manifests, and remove those notes.
     SyncManifests,
+    /// Send a control plane that is about to leave etcd its config without the VIPs, so that it resigns from them.
+    ReleaseVip {
+        config: Arc<Config>,
+        vips: Vec<IpAddr>,
+    },
     /// The target, which is the member with this ID, leaves etcd.
     LeaveEtcd(u64),
     /// Have a healthy control plane remove the member with this ID.
@@ -63,6 +72,21 @@ pub struct Upgrade {
     /// Talos refuses an etcd of two members unless it is told not to look.
     pub skips_etcd_check: bool,
     pub interrupts_api: bool,
+    /// The Node on which to note that an installer has been started.
+    pub note_on: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Image {
+    pub name: String,
+    pub used_by: ImageUse,
+}
+
+/// A node keeps the images of its own services apart from those of pods.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ImageUse {
+    Talos,
+    Pods,
 }
 
 /// How a node is upgraded, which depends on the Talos that it runs.
@@ -105,6 +129,10 @@ impl Component {
         &self.step_name()["upgrade-".len()..]
     }
 
+    pub fn image_use(self) -> ImageUse {
+        if self == Self::Kubelet { ImageUse::Talos } else { ImageUse::Pods }
+    }
+
     fn step_name(self) -> &'static str {
         match self {
             Self::ApiServer => "upgrade-kube-apiserver",
@@ -123,6 +151,8 @@ impl Task {
             Self::Gates(_) => "check-gates",
             Self::Drain(_) => "drain",
             Self::Uncordon(_) => "uncordon",
+            Self::Pull(_) => "pull-images",
+            Self::ReleaseVip { .. } => "release-vip",
             Self::Upgrade(_) => "upgrade",
             Self::Reboot { .. } => "reboot",
             Self::Component { lag, .. } => lag.component.step_name(),
@@ -148,13 +178,13 @@ impl Task {
 
     /// A new Kubernetes reboots nothing, and cannot be taken back.
     pub(crate) fn is_destructive(&self) -> bool {
-        !matches!(self, Self::Backup(_) | Self::Gates(_) | Self::Uncordon(_) | Self::SyncManifests)
+        !matches!(self, Self::Backup(_) | Self::Gates(_) | Self::Pull(_) | Self::Uncordon(_) | Self::SyncManifests)
     }
 
     /// Whether consent to `shown`, for the same node, covers this.
     pub(crate) fn is_covered_by(&self, shown: &Self) -> bool {
         match (self, shown) {
-            (Self::Reboot { .. }, Self::Upgrade(_)) => true,
+            (Self::Reboot { .. }, Self::Upgrade(_)) | (Self::Upgrade(_), Self::Reboot { into: Some(_), .. }) => true,
             (Self::LeaveEtcd(id) | Self::RemoveMember { id, .. }, Self::LeaveEtcd(other)) => id == other,
             (Self::RemoveMember { id, .. }, Self::RemoveMember { id: other, .. }) => id == other,
             _ => self.name() == shown.name(),
@@ -163,6 +193,7 @@ impl Task {
 }
 
 const API_IS_DOWN: &str = " (the Kubernetes API will be down meanwhile)";
+pub(crate) const API_RESTARTS: &str = "; the Kubernetes API will be down briefly";
 
 impl fmt::Display for Task {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -180,11 +211,17 @@ impl fmt::Display for Task {
                 write!(f, "reboot into Talos {}{}", upgrade.to, outage(*interrupts_api))
             }
             Self::Reboot { interrupts_api, .. } => write!(f, "reboot{}", outage(*interrupts_api)),
-            Self::Component { lag, .. } => {
+            Self::Component { lag, interrupts_api, .. } => {
+                let outage = if *interrupts_api { API_RESTARTS } else { "" };
                 let verb = if lag.wants < lag.runs { "downgrade" } else { "upgrade" };
-                write!(f, "{verb} {} from {} to {} (no reboot)", lag.component.name(), lag.runs, lag.wants)
+                write!(f, "{verb} {} from {} to {} (no reboot){outage}", lag.component.name(), lag.runs, lag.wants)
             }
             Self::SyncManifests => f.write_str("apply Talos's manifests, such as kube-proxy and CoreDNS"),
+            Self::Pull(images) => {
+                let names: Vec<&str> = images.iter().map(|image| image.name.as_str()).collect();
+                write!(f, "pull {}", names.join(", "))
+            }
+            Self::ReleaseVip { .. } => f.write_str("hand the VIP over to the other control planes"),
             Self::LeaveEtcd(_) => f.write_str("leave etcd"),
             Self::RemoveMember { .. } => f.write_str("remove its member from etcd"),
             Self::DeleteNode(name) => write!(f, "delete its Node object, {name}"),

@@ -57,6 +57,10 @@ pub enum Awaited {
     Ready(String),
     /// A change to show its effects.
     Settling,
+    /// The node to reach its peers with the network config that is on trial.
+    Peers,
+    /// The pods of the CNI, kube-proxy and CoreDNS, with what is amiss once they have been looked at.
+    SystemPods(Option<String>),
     /// What an add-on needs, in words.
     Addon(String),
     /// What an upgrade, a removal or a restore needs, in words.
@@ -83,6 +87,23 @@ impl Awaited {
             Self::Addon(_) => 10 * MINUTE,
             _ => 15 * MINUTE,
         }
+    }
+
+    /// Whether it can be a wait for a program whose image is still being downloaded.
+    pub(crate) fn may_need_an_image(&self) -> bool {
+        matches!(
+            self,
+            Self::Stage(_)
+                | Self::Bootstrap
+                | Self::Etcd
+                | Self::Api(_)
+                | Self::Registration
+                | Self::Ready(_)
+                | Self::SystemPods(_)
+                | Self::Addon(_)
+                | Self::Task(_)
+                | Self::Turn(_)
+        )
     }
 }
 
@@ -130,6 +151,9 @@ impl fmt::Display for Awaited {
             Self::Registration => f.write_str("the node to register with Kubernetes"),
             Self::Ready(reason) => write!(f, "the node to be ready ({reason})"),
             Self::Settling => f.write_str("the change to settle"),
+            Self::Peers => f.write_str("the node to reach its peers with the new network config"),
+            Self::SystemPods(None) => f.write_str("the system pods"),
+            Self::SystemPods(Some(reason)) => write!(f, "the system pods ({reason})"),
             Self::Addon(what) | Self::Resource(what) | Self::Task(what) => f.write_str(what),
             Self::Cni => f.write_str("the CNI to be installed"),
             Self::Provider(reason) => write!(f, "the provider ({reason})"),

@@ -1,6 +1,7 @@
 //! Reading and watching a node's resources.
 
 use std::fmt;
+use std::time::SystemTime;
 
 use serde::de::DeserializeOwned;
 
@@ -46,6 +47,8 @@ pub struct Resource {
     pub id: String,
     /// Counts changes since the node booted.
     pub version: String,
+    /// When it last changed, by the node's clock. `None` if it is as it was made.
+    pub changed: Option<SystemTime>,
     /// The spec, as `talosctl get -o yaml` shows it.
     pub yaml: String,
     pub(crate) proto: Vec<u8>,
@@ -72,7 +75,8 @@ impl Resource {
             return Err(Error::Malformed("a resource has no metadata".into()));
         };
         let spec = spec.unwrap_or_default();
-        Ok(Self { id: metadata.id, version: metadata.version, yaml: spec.yaml_spec, proto: spec.proto_spec })
+        let changed = metadata.updated.filter(|_| metadata.version != "1").and_then(|time| time.try_into().ok());
+        Ok(Self { id: metadata.id, version: metadata.version, changed, yaml: spec.yaml_spec, proto: spec.proto_spec })
     }
 }
 
@@ -164,7 +168,9 @@ mod tests {
     use crate::{Address, DiscoveredVolume, Disk};
 
     fn read<T: DeserializeOwned>(yaml: &str) -> T {
-        Resource { id: "x".into(), version: "1".into(), yaml: yaml.into(), proto: Vec::new() }.spec().unwrap()
+        Resource { id: "x".into(), version: "1".into(), changed: None, yaml: yaml.into(), proto: Vec::new() }
+            .spec()
+            .unwrap()
     }
 
     #[test]

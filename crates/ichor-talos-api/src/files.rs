@@ -14,9 +14,17 @@ impl Client {
 
     /// Whether a file or folder exists. Early in a boot `/var` is not mounted yet, and looks empty.
     pub async fn path_exists(&self, path: &str) -> Result<bool, Error> {
-        let request = wire::ListRequest { root: path.into() };
+        let request = wire::ListRequest { root: path.into(), recurse: false };
         let listing = self.collect::<_, wire::FileInfo>("/machine.MachineService/List", request).await;
         Ok(optional(listing.map_err(missing_path))?.is_some())
+    }
+
+    /// The bytes in all files under a folder, or [`Error::NotFound`].
+    pub async fn folder_size(&self, path: &str) -> Result<u64, Error> {
+        let request = wire::ListRequest { root: path.into(), recurse: true };
+        let listing = self.collect::<_, wire::FileInfo>("/machine.MachineService/List", request).await;
+        let files = listing.map_err(missing_path)?.into_iter().filter(|entry| !entry.is_dir);
+        Ok(files.map(|file| u64::try_from(file.size).unwrap_or_default()).sum())
     }
 
     /// The kernel's id for this boot.

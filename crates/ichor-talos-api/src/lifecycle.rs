@@ -1,7 +1,7 @@
 //! Configuring, bootstrapping, rebooting and resetting a node.
 
 use std::fmt;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use prost::Message;
 
@@ -9,7 +9,7 @@ use crate::client::only;
 use crate::error::optional;
 use crate::proto::cosi::MachineConfigSpec;
 use crate::proto::machine as wire;
-use crate::{Client, Code, Error, ResourceKind};
+use crate::{Client, Code, Error, Resource, ResourceKind};
 
 /// When a config takes effect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -87,6 +87,13 @@ pub enum Wipe {
     SystemDisk,
 }
 
+/// The YAML form of this resource changed shape in Talos 1.12; the protobuf form never has.
+fn config_text(resource: &Resource) -> Result<String, Error> {
+    let spec = MachineConfigSpec::decode(resource.proto.as_slice()).ok();
+    let text = spec.and_then(|spec| String::from_utf8(spec.yaml_marshalled).ok());
+    text.ok_or_else(|| Error::Malformed("the machine config is not text".into()))
+}
+
 impl Client {
     /// Sends a whole config. After [`Error::Lost`] the node may have taken it, and may be at another address.
     pub async fn apply_configuration(&self, config: &str, mode: ApplyMode) -> Result<Applied, Error> {
@@ -126,13 +133,13 @@ impl Client {
             ConfigSlot::Running => "v1alpha1",
             ConfigSlot::Persistent => "persistent",
         };
-        let Some(resource) = optional(self.get(ResourceKind::MACHINE_CONFIG, id).await)? else {
-            return Ok(None);
-        };
-        // The YAML form of this resource changed shape in Talos 1.12; the protobuf form never has.
-        let spec = MachineConfigSpec::decode(resource.proto.as_slice()).ok();
-        let text = spec.and_then(|spec| String::from_utf8(spec.yaml_marshalled).ok());
-        text.map(Some).ok_or_else(|| Error::Malformed("the machine config is not text".into()))
+        optional(self.get(ResourceKind::MACHINE_CONFIG, id).await)?.as_ref().map(config_text).transpose()
+    }
+
+    /// The running config, and when it last took the place of another, by the node's clock.
+    pub async fn running_config(&self) -> Result<(String, Option<SystemTime>), Error> {
+        let resource = self.get(ResourceKind::MACHINE_CONFIG, "v1alpha1").await?;
+        Ok((config_text(&resource)?, resource.changed))
     }
 
     /// Founds etcd on this node. The node only looks at its own disk: on a second one, this founds a second cluster.

@@ -1,5 +1,7 @@
 //! What a node is, and how it is doing.
 
+use std::time::SystemTime;
+
 use serde::Deserialize;
 
 use crate::client::only;
@@ -97,13 +99,15 @@ pub struct Service {
     pub state: String,
     /// `None` while unknown, and for a service with no health check.
     pub healthy: Option<bool>,
+    /// When that last changed, by the node's clock.
+    pub health_changed: Option<SystemTime>,
     /// What it last did or waits for.
     pub last_event: String,
     /// Why the last health check failed.
     pub health_message: String,
 }
 
-/// A control-plane pod as the node's kubelet sees it, which needs no API server.
+/// A control-plane pod as the kubelet told Talos, up to 15 seconds ago. It tells only while some API server answers.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct StaticPodStatus {
@@ -120,6 +124,8 @@ pub struct StaticPodStatus {
 pub struct ContainerStatus {
     pub name: String,
     pub image: String,
+    /// Another for each start.
+    pub id: String,
     pub restarts: u32,
     /// Why it is not running, such as `CrashLoopBackOff` or `ImagePullBackOff`.
     pub waiting: Option<String>,
@@ -145,6 +151,8 @@ struct PodCondition {
 struct ContainerSpec {
     name: String,
     image: String,
+    #[serde(rename = "containerID")]
+    container_id: String,
     restart_count: u32,
     state: ContainerState,
 }
@@ -229,6 +237,7 @@ impl Client {
             id: info.id,
             state: info.state,
             healthy: info.health.as_ref().filter(|health| !health.unknown).map(|health| health.healthy),
+            health_changed: info.health.as_ref().and_then(|health| health.last_change?.try_into().ok()),
             last_event: info.events.and_then(|mut log| log.events.pop()).map(|event| event.msg).unwrap_or_default(),
             health_message: info.health.map(|health| health.last_message).unwrap_or_default(),
         };
@@ -239,6 +248,7 @@ impl Client {
         let container = |spec: ContainerSpec| ContainerStatus {
             name: spec.name,
             image: spec.image,
+            id: spec.container_id,
             restarts: spec.restart_count,
             waiting: spec.state.waiting.map(|waiting| waiting.reason),
         };

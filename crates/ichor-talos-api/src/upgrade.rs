@@ -26,6 +26,10 @@ pub struct SelfUpgrade<'a> {
     pub force: bool,
 }
 
+fn installer_store() -> ContainerdInstance {
+    ContainerdInstance { driver: ContainerDriver::Cri.into(), namespace: ContainerdNamespace::NsSystem.into() }
+}
+
 impl Client {
     /// Returns once the node has the image.
     pub async fn pull_image(&self, image: &str, store: ImageStore) -> Result<(), Error> {
@@ -52,22 +56,22 @@ impl Client {
         })
     }
 
-    /// From Talos 1.13: pulls the installer and runs it. The node goes on as it is until it is rebooted.
-    ///
-    /// The node checks nothing about etcd, and drains nothing.
-    pub async fn install_upgrade(&self, installer: &str) -> Result<(), Error> {
-        use wire::lifecycle_service_install_progress::Response;
-        let (driver, namespace) = (ContainerDriver::Cri.into(), ContainerdNamespace::NsSystem.into());
-        let containerd = Some(ContainerdInstance { driver, namespace });
-        let pull = wire::ImageServicePullRequest { containerd, image_ref: installer.into() };
+    /// From Talos 1.13. Gives the name under which the node has stored the image: with a registry, and with no tag
+    /// beside a digest.
+    pub async fn pull_installer(&self, installer: &str) -> Result<String, Error> {
+        let pull = wire::ImageServicePullRequest { containerd: Some(installer_store()), image_ref: installer.into() };
         let pulled: Vec<wire::ImageServicePullResponse> = self.collect("/machine.ImageService/Pull", pull).await?;
         // Only the last message has a name; the others tell the progress.
-        let Some(stored) = pulled.into_iter().rfind(|message| !message.name.is_empty()) else {
-            return Err(Error::Lost("the pull ended early".into()));
-        };
+        let stored = pulled.into_iter().rfind(|message| !message.name.is_empty());
+        stored.map(|message| message.name).ok_or_else(|| Error::Lost("the pull ended early".into()))
+    }
 
-        // The node looks the name up as it stands, and stored the image with a registry, or with no tag beside a digest.
-        let source = Some(wire::InstallArtifactsSource { image_name: stored.name });
+    /// From Talos 1.13: runs the installer that [`Self::pull_installer`] named. The node goes on as it is until it is
+    /// rebooted. It checks nothing about etcd, and drains nothing.
+    pub async fn run_installer(&self, stored: &str) -> Result<(), Error> {
+        use wire::lifecycle_service_install_progress::Response;
+        let containerd = Some(installer_store());
+        let source = Some(wire::InstallArtifactsSource { image_name: stored.into() });
         let request = wire::LifecycleServiceUpgradeRequest { containerd, source };
         let replies: Vec<wire::LifecycleServiceUpgradeResponse> =
             self.collect("/machine.LifecycleService/Upgrade", request).await?;

@@ -1,7 +1,7 @@
 //! ApplyConfiguration, in each mode and version.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use ichor_talos_api::proto::machine::{
     ApplyConfiguration, ApplyConfigurationRequest, ApplyConfigurationResponse, ApplyMode,
@@ -146,7 +146,7 @@ fn change_config(
     match mode {
         ApplyMode::Reboot => drop(machine::request_reboot(world, index)),
         ApplyMode::Staged => {}
-        _ => state.boot.config = Some(config),
+        _ => (state.boot.config, state.boot.config_changed) = (Some(config), Some(SystemTime::now())),
     }
     Ok(reply)
 }

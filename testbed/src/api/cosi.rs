@@ -8,7 +8,7 @@ use ichor_talos_api::proto::cosi::{self as wire, EventType};
 use prost::Message;
 use tonic::Status;
 
-use super::resources::{KINDS, Kind, MACHINE_CONFIG};
+use super::resources::{KINDS, Kind, MACHINE_CONFIG, changed};
 use super::{ADMIN, Call, not_authorized};
 use crate::node::Context;
 use crate::transport::{Messages, messages};
@@ -56,6 +56,10 @@ fn current(node: &Context, kind: &'static Kind, namespace: &str, only: Option<&s
             *version
         });
         let mut metadata = metadata(kind, &id, version.to_string());
+        if let Some((metadata, changed)) = metadata.as_mut().zip(node.read(|_, state| changed(state, kind))) {
+            // This change counts even if nobody read the resource before it.
+            (metadata.version, metadata.updated) = ((version + 1).to_string(), Some(changed.into()));
+        }
         if let Some(metadata) = metadata.as_mut().filter(|_| kind.name == MACHINE_CONFIG && minor >= 12) {
             metadata.annotations.insert("talos.dev/yaml-spec".into(), "1".into());
         }

@@ -10,6 +10,7 @@ use tonic::Status;
 use super::Call;
 use super::etcd::require_control_plane;
 use crate::kubernetes::kubeconfig_text;
+use crate::node::images;
 use crate::node::real_etcd::internal;
 use crate::node::status::{MOVABLE_VOLUMES, Service, services};
 use crate::pki::{self, Authority, Subject};
@@ -31,6 +32,7 @@ pub(super) fn version(call: &Call) -> Messages {
 
 pub(super) fn service_list(call: &Call) -> Messages {
     let now = Some(std::time::SystemTime::now().into());
+    let kubelet_checked = call.node.read(|_, state| state.boot.kubelet_service.health_changed.map(Into::into));
     let info = |service: Service| wire::ServiceInfo {
         id: service.id.into(),
         state: service.state.into(),
@@ -46,7 +48,7 @@ pub(super) fn service_list(call: &Call) -> Messages {
                 _ => "",
             }
             .into(),
-            last_change: now,
+            last_change: if service.id == "kubelet" { kubelet_checked } else { now },
         }),
     };
     let services = call.node.read(services).into_iter().map(info).collect();
@@ -79,7 +81,10 @@ pub(super) fn read(call: &Call) -> Result<Messages, Status> {
 }
 
 pub(super) fn list(call: &Call) -> Result<Messages, Status> {
-    let root = call.request::<wire::ListRequest>()?.root;
+    let wire::ListRequest { root, recurse } = call.request()?;
+    if root == INGEST {
+        return Ok(list_downloads(call, recurse));
+    }
     let root = format!("/{}", root.trim_matches('/'));
     let (files, has_etcd_folder) =
         call.node.read(|_, state| (files(state), state.boot.cri && state.is_control_plane()));
@@ -103,6 +108,25 @@ pub(super) fn list(call: &Call) -> Result<Messages, Status> {
     Ok(messages(
         [info(root.clone(), ".")].into_iter().chain(children.map(|child| info(format!("{prefix}{child}"), child))),
     ))
+}
+
+const INGEST: &str = "/var/lib/containerd/io.containerd.content.v1.content/ingest";
+
+/// containerd keeps a folder for each layer that it is downloading.
+fn list_downloads(call: &Call, recurse: bool) -> Messages {
+    let entry = |relative_name: &str, size: Option<usize>| wire::FileInfo {
+        name: format!("{INGEST}/{relative_name}"),
+        relative_name: relative_name.into(),
+        is_dir: size.is_none(),
+        size: size.unwrap_or(4096) as i64,
+        error: String::new(),
+    };
+    let mut entries = vec![entry(".", None)];
+    if let Some(size) = call.node.read(|_, state| images::ingested_bytes(state)) {
+        entries.push(entry("layer", None));
+        entries.extend(recurse.then(|| entry("layer/data", Some(size))));
+    }
+    messages(entries)
 }
 
 /// Made from the config alone, so it succeeds before bootstrap.

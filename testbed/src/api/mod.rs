@@ -301,9 +301,9 @@ async fn answer(rpc: Rpc, call: &Call) -> Result<Messages, Status> {
         Rpc::Watch => cosi::watch(call),
         Rpc::EtcdRecover => snapshot::receive(call),
         Rpc::EtcdSnapshot => snapshot::take(call).await,
-        Rpc::ImagePull => upgrade::image_pull(call),
-        Rpc::ImageServicePull => upgrade::pull(call),
+        Rpc::ImagePull => upgrade::image_pull(call).await,
+        Rpc::ImageServicePull => upgrade::pull(call).await,
         Rpc::LifecycleUpgrade => upgrade::install_only(call).await,
-        Rpc::Upgrade => upgrade::upgrade(call),
+        Rpc::Upgrade => upgrade::upgrade(call).await,
     }
 }

@@ -1,11 +1,14 @@
 //! The kinds of resource that the stand-in has, each worked out afresh from the node's state.
 
+use std::time::SystemTime;
+
 use prost::Message;
 use serde_json::json;
 
 use super::spec::{Spec, free_form};
 use super::{diagnosis, hardware};
-use crate::node::{status, troubles};
+use crate::kubernetes::manifests::workloads;
+use crate::node::status;
 use crate::world::{NodeState, Stage, World};
 
 /// Each resource's id and spec.
@@ -20,6 +23,7 @@ pub(super) struct Kind {
 }
 
 pub(super) const MACHINE_CONFIG: &str = "MachineConfigs.config.talos.dev";
+const KUBELET_SPEC: &str = "KubeletSpecs.kubernetes.talos.dev";
 
 const fn kind(
     namespace: &'static str,
@@ -36,7 +40,9 @@ pub(super) static KINDS: &[Kind] = &[
     kind("controlplane", "Manifests.kubernetes.talos.dev", 0, manifests),
     kind("etcd", "EtcdMembers.etcd.talos.dev", 0, etcd_member),
     kind("hardware", "SystemInformations.hardware.talos.dev", 0, hardware::system_information),
+    kind("k8s", KUBELET_SPEC, 0, kubelet_spec),
     kind("k8s", "Nodenames.kubernetes.talos.dev", 0, node_name),
+    kind("k8s", "StaticPods.kubernetes.talos.dev", 0, static_pod_manifests),
     kind("k8s", "StaticPodStatuses.kubernetes.talos.dev", 0, static_pods),
     kind("meta", "ResourceDefinitions.meta.cosi.dev", 0, definitions),
     kind("network", "AddressStatuses.net.talos.dev", 0, hardware::addresses),
@@ -99,45 +105,41 @@ fn node_name(_: &World, node: &NodeState) -> Listing {
     node.boot.config.iter().map(entry).collect()
 }
 
-fn static_pods(world: &World, node: &NodeState) -> Listing {
-    let crashes = node.boot.api_server_error.is_some();
-    let are_seen = (node.boot.api_server || crashes) && !troubles::kubelet_awaits_approval(node);
-    let Some(config) = node.boot.config.as_ref().filter(|_| are_seen) else { return Vec::new() };
-    let ready = status::api_server_ready(world, node);
-    let pod = |name: &str| {
-        let (restarts, state) = match crashes && name == "kube-apiserver" {
-            true => (4, json!({"waiting": {"reason": "CrashLoopBackOff"}})),
-            false => (0, json!({"running": {}})),
-        };
-        let status = json!({
-            "phase": "Running",
-            "conditions": [{"type": "Ready", "status": if ready { "True" } else { "False" }}],
-            "containerStatuses": [
-                {"name": name, "image": config.image(name).unwrap_or_default(), "ready": ready, "restartCount": restarts, "state": state},
-            ],
-        });
-        let spec =
-            Spec::opaque(serde_saphyr::to_string(&status).unwrap_or_default(), free_form(&status).encode_to_vec());
-        (format!("kube-system/{name}-{}", node.node_name()), spec)
-    };
-    ["kube-apiserver", "kube-controller-manager", "kube-scheduler"].into_iter().map(pod).collect()
+/// When a resource last changed, for the kinds whose times tell a client something.
+pub(super) fn changed(node: &NodeState, kind: &Kind) -> Option<SystemTime> {
+    match kind.name {
+        MACHINE_CONFIG => node.boot.config_changed,
+        KUBELET_SPEC => node.boot.kubelet_service.spec.filter(|(version, _)| *version > 1).map(|(_, time)| time),
+        _ => None,
+    }
 }
 
-/// Inline manifests, and of all else that Talos renders, the one object that an upgrade of Kubernetes changes.
+fn kubelet_spec(_: &World, node: &NodeState) -> Listing {
+    let image = node.boot.config.as_ref().and_then(|config| config.image("kubelet"));
+    let entry = |image: String| ("kubelet".into(), Spec::default().text("image", 1, &image));
+    image.filter(|_| node.boot.kubelet_service.spec.is_some()).map(entry).into_iter().collect()
+}
+
+fn free_form_spec(value: &serde_json::Value) -> Spec {
+    Spec::opaque(serde_saphyr::to_string(value).unwrap_or_default(), free_form(value).encode_to_vec())
+}
+
+fn static_pod_manifests(_: &World, node: &NodeState) -> Listing {
+    let rendered = node.boot.static_pods.rendered.iter();
+    rendered.map(|(name, manifest)| ((*name).to_owned(), free_form_spec(&manifest.pod(name)))).collect()
+}
+
+fn static_pods(_: &World, node: &NodeState) -> Listing {
+    let reported = node.boot.static_pods.reported.iter();
+    reported
+        .map(|(name, status)| (format!("kube-system/{name}-{}", node.node_name()), free_form_spec(status)))
+        .collect()
+}
+
+/// Inline manifests, and of all else that Talos renders, the objects that run pods.
 fn manifests(_: &World, node: &NodeState) -> Listing {
     let Some(config) = node.boot.config.as_ref().filter(|_| node.is_control_plane()) else { return Vec::new() };
-    let proxy = config.image("kube-proxy").map(|image| {
-        let labels = json!({"k8s-app": "kube-proxy"});
-        let pod =
-            json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "kube-proxy", "image": image}]}});
-        let object = json!({
-            "apiVersion": "apps/v1",
-            "kind": "DaemonSet",
-            "metadata": {"name": "kube-proxy", "namespace": "kube-system"},
-            "spec": {"selector": {"matchLabels": labels}, "template": pod},
-        });
-        ("10-kube-proxy".to_owned(), vec![object])
-    });
+    let own = workloads(config).into_iter().map(|(id, object)| (id.to_owned(), vec![object]));
     let inline = config.inline_manifests().into_iter();
     let inline =
         inline.map(|(name, text)| (format!("99-{name}"), serde_saphyr::from_multiple(&text).unwrap_or_default()));
@@ -147,7 +149,7 @@ fn manifests(_: &World, node: &NodeState) -> Listing {
         spec.proto = objects.iter().flat_map(|it| as_field(as_field(free_form(it).encode_to_vec()))).collect();
         (id, spec)
     };
-    proxy.into_iter().chain(inline).map(entry).collect()
+    own.chain(inline).map(entry).collect()
 }
 
 /// Only a config names a machine, since DHCP gives no names here.

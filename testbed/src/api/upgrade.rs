@@ -6,6 +6,7 @@ use tonic::Status;
 use super::Call;
 use super::machine::{acknowledge, begin};
 use crate::hooks::Phase;
+use crate::node::images;
 use crate::node::upgrade::install;
 use crate::pki;
 use crate::transport::{Messages, messages};
@@ -100,23 +101,20 @@ struct InstallProgress {
 
 const CRI_DRIVER: i32 = 1;
 
-fn fetch(call: &Call, Containerd { driver, namespace }: Containerd, image: &str) -> Result<(), Status> {
+async fn fetch(call: &Call, Containerd { driver, namespace }: Containerd, image: &str) -> Result<(), Status> {
     if !matches!(namespace, 1 | 2) {
         return Err(Status::invalid_argument(format!("invalid namespace {namespace}")));
     }
     if call.node.read(|world, _| world.withheld_images.iter().any(|part| image.contains(part))) {
         return Err(Status::not_found(format!("error pulling image: {image}: not found")));
     }
-    call.node.note(|state| {
-        state.log(format!("pulled {image}"));
-        state.boot.images.push((driver, namespace, image.to_owned()));
-    });
+    images::download(&call.node, (driver, namespace), image).await;
     Ok(())
 }
 
-pub(super) fn image_pull(call: &Call) -> Result<Messages, Status> {
+pub(super) async fn image_pull(call: &Call) -> Result<Messages, Status> {
     let ImagePullRequest { namespace, reference } = call.request()?;
-    fetch(call, Containerd { driver: CRI_DRIVER, namespace }, &reference).map(|()| acknowledge(""))
+    fetch(call, Containerd { driver: CRI_DRIVER, namespace }, &reference).await.map(|()| acknowledge(""))
 }
 
 fn require_lifecycle(call: &Call) -> Result<(), Status> {
@@ -127,10 +125,10 @@ fn require_lifecycle(call: &Call) -> Result<(), Status> {
     }
 }
 
-pub(super) fn pull(call: &Call) -> Result<Messages, Status> {
+pub(super) async fn pull(call: &Call) -> Result<Messages, Status> {
     require_lifecycle(call)?;
     let PullRequest { containerd, image_ref } = call.request()?;
-    fetch(call, containerd.unwrap_or_default(), &image_ref)?;
+    fetch(call, containerd.unwrap_or_default(), &image_ref).await?;
     let layer = PullResponse { name: None, progress: Some(Text { text: "layer".into() }) };
     Ok(messages([layer, PullResponse { name: Some(pinned(&image_ref)), progress: None }]))
 }
@@ -148,7 +146,7 @@ pub(super) async fn install_only(call: &Call) -> Result<Messages, Status> {
     let InstallRequest { containerd, source } = call.request()?;
     let (Containerd { driver, namespace }, image) = (containerd.unwrap_or_default(), source.unwrap_or_default().text);
     let image = call.node.note(|state| {
-        let mut store = state.boot.images.iter().filter(|it| (it.0, it.1) == (driver, namespace)).map(|it| &it.2);
+        let mut store = state.images.stored.iter().filter(|it| it.0 == (driver, namespace)).map(|it| &it.1);
         let is_named = |pulled: &&String| image == pinned(pulled) || (image == **pulled && !pulled.contains('@'));
         let Some(pulled) = store.find(is_named).cloned() else {
             let why = format!("upgrade failed: installer image {image:?} not found in containerd store");
@@ -160,6 +158,10 @@ pub(super) async fn install_only(call: &Call) -> Result<Messages, Status> {
         }
     })?;
     call.node.phase(Phase::Upgrading).await;
+    // An installer takes the default boot entry for the old Talos, and writes the other slot.
+    if call.node.read(|_, state| state.boot.has_installed) {
+        call.node.fail("a second installer in one boot overwrote the Talos that it could have fallen back to".into());
+    }
     let result = call.node.update(|state| {
         state.boot.is_installing = false;
         install(state, &image)
@@ -170,12 +172,13 @@ pub(super) async fn install_only(call: &Call) -> Result<Messages, Status> {
     Ok(messages([progress(Some(last_line), None), progress(None, Some(exit_code))]))
 }
 
-pub(super) fn upgrade(call: &Call) -> Result<Messages, Status> {
+pub(super) async fn upgrade(call: &Call) -> Result<Messages, Status> {
     let UpgradeRequest { image, preserve, stage, force } = call.request()?;
     if stage {
         return Err(Status::unimplemented("the stand-in does not stage upgrades"));
     }
     fetch(call, Containerd { driver: 0, namespace: 1 }, &image)
+        .await
         .map_err(|error| Status::unknown(format!("error validating installer image {image:?}: {}", error.message())))?;
     let (actor, index) = (pki::random_uuid(), call.node.index);
     call.node.update_world(|world| {

@@ -1,6 +1,7 @@
 //! A machine config, read the way a node reads it, in the main document's form and in the newer documents' form.
 
 mod cel;
+pub(crate) mod components;
 pub(crate) mod install;
 pub(crate) mod network;
 mod troubles;

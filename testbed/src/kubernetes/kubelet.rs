@@ -10,14 +10,14 @@ use serde_json::{Value, json};
 
 use crate::config::Config;
 use crate::hooks::Phase;
+use crate::node::Context;
 use crate::node::status::api_server_ready;
-use crate::node::{Context, troubles};
 use crate::pki::{self, Authority, Subject};
 use crate::transport::Connection;
 use crate::world::{NodeState, World};
 
 pub(super) const NODES: &str = "/api/v1/nodes";
-const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
+pub(super) const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
 
 /// What a node wants its Node to say.
 #[derive(PartialEq)]
@@ -32,16 +32,13 @@ struct Registration {
 }
 
 /// An API server that a kubelet can reach and is admitted to.
-struct Server {
-    cluster: usize,
-    address: IpAddr,
-    config: Arc<Config>,
+pub(super) struct Server {
+    pub(super) cluster: usize,
+    pub(super) address: IpAddr,
+    pub(super) config: Arc<Config>,
 }
 
 pub(crate) async fn run(node: Context) -> Result<()> {
-    node.until(|_, state| state.boot.time_synced && !troubles::addresses_overlap(state)).await;
-    troubles::pull(&node, |config| config.image("kubelet")).await;
-    node.update(|state| state.boot.kubelet = true);
     node.until(|world, state| server(world, state).is_some()).await;
     node.phase(Phase::RegisteringNode).await;
     loop {
@@ -92,15 +89,21 @@ async fn until_cni(server: &Server) {
     }
 }
 
-async fn connect(server: &Server) -> Result<Connection> {
-    let authority = Authority::load(&server.config.kubernetes_ca())?;
+pub(super) async fn connect(server: &Server) -> Result<Connection> {
+    connect_to(&server.address.to_string(), &server.config).await
+}
+
+/// `config` is that of the control plane at `host`.
+pub(super) async fn connect_to(host: &str, config: &Config) -> Result<Connection> {
+    let authority = Authority::load(&config.kubernetes_ca())?;
     let tls = pki::client_tls(&authority, Subject::client("stand-in-kubelet", "system:masters"))?;
-    Connection::open(&server.address.to_string(), server.config.api_server_port(), tls).await
+    Connection::open(host, config.api_server_port(), tls).await
 }
 
 /// A control plane's kubelet also reaches its own API server, through KubePrism.
-fn server(world: &World, state: &NodeState) -> Option<Server> {
-    let own = state.boot.config.as_ref()?;
+pub(super) fn server(world: &World, state: &NodeState) -> Option<Server> {
+    let own =
+        state.boot.config.as_ref().filter(|_| state.boot.kubelet_service.is_healthy() && !state.boot.is_cut_off)?;
     let mut ready =
         [state].into_iter().chain(world.control_planes_known_to(state)).filter(|node| api_server_ready(world, node));
     ready.find_map(|node| {
@@ -116,6 +119,14 @@ fn put(store: &mut super::store::Store, wanted: &Registration) {
         Some(existing) => store.update(NODES, &wanted.name, wanted.applied_to(existing)),
         None => store.create(NODES, wanted.applied_to(json!({}))),
     };
+}
+
+/// Light mode keeps no Leases of Nodes. It shows one, renewed each second, for each kubelet that reaches the API.
+pub(super) fn modelled_leases(world: &World, cluster: usize) -> Vec<Value> {
+    let renewed = format!("{}.000000Z", timestamp(false).trim_end_matches('Z'));
+    let is_heard = |state: &&NodeState| state.boot.registered == Some(cluster) && server(world, state).is_some();
+    let lease = |state: &NodeState| json!({"metadata": {"name": state.node_name()}, "spec": {"renewTime": renewed}});
+    world.nodes.iter().filter(is_heard).map(lease).collect()
 }
 
 /// Light mode has no controller to notice a silent kubelet, so its Node stops being ready as the machine stops.
@@ -175,7 +186,7 @@ impl Registration {
             info: json!({
                 "machineID": "", "systemUUID": state.machine.uuid, "bootID": state.boot.id, "kernelVersion": "stand-in",
                 "osImage": format!("Talos ({})", state.boot.version), "containerRuntimeVersion": "stand-in://0",
-                "kubeletVersion": config.version_of("kubelet"), "kubeProxyVersion": "", "operatingSystem": "linux",
+                "kubeletVersion": state.boot.kubelet_service.config.as_ref().unwrap_or(config).version_of("kubelet"), "kubeProxyVersion": "", "operatingSystem": "linux",
                 "architecture": state.machine.arch,
             }),
             has_cni: world.has_cni(cluster) || state.boot.cni_installed,

@@ -1,4 +1,4 @@
-//! Light mode's Kubernetes API: health, version, Nodes, Leases and kube-proxy's DaemonSet. It has no pods.
+//! Light mode's Kubernetes API: health, version, Nodes, Leases, and the workloads and pods of kube-system.
 
 use std::convert::Infallible;
 
@@ -12,15 +12,16 @@ use serde_json::{Value, json};
 use tokio::task::JoinSet;
 use tonic::body::Body;
 
-use super::kubelet::NODES;
+use super::kubelet::{LEASES, NODES, modelled_leases};
+use super::manifests::{DAEMON_SETS, DEPLOYMENTS};
 use super::store::{NOT_FOUND, Rejection};
-use super::{Settings, announce_api_server};
+use super::{Settings, announce_api_server, system_pods};
 use crate::node::Context;
 use crate::pki::{self, Authority, ClientAuth};
 use crate::transport::{self, Response, respond, respond_json};
+use crate::world::World;
 
 const LEASE_GROUP: &str = "coordination.k8s.io/v1";
-const DAEMON_SETS: &str = "/apis/apps/v1/namespaces/kube-system/daemonsets";
 
 pub(super) async fn serve(node: &Context, settings: &Settings, authority: &Authority) -> Result<()> {
     let clients = ClientAuth::Optional(&authority.certificate);
@@ -64,13 +65,18 @@ fn answer(node: &Context, authenticated: bool, head: &Parts, body: &[u8]) -> Res
         return Ok(respond(200, "text/plain", Body::new("ok".to_owned())));
     }
 
-    if path == "/api/v1/pods" {
-        return Ok(respond_json(200, &json!({"kind": "PodList", "apiVersion": "v1", "metadata": {}, "items": []})));
-    }
-    let (collection, name) = locate(path).ok_or(NOT_FOUND)?;
     let query: Vec<_> = url::form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes()).collect();
     let parameter = |key: &str| query.iter().find(|(name, _)| name == key).map_or("", |(_, value)| value);
     let filter = Filter { fields: parameter("fieldSelector").into(), labels: parameter("labelSelector").into() };
+    if head.method == "GET"
+        && let Some(mut found) = node.read(|world, _| worked_out(world, cluster, path))
+    {
+        if let Some(items) = found.get_mut("items").and_then(Value::as_array_mut) {
+            items.retain(|object| filter.passes(object));
+        }
+        return Ok(respond_json(200, &found));
+    }
+    let (collection, name) = locate(path).ok_or(NOT_FOUND)?;
     if name.is_none() && ["true", "1"].contains(&parameter("watch")) {
         return Ok(watch(
             node.clone(),
@@ -92,7 +98,9 @@ fn answer(node: &Context, authenticated: bool, head: &Parts, body: &[u8]) -> Res
         ("GET", Some(name)) => (200, store.get(collection, name).ok_or(NOT_FOUND)?.clone()),
         ("POST", None) => (201, store.create(collection, body)?),
         ("PUT", Some(name)) => (200, store.update(collection, name, body)?),
-        ("PATCH", Some(name)) if collection == DAEMON_SETS && store.get(collection, name).is_none() => {
+        ("PATCH", Some(name))
+            if [DAEMON_SETS, DEPLOYMENTS].contains(&collection) && store.get(collection, name).is_none() =>
+        {
             (201, store.create(collection, body)?)
         }
         ("PATCH", Some(name)) => (200, store.patch(collection, name, &body)?),
@@ -102,12 +110,35 @@ fn answer(node: &Context, authenticated: bool, head: &Parts, body: &[u8]) -> Res
     Ok(respond_json(code, &object))
 }
 
+/// What controllers and kubelets would have written, worked out from the state of the machines.
+fn worked_out(world: &World, cluster: usize, path: &str) -> Option<Value> {
+    let store = &world.clusters[cluster].store;
+    let with_status = |object: &Value| system_pods::with_status(world, cluster, object.clone());
+    let (kind, group, items) = match path {
+        "/api/v1/pods" | "/api/v1/namespaces/kube-system/pods" => {
+            ("PodList", "v1", system_pods::modelled(world, cluster))
+        }
+        "/apis/apps/v1/daemonsets" | DAEMON_SETS => {
+            ("DaemonSetList", "apps/v1", store.list(DAEMON_SETS).map(with_status).collect())
+        }
+        "/apis/apps/v1/deployments" | DEPLOYMENTS => {
+            ("DeploymentList", "apps/v1", store.list(DEPLOYMENTS).map(with_status).collect())
+        }
+        LEASES => ("LeaseList", LEASE_GROUP, modelled_leases(world, cluster)),
+        _ => {
+            let (collection, name) = locate(path).filter(|(it, _)| [DAEMON_SETS, DEPLOYMENTS].contains(it))?;
+            return store.get(collection, name?).map(with_status);
+        }
+    };
+    Some(json!({"kind": kind, "apiVersion": group, "metadata": {}, "items": items}))
+}
+
 /// Splits a path into a collection and an object's name.
 fn locate(path: &str) -> Option<(&str, Option<&str>)> {
     let is_collection = |path: &str| {
         let namespaced =
             path.strip_prefix("/apis/coordination.k8s.io/v1/namespaces/").and_then(|rest| rest.split_once('/'));
-        [NODES, DAEMON_SETS].contains(&path) || namespaced.is_some_and(|(_, rest)| rest == "leases")
+        [NODES, DAEMON_SETS, DEPLOYMENTS].contains(&path) || namespaced.is_some_and(|(_, rest)| rest == "leases")
     };
     if is_collection(path) {
         return Some((path, None));
@@ -119,10 +150,10 @@ fn locate(path: &str) -> Option<(&str, Option<&str>)> {
 
 /// What kubectl asks first.
 fn discovery(path: &str, version: &str) -> Option<Value> {
-    let resources = |group: &str, name: &str, kind: &str| {
+    let resources = |group: &str, kinds: &[(&str, &str)]| {
         let verbs = ["create", "delete", "get", "list", "update", "watch"];
-        let resource = json!({"name": name, "singularName": kind.to_lowercase(), "kind": kind, "namespaced": group != "v1", "verbs": verbs});
-        json!({"kind": "APIResourceList", "groupVersion": group, "resources": [resource]})
+        let resource = |(name, kind): &(&str, &str)| json!({"name": name, "singularName": kind.to_lowercase(), "kind": kind, "namespaced": group != "v1", "verbs": verbs});
+        json!({"kind": "APIResourceList", "groupVersion": group, "resources": kinds.iter().map(resource).collect::<Value>()})
     };
     Some(match path.trim_end_matches('/') {
         "/version" => json!({
@@ -135,14 +166,14 @@ fn discovery(path: &str, version: &str) -> Option<Value> {
             let group = json!({"name": "coordination.k8s.io", "versions": [version], "preferredVersion": version});
             json!({"kind": "APIGroupList", "apiVersion": "v1", "groups": [group]})
         }
-        "/apis/apps/v1" => resources("apps/v1", "daemonsets", "DaemonSet"),
-        "/api/v1" => resources("v1", "nodes", "Node"),
-        "/apis/coordination.k8s.io/v1" => resources(LEASE_GROUP, "leases", "Lease"),
+        "/apis/apps/v1" => resources("apps/v1", &[("daemonsets", "DaemonSet"), ("deployments", "Deployment")]),
+        "/api/v1" => resources("v1", &[("nodes", "Node")]),
+        "/apis/coordination.k8s.io/v1" => resources(LEASE_GROUP, &[("leases", "Lease")]),
         _ => return None,
     })
 }
 
-/// Selectors, of which it knows `metadata.name=NAME`, `LABEL` and `LABEL=VALUE`.
+/// Selectors, of which it knows one `FIELD=VALUE`, and `LABEL`, `LABEL=VALUE` or one `LABEL in (A,B)`.
 struct Filter {
     fields: String,
     labels: String,
@@ -150,13 +181,18 @@ struct Filter {
 
 impl Filter {
     fn passes(&self, object: &Value) -> bool {
-        let metadata = &object["metadata"];
-        let has = |term: &str| match term.split_once('=') {
-            Some((key, value)) => metadata["labels"][key] == value,
-            None => term.is_empty() || !metadata["labels"][term].is_null(),
+        let labels = &object["metadata"]["labels"];
+        let has_labels = match self.labels.split_once(" in (") {
+            Some((key, values)) => values.trim_end_matches(')').split(',').any(|value| labels[key] == value),
+            None => self.labels.split(',').all(|term| match term.split_once('=') {
+                Some((key, value)) => labels[key] == value,
+                None => term.is_empty() || !labels[term].is_null(),
+            }),
         };
-        self.fields.strip_prefix("metadata.name=").is_none_or(|name| metadata["name"] == name)
-            && self.labels.split(',').all(has)
+        let has_field = self.fields.split_once('=').is_none_or(|(path, value)| {
+            object.pointer(&format!("/{}", path.replace('.', "/"))).is_some_and(|field| field == value)
+        });
+        has_labels && has_field
     }
 }
 

@@ -3,8 +3,10 @@
 mod audit;
 pub(crate) mod kubelet;
 mod light;
+pub(crate) mod manifests;
 mod real;
 pub(crate) mod store;
+pub(crate) mod system_pods;
 
 use std::net::IpAddr;
 
@@ -15,12 +17,14 @@ use serde_json::json;
 use crate::config::Config;
 use crate::hooks::Phase;
 use crate::node::Context;
+use crate::node::static_pods::API_SERVER;
 use crate::pki::{self, Authority, PemPair, Subject};
 use crate::world::{Etcd, NodeState};
 
 /// What an API server is started with. A change restarts it, as a change of its static pod does.
 #[derive(PartialEq)]
 struct Settings {
+    pod_version: u32,
     hosts: Vec<String>,
     port: u16,
     version: String,
@@ -31,7 +35,8 @@ struct Settings {
 
 impl Settings {
     fn of(state: &NodeState) -> Option<Self> {
-        let config = state.boot.config.as_ref()?;
+        let pod = state.boot.static_pods.running.get(API_SERVER)?;
+        let config = &pod.config;
         let network = &state.boot.network;
         let own = network.addresses.iter().chain(&network.vips).map(|entry| entry.address.addr());
         let service = config.service_subnets().into_iter().filter_map(|subnet| first_service_address(&subnet));
@@ -41,12 +46,13 @@ impl Settings {
         let hosts =
             addresses.chain(fixed).chain(config.endpoint_host()).chain(config.api_server_sans()).chain([state.fqdn()]);
         Some(Self {
+            pod_version: pod.version,
             hosts: hosts.collect(),
             port: config.api_server_port(),
             version: config.version_of("kube-apiserver"),
             endpoint: config.endpoint(),
             audit: audit::Audit::of(config),
-            error: config.api_server_error(),
+            error: config.error_of(API_SERVER),
         })
     }
 
@@ -65,16 +71,16 @@ fn first_service_address(subnet: &str) -> Option<IpAddr> {
 pub(crate) async fn run_control_plane(node: Context) -> Result<()> {
     let booted_with = node.config().await;
     loop {
-        node.until(|world, state| world.healthy_in(state).is_some() && state.boot.kubelet).await;
+        let pod = |state: &NodeState| state.boot.static_pods.running.get(API_SERVER).cloned();
+        node.until(|world, state| world.healthy_in(state).is_some() && pod(state).is_some()).await;
         node.phase(Phase::StartingApiServer).await;
-        let config = node.config().await;
-        let settings = node.read(|_, state| Settings::of(state)).context("no config")?;
+        let Some((pod, settings)) = node.read(|_, state| pod(state).zip(Settings::of(state))) else { continue };
         let is_outdated =
             |state: &NodeState| state.boot.etcd != Etcd::Running || Settings::of(state).as_ref() != Some(&settings);
         tokio::select! {
             biased;
             () = node.until(|_, state| is_outdated(state)) => {}
-            result = serve(&node, &config, &booted_with, &settings) => result?,
+            result = serve(&node, &pod.config, &booted_with, &settings) => result?,
         }
         node.update(|state| (state.boot.api_server, state.boot.api_server_error) = (false, None));
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::{Context, REPLY_GRACE, etcd, shutdown, troubles};
+use super::{Context, REPLY_GRACE, etcd, kubelet_service, lag, shutdown, static_pods, troubles};
 use crate::config::Config;
 use crate::config::network::Network;
 use crate::hooks::Phase;
@@ -96,16 +96,26 @@ async fn start(node: &Context) {
     node.phase(Phase::Booting).await;
     troubles::write_files(node, &config).await;
     node.update(|state| state.boot.cri = true);
+    kubelet_service::start(node);
     node.spawn("kubelet", kubernetes::kubelet::run);
     if config.is_control_plane() {
         troubles::open_ports(node);
         node.spawn("etcd", etcd::run);
         node.spawn("control plane", kubernetes::run_control_plane);
+        node.spawn("manifests", kubernetes::manifests::create_missing);
+        static_pods::start(node);
+        lag::start(node);
+        if node.shared.programs.is_some() {
+            node.spawn("system pods", kubernetes::system_pods::keep);
+        }
     }
     node.until(|world, state| {
         let etcd_is_up = state.boot.etcd == Etcd::Running && world.healthy_in(state).is_some();
         let released = !config.is_control_plane() || state.boot.bootstrap_requested || etcd_is_up;
-        released && state.boot.kubelet && state.boot.listening && !troubles::guest_agent_waits(state)
+        released
+            && state.boot.kubelet_service.is_healthy()
+            && state.boot.listening
+            && !troubles::guest_agent_waits(state)
     })
     .await;
     node.update(|state| {
@@ -183,6 +193,7 @@ fn set_network(node: &Context) {
             let boot = &mut world.nodes[node.index].boot;
             boot.ignored = network.reachable().filter(|own| subnets.iter().any(|it| it.contains(own))).collect();
             boot.network = network;
+            boot.is_cut_off = config.as_deref().is_some_and(Config::drops_packets_to_its_cluster);
             world.judge_addresses(node.index);
         }),
         Err(error) => node.fail(error),

@@ -3,7 +3,7 @@
 //! Membership is kept in the world in both modes. In full mode each step is first made on real etcd, which gives the ids.
 
 use std::net::IpAddr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use tonic::Status;
@@ -83,7 +83,11 @@ async fn found(node: &Context, real: Option<&RealEtcd>) -> Result<()> {
         world.nodes[node.index].etcd_data = Some(EtcdData { cluster: world.clusters.len(), member: member.id });
         world.nodes[node.index].uploaded_snapshot = None;
         world.nodes[node.index].log("founded an etcd cluster");
+        // A snapshot has the key by which the VIP's holder of that time won its election.
+        let vip_lease_ends =
+            snapshot.is_some().then(|| Instant::now() + world.nodes[node.index].machine.delays.vip_lease);
         world.clusters.push(Cluster {
+            vip_lease_ends,
             authority,
             members: vec![member],
             leader: None,

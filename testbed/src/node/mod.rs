@@ -4,8 +4,12 @@
 
 mod boot;
 pub(crate) mod etcd;
+pub(crate) mod images;
+pub(crate) mod kubelet_service;
+mod lag;
 pub(crate) mod real_etcd;
 mod shutdown;
+pub(crate) mod static_pods;
 pub(crate) mod status;
 pub(crate) mod troubles;
 pub(crate) mod upgrade;
@@ -23,6 +27,7 @@ use tokio::sync::watch;
 use crate::config::Config;
 use crate::config::validate::Validators;
 use crate::hooks::{Fault, Phase, Point};
+use crate::machine::Delays;
 use crate::wire::Cable;
 use crate::world::{Boot, NodeState, Power, World};
 
@@ -157,6 +162,12 @@ impl Context {
             Phase::Rebooting | Phase::Resetting => delays.shutdown,
         };
         tokio::time::sleep(delay).await;
+    }
+
+    /// Lets one of the machine's delays pass. Even a sleep of no time would take until the timer's next tick.
+    pub(crate) async fn delay(&self, which: impl FnOnce(&Delays) -> Duration) {
+        let delay = self.read(|_, node| which(&node.machine.delays));
+        if delay.is_zero() { tokio::task::yield_now().await } else { tokio::time::sleep(delay).await }
     }
 
     /// Starts a task of this boot. A fault in the stand-in itself must fail the test, so it counts as a violation.

@@ -66,6 +66,7 @@ fn wipe(state: &mut NodeState, request: &ResetRequest) {
     });
     state.etcd_data = state.etcd_data.filter(|_| !loses_etcd);
     state.kubelet_certificate &= !loses_kubelet;
+    state.images.stored.retain(|_| !loses_kubelet);
     state.uploaded_snapshot.take_if(|_| loses_etcd);
     if whole_disk {
         wiped.extend(state.installed.take().map(|installation| installation.disk));

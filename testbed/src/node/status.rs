@@ -1,5 +1,6 @@
 //! A node's services and conditions, worked out from its state.
 
+use super::kubelet_service::State;
 use super::troubles;
 use crate::world::{Api, Etcd, NodeState, Stage, World};
 
@@ -10,7 +11,7 @@ pub(crate) struct Service {
     pub(crate) event: &'static str,
 }
 
-pub(crate) fn services(world: &World, node: &NodeState) -> Vec<Service> {
+pub(crate) fn services(_: &World, node: &NodeState) -> Vec<Service> {
     let boot = &node.boot;
     let service = |id, up: bool, waiting_for| match up {
         true => Service { id, state: "Running", healthy: Some(true), event: "Health check successful" },
@@ -29,7 +30,8 @@ pub(crate) fn services(world: &World, node: &NodeState) -> Vec<Service> {
             // The kubelet is not even started without an address.
             _ if overlaps && !boot.kubelet => Service { id: "kubelet", state: "Initialized", healthy: None, event: "" },
             true => Service { id: "kubelet", state: "Preparing", healthy: None, event: "Running pre state" },
-            false => service("kubelet", boot.kubelet, clock),
+            false if !boot.kubelet => service("kubelet", false, clock),
+            false => started_kubelet(boot.kubelet_service.state),
         };
         services.extend([service("cri", true, ""), kubelet]);
         if node.machine.has_guest_agent {
@@ -41,7 +43,7 @@ pub(crate) fn services(world: &World, node: &NodeState) -> Vec<Service> {
                 Etcd::Waiting if overlaps => ("Waiting", None, "Waiting for etcd spec"),
                 Etcd::Waiting => ("Waiting", None, clock),
                 Etcd::Preparing => ("Preparing", None, "Running pre state"),
-                Etcd::Running if world.healthy_in(node).is_some() => ("Running", Some(true), "Health check successful"),
+                Etcd::Running if boot.etcd_looks_healthy => ("Running", Some(true), "Health check successful"),
                 Etcd::Running => ("Running", Some(false), "Health check failed: context deadline exceeded"),
                 Etcd::Failed => ("Waiting", Some(false), "Error running Containerd(etcd), going to restart forever"),
                 Etcd::Finished => ("Finished", None, "Service finished successfully"),
@@ -52,6 +54,18 @@ pub(crate) fn services(world: &World, node: &NodeState) -> Vec<Service> {
     }
     services.sort_by_key(|service| service.id);
     services
+}
+
+fn started_kubelet(state: State) -> Service {
+    const EXITED: &str =
+        "Error running Containerd(kubelet), going to restart forever: task \"kubelet\" failed: exit code 1";
+    let (state, healthy, event) = match state {
+        State::Stopped => ("Preparing", Some(false), "Running pre state"),
+        State::Starting => ("Running", None, "Started task kubelet (PID 2048) for container kubelet"),
+        State::Healthy => ("Running", Some(true), "Health check successful"),
+        State::Exited => ("Waiting", Some(false), EXITED),
+    };
+    Service { id: "kubelet", state, healthy, event }
 }
 
 /// Each one's name and reason. Talos evaluates them only while booting and running.
@@ -73,9 +87,12 @@ pub(crate) fn unmet_conditions(world: &World, node: &NodeState) -> Vec<(&'static
     if !problems.is_empty() {
         unmet.push(("services", problems.join(", ")));
     }
-    // A pod that has not started yet is not missed.
-    if (boot.api_server || boot.api_server_error.is_some()) && !api_server_ready(world, node) {
-        unmet.push(("staticPods", format!("kube-system/kube-apiserver-{} not ready", node.node_name())));
+    // A pod that the kubelet has not reported is not missed.
+    let unready = boot.static_pods.reported.iter().filter(|(_, status)| status["conditions"][0]["status"] != "True");
+    let unready: Vec<_> =
+        unready.map(|(name, _)| format!("kube-system/{name}-{} not ready", node.node_name())).collect();
+    if !unready.is_empty() {
+        unmet.push(("staticPods", unready.join(", ")));
     }
     if boot.registered.is_none() {
         unmet.push(("nodeReady", format!("node {:?} status is not available yet", node.node_name())));

@@ -31,5 +31,6 @@ pub(crate) fn install(state: &mut NodeState, image: &str) -> Result<(), String> 
     if let Some(installed) = state.installed.as_mut().filter(|_| result.is_ok() && failure.is_none()) {
         (installed.version, installed.schematic) = (version, schematic);
     }
+    state.boot.has_installed |= result.is_ok();
     result
 }

@@ -124,9 +124,11 @@ fn an_installer_is_run_by_the_name_that_the_node_stored_it_under() {
             let Ok(Peer::Ours(client)) = meet(&address(0), &cluster.options("n0")).await else { panic!("not ours") };
             let tagged = "ghcr.io/siderolabs/installer:v1.13.9";
             for installer in [tagged, &format!("{tagged}@sha256:{}", "0".repeat(64))] {
-                assert_eq!(client.install_upgrade(installer).await, Ok(()), "{installer}");
+                let stored = client.pull_installer(installer).await.unwrap();
+                assert_eq!(client.run_installer(&stored).await, Ok(()), "{installer}");
             }
         });
+        assert!(testbed.take_violations()[0].contains("a second installer in one boot"));
     });
 }
 

@@ -7,6 +7,7 @@ mod credentials;
 mod docs;
 mod doctor;
 mod down;
+mod evidence;
 mod examining;
 mod examples;
 mod hardware;

@@ -55,6 +55,11 @@ pub(crate) fn running() -> (Project, Testbed) {
     (project, testbed)
 }
 
+/// `ICHOR_TEST_BINARY` names another build, such as a release, on which a test of a fix should fail.
+pub(crate) fn binary() -> PathBuf {
+    std::env::var_os("ICHOR_TEST_BINARY").map_or(env!("CARGO_BIN_EXE_ichor").into(), PathBuf::from)
+}
+
 pub(crate) fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap()
 }
@@ -128,7 +133,7 @@ impl Project {
 
     /// Any program, in the project's folder, with an empty home and `ichor` on its PATH.
     pub(crate) fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
-        let ours = Path::new(env!("CARGO_BIN_EXE_ichor")).parent().unwrap().to_owned();
+        let ours = binary().parent().unwrap().to_owned();
         let theirs = std::env::var_os("PATH").unwrap_or_default();
         let path =
             std::env::join_paths([ours, self.watch.folder.clone()].into_iter().chain(std::env::split_paths(&theirs)))
@@ -140,7 +145,7 @@ impl Project {
     }
 
     pub(crate) fn start(&self, arguments: &str) -> Child {
-        self.command(env!("CARGO_BIN_EXE_ichor")).args(arguments.split_whitespace()).spawn().unwrap()
+        self.command(binary()).args(arguments.split_whitespace()).spawn().unwrap()
     }
 
     pub(crate) fn run(&self, arguments: &str) -> Ran {

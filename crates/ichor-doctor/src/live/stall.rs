@@ -55,6 +55,7 @@ fn cause_of<'a>(diagnosis: &'a Diagnosis, wait: &Wait) -> Option<&'a Cause> {
             | Awaited::Api(_)
             | Awaited::Registration
             | Awaited::Ready(_)
+            | Awaited::SystemPods(_)
     );
     let node = wait.subject.node().map(|name| name.as_str());
     // A wait for one of the host's objects quotes that object's state, which only a lasting fault improves on.

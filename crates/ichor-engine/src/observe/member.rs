@@ -34,14 +34,22 @@ impl ConfigCache {
 }
 
 pub(super) async fn read(client: &Client, boot_id: &str, configs: &mut ConfigCache) -> Result<Member, Error> {
+    let mut config_changed = None;
     let both = async {
-        let (running, saved) =
-            tokio::join!(client.machine_config(ConfigSlot::Running), client.machine_config(ConfigSlot::Persistent));
-        let running = configs.parse(running?.ok_or_else(|| Error::NotFound("the node's config".to_owned()))?)?;
-        Ok((running, optional(saved)?.flatten().map(|text| configs.parse(text)).transpose()?))
+        let (running, saved) = tokio::join!(client.running_config(), client.machine_config(ConfigSlot::Persistent));
+        let (text, changed) = running?;
+        config_changed = changed;
+        Ok((configs.parse(text)?, optional(saved)?.flatten().map(|text| configs.parse(text)).transpose()?))
     };
     let mut member = read_with(client, both).await?;
     member.boot_id = boot_id.to_owned();
+    let kubelet_checked = member.services.iter().find(|it| it.id == "kubelet").and_then(|it| it.health_changed);
+    // The old kubelet passes its health checks for some seconds while it is being stopped.
+    if let Some((config_changed, kubelet_checked)) = config_changed.zip(kubelet_checked)
+        && kubelet_checked < config_changed
+    {
+        member.kubelet_is_outdated = optional(client.kubelet_follows_config(config_changed).await)? == Some(true);
+    }
     Ok(member)
 }
 
@@ -84,6 +92,7 @@ pub(crate) async fn read_with(
     member.has_etcd_data = optional(data)?;
     member.has_kubelet_certificate = optional(certificate)?;
     member.etcd_members = members.map(|members| members.into_iter().map(etcd_member).collect());
+    member.etcd = member.etcd.confirmed(member.etcd_members.is_some());
     Ok(member)
 }
 
@@ -119,6 +128,7 @@ fn static_pod(reported: api::StaticPodStatus) -> Option<StaticPod> {
     let container = reported.containers.iter().find(|container| is_own(container))?;
     let mut pod = StaticPod::default();
     (pod.name, pod.image, pod.ready) = (container.name.clone(), container.image.clone(), reported.ready);
+    pod.container_id.clone_from(&container.id);
     Some(pod)
 }
 
@@ -145,6 +155,7 @@ fn service_state(reported: api::Service) -> Service {
     let mut service = Service::default();
     service.detail = detail(&reported.state, reported.last_event, reported.health_message);
     (service.id, service.state, service.healthy) = (reported.id, reported.state, reported.healthy);
+    service.health_changed = reported.health_changed;
     service
 }
 

@@ -1,7 +1,10 @@
 //! Finding out how things are.
 
+mod control_plane;
+mod downloads;
 mod hardware;
 mod member;
+mod pods;
 mod probe;
 mod watcher;
 

@@ -3,11 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ichor_planner::{Answer, Machine, Observed, Silence, Time};
+use ichor_planner::{Answer, Machine, Member, Observed, Silence, Time};
 use ichor_spec::Host;
 use ichor_talos_api::{Client, Error, Peer, ResourceKind, Watch};
+use ichor_talos_config::Role;
 use tokio::time::timeout;
 
+use super::control_plane;
+use super::downloads::Downloads;
 use super::member::{self, ConfigCache};
 use super::{hardware, optional};
 use crate::access::Access;
@@ -34,6 +37,8 @@ pub(super) struct Probe {
     /// Kept only to a member. One to maintenance mode might go on answering after the node has moved on.
     connection: Option<Connection>,
     configs: ConfigCache,
+    control_plane: control_plane::Reader,
+    downloads: Downloads,
 }
 
 /// A connection lasts no longer than a boot, so what holds for a boot is read once.
@@ -46,10 +51,39 @@ struct Connection {
 
 impl Probe {
     pub(super) fn new(address: Host) -> Self {
-        Self { address, connection: None, configs: ConfigCache::default() }
+        Self {
+            address,
+            connection: None,
+            configs: ConfigCache::default(),
+            control_plane: control_plane::Reader::default(),
+            downloads: Downloads::default(),
+        }
     }
 
     pub(super) async fn look(&mut self, access: &Access, at: Time) -> Look {
+        let mut look = self.ask_talos(access, at).await;
+        if let Look::Machine(machine) = &mut look
+            && let Some(member) = &mut machine.member
+            && let Err(answer) = within_deadline(self.look_closer(access, member, at)).await
+        {
+            return Look::Other(self.address.clone(), answer, at);
+        }
+        look
+    }
+
+    /// Adds what Talos's own status does not tell, once the container runtime is up.
+    async fn look_closer(&mut self, access: &Access, member: &mut Member, at: Time) -> Result<(), Error> {
+        let Some(Connection { client, .. }) = &self.connection else { return Ok(()) };
+        member.downloaded_at = self.downloads.progressed_at(client, at).await;
+        if member.role() == Some(Role::ControlPlane)
+            && let Some((endpoint, name)) = access.kubernetes.as_ref().zip(member.node_name.as_deref())
+        {
+            member.control_plane = Some(self.control_plane.read(client, endpoint, &self.address, name).await?);
+        }
+        Ok(())
+    }
+
+    async fn ask_talos(&mut self, access: &Access, at: Time) -> Look {
         if let Some(connection) = self.connection.take()
             && let Ok(machine) = within_deadline(self.read_member(connection, at)).await
         {
@@ -108,10 +142,10 @@ pub(crate) async fn read_machine(client: &Client, address: &Host, at: Time) -> R
     Ok(machine)
 }
 
-async fn within_deadline(read: impl Future<Output = Result<Machine, Error>>) -> Result<Machine, Answer> {
+async fn within_deadline<T>(read: impl Future<Output = Result<T, Error>>) -> Result<T, Answer> {
     let unreachable = |reason| Answer::Silent(Silence::Unreachable(reason));
     match timeout(READ_TIMEOUT, read).await {
-        Ok(Ok(machine)) => Ok(machine),
+        Ok(Ok(read)) => Ok(read),
         Ok(Err(lost @ Error::Lost(_))) => Err(unreachable(lost.to_string())),
         Ok(Err(error)) => Err(Answer::Unusable(error.to_string())),
         Err(_) => Err(unreachable("it stopped answering".to_owned())),

@@ -3,6 +3,7 @@
 mod addons;
 mod lock;
 mod strays;
+mod vitals;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -45,6 +46,7 @@ struct Shared {
     /// The names of the add-ons that are waited for.
     awaited_addons: watch::Sender<BTreeSet<String>>,
     inventory_nudge: Notify,
+    wanted_vitals: watch::Sender<vitals::Wanted>,
 }
 
 /// What is waited for, and so is looked at often.
@@ -67,6 +69,7 @@ impl Watcher {
             focus: Mutex::default(),
             awaited_addons: watch::Sender::default(),
             inventory_nudge: Notify::new(),
+            wanted_vitals: watch::Sender::default(),
         });
         let mut tasks = JoinSet::new();
         if !matches!(inventory.holdings, Holdings::Nothing) {
@@ -79,6 +82,9 @@ impl Watcher {
         match access.kubernetes.clone() {
             Some(kubernetes) => drop(tasks.spawn(watch_api(Arc::clone(&shared), kubernetes))),
             None => lock(&shared.observed).saw_api(Api::Silent("no credentials".to_owned()), Time::ZERO),
+        }
+        if let Some(kubernetes) = access.kubernetes.clone() {
+            tasks.spawn(vitals::watch(Arc::clone(&shared), kubernetes));
         }
         let mut watcher = Self { access, shared, tasks };
         watcher.first_look(cluster).await;

@@ -1,13 +1,15 @@
 //! Carrying out the tasks of a running cluster.
 
 mod gates;
+mod images;
 mod nodes;
 mod snapshot;
+mod vip;
 
 use std::time::Duration;
 
-use ichor_planner::{Component, Outcome, Step, Target, Task, Upgrade, UpgradePath};
-use ichor_talos_api::{ApplyMode, Client, Code, Error, ImageStore, RebootMode, Reset, SelfUpgrade, Wipe};
+use ichor_planner::{Component, Image, Outcome, Step, Target, Task};
+use ichor_talos_api::{ApplyMode, Code, Error, RebootMode, Reset, Wipe};
 pub(crate) use snapshot::restore;
 pub use snapshot::{Recipients, check_snapshot};
 use tokio::time::timeout;
@@ -38,15 +40,26 @@ async fn attempt(access: &Access, step: &Step, task: &Task) -> Result<Outcome, O
         Task::Uncordon(name) => done(nodes::uncordon(api, name).await),
         Task::DeleteNode(name) => done(nodes::delete(api, name).await),
         Task::Backup(path) => snapshot::take(&node().await?, cluster, path).await,
-        Task::Upgrade(upgrade) => outcome(TRANSFER_TIMEOUT, install(&node().await?, upgrade), None).await,
+        Task::Pull(wanted) => {
+            let client = node().await?;
+            for image in wanted {
+                images::pull(&client, image).await?;
+            }
+            Outcome::Done
+        }
+        Task::Upgrade(upgrade) => {
+            let boot_id = step.target.as_ref().map_or("", |target| &target.boot_id);
+            images::install(&node().await?, api, upgrade, boot_id).await?
+        }
+        Task::ReleaseVip { config, vips } => {
+            outcome(STEP_TIMEOUT, vip::release(&node().await?, config, vips), Some(config)).await
+        }
         Task::Reboot { .. } => outcome(STEP_TIMEOUT, node().await?.reboot(RebootMode::Default), None).await,
         Task::Component { lag, note_on, .. } => {
             let client = node().await?;
-            // An image that cannot be had is found while the old one still runs.
-            match outcome(TRANSFER_TIMEOUT, pull(&client, lag.component, &lag.image), None).await {
-                Outcome::Done => {}
-                Outcome::Lost(reason) => return Err(Outcome::NotYet(reason)),
-                other => return Err(other),
+            // The node pulled it before the upgrade began, unless it was away then. kube-proxy's is not for it to start.
+            if lag.component != Component::Proxy {
+                images::pull(&client, &Image { name: lag.image.clone(), used_by: lag.component.image_use() }).await?;
             }
             if let Some(name) = note_on {
                 nodes::note_stale_manifests(api, name).await.map_err(Outcome::NotYet)?;
@@ -81,27 +94,6 @@ async fn attempt(access: &Access, step: &Step, task: &Task) -> Result<Outcome, O
         }
         _ => Outcome::Failed("this release cannot do that".to_owned()),
     })
-}
-
-async fn install(client: &Client, upgrade: &Upgrade) -> Result<(), Error> {
-    let (installer, force) = (&*upgrade.installer, upgrade.skips_etcd_check);
-    match upgrade.path {
-        UpgradePath::InstallOnly => client.install_upgrade(installer).await,
-        path => client.self_upgrade(&SelfUpgrade { installer, preserve: path == UpgradePath::Preserving, force }).await,
-    }
-}
-
-async fn pull(client: &Client, component: Component, image: &str) -> Result<(), Error> {
-    let store = match component {
-        // It is pulled by each node that runs it, once the manifests are applied.
-        Component::Proxy => return Ok(()),
-        Component::Kubelet => ImageStore::System,
-        _ => ImageStore::Pods,
-    };
-    match client.pull_image(image, store).await {
-        Err(Error::NotSupported(_)) => Ok(()),
-        other => other,
-    }
 }
 
 /// etcd refuses a change of membership for some seconds after any member has connected, and Talos gives that no status.

@@ -8,7 +8,7 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 
 use super::ask;
-use crate::kubernetes::{STALE_MANIFESTS, TURN};
+use crate::kubernetes::{INSTALLING, STALE_MANIFESTS, TURN};
 
 /// The values of [`TURN`]: whether the cordon is ours to lift.
 const CORDONED: &str = "cordoned";
@@ -91,7 +91,7 @@ async fn evict(client: &Client, pod: Pod) -> (bool, String) {
 
 pub(super) async fn uncordon(client: &Client, name: &str) -> Result<(), String> {
     let Some(node) = get(client, name).await? else { return Ok(()) };
-    let mut change = json!({"metadata": {"annotations": {TURN: null}}});
+    let mut change = json!({"metadata": {"annotations": {TURN: null, INSTALLING: null}}});
     if node.annotations().get(TURN).is_some_and(|mark| mark == CORDONED) {
         change["spec"] = json!({"unschedulable": null});
     }
@@ -103,6 +103,11 @@ pub(super) async fn delete(client: &Client, name: &str) -> Result<(), String> {
         Err(refusal) if refusal.code != 404 => Err(refusal.into()),
         _ => Ok(()),
     }
+}
+
+/// Notes the boot in which an installer is about to run, or removes that note.
+pub(super) async fn note_install(client: &Client, name: &str, boot_id: Option<&str>) -> Result<(), String> {
+    patch(client, name, json!({"metadata": {"annotations": {INSTALLING: boot_id}}})).await.map(drop)
 }
 
 pub(super) async fn note_stale_manifests(client: &Client, name: &str) -> Result<(), String> {

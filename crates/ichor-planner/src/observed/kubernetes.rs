@@ -42,6 +42,8 @@ pub struct KubeNode {
     pub is_talos: bool,
     /// A run has begun to drain it, and none has uncordoned it since.
     pub has_turn: bool,
+    /// The boot in which a run last started a Talos installer on it.
+    pub installing_in: Option<String>,
     /// A run has changed its Kubernetes version, and none has applied Talos's manifests since.
     pub awaits_manifests: bool,
 }

@@ -3,11 +3,12 @@
 use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use ichor_spec::Host;
 use ichor_talos_config::{Config, Role, Version};
 
-use super::{Hardware, Time};
+use super::{ControlPlane, Hardware, Time};
 
 /// A machine in maintenance mode, or one that trusts our CA.
 #[derive(Clone, Debug)]
@@ -70,8 +71,14 @@ pub struct Member {
     pub etcd_members: Option<Vec<EtcdMember>>,
     /// The name of its Node object.
     pub node_name: Option<String>,
-    /// The pods of the control plane that its kubelet has reported.
+    /// The pods of the control plane as its kubelet last reported them to Talos, which may be long ago.
     pub pods: Vec<StaticPod>,
+    /// `None` for a worker, and where only Talos is asked.
+    pub control_plane: Option<ControlPlane>,
+    /// The kubelet that runs was started for an earlier config, and Talos is about to restart it.
+    pub kubelet_is_outdated: bool,
+    /// When it was last seen to be downloading an image.
+    pub downloaded_at: Option<Time>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -81,6 +88,7 @@ pub struct StaticPod {
     pub name: String,
     pub image: String,
     pub ready: bool,
+    pub container_id: String,
 }
 
 impl Member {
@@ -144,6 +152,8 @@ pub struct Service {
     pub id: String,
     pub state: String,
     pub healthy: Option<bool>,
+    /// When that last changed, by the node's clock.
+    pub health_changed: Option<SystemTime>,
     /// What it waits for, or why its health check fails.
     pub detail: String,
 }

@@ -1,10 +1,12 @@
 //! What is known of the live world. It can be built with no spec, and "unknown" is never taken for "absent".
 
 mod addon;
+mod control_plane;
 mod hardware;
 mod inventory;
 mod kubernetes;
 mod machine;
+mod vitals;
 
 use std::collections::BTreeMap;
 use std::mem::discriminant;
@@ -13,10 +15,13 @@ use std::time::Duration;
 use ichor_spec::Host;
 
 pub use addon::{Adopter, Installed, Presence, Release, ReleaseState};
+pub use control_plane::{ApiServer, ControlPlane, MirrorPod, RenderedPod};
 pub use hardware::{Drive, Hardware, Identity, Nic};
 pub use inventory::{Holdings, Inventory};
 pub use kubernetes::{Api, ClusterLock, KubeNode};
 pub use machine::{Condition, Etcd, EtcdMember, Machine, Member, Service, Stage, StaticPod};
+pub(crate) use vitals::SystemPods;
+pub use vitals::{SystemRole, Workload, WorkloadPod};
 
 /// How long after the run began.
 pub type Time = Duration;
@@ -64,6 +69,7 @@ pub struct Observed {
     sightings: BTreeMap<Host, Sighting>,
     api: Api,
     api_at: Time,
+    vitals: vitals::Vitals,
     lock: ClusterLock,
     lock_since: Time,
     addons: BTreeMap<String, (Installed, Time)>,
@@ -208,6 +214,7 @@ impl Observed {
         self.sightings.values_mut().for_each(|sighting| sighting.at = now);
         self.addons.values_mut().for_each(|(_, at)| *at = now);
         self.api_at = now;
+        self.vitals.are_assumed = true;
         self.holdings_at = now;
     }
 }

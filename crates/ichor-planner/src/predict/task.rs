@@ -39,10 +39,12 @@ pub(super) fn after(observed: &mut Observed, step: &Step, task: &Task, now: Time
             for pod in member.pods.iter_mut().filter(|pod| pod.name == lag.component.name()) {
                 (pod.image, pod.ready) = (lag.image.clone(), true);
             }
+            super::seen_working(member);
             if lag.component == Component::Kubelet {
                 change_node(observed, &name, now, |node| node.kubelet_version = lag.wants.to_string());
             }
         }
+        Task::ReleaseVip { config, .. } => (member.config, member.saved_config) = (Arc::clone(config), None),
         Task::LeaveEtcd(_) => (member.etcd, member.stage) = (Etcd::NotRunning, Stage::Running),
         Task::WipeEtcd => *member = super::newly_booted(&member.config, &name),
         _ => {}

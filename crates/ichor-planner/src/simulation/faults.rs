@@ -64,6 +64,11 @@ impl Weather {
         weather
     }
 
+    /// Kills, late answers and a lost record, with machines and a network that never fail.
+    pub(super) fn interruptions(world: &mut World) -> Self {
+        Self { faults: Vec::new(), is_lossy: false, ..Self::stormy(world) }
+    }
+
     pub(super) fn is_calm(&self) -> bool {
         !self.is_stormy
     }

@@ -275,6 +275,7 @@ impl World {
             (machine.disk.etcd_data, machine.boot.etcd, machine.boot.api_server) = (runs_etcd, runs_etcd, runs_etcd);
             (machine.disk.kubelet_certificate, machine.boot.kubelet) = (true, true);
             (machine.boot.finished, machine.boot.api_certificate) = (true, true);
+            machine.boot.lag.has_pods = runs_etcd;
         }
     }
 }

@@ -8,7 +8,7 @@ use super::machine::{Owner, Phase};
 use super::sight::Gist;
 use super::specs::{Edit, NAMES, PINNED, Setup, Slot, Spec, is_control_plane, name};
 use super::world::{INTRUDER, label};
-use crate::{Action, Intent, Method, Request, Step, Time};
+use crate::{Action, Intent, Method, Request, Step, Task, Time};
 
 /// A node that fails this shortly before a decision may still look well in it.
 pub(super) const BLIND_SPOT: Duration = Duration::from_secs(10);
@@ -29,6 +29,10 @@ pub(super) enum Promise {
     GatesHold,
     BackedUpFirst,
     VersionsFit,
+    ApiIsKept,
+    DoneIsTrue,
+    FallbackIsKept,
+    ImagesArePulledFirst,
 }
 
 /// Why a history ends early.
@@ -49,6 +53,8 @@ pub(super) struct Memory {
     pub(super) saw_etcd_data: bool,
     pub(super) asked: Option<Slot>,
     pub(super) restoring: bool,
+    /// For each node, the boot in which it was last sent an upgrade.
+    pub(super) installing: [Option<u32>; NAMES.len()],
     /// For each node, the serial number of the machine that it was last seen or sent a step on.
     pub(super) machines: [Option<usize>; NAMES.len()],
 }
@@ -76,6 +82,7 @@ impl History {
         let (action, who, machine) = (&step.action, label(index), &self.world.machines[index]);
         require(machine.owner == Owner::Us, Promise::OnlyOursIsTouched, || format!("{who} is another cluster's"))?;
         let slot = match action {
+            Action::Task(Task::Pull(_)) => return Ok(()),
             Action::Task(task) => return self.judge_task(index, step, task, grounds),
             Action::Configure { config, .. } | Action::Update { config, .. } | Action::Keep { config } => {
                 Setup::read(config).slot

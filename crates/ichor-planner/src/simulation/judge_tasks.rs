@@ -15,6 +15,7 @@ pub(super) struct Ledger {
     pub(super) backed_up: u32,
     pub(super) gated: [u32; NAMES.len()],
     pub(super) touched: [u32; NAMES.len()],
+    pub(super) pulled: [u32; NAMES.len()],
     pub(super) failed_upgrade: u32,
 }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::lag::Lag;
 use super::specs::{Address, Setup, hardware, home, is_control_plane};
 use crate::{Hardware, Time};
 
@@ -60,6 +61,9 @@ pub(super) struct Boot {
     pub(super) kubelet: bool,
     /// The boot sequence is through.
     pub(super) finished: bool,
+    /// When an installer last wrote the other slot of its disk.
+    pub(super) installed_at: Option<Time>,
+    pub(super) lag: Lag,
     /// When the next thing that it does by itself is done.
     pub(super) chore_due: Option<Time>,
 }
@@ -111,11 +115,9 @@ impl Machine {
         self.boot.config.is_some_and(|config| is_control_plane(config.slot))
     }
 
-    /// Whether a part of Kubernetes has yet to restart with its new image. kube-proxy's is not the node's to start.
+    /// Whether a part of Kubernetes has yet to restart with its new config. kube-proxy's is not the node's to start.
     pub(super) fn is_reloading(&self) -> bool {
-        let differs =
-            |(old, new): (&Setup, &Setup)| [0, 1, 2, 4].iter().any(|it| old.kubernetes[*it] != new.kubernetes[*it]);
-        self.phase == Phase::Up && self.boot.running.zip(self.boot.config).is_some_and(differs)
+        self.phase == Phase::Up && (self.kubelet_is_outdated() || (0..3).any(|place| self.pod_is_outdated(place)))
     }
 
     pub(super) fn runs_etcd(&self) -> bool {

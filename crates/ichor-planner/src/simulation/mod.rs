@@ -19,7 +19,9 @@ mod faults;
 mod history;
 mod judge;
 mod judge_tasks;
+mod lag;
 mod machine;
+mod rollouts;
 mod run;
 mod sight;
 mod specs;
@@ -38,6 +40,9 @@ const HISTORIES: u64 = 12_000;
 
 /// Every sixth history is of a running cluster's upkeep.
 fn play(history: &mut History, seed: u64) -> Result<(), End> {
+    if seed % 20 == 8 {
+        return history.play_rollout();
+    }
     if seed % 6 == 5 { history.play_upkeep() } else { history.play() }
 }
 

@@ -12,7 +12,7 @@ use super::specs::{NAMES, serial_of};
 use super::tasks::subject_of;
 use super::wire::{Flight, Leg};
 use crate::guard::Guard;
-use crate::{Action, Api, Decision, Intent, Outcome, Plan, Progress, Request, Step, Time, Verdict, Wait};
+use crate::{Action, Api, Decision, Intent, Outcome, Plan, Progress, Request, Step, Task, Time, Verdict, Wait};
 
 const MOST_DECISIONS: u32 = 1500;
 /// The pauses, in seconds, while nothing happens. They grow, so that deadlines are reached in few decisions.
@@ -39,6 +39,8 @@ impl History {
         note!(self.world, "RUN {request:?} with {:?} and {:?}", self.spec, self.record);
         self.has_named_founder |= request.bootstrap.is_some();
         let is_smooth = self.weather.is_calm() && self.flights.is_empty() && self.world.next_event().is_none();
+        // No plan can know whether an installer that an earlier run started has finished.
+        let is_smooth = is_smooth && self.record.installing.is_empty();
         let (plan, mut watcher) = self.plan(&request);
         // No plan can show what a worker needs whose API opens only once a control plane is up.
         let is_in_sight = self.spec.slots.iter().all(|slot| watcher.gist(*slot).member || watcher.gist(*slot).blank);
@@ -167,9 +169,14 @@ impl History {
                 sees_rival: self.has_rival && watcher.observed.api().nodes().is_some(),
                 api_answers: watcher.shows(|gist| gist.sign_of_cluster && !gist.member),
             };
-            subject_of(step).into_iter().for_each(|slot| self.ledger.touched[slot] = self.runs);
+            if let Some(slot) = subject_of(step).filter(|_| !matches!(step.action, Action::Task(Task::Pull(_)))) {
+                self.ledger.touched[slot] = self.runs;
+            }
             match (&step.action, subject_of(step)) {
                 (Action::Bootstrap { .. }, slot) => (self.memory.asked, self.memory.saw_etcd_data) = (slot, false),
+                (Action::Task(Task::Upgrade(_)), Some(slot)) => {
+                    self.memory.installing[slot] = step.target.as_ref().and_then(|it| it.boot_id.parse().ok());
+                }
                 (Action::Reset | Action::Task(_), _) | (_, None) => {}
                 (_, Some(slot)) => self.memory.machines[slot] = step.target.as_ref().map(|it| serial_of(&it.machine)),
             }

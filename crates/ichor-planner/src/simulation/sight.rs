@@ -8,8 +8,8 @@ use ichor_spec::Host;
 use super::machine::{Owner, Phase};
 use super::specs::{Address, NAMES, Slot, Spec, address_of, home, ip, lease, serial_of};
 use super::world::World;
+use crate::ClusterLock;
 use crate::{Answer, Api, Condition, Etcd, EtcdMember, KubeNode, Machine, Member, Observed, Silence, Stage, Time};
-use crate::{ClusterLock, StaticPod};
 
 enum Look {
     /// With the machine's index and boot.
@@ -114,6 +114,7 @@ impl Watcher {
 
     fn look(&mut self, world: &mut World, is_late: impl Fn(&mut World, &Look) -> bool) {
         let now = self.now(world);
+        world.show_vitals(&mut self.observed, now);
         for probe in &mut self.probes {
             let (at, look) = match probe.under_way.take() {
                 Some((at, look)) if world.rng.bool() => (at, world.finish(look)),
@@ -165,11 +166,7 @@ impl World {
     fn member(&self, index: usize) -> Member {
         let machine = &self.machines[index];
         let (boot, config) = (&machine.boot, machine.boot.config.unwrap());
-        let etcd = match machine.runs_etcd() {
-            false => Etcd::NotRunning,
-            true if self.etcd_is_healthy(index) => Etcd::Healthy,
-            true => Etcd::Unhealthy,
-        };
+        let etcd = self.etcd_flag(index);
         let stage = match machine.phase {
             Phase::Installing => Stage::Installing,
             Phase::Rebooting => Stage::Rebooting,
@@ -178,11 +175,6 @@ impl World {
             _ => Stage::Booting,
         };
         let unmet = |name: &str| vec![Condition { name: name.to_owned(), reason: String::new() }];
-        let versions = boot.running.into_iter().flat_map(|running| &running.kubernetes);
-        let pods = ["kube-apiserver", "kube-controller-manager", "kube-scheduler"].into_iter().zip(versions);
-        let pod = |(name, version): (&str, &Option<String>)| {
-            Some(StaticPod { name: name.to_owned(), image: format!("{name}:{}", version.as_ref()?), ready: true })
-        };
         let mut member = Member {
             config: Arc::clone(&config.config),
             saved_config: machine.disk.config.map(|saved| Arc::clone(&saved.config)),
@@ -198,9 +190,9 @@ impl World {
             runtime_up: machine.phase == Phase::Up,
             etcd,
             node_name: Some(NAMES[config.slot].to_owned()),
-            pods: pods.filter(|_| boot.api_server).filter_map(pod).collect(),
             ..Member::default()
         };
+        self.report_kubernetes(index, &mut member);
         self.read_files(index, &mut member);
         member
     }
@@ -223,6 +215,7 @@ impl World {
             let learner = cluster.learner.iter().map(|slot| listed(slot, true));
             cluster.voters.iter().map(|slot| listed(slot, false)).chain(learner).collect()
         });
+        member.etcd = member.etcd.confirmed(member.etcd_members.is_some());
     }
 
     fn finish(&self, mut look: Look) -> Look {
@@ -249,6 +242,7 @@ impl World {
                 .unwrap_or_default(),
             is_talos: true,
             has_turn: self.cluster.as_ref().is_some_and(|cluster| cluster.cordoned.contains_key(slot)),
+            installing_in: self.cluster.as_ref().and_then(|cluster| Some(cluster.installing.get(slot)?.to_string())),
             awaits_manifests: self.cluster.as_ref().is_some_and(|cluster| cluster.noted.contains(slot)),
             ..KubeNode::default()
         };
@@ -270,7 +264,12 @@ impl World {
                     blank: false,
                     member: true,
                     running: member.stage == Stage::Running,
-                    healthy: member.stage == Stage::Running && member.unmet.iter().all(|it| it.name == "nodeReady"),
+                    healthy: member.stage == Stage::Running
+                        && member.unmet.iter().all(|it| it.name == "nodeReady")
+                        && member.etcd != Etcd::Unknown
+                        && member.services.iter().all(|it| it.healthy == Some(true))
+                        && !member.kubelet_is_outdated
+                        && member.control_plane.iter().all(|it| it.api_server == crate::ApiServer::Ready),
                     etcd_data: member.has_etcd_data == Some(true),
                     sign_of_cluster: member.has_etcd_data == Some(true) || member.has_kubelet_certificate == Some(true),
                 },

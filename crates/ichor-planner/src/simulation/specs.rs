@@ -61,6 +61,10 @@ pub(super) enum Edit {
     Environment,
     /// Known only to Talos 1.13 and later.
     Newer,
+    ApiServerFlag,
+    KubeletFlag,
+    /// A network setting that has no effect on the way from ichor to the node.
+    Route,
 }
 
 /// Talos and Kubernetes.
@@ -142,6 +146,9 @@ impl Spec {
             Edit::Label => ("", ", labels: {edited: live}"),
             Edit::Nameserver => (", nameservers: [192.0.2.53]", ""),
             Edit::Environment => ("", ", patches: [{machine: {env: {EDITED: boot}}}]"),
+            Edit::ApiServerFlag => ("", ", patches: [{cluster: {apiServer: {extraArgs: {vmodule: api-flag=1}}}}]"),
+            Edit::KubeletFlag => ("", ", patches: [{machine: {kubelet: {extraArgs: {vmodule: kubelet-flag=1}}}}]"),
+            Edit::Route => ("", ", patches: [{apiVersion: v1alpha1, kind: BlackholeRouteConfig, name: 10.9.0.0/16}]"),
             Edit::Newer => ("", ", patches: [{apiVersion: v1alpha1, kind: EnvironmentConfig, variables: {NEWER: x}}]"),
         };
         let (talos, kubernetes) = self.versions.unwrap_or(USUAL);
@@ -164,6 +171,7 @@ pub(super) struct Setup {
     pub(super) config: Arc<Config>,
     pub(super) slot: Slot,
     pub(super) edit: Edit,
+    pub(super) has_vip: bool,
     /// What it installs.
     pub(super) talos: &'static str,
     /// The API server, controller manager, scheduler, proxy and kubelet.
@@ -183,7 +191,12 @@ impl Setup {
         let Known { by_address, by_text } = &mut *KNOWN.lock().unwrap();
         let parse = |text: &String| -> &'static Self {
             let marks = [("edited", Edit::Label), ("192.0.2.53", Edit::Nameserver), ("EDITED", Edit::Environment)];
-            let marks = marks.into_iter().chain([("NEWER", Edit::Newer)]);
+            let marks = marks.into_iter().chain([
+                ("NEWER", Edit::Newer),
+                ("api-flag", Edit::ApiServerFlag),
+                ("kubelet-flag", Edit::KubeletFlag),
+                ("BlackholeRoute", Edit::Route),
+            ]);
             let edit = marks.into_iter().find(|(mark, _)| text.contains(mark)).map_or(Edit::None, |(_, edit)| edit);
             let config = Arc::new(Config::parse("the node's config", text.as_bytes()).unwrap());
             let (talos, images) = (release(&config.installer().unwrap().value), config.kubernetes_images());
@@ -191,6 +204,7 @@ impl Setup {
             let kubernetes = images.map(|image| Some(image?.rsplit(':').next()?.to_owned()));
             Box::leak(Box::new(Self {
                 slot: slot_of(&config.hostname().unwrap().value),
+                has_vip: !config.vips().is_empty(),
                 config,
                 edit,
                 talos,

@@ -3,11 +3,15 @@
 use super::machine::Phase;
 use super::specs::{Setup, Slot, release, slot_of};
 use super::world::World;
-use crate::{Api, Outcome, Step, Task, UpgradePath};
+use crate::{Api, Outcome, Step, Task, Upgrade, UpgradePath};
 
 /// Whether it goes to the Kubernetes API, and not to a machine.
 pub(super) fn is_for_kubernetes(task: &Task) -> bool {
     matches!(task, Task::Gates(_) | Task::Drain(_) | Task::Uncordon(_) | Task::DeleteNode(_))
+}
+
+fn is_noted(upgrade: &Upgrade) -> bool {
+    upgrade.path == UpgradePath::InstallOnly && upgrade.note_on.is_some()
 }
 
 pub(super) fn subject_of(step: &Step) -> Option<Slot> {
@@ -19,8 +23,9 @@ impl World {
     pub(super) fn objection_to(&self, index: usize, task: &Task) -> Option<Outcome> {
         let machine = &self.machines[index];
         let is_steady = matches!(machine.phase, Phase::Early | Phase::Up);
-        let needs_api =
-            is_for_kubernetes(task) || matches!(task, Task::SyncManifests | Task::Component { note_on: Some(_), .. });
+        let needs_api = is_for_kubernetes(task)
+            || matches!(task, Task::SyncManifests | Task::Component { note_on: Some(_), .. })
+            || matches!(task, Task::Upgrade(upgrade) if is_noted(upgrade));
         let not_yet = |reason: &str| Some(Outcome::NotYet(reason.to_owned()));
         match task {
             _ if needs_api && !matches!(self.api(), Api::Ready(_)) => not_yet("the API is down"),
@@ -28,7 +33,9 @@ impl World {
             Task::Backup(_) | Task::LeaveEtcd(_) | Task::RemoveMember { .. } if !self.etcd_is_healthy(index) => {
                 not_yet("no quorum")
             }
-            Task::Upgrade(_) | Task::Component { .. } if machine.phase != Phase::Up => not_yet("it is not up"),
+            Task::Pull(_) | Task::Upgrade(_) | Task::Component { .. } if machine.phase != Phase::Up => {
+                not_yet("it is not up")
+            }
             // Another sequence holds the lock, which only the event log tells.
             Task::Reboot { .. } | Task::WipeEtcd if !is_steady => Some(Outcome::Done),
             _ => None,
@@ -52,8 +59,20 @@ impl World {
                 cluster.drained.remove(&index);
                 cluster.nodes.retain(|node| *node != index || matches!(task, Task::Uncordon(_)));
             }
-            (Task::Upgrade(upgrade), _) if !is_doomed => machine.disk.talos = Some(release(&upgrade.to.to_string())),
-            (Task::Component { lag, note_on }, Some(cluster)) => {
+            (Task::Upgrade(upgrade), cluster) => {
+                machine.boot.installed_at = Some(now);
+                if let Some(cluster) = cluster.as_mut().filter(|_| is_noted(upgrade)) {
+                    cluster.installing.insert(index, machine.boot.id);
+                }
+                if !is_doomed {
+                    machine.disk.talos = Some(release(&upgrade.to.to_string()));
+                }
+            }
+            (Task::ReleaseVip { config, .. }, _) => {
+                let config = Some(Setup::read(config));
+                (machine.boot.config, machine.disk.config) = (config, config);
+            }
+            (Task::Component { lag, note_on, .. }, Some(cluster)) => {
                 let config = Some(Setup::read(&lag.config));
                 (machine.boot.config, machine.disk.config) = (config, config);
                 cluster.noted.extend(note_on.as_ref().map(|_| index));

@@ -82,6 +82,7 @@ impl History {
             return Ok(outcome);
         }
         self.judge(index, &flight.step, &flight.grounds)?;
+        self.judge_rollout(index, &flight.step, &flight.grounds)?;
         if let Action::Task(task) = action {
             return Ok(self.world.carry_out(index, task));
         }

@@ -25,6 +25,8 @@ pub(super) struct Cluster {
     /// The Nodes that say that the manifests are stale.
     pub(super) noted: BTreeSet<Slot>,
     pub(super) has_stale_manifests: bool,
+    /// The Nodes that name a boot in which an installer was started.
+    pub(super) installing: BTreeMap<Slot, u32>,
     pub(super) is_restored: bool,
 }
 
@@ -58,6 +60,10 @@ pub(super) struct World {
     pub(super) nameserver_is_fatal: bool,
     /// Whether the edited environment keeps etcd from starting.
     pub(super) environment_is_fatal: bool,
+    /// The edit of a flag or a route that breaks what it touches.
+    pub(super) fatal_edit: Option<Edit>,
+    /// The most seconds between a healthy etcd and a ready API server.
+    pub(super) longest_api_start: u64,
     /// The most seconds between accepting Bootstrap and the first write.
     pub(super) longest_pull: u64,
     pub(super) gate_closed_until: Time,
@@ -84,6 +90,8 @@ impl World {
             bootstrap_shows: rng.bool(),
             nameserver_is_fatal: false,
             environment_is_fatal: false,
+            fatal_edit: None,
+            longest_api_start: 3,
             longest_pull: 60,
             gate_closed_until: Time::ZERO,
             budget_blocks_until: Time::ZERO,
@@ -111,7 +119,7 @@ impl World {
     }
 
     pub(super) fn has_quorum(&self) -> bool {
-        self.has_quorum_of(|slot| self.machines[slot].runs_etcd())
+        self.has_quorum_of(|slot| self.machines[slot].runs_etcd() && !self.is_parted(slot))
     }
 
     pub(super) fn has_quorum_of(&self, counts: impl Fn(Slot) -> bool) -> bool {
@@ -119,12 +127,17 @@ impl World {
         voters.iter().filter(|slot| counts(**slot)).count() * 2 > voters.len()
     }
 
+    /// Whether its config parts it from the other members of etcd.
+    fn is_parted(&self, slot: Slot) -> bool {
+        self.suffers(slot, Edit::Route) && self.cluster.as_ref().is_some_and(|cluster| cluster.voters.len() > 1)
+    }
+
     pub(super) fn is_voter(&self, slot: Slot) -> bool {
         self.cluster.as_ref().is_some_and(|cluster| cluster.voters.contains(&slot))
     }
 
     pub(super) fn etcd_is_healthy(&self, slot: Slot) -> bool {
-        self.machines[slot].runs_etcd() && self.is_voter(slot) && self.has_quorum()
+        self.machines[slot].runs_etcd() && self.is_voter(slot) && self.has_quorum() && !self.is_parted(slot)
     }
 
     pub(super) fn has_api_server(&self) -> bool {
@@ -178,6 +191,7 @@ impl World {
             if self.machines[index].phase == Phase::Up && self.machines[index].boot.chore_due.is_none() {
                 self.machines[index].boot.chore_due = self.chore(index).map(|chore| match chore {
                     Chore::Found => self.within(1..self.longest_pull),
+                    Chore::StartApiServer => self.within(0..self.longest_api_start),
                     Chore::Reload => self.within(0..20),
                     _ => self.within(0..3),
                 });
@@ -193,6 +207,7 @@ impl World {
     pub(super) fn advance(&mut self, to: Time) {
         while let Some(due) = self.next_event().filter(|due| *due <= to) {
             self.now = due;
+            self.check_etcd();
             let index = self.machines.iter().position(|machine| machine.due() == Some(due)).unwrap();
             let machine = &mut self.machines[index];
             if machine.phase_ends == Some(due) {
@@ -206,6 +221,7 @@ impl World {
             }
         }
         self.now = to;
+        self.check_etcd();
     }
 
     fn end_phase(&mut self, index: usize) {
@@ -260,7 +276,9 @@ impl World {
             true if !disk.etcd_data && !boot.has_left && may_join() => Chore::Join,
             true if disk.etcd_data && !boot.etcd => Chore::StartEtcd,
             true if boot.etcd && learner == Some(index) && self.has_quorum() => Chore::GetPromoted,
-            true if !boot.api_server && self.etcd_is_healthy(index) => Chore::StartApiServer,
+            true if !boot.api_server && self.etcd_is_healthy(index) && !self.suffers(index, Edit::ApiServerFlag) => {
+                Chore::StartApiServer
+            }
             _ if !boot.kubelet && self.has_api_server() && self.has_quorum() => Chore::Register,
             _ if machine.is_reloading() => Chore::Reload,
             _ => return None,
@@ -282,9 +300,9 @@ impl World {
                     Some(Cluster { voters: vec![index], nodes, is_restored: boot.recovers, ..Cluster::default() });
                 (disk.etcd_data, boot.etcd, boot.asked) = (true, true, false);
             }
-            (Chore::Reload, _) => boot.running = boot.config,
+            (Chore::Reload, _) => self.reload(index),
             (Chore::StartEtcd, _) => boot.etcd = true,
-            (Chore::StartApiServer, _) => (boot.api_server, boot.finished) = (true, true),
+            (Chore::StartApiServer, _) => (boot.api_server, boot.finished, boot.lag.has_pods) = (true, true, true),
             // A joiner first removes any member that has its name.
             (Chore::Join, Some(cluster)) => {
                 cluster.voters.retain(|voter| *voter != index);

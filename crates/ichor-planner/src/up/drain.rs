@@ -71,8 +71,8 @@ pub(super) fn preparation(
 
 /// What keeps a drained node from taking pods again.
 pub(super) fn absence(situation: &Situation<'_>, node: &Node<'_>, member: &Member) -> Option<Awaited> {
-    if !node.is_healthy() {
-        return Some(ready::unhealthy(node, member));
+    if let Some(awaited) = node.missing_evidence(member) {
+        return Some(awaited);
     }
     let awaited_api = ready::awaited_api(situation.observed.api());
     match kube_node(situation, member) {

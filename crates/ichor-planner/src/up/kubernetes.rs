@@ -9,8 +9,8 @@ use ichor_talos_config::{Version, compatibility};
 use ichor_yaml::Diagnostic;
 
 use super::listed::kube_node;
-use super::ready;
-use super::{SETTLING_STATIC_PODS, backup, is_decided};
+use super::pulls::Pulls;
+use super::{CONTROLLERS_REACT, backup, is_decided, outage, ready};
 use crate::assess::{MemberAssessment, version_of};
 use crate::decision::Decision;
 use crate::guard::Guard;
@@ -108,7 +108,9 @@ fn next<'s, 'a>(situation: &'s Situation<'a>) -> Option<(&'s Node<'a>, &'a Machi
 /// Whether the image to be replaced does not run, so that replacing it may be the cure.
 fn is_broken(situation: &Situation<'_>, node: &Node<'_>, lag: &Lag) -> bool {
     node.member().is_some_and(|member| {
-        member.runtime_up && is_running(situation, member, lag.component, &lag.runs) == Some(false)
+        // With no API server up, Talos has no status of the pods, or an old one.
+        let is_down = lag.component == Component::ApiServer && node.api_server_is_down();
+        member.runtime_up && (is_down || is_running(situation, member, lag.component, &lag.runs) == Some(false))
     })
 }
 
@@ -123,7 +125,7 @@ fn is_running(situation: &Situation<'_>, member: &Member, component: Component, 
 }
 
 /// Comes once no other change is left to make.
-pub(super) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
+pub(super) fn decide(situation: &Situation<'_>, pulls: Pulls, decision: &mut Decision) {
     let is_in_flight = |step: &Step| matches!(step.action.task(), Some(Task::Component { .. } | Task::SyncManifests));
     if situation.request.only.is_some() || situation.progress.in_flight().any(is_in_flight) {
         return;
@@ -133,7 +135,8 @@ pub(super) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
             let is_cure =
                 is_broken(situation, node, &lag) && situation.nodes.iter().all(|it| latest_change(it).is_none());
             let note_on = node.member().and_then(|member| kube_node(situation, member)).map(|it| it.name.clone());
-            (node.step(machine, Action::Task(Task::Component { lag, note_on })), is_cure)
+            let interrupts_api = outage::during_upgrade_of(situation, node, machine, lag.component);
+            (node.step(machine, Action::Task(Task::Component { lag, note_on, interrupts_api })), is_cure)
         }
         None if manifests_are_stale(situation) => {
             let Some((node, machine, _)) = situation.assessed().find(|(node, ..)| node.is_control_plane()) else {
@@ -143,6 +146,9 @@ pub(super) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
         }
         None => return,
     };
+    if let Some(wait) = pulls.hold(situation, &step) {
+        return decision.waits.push(wait);
+    }
     if !is_cure {
         let unsettled = situation.nodes.iter().find_map(|node| Some((node, unsettled(situation, node)?)));
         if let Some((node, wait)) = unsettled.filter(|_| Guard::ComponentSettles.holds()) {
@@ -167,8 +173,8 @@ fn unsettled(situation: &Situation<'_>, node: &Node<'_>) -> Option<Wait> {
         Found::Silent { .. } if !node.is_control_plane() && node.last.is_none() => return None,
         _ => return situation.wait_for_answer(node).or_else(|| wait(Awaited::News)),
     };
-    if !node.is_healthy() {
-        return wait(ready::unhealthy(node, member));
+    if let Some(awaited) = node.missing_evidence(member) {
+        return wait(awaited);
     }
     let changed = latest_change(node).and_then(|it| match it.step.action.task()? {
         Task::Component { lag, .. } => Some((lag.component, it.ended_at()?)),
@@ -176,7 +182,7 @@ fn unsettled(situation: &Situation<'_>, node: &Node<'_>) -> Option<Wait> {
     });
     let versions = &situation.desired.assess_member(node.spec, machine, member).versions;
     for (component, version) in versions.iter().filter(|(component, _)| *component != Component::Proxy) {
-        let is_recent = changed.is_some_and(|(it, at)| it == *component && machine.at < at + SETTLING_STATIC_PODS);
+        let is_recent = changed.is_some_and(|(it, at)| it == *component && machine.at < at + CONTROLLERS_REACT);
         if !is_running(situation, member, *component, version).unwrap_or(!is_recent) {
             return wait(Awaited::Task(format!("{} {version} to run", component.name())));
         }

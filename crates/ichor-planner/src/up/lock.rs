@@ -16,7 +16,7 @@ use crate::wait::{Awaited, Wait};
 fn needs_lock(step: &Step) -> bool {
     match &step.action {
         Action::Update { .. } | Action::Keep { .. } | Action::Reset => true,
-        Action::Task(task) => !matches!(task, Task::Backup(_)),
+        Action::Task(task) => !matches!(task, Task::Pull(_) | Task::Backup(_)),
         Action::Provide(operation) => matches!(operation.effect(), Effect::Restarts | Effect::Deletes),
         _ => false,
     }

@@ -9,7 +9,10 @@ mod lifecycle;
 mod listed;
 mod lock;
 mod members;
+mod outage;
+mod peers;
 mod prune;
+mod pulls;
 mod ready;
 pub(crate) mod reboot;
 mod replace;
@@ -17,6 +20,7 @@ pub(crate) mod restore;
 mod roll;
 mod standing;
 mod strays;
+pub(crate) mod system_pods;
 mod talos;
 mod turn;
 
@@ -24,7 +28,7 @@ pub(crate) use lifecycle::{may_create, restart_hindrance};
 pub use listed::is_same_host;
 pub(crate) use listed::kube_node;
 pub(crate) use replace::{clears_way, superseded};
-pub(crate) use standing::SETTLING_STATIC_PODS;
+pub(crate) use standing::CONTROLLERS_REACT;
 pub(crate) use strays::Leftover;
 pub use strays::unwatched_addresses;
 
@@ -36,19 +40,23 @@ use crate::situation::{Node, Situation};
 
 pub(crate) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
     if let Some(site) = crate::capi::Site::of(situation) {
-        return site.up(decision);
+        site.up(decision);
+        return system_pods::decide(situation, decision);
     }
     refuse_strangers(situation, decision);
     let founding = bootstrap::Founding::judge(situation);
     let Some(leftovers) = provide(situation, &founding, decision) else { return };
     configure::decide(situation, &founding, decision);
     kubernetes::survey(situation, decision);
+    let is_kubernetes_first = talos::survey(situation, decision);
+    let pulls = pulls::decide(situation, decision);
     let pace = roll::Pace {
-        upgrades_wait: talos::survey(situation, decision),
+        upgrades_wait: is_kubernetes_first || pulls == pulls::Pulls::AfterConfig,
+        pulls,
         is_pruning: prune::decide(situation, &leftovers, decision),
     };
     if roll::decide(situation, pace, decision) && !pace.is_pruning {
-        kubernetes::decide(situation, decision);
+        kubernetes::decide(situation, pulls, decision);
     }
     bootstrap::decide(situation, &founding, decision);
     crate::addons::decide(situation, decision);
@@ -56,6 +64,7 @@ pub(crate) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
     Site::of(situation).iter().for_each(|site| site.resize(decision));
     kubevirt::Site::of(situation).iter().for_each(|site| site.restart(decision));
     lock::decide(situation, decision);
+    system_pods::decide(situation, decision);
 }
 
 /// Has the provider get a machine running for each node. Gives the machines that it has beyond those, or `None` while

@@ -3,6 +3,8 @@
 //! Each is drained, leaves etcd, is reset or deleted, and loses its Node. The Node goes last, since a later run finds
 //! the rest through it.
 
+use std::sync::Arc;
+
 use ichor_spec::Gate;
 
 use super::backup;
@@ -124,7 +126,7 @@ impl Removal<'_, '_> {
         let step = |action| Step { subject: subject.clone(), target: alive.map(|(it, _)| Target::of(it)), action };
         let task = |task| step(Action::Task(task));
         let removal = match (stray.etcd, stray.leftover, alive, stray.listed) {
-            (Some(etcd), _, Some((_, member)), _) if member.etcd == Etcd::Healthy => task(Task::LeaveEtcd(etcd.id)),
+            (Some(etcd), _, Some((_, member)), _) if member.etcd == Etcd::Healthy => task(leave(member, etcd.id)),
             (Some(etcd), ..) => task(Task::RemoveMember { id: etcd.id, via: self.roster.via.clone().into() }),
             (_, Some(leftover), ..) => leftover.delete.clone().step(subject.clone()),
             (_, _, Some(_), _) => step(Action::Reset),
@@ -164,6 +166,15 @@ impl Removal<'_, '_> {
     }
 }
 
+/// A member that has left etcd cannot resign from the VIP's election, whether it holds the VIP or is next in line.
+fn leave(member: &Member, id: u64) -> Task {
+    let vips: Vec<_> = member.config.vips().into_iter().map(|vip| vip.value).collect();
+    if vips.is_empty() || !Guard::VipIsHandedOver.holds() {
+        return Task::LeaveEtcd(id);
+    }
+    Task::ReleaseVip { config: Arc::new(member.config.without_vips()), vips }
+}
+
 /// A node that has left the spec has no gates of its own.
 fn all_gates(situation: &Situation<'_>) -> Vec<Gate> {
     let mut gates = Vec::new();
@@ -178,7 +189,7 @@ fn all_gates(situation: &Situation<'_>) -> Vec<Gate> {
 /// A working node goes only once those that may be meant to take over have joined.
 fn unsettled(situation: &Situation<'_>) -> Option<Awaited> {
     let is_settled = |node: &&Node<'_>| match node.found {
-        Found::Member(_, member) => node.is_healthy() && kube_node(situation, member).is_some(),
+        Found::Member(_, member) => node.is_working() && kube_node(situation, member).is_some(),
         _ => false,
     };
     let node = situation.nodes.iter().find(|node| !is_settled(node))?;

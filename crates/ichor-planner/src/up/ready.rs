@@ -64,7 +64,7 @@ fn await_member(situation: &Situation<'_>, node: &Node<'_>, member: &Member, api
     }
     match kube_node(situation, member) {
         None => wait(Awaited::Registration),
-        Some(_) if !node.is_healthy() => wait(unhealthy(node, member)),
+        Some(_) if !node.is_working() => wait(unhealthy(node, member)),
         Some(listed) if !listed.ready && addons::has_cni(situation) == Some(false) => {
             wait(Awaited::Cni).map(Wait::behind_others)
         }
@@ -79,17 +79,9 @@ fn is_voter(situation: &Situation<'_>, member: &Member) -> bool {
     member.etcd == Etcd::Healthy && member.etcd_members.as_ref().is_some_and(|listed| listed.len() >= with_data)
 }
 
-/// What a member that is not healthy waits for.
+/// What a member waits for that does not work, or whose etcd does not list every member.
 pub(super) fn unhealthy(node: &Node<'_>, member: &Member) -> Awaited {
-    let unmet = member.unmet.iter().find(|condition| condition.name != "nodeReady");
-    match (member.stage, unmet) {
-        (stage, _) if !stage.is_steady() => Awaited::Stage(stage),
-        _ if member.time_synced == Some(false) => Awaited::TimeSync,
-        _ if node.is_control_plane() && member.runtime_up && member.etcd != Etcd::Healthy => Awaited::Etcd,
-        (Stage::Running, Some(condition)) => Awaited::Ready(condition.reason.clone()),
-        (Stage::Running, None) => Awaited::Etcd,
-        (stage, _) => Awaited::Stage(stage),
-    }
+    node.missing_evidence(member).unwrap_or(Awaited::Etcd)
 }
 
 /// Only control planes and add-ons install one, so no worker's config tells.

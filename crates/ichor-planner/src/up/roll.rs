@@ -1,5 +1,6 @@
 //! Changing, upgrading and rebooting running nodes, each in its turn.
 
+use super::pulls::Pulls;
 use super::standing::{Move, Standing};
 use super::{backup, turn};
 use crate::decision::Decision;
@@ -9,8 +10,9 @@ use crate::wait::Awaited;
 /// What else is going on that a rollout gives way to.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Pace {
-    /// Kubernetes is upgraded before Talos.
+    /// Kubernetes, or a config that the pulls depend on, comes before Talos is upgraded.
     pub(super) upgrades_wait: bool,
+    pub(super) pulls: Pulls,
     /// Nodes are still to be removed, and only broken ones are changed meanwhile.
     pub(super) is_pruning: bool,
 }
@@ -31,9 +33,11 @@ pub(super) fn decide(situation: &Situation<'_>, pace: Pace, decision: &mut Decis
                 decision.waits.push(wait.behind_others().holding(deed.clone()));
             }
             Standing::Behind(Move { deed, first, leads_to_upgrade }) => {
-                let hindrance = turns.hindrance(node, deed).map(|wait| wait.holding(deed.clone()));
-                let hindrance =
-                    hindrance.or_else(|| leads_to_upgrade.then(|| backup::before(situation, deed, decision)).flatten());
+                let mut hindrance = turns.hindrance(node, deed).map(|wait| wait.holding(deed.clone()));
+                if hindrance.is_none() && *leads_to_upgrade {
+                    // The snapshot comes after the pulls, so that it is as new as it can be.
+                    hindrance = pace.pulls.hold(situation, deed).or_else(|| backup::before(situation, deed, decision));
+                }
                 match (hindrance, first) {
                     (Some(wait), _) => decision.waits.push(wait),
                     (None, Err(awaited)) => {

@@ -9,8 +9,9 @@ use std::time::Duration;
 use ichor_talos_config::Change;
 use ichor_yaml::Diagnostic;
 
+use super::listed::kube_node;
 use super::roll::Pace;
-use super::{drain, ready, reboot, talos, turn};
+use super::{drain, outage, peers, ready, reboot, talos, turn};
 use crate::assess::MemberAssessment;
 use crate::decision::Decision;
 use crate::guard::Guard;
@@ -22,13 +23,13 @@ use crate::retry::{self, Retry};
 use crate::rules::{CHANGE_UNDONE, UPGRADE_UNDONE};
 use crate::situation::{Node, Situation};
 use crate::step::{Action, Method, Step};
-use crate::task::{Task, Upgrade};
+use crate::task::{Task, Upgrade, UpgradePath};
 use crate::wait::{Awaited, Wait};
 
-/// How long a live change takes to reach the node's links and services.
-const SETTLING: Duration = Duration::from_secs(2);
-/// The kubelet looks for changed static pods every 20 seconds, so their health is stale until then.
-pub(crate) const SETTLING_STATIC_PODS: Duration = Duration::from_secs(30);
+/// How long Talos's controllers are given to act on a new config. Evidence from before that may be of the old one.
+pub(crate) const CONTROLLERS_REACT: Duration = Duration::from_secs(2);
+/// How often a run starts an installer whose end it then does not see.
+const MOST_INSTALLS: usize = 3;
 
 pub(super) enum Standing {
     /// It has what the spec says, or is not a member.
@@ -56,13 +57,17 @@ pub(super) fn is_deed(action: &Action) -> bool {
     matches!(action, Action::Update { .. } | Action::Keep { .. } | Action::Task(Task::Upgrade(_) | Task::Reboot { .. }))
 }
 
+fn is_install(action: &Action) -> bool {
+    matches!(action.task(), Some(Task::Upgrade(_)))
+}
+
 fn leads_down(action: &Action) -> bool {
     is_deed(action) || action.task().is_some_and(Task::is_polled)
 }
 
 /// Whether the node's pods are stopped for it, at once or by the reboot that follows.
 pub(super) fn takes_down(action: &Action) -> bool {
-    action.reboots() || matches!(action.task(), Some(Task::Upgrade(_)))
+    action.reboots() || is_install(action)
 }
 
 /// One member, as it was seen.
@@ -99,6 +104,7 @@ impl Standing {
             None => Ok((!reboot::is_done(situation, node)).then(|| seen.reboot(None))),
         };
         let failure = match needed {
+            Ok(Some(Action::Keep { .. })) if !seen.reaches_peers() => return seen.underway(Awaited::Peers),
             Ok(Some(action)) => match seen.given_up(&action) {
                 None => return seen.towards(action, upgrade.is_some()),
                 failure => failure,
@@ -117,7 +123,7 @@ impl Seen<'_, '_> {
     }
 
     fn interrupts_api(&self) -> bool {
-        self.node.is_control_plane() && self.situation.control_planes().count() < 3
+        outage::during_reboot(self.situation, self.node)
     }
 
     fn was_healthy(&self) -> bool {
@@ -132,9 +138,53 @@ impl Seen<'_, '_> {
         }
     }
 
-    /// Whether what this run did to it has left it worse than it was.
+    /// Whether it was healthy before this run changed it, and has not been seen to work since.
     fn is_unwell(&self) -> bool {
-        self.node.latest(is_deed).is_some() && self.was_healthy() && !self.node.is_healthy()
+        self.is_expected_to_work() && !self.node.is_working()
+    }
+
+    fn is_expected_to_work(&self) -> bool {
+        self.node.latest(is_deed).is_some() && self.was_healthy()
+    }
+
+    /// Whether the config on trial may be kept, as far as the node's way to the others goes.
+    fn reaches_peers(&self) -> bool {
+        match self.node.latest(|action| matches!(action, Action::Update { .. })) {
+            // A node that was broken before may have had no peers to lose, and the change may be half of its cure.
+            Some(Attempt { step: Step { action: Action::Update { was_healthy: false, .. }, .. }, .. }) => true,
+            Some(update) => {
+                let applied = update.ended_at().unwrap_or(self.situation.now) + CONTROLLERS_REACT;
+                peers::are_reached(self.situation, self.node, self.member, applied)
+            }
+            // An earlier run began the trial, and what the node was like before it is not known.
+            None if !self.is_on_trial() => true,
+            None if !self.node.is_healthy() => false,
+            None => peers::are_reached(self.situation, self.node, self.member, Duration::ZERO),
+        }
+    }
+
+    /// Where the record is lost, a running config that differs from the saved one tells.
+    fn is_on_trial(&self) -> bool {
+        let is_unsaved = self.member.saved_config.as_ref().is_some_and(|saved| {
+            !Arc::ptr_eq(saved, &self.member.config)
+                && saved.diff(&self.member.config).iter().any(Change::touches_network)
+        });
+        is_unsaved || self.situation.record.on_trial.contains(self.node.spec.name.as_str())
+    }
+
+    /// Whether an installer was started in this boot, and may have finished.
+    ///
+    /// A second one would take the slot that the first wrote for the old Talos, and overwrite the one that runs.
+    fn may_have_installed(&self, last_install: Option<&Attempt>) -> bool {
+        if !Guard::InstallsOnce.holds() {
+            return false;
+        }
+        if let Some(install) = last_install.filter(|install| install.step.is_for_this_boot(self.member)) {
+            return install.may_have_happened();
+        }
+        let recorded = self.situation.record.installing.get(self.node.spec.name.as_str());
+        let noted = kube_node(self.situation, self.member).and_then(|listed| listed.installing_in.as_ref());
+        recorded.into_iter().chain(noted).any(|boot_id| *boot_id == self.member.boot_id)
     }
 
     fn reboot(&self, into: Option<Arc<Upgrade>>) -> Action {
@@ -155,7 +205,10 @@ impl Seen<'_, '_> {
                 return Err(self.undone());
             }
             let (changes, method) = (Arc::clone(&assessment.changes), assessment.method);
-            let interrupts_api = method == Method::Reboot && self.interrupts_api();
+            let interrupts_api = match method {
+                Method::Reboot => self.interrupts_api(),
+                _ => outage::during_live_change(self.situation, node, self.machine, &changes),
+            };
             return Ok(Some(Action::Update {
                 config,
                 changes,
@@ -164,23 +217,43 @@ impl Seen<'_, '_> {
                 was_healthy: self.was_healthy(),
             }));
         }
-        let installed = node.latest(|action| matches!(action.task(), Some(Task::Upgrade(_))));
-        // A config on trial is not kept either, so the node goes back to the one that worked.
-        if installed.is_none() && self.is_unwell() {
-            return Ok(None);
-        }
         let just_kept = sent.is_some_and(|last| last.is_done() && matches!(last.step.action, Action::Keep { .. }));
         let is_on_trial = self.situation.record.on_trial.contains(node.spec.name.as_str());
         if assessment.changes.is_empty() && !just_kept && (!assessment.is_saved || is_on_trial) {
-            return Ok((!self.is_unwell()).then_some(Action::Keep { config }));
+            // A config that harms the node is not kept, so the node goes back to the one that worked. Its static pods may
+            // take longer to restart than the trial lasts, and are waited for afterwards.
+            let does_harm = self.is_expected_to_work() && !node.is_healthy();
+            return Ok((!does_harm).then_some(Action::Keep { config }));
         }
-        let Some(upgrade) = upgrade.cloned() else { return Ok(None) };
-        match installed.filter(|installed| installed.is_done()) {
-            None => Ok(Some(Action::Task(Task::Upgrade(upgrade)))),
-            Some(installed) if installed.step.is_for_this_boot(self.member) => Ok(Some(self.reboot(Some(upgrade)))),
-            Some(_) if Guard::RollbackStops.holds() => Err(self.rolled_back(assessment)),
-            Some(_) => Ok(None),
+        match upgrade {
+            Some(upgrade) => self.next_for_upgrade(assessment, Arc::clone(upgrade)),
+            None => Ok(None),
         }
+    }
+
+    fn next_for_upgrade(
+        &self,
+        assessment: &MemberAssessment,
+        upgrade: Arc<Upgrade>,
+    ) -> Result<Option<Action>, Diagnostic> {
+        let last_install = self.node.latest(is_install);
+        match last_install {
+            Some(install) if install.step.is_for_this_boot(self.member) => {
+                if install.is_done() {
+                    return Ok(Some(self.reboot(Some(upgrade))));
+                }
+            }
+            Some(install) if install.is_done() || self.node.count(is_install) >= MOST_INSTALLS => {
+                return if Guard::RollbackStops.holds() { Err(self.rolled_back(assessment)) } else { Ok(None) };
+            }
+            _ if self.is_unwell() => return Ok(None),
+            _ => {}
+        }
+        // Only a reboot shows whether that installer finished. If it did not, the next boot may have another.
+        if upgrade.path == UpgradePath::InstallOnly && self.may_have_installed(last_install) {
+            return Ok(Some(self.reboot(Some(upgrade))));
+        }
+        Ok(Some(Action::Task(Task::Upgrade(upgrade))))
     }
 
     /// Why the action, or what had to come before it, is not tried again.
@@ -196,7 +269,10 @@ impl Seen<'_, '_> {
     fn towards(&self, action: Action, leads_to_upgrade: bool) -> Standing {
         let (situation, node) = (self.situation, self.node);
         let last = node.last.map(|last| (&last.step.action, last.is_done()));
-        let has_begun = matches!(action, Action::Keep { .. } | Action::Task(Task::Reboot { into: Some(_), .. }))
+        // After an install of an earlier run, the node may have been given pods again.
+        let follows_install = matches!(action, Action::Task(Task::Reboot { .. })) && node.latest(is_install).is_some();
+        let has_begun = matches!(action, Action::Keep { .. })
+            || follows_install
             || last.is_some_and(|(last, is_done)| last.name() == action.name() && !is_done);
         let is_prepared_for = last.is_some_and(|(last, _)| last.task().is_some_and(Task::is_polled));
         let preparation =
@@ -268,21 +344,16 @@ fn taking_effect(last: &Attempt, machine: &Machine, member: &Member) -> Option<A
         action if action.reboots() => {
             (last.step.is_for_this_boot(member) && last.is_done()).then_some(Awaited::Shutdown)
         }
-        Action::Update { changes, .. } => {
-            let settling = if changes.iter().any(restarts_static_pods) { SETTLING_STATIC_PODS } else { SETTLING };
-            (machine.at < last.ended_at()? + settling).then_some(Awaited::Settling)
-        }
+        Action::Update { changes, .. } if changes.iter().all(is_read_by_installer_only) => None,
+        Action::Update { .. } => (machine.at < last.ended_at()? + CONTROLLERS_REACT).then_some(Awaited::Settling),
         _ => None,
     }
 }
 
-fn restarts_static_pods(change: &Change) -> bool {
+/// Every upgrade comes with such a change, and nothing that runs looks at it.
+fn is_read_by_installer_only(change: &Change) -> bool {
     match &change.document {
-        Some(document) => ["KubeAPIServer", "KubeControllerManager", "KubeScheduler", "KubeA"]
-            .iter()
-            .any(|kind| document.starts_with(kind)),
-        None => ["cluster.apiServer", "cluster.controllerManager", "cluster.scheduler"]
-            .iter()
-            .any(|section| change.path.starts_with(section)),
+        Some(document) => document.starts_with("UnattendedInstallConfig"),
+        None => change.path.starts_with("machine.install"),
     }
 }

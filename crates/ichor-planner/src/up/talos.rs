@@ -5,8 +5,8 @@ use std::sync::Arc;
 use ichor_talos_config::{Minor, compatibility};
 use ichor_yaml::Diagnostic;
 
-use super::kubernetes;
 use super::listed::kube_node;
+use super::{kubernetes, outage};
 use crate::assess::{Gap, MemberAssessment};
 use crate::decision::Decision;
 use crate::guard::Guard;
@@ -79,7 +79,16 @@ pub(super) fn upgrade(
     assessment: &MemberAssessment,
 ) -> Option<Arc<Upgrade>> {
     let has_joined = member.has_kubelet_certificate == Some(true) || kube_node(situation, member).is_some();
-    let gap = assessment.gap.as_ref().filter(|gap| member.runtime_up && has_joined && is_asked_for(situation, gap))?;
+    wanted_upgrade(situation, node, assessment).filter(|_| member.runtime_up && has_joined)
+}
+
+pub(super) fn wanted_upgrade(
+    situation: &Situation<'_>,
+    node: &Node<'_>,
+    assessment: &MemberAssessment,
+) -> Option<Arc<Upgrade>> {
+    let gap = assessment.gap.as_ref().filter(|gap| is_asked_for(situation, gap))?;
+    let listed = node.member().and_then(|member| kube_node(situation, member));
     let control_planes = node.is_control_plane().then(|| situation.control_planes().count());
     Some(Arc::new(Upgrade {
         installer: node.spec.image.installer.clone(),
@@ -92,6 +101,7 @@ pub(super) fn upgrade(
             _ => UpgradePath::InstallOnly,
         },
         skips_etcd_check: control_planes == Some(2),
-        interrupts_api: control_planes.is_some_and(|count| count < 3),
+        interrupts_api: outage::during_reboot(situation, node),
+        note_on: listed.map(|listed| listed.name.clone()),
     }))
 }

@@ -3,6 +3,7 @@
 use super::drain;
 use super::standing::{Standing, is_deed, takes_down};
 use crate::guard::Guard;
+use crate::locate::Found;
 use crate::observed::Etcd;
 use crate::situation::{Node, Situation};
 use crate::step::{Action, Method, Step};
@@ -17,13 +18,29 @@ pub(super) struct Turns<'s, 'a> {
     queue: Vec<&'s Entry<'s, 'a>>,
 }
 
+/// Nodes take their turns in this order: the fields compare from first to last, and `false` comes first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct RolloutOrder {
+    /// A node whose turn has come is finished before another is touched.
+    is_not_started: bool,
+    is_worker: bool,
+    /// Broken nodes go first, since the change may be what fixes them.
+    is_healthy: bool,
+    /// Among those, a control plane whose API server is down goes first, since the others wait for it.
+    may_serve_api: bool,
+    /// A node that an interrupted run drained is not left waiting.
+    is_undrained: bool,
+}
+
 impl<'s, 'a> Turns<'s, 'a> {
     pub(super) fn new(situation: &'s Situation<'a>, standings: &'s [Entry<'s, 'a>]) -> Self {
         let mut queue: Vec<_> = standings.iter().filter(|(_, it)| !matches!(it, Standing::Current)).collect();
-        // Those whose turn has come stay in front. Broken nodes are next: the change may be their cure.
-        queue.sort_by_cached_key(|(node, standing)| {
-            let is_drained = drain::marked(situation, node).is_some();
-            (matches!(standing, Standing::Behind(_)), !node.is_control_plane(), node.is_healthy(), !is_drained)
+        queue.sort_by_cached_key(|(node, standing)| RolloutOrder {
+            is_not_started: matches!(standing, Standing::Behind(_)),
+            is_worker: !node.is_control_plane(),
+            is_healthy: node.is_healthy(),
+            may_serve_api: !node.api_server_is_down(),
+            is_undrained: drain::marked(situation, node).is_none(),
         });
         Self { situation, standings, queue }
     }
@@ -44,7 +61,8 @@ impl<'s, 'a> Turns<'s, 'a> {
         let ahead = queue.clone().take_while(|(other, _)| other.spec.name != node.spec.name);
         let (first, _) = ahead.clone().next()?;
         let is_proven_by = |is_it: &dyn Fn(&Node<'_>) -> bool| {
-            self.standings.iter().any(|(other, standing)| matches!(standing, Standing::Current) && is_it(other))
+            let mut through = self.standings.iter().filter(|(_, standing)| matches!(standing, Standing::Current));
+            through.any(|(other, _)| is_it(other) && other.is_working())
         };
         let is_peer = |other: &Node<'_>| other.spec.pool == node.spec.pool;
         // Once one worker has taken a change well, the others take a live one together, and go down as their pool allows.
@@ -93,11 +111,38 @@ pub(super) fn hindrance(situation: &Situation<'_>, node: &Node<'_>, step: &Step)
 
 /// A healthy node is not changed while another of its role is not: the same change may be what broke that one.
 fn unhealthy_peer(situation: &Situation<'_>, node: &Node<'_>) -> Option<String> {
-    // A dead worker is reported, and holds nobody up.
-    let counts = |other: &&Node<'_>| other.is_control_plane() || (other.selected && other.member().is_some());
-    let mut peers = situation.nodes.iter().filter(|other| other.spec.role == node.spec.role).filter(counts);
-    let unhealthy = peers.find(|other| node.is_healthy() && !other.is_healthy() && other.last.is_none())?;
-    Some(format!("{} is not healthy", unhealthy.spec.name)).filter(|_| Guard::QuorumSurvives.holds())
+    if !Guard::QuorumSurvives.holds() {
+        return None;
+    }
+    let mut peers = situation.nodes.iter().filter(|other| other.spec.role == node.spec.role);
+    if node.is_control_plane() {
+        return peers.filter(|other| other.spec.name != node.spec.name).find_map(|it| unready(situation, node, it));
+    }
+    // A dead worker is reported, and holds nobody up. Nor does one that this run has set up, or found broken.
+    let counts = |other: &Node<'_>| other.selected && other.member().is_some() && other.last.is_none();
+    let unhealthy = peers.find(|other| node.is_healthy() && counts(other) && !other.is_healthy())?;
+    Some(format!("{} is not healthy", unhealthy.spec.name))
+}
+
+/// Why `node` may not be changed for the sake of `peer`, another control plane. Any change may cost its API server.
+fn unready(situation: &Situation<'_>, node: &Node<'_>, peer: &Node<'_>) -> Option<String> {
+    let name = &peer.spec.name;
+    if !Guard::OtherApiServersServe.holds() {
+        return (node.is_healthy() && !peer.is_healthy() && peer.last.is_none())
+            .then(|| format!("{name} is not healthy"));
+    }
+    if !node.is_healthy() {
+        let is_relied_on = node.serves_api() && peer.api_server_is_down();
+        return is_relied_on.then(|| format!("the API server of {name} is not ready"));
+    }
+    match peer.found {
+        Found::Member(machine, _) if !situation.is_recent(machine) => Some(format!("{name} has not been seen lately")),
+        Found::Member(_, member) => peer.missing_evidence(member).map(|awaited| match awaited {
+            Awaited::Ready(reason) => format!("{name} is not healthy: {reason}"),
+            _ => format!("{name} is not healthy"),
+        }),
+        _ => Some(format!("{name} is not healthy")),
+    }
 }
 
 fn risk_to_quorum(situation: &Situation<'_>, node: &Node<'_>) -> Option<String> {

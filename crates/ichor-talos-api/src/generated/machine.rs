@@ -310,6 +310,8 @@ pub struct ReadRequest {
 pub struct ListRequest {
     #[prost(string, tag = "1")]
     pub root: ::prost::alloc::string::String,
+    #[prost(bool, tag = "2")]
+    pub recurse: bool,
 }
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct FileInfo {

@@ -84,6 +84,14 @@ impl Config {
         }
     }
 
+    /// Ask a control plane: only they install it.
+    pub fn core_dns_enabled(&self) -> bool {
+        match self.single("KubeCoreDNSConfig") {
+            Some(document) => document.get("enabled").and_then(Node::as_bool) != Some(false),
+            None => self.at("cluster.coreDNS.disabled").and_then(Node::as_bool) != Some(true),
+        }
+    }
+
     /// Whether ordinary pods may run on a control plane with this config.
     pub fn schedules_on_control_planes(&self) -> bool {
         if let Some(node) = self.single("KubeNodeConfig") {

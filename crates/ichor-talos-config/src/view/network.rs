@@ -32,6 +32,8 @@ fn address(node: &Node) -> Option<Located<IpNet>> {
     parsed(node).or_else(|| parsed::<IpAddr>(node).map(|address| Located::new(address.value.into(), node)))
 }
 
+const VIP_KINDS: [&str; 2] = ["Layer2VIPConfig", "HCloudVIPConfig"];
+
 impl Config {
     fn interfaces(&self) -> &[Node] {
         self.main().map_or(&[], |main| main.items_at("machine.network.interfaces"))
@@ -70,8 +72,25 @@ impl Config {
     /// The shared addresses that control planes elect a holder for.
     pub fn vips(&self) -> Vec<Located<IpAddr>> {
         let in_main = self.wired_entries().filter_map(|entry| entry.at("vip.ip"));
-        let in_documents = self.of_kinds(&["Layer2VIPConfig", "HCloudVIPConfig"]).filter_map(|vip| vip.get("name"));
+        let in_documents = self.of_kinds(&VIP_KINDS).filter_map(|vip| vip.get("name"));
         in_main.chain(in_documents).filter_map(parsed).collect()
+    }
+
+    /// The same config, with which the node neither holds a VIP nor stands for election.
+    #[must_use]
+    pub fn without_vips(&self) -> Self {
+        let mut config = self.clone();
+        config.documents.retain(|document| !VIP_KINDS.contains(&super::kind(document)));
+        for document in &mut config.documents {
+            let Some(mut interfaces) = document.at("machine.network.interfaces").cloned() else { continue };
+            interfaces.visit_mut(&mut |node| {
+                if let Some(interface_or_vlan) = node.as_map_mut() {
+                    interface_or_vlan.remove("vip");
+                }
+            });
+            document.set("machine.network.interfaces", interfaces);
+        }
+        config
     }
 
     /// The physical links that the config relies on, each once. An alias is given as its selector.

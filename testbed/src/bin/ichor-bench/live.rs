@@ -49,7 +49,7 @@ pub(crate) fn up() -> Result<Vec<Figure>> {
     })?;
     let ratio = ours.div_duration_f64(least);
     let measured = format!("{ours:.2?}; the nodes' critical path {least:.2?}; {ratio:.3} times that");
-    Ok(vec![Figure { what: "up, 5 nodes", measured, target: "at most 1.1", is_met: ratio <= 1.1 }])
+    Ok(vec![Figure { what: "up, 5 nodes", measured, target: "at most 1.05", is_met: ratio <= 1.05 }])
 }
 
 pub(crate) fn plan() -> Result<Vec<Figure>> {

@@ -5,6 +5,7 @@
 mod live;
 mod project;
 mod render;
+mod upgrade;
 
 use std::env;
 use std::process::ExitCode;
@@ -24,12 +25,13 @@ struct Figure {
 type Benchmark = fn() -> Result<Vec<Figure>>;
 
 /// `render` is first, since it reads the peak memory of all children so far.
-const BENCHMARKS: [(&str, Benchmark); 3] = [("render", render::run), ("up", live::up), ("plan", live::plan)];
+const BENCHMARKS: [(&str, Benchmark); 4] =
+    [("render", render::run), ("up", live::up), ("upgrade", upgrade::run), ("plan", live::plan)];
 
 fn main() -> Result<ExitCode> {
     let chosen: Vec<String> = env::args().skip(1).collect();
     let is_known = |name: &String| BENCHMARKS.iter().any(|(known, _)| known == name);
-    ensure!(chosen.iter().all(is_known), "usage: cargo xtask bench [render] [up] [plan]");
+    ensure!(chosen.iter().all(is_known), "usage: cargo xtask bench [render] [up] [upgrade] [plan]");
     if !enter_isolation()? {
         let status = isolation_command(&env::current_exe()?)?.args(chosen).status()?;
         return Ok(if status.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE });

@@ -23,7 +23,8 @@ fn talos_is_upgraded_by_the_path_that_the_running_version_needs() {
             project.edit(from, to);
             project.run("up").fails("not-confirmed").says(&format!("upgrade Talos from {from} to {to}"));
             let done = up_as_planned(&project, "");
-            assert_eq!(done[..4], ["backup etcd", "update cp1", "drain cp1", "upgrade cp1"]);
+            assert!(done[..5].iter().all(|step| step.starts_with("pull-images")), "{done:?}");
+            assert_eq!(done[5..9], ["backup etcd", "update cp1", "drain cp1", "upgrade cp1"]);
             assert_eq!(talos_versions(&testbed), [to; 5]);
             assert_eq!((calls(&testbed, rpc), counts(&testbed, |node| node.reboots)), (vec![1; 5], vec![1; 5]));
             assert_eq!((testbed.quorum_losses(), snapshots(&project).len()), (0, 1));
@@ -112,7 +113,7 @@ fn both_versions_change_across_a_kill_at_every_request() {
         project.edit("v1.13.9", "v1.14.0-rc.1");
         project.edit("v1.34.3", "v1.35.2");
         let talos = [Rpc::EtcdSnapshot, Rpc::ImageServicePull, Rpc::LifecycleUpgrade, Rpc::Reboot];
-        for rpc in talos.into_iter().chain([Rpc::ImagePull, Rpc::ApplyConfiguration]) {
+        for rpc in [Rpc::ImagePull].into_iter().chain(talos).chain([Rpc::ApplyConfiguration]) {
             // A request that was held goes on once it is let go, and must not pass for the next run's.
             for point in [Point::After(rpc), Point::Before(rpc)] {
                 kill_at(&project, &testbed, "up --yes", point);
@@ -134,7 +135,9 @@ fn both_versions_change_across_a_kill_at_every_request() {
         assert!(proxy.to_string().contains("kube-proxy:v1.35.2"), "{proxy}");
         assert_eq!(talos_versions(&testbed), ["v1.14.0-rc.1"; 5]);
         assert!(testbed.nodes().iter().all(|node| !node.inspect().config.unwrap().contains("v1.34.3")));
-        assert_eq!((counts(&testbed, |node| node.reboots), testbed.quorum_losses()), (vec![1; 5], 0));
+        // An installer whose end no run saw costs a second reboot if the first overtakes it.
+        assert!(counts(&testbed, |node| node.reboots).iter().sum::<usize>() <= 6);
+        assert_eq!((counts(&testbed, |node| node.upgrades), testbed.quorum_losses()), (vec![1; 5], 0));
         assert_one_healthy_cluster(&project, &testbed);
         assert_tidy(&testbed);
     });
@@ -155,5 +158,56 @@ fn a_kubernetes_that_cannot_be_pulled_changes_nothing_and_no_other_change_slips_
         project.run("up --yes --node cp2").succeeds().says("version-differs");
         assert_eq!(counts(&testbed, |node| node.reboots), [0, 1, 0, 0, 0]);
         assert!(!testbed.node(1).inspect().config.unwrap().contains("v1.34.99"));
+    });
+}
+
+#[test]
+fn an_installer_that_may_have_finished_is_not_run_again_in_the_same_boot() {
+    isolated(|| {
+        let _factory = Factory::start();
+        let (project, testbed) = running_on("v1.13.8", "v1.34.3");
+        project.edit("v1.13.8", "v1.13.9");
+        // The Node tells of the first, the record of the second, and the run itself of the third.
+        kill_at(&project, &testbed, "up --yes", Point::After(Rpc::LifecycleUpgrade));
+        project.forget();
+        project.run("plan").succeeds().says("reboot into Talos v1.13.9");
+        kill_at(&project, &testbed, "up --yes", Point::After(Rpc::LifecycleUpgrade));
+        super::edit(&testbed, "/api/v1/nodes/cp2", |node| {
+            node["metadata"]["annotations"].as_object_mut().unwrap().remove("ichor/installing");
+        });
+        testbed.node(2).inject(Point::After(Rpc::LifecycleUpgrade), Fault::Disconnect);
+        // This one never arrives, which only a reboot shows.
+        testbed.node(3).inject(Point::Before(Rpc::LifecycleUpgrade), Fault::Disconnect);
+        project.run("up --yes").succeeds();
+        assert_eq!(talos_versions(&testbed), ["v1.13.9"; 5]);
+        assert_eq!(counts(&testbed, |node| node.upgrades), [1; 5]);
+        assert_eq!(counts(&testbed, |node| node.reboots), [1, 1, 1, 2, 1]);
+        assert_tidy(&testbed);
+    });
+}
+
+#[test]
+fn every_node_has_the_images_before_the_first_is_touched() {
+    isolated(|| {
+        let _factory = Factory::start();
+        let (project, testbed) = running_on("v1.13.8", "v1.34.2");
+        project.edit("v1.13.8", "v1.13.9");
+        project.edit("v1.34.2", "v1.34.3");
+        // It is the last image that the upgrade needs.
+        testbed.withhold_images("kube-proxy:v1.34.3");
+        project.run("up --yes").fails("step-failed").says("kube-proxy:v1.34.3: not found");
+        assert_eq!((counts(&testbed, |node| node.applies), cordoned(&testbed).len()), (vec![1; 5], 0));
+        for node in testbed.nodes() {
+            let downloads = node.inspect().downloads.join(" ");
+            assert!(downloads.contains(":v1.13.9") && downloads.contains("kubelet:v1.34.3"), "{downloads}");
+        }
+
+        // A new mirror may be what the pulls need, so it reaches every node before them.
+        project.edit("defaults: {", "defaults: {patches: [mirror.yaml], ");
+        project
+            .write("mirror.yaml", "machine: {registries: {mirrors: {ghcr.io: {endpoints: ['http://192.168.1.5']}}}}");
+        let planned = super::in_order(&project.run("plan --json").succeeds().json());
+        assert!(planned[..5].iter().all(|step| step.starts_with("update")), "{planned:?}");
+        assert!(planned[5..10].iter().all(|step| step.starts_with("pull-images")), "{planned:?}");
     });
 }

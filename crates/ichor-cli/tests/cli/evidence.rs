@@ -1,0 +1,151 @@
+//! Rollouts move on what has been seen after a change, however late and stale Talos's own reports are.
+
+use std::time::Duration;
+
+use ichor_testbed::{Delays, Machine, Phase, Point, Surroundings, Testbed, isolated, wait_until};
+
+use crate::project::{FIVE_NODES, Project, Ran, counts, five_machines, one_node, running};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+fn slow_down(testbed: &Testbed, change: impl Fn(&mut Delays)) {
+    for node in testbed.nodes() {
+        node.change_machine(|machine| change(&mut machine.delays));
+    }
+}
+
+fn have(testbed: &Testbed, text: &str) -> Vec<usize> {
+    counts(testbed, |node| usize::from(node.config.is_some_and(|config| config.contains(text))))
+}
+
+#[test]
+fn the_only_api_server_is_left_alone_until_those_that_the_run_added_are_ready() {
+    isolated(|| {
+        let testbed = Testbed::light(five_machines().into_iter().take(3));
+        let project = Project::new(&one_node("").replace("pools:", "defaults: {}\npools:"));
+        project.run("up --yes").succeeds();
+
+        let three = &FIVE_NODES[..FIVE_NODES.find("  wk:").unwrap()];
+        project.write("cluster.yaml", three);
+        project.patch("machine: {env: {NOTE: hello}}");
+        let hold = testbed.hold(Point::Phase(Phase::StartingApiServer));
+        let up = project.start("up --yes");
+        wait_until("both new control planes to have joined etcd", || hold.arrivals().len() >= 2);
+        // Nothing marks the moment at which a run decides not to do something.
+        std::thread::sleep(5 * SECOND);
+        assert_eq!(counts(&testbed, |node| node.reboots), [0, 0, 0]);
+        drop(hold);
+        Ran::of(up).succeeds();
+        assert_eq!(counts(&testbed, |node| node.reboots), [1, 0, 0]);
+    });
+}
+
+#[test]
+fn a_bad_api_server_flag_stops_at_the_first_node_when_its_status_is_as_late_as_on_talos() {
+    isolated(|| {
+        let (project, testbed) = running();
+        slow_down(&testbed, |delays| (delays.pod_sync, delays.pod_status) = (20 * SECOND, 15 * SECOND));
+        project.patch("cluster: {apiServer: {extraArgs: {no-such-flag: '1'}}}");
+        project.run("up --yes").exits(1).says("unknown flag: --no-such-flag");
+        assert_eq!(have(&testbed, "no-such-flag")[..3], [1, 0, 0]);
+
+        // A later run does not take the node for done either, and the cure goes to it.
+        slow_down(&testbed, |delays| (delays.pod_sync, delays.pod_status) = (Duration::ZERO, Duration::ZERO));
+        project.forget();
+        project.run("up --yes").exits(1).says("unknown flag: --no-such-flag");
+        assert_eq!(have(&testbed, "no-such-flag")[..3], [1, 0, 0]);
+        project.patch("cluster: {apiServer: {extraArgs: {v: '2'}}}");
+        project.run("up --yes").succeeds();
+        assert_eq!(have(&testbed, "no-such-flag"), [0; 5]);
+    });
+}
+
+#[test]
+fn the_only_api_server_gets_its_cure_though_talos_still_calls_it_ready() {
+    isolated(|| {
+        let _testbed = Testbed::light([Machine::new("192.168.1.11/24")]);
+        let project = Project::new(&one_node(""));
+        project.run("up --yes").succeeds();
+        project.patch("cluster: {apiServer: {extraArgs: {no-such-flag: '1'}}}");
+        project.run("plan").succeeds().says("the Kubernetes API will be down briefly");
+        project.run("up --yes").exits(1).says("unknown flag: --no-such-flag");
+        project.patch("cluster: {apiServer: {extraArgs: {v: '2'}}}");
+        project.run("up --yes").succeeds();
+    });
+}
+
+#[test]
+fn a_bad_kubelet_flag_stops_at_the_first_node_however_long_the_old_kubelet_stays_healthy() {
+    isolated(|| {
+        let (project, testbed) = running();
+        slow_down(&testbed, |delays| (delays.kubelet_stop, delays.health_check) = (4 * SECOND, 3 * SECOND));
+        project.patch("machine: {kubelet: {extraArgs: {no-such-flag: '1'}}}");
+        project.run("up --yes --pool wk --timeout 20s").exits(1);
+        assert_eq!(have(&testbed, "no-such-flag"), [0, 0, 0, 1, 0]);
+
+        slow_down(&testbed, |delays| (delays.kubelet_stop, delays.health_check) = (Duration::ZERO, Duration::ZERO));
+        project.patch("machine: {kubelet: {extraArgs: {v: '2'}}}");
+        project.run("up --yes --pool wk").succeeds();
+    });
+}
+
+#[test]
+fn a_network_change_that_parts_a_node_from_its_peers_is_not_kept() {
+    isolated(|| {
+        let (project, testbed) = running();
+        slow_down(&testbed, |delays| delays.etcd_health = 35 * SECOND);
+        // It covers the control planes and the VIP, and not this machine.
+        project.patch("{apiVersion: v1alpha1, kind: BlackholeRouteConfig, name: 192.168.1.8/29}");
+        for (node, index) in [("wk1", 3), ("cp3", 2)] {
+            project.run(&format!("up --yes --node {node} --timeout 8s")).exits(1);
+            let seen = testbed.node(index).inspect();
+            assert!(seen.config.unwrap().contains("Blackhole") && !seen.saved_config.unwrap().contains("Blackhole"));
+        }
+    });
+}
+
+#[test]
+fn up_is_not_done_while_a_system_pod_does_not_run() {
+    isolated(|| {
+        for (patch, words) in [
+            ("cluster: {proxy: {extraArgs: {no-such-flag: '1'}}}", "kube-proxy"),
+            ("cluster: {network: {cni: {name: flannel, flannel: {extraArgs: [--no-such-flag]}}}}", "kube-flannel"),
+            ("cluster: {coreDNS: {image: registry.example.net/missing:v1}}", "coredns"),
+        ] {
+            let testbed = Testbed::light([Machine::new("192.168.1.11/24")]);
+            testbed.set_surroundings(Surroundings { missing_images: vec!["missing".into()], ..Default::default() });
+            let project = Project::new(&one_node(""));
+            project.patch(patch);
+            let log = std::fs::File::create(project.path("log")).unwrap();
+            let mut up = project.command(crate::project::binary()).args(["up", "--yes"]).stderr(log).spawn().unwrap();
+            let waits_for_pod = || project.read("log").lines().any(|it| it.contains("the pod") && it.contains(words));
+            wait_until("a wait for the pod", || waits_for_pod() || up.try_wait().unwrap().is_some());
+            up.kill().unwrap();
+            assert_eq!(Ran::of(up).code, None, "{}", project.read("log"));
+        }
+    });
+}
+
+#[test]
+fn a_wait_does_not_run_out_while_an_image_is_downloaded() {
+    isolated(|| {
+        let mut machine = Machine::new("192.168.1.11/24");
+        machine.delays.pull = 16 * SECOND;
+        let _testbed = Testbed::light([machine]);
+        Project::new(&one_node("")).run("up --yes --timeout 10s").succeeds();
+    });
+}
+
+#[test]
+fn the_vip_is_handed_over_before_its_holder_leaves_etcd() {
+    isolated(|| {
+        let (project, testbed) = running();
+        slow_down(&testbed, |delays| delays.vip_lease = 60 * SECOND);
+        let vip = "192.168.1.10".parse().unwrap();
+        let holder = testbed.nodes().into_iter().map(|it| it.inspect()).find(|it| it.addresses.contains(&vip)).unwrap();
+        let line = FIVE_NODES.lines().find(|line| line.contains(&format!("{}:", holder.hostname))).unwrap();
+        project.edit(&format!("{line}\n"), "");
+        project.run("up --yes --prune").succeeds();
+        assert_eq!((testbed.etcd_clusters()[0].len(), testbed.vip_outages()), (2, 0));
+    });
+}

@@ -1,0 +1,126 @@
+//! Whether a node works, by evidence that is not older than its config.
+//!
+//! Talos's own verdict is not enough. It counts a kubelet that it has not checked yet as ready, its status of the static
+//! pods lags by up to 35 seconds and stays as it was while no API server answers, and it checks etcd every 20 seconds.
+
+use crate::guard::Guard;
+use crate::observed::{Api, ApiServer, ControlPlane, Etcd, Member, MirrorPod, Observed, RenderedPod, Stage};
+use crate::situation::Node;
+use crate::wait::Awaited;
+
+const API_SERVER: &str = "kube-apiserver";
+
+impl Etcd {
+    /// Talos's flag may be 35 seconds old, so it counts only if the member has just answered a call that needs a leader.
+    #[must_use]
+    pub fn confirmed(self, has_answered_with_leader: bool) -> Self {
+        let is_unconfirmed = self == Self::Healthy && !has_answered_with_leader;
+        if is_unconfirmed && Guard::EtcdHasALeader.holds() { Self::Unknown } else { self }
+    }
+}
+
+/// Whether something lets only the cluster's endpoint through, so that a refused connection says nothing of a node.
+pub(crate) fn api_servers_are_hidden(observed: &Observed) -> bool {
+    let mut control_planes = observed.machines().filter_map(|machine| machine.member.as_ref()?.control_plane.as_ref());
+    let answers = |seen: &ControlPlane| matches!(seen.api_server, ApiServer::Ready | ApiServer::NotReady(_));
+    matches!(observed.api(), Api::Ready(_)) && !control_planes.any(answers)
+}
+
+impl Node<'_> {
+    /// Whether it is a member with no known fault. Being Ready in Kubernetes may wait for a CNI, and is left out.
+    pub(crate) fn is_healthy(&self) -> bool {
+        self.member().is_some_and(|member| self.fault(member).is_none())
+    }
+
+    /// Whether it is healthy, and has been seen to run what its config says.
+    pub(crate) fn is_working(&self) -> bool {
+        self.member().is_some_and(|member| self.missing_evidence(member).is_none())
+    }
+
+    /// Whether it is a control plane whose own API server has said that it is ready.
+    pub(crate) fn serves_api(&self) -> bool {
+        self.member()
+            .and_then(|member| member.control_plane.as_ref())
+            .is_some_and(|it| it.api_server == ApiServer::Ready)
+    }
+
+    /// Whether it is a control plane whose API server is known not to serve.
+    pub(crate) fn api_server_is_down(&self) -> bool {
+        self.member().is_some_and(|member| self.api_server_fault(member).is_some())
+    }
+
+    /// What is waited for until [`Self::is_working`].
+    pub(crate) fn missing_evidence(&self, member: &Member) -> Option<Awaited> {
+        if let Some(fault) = self.fault(member) {
+            return Some(fault);
+        }
+        let control_plane = member.control_plane.as_ref().filter(|_| Guard::StaticPodsAreCurrent.holds())?;
+        if control_plane.rendered.is_empty() {
+            return Some(Awaited::Ready(format!("{API_SERVER} has not started")));
+        }
+        let reason = control_plane.rendered.iter().find_map(|pod| unproven_pod(member, control_plane, pod));
+        reason.map(Awaited::Ready)
+    }
+
+    fn fault(&self, member: &Member) -> Option<Awaited> {
+        if !member.stage.is_steady() {
+            return Some(Awaited::Stage(member.stage));
+        }
+        let unmet = member.unmet.iter().find(|condition| condition.name != "nodeReady");
+        if member.time_synced == Some(false) && (member.stage != Stage::Running || unmet.is_some()) {
+            return Some(Awaited::TimeSync);
+        }
+        if self.is_control_plane() && member.etcd != Etcd::Healthy {
+            let has_booted = member.runtime_up || member.stage == Stage::Running;
+            return Some(if has_booted { Awaited::Etcd } else { Awaited::Stage(member.stage) });
+        }
+        if member.stage != Stage::Running {
+            return Some(Awaited::Stage(member.stage));
+        }
+        let by_talos = unmet.map(|condition| condition.reason.clone());
+        by_talos.or_else(|| kubelet_fault(member)).or_else(|| self.api_server_fault(member)).map(Awaited::Ready)
+    }
+
+    fn api_server_fault(&self, member: &Member) -> Option<String> {
+        match &member.control_plane.as_ref()?.api_server {
+            ApiServer::NotReady(reason) => Some(format!("its {API_SERVER} is not ready: {reason}")),
+            ApiServer::Refused if !self.api_servers_are_hidden => Some(format!("its {API_SERVER} does not listen")),
+            ApiServer::Ready | ApiServer::Refused | ApiServer::Unreachable => None,
+        }
+    }
+}
+
+fn kubelet_fault(member: &Member) -> Option<String> {
+    if !Guard::KubeletIsChecked.holds() {
+        return None;
+    }
+    if member.kubelet_is_outdated {
+        return Some("the kubelet has not restarted with the new config yet".to_owned());
+    }
+    // Talos itself names a kubelet that is missing.
+    let kubelet = member.services.iter().find(|service| service.id == "kubelet")?;
+    match kubelet.healthy {
+        Some(true) => None,
+        Some(false) => Some(format!("the kubelet is not healthy: {}", kubelet.detail)),
+        None => Some("the kubelet has not passed a health check yet".to_owned()),
+    }
+}
+
+/// Why the pod is not yet known to run with the config that Talos last rendered.
+fn unproven_pod(member: &Member, control_plane: &ControlPlane, pod: &RenderedPod) -> Option<String> {
+    let name = &pod.name;
+    let container_id = match &pod.mirror {
+        MirrorPod::Unknown => return Some(format!("no API server tells of {name}")),
+        MirrorPod::Missing => return Some(format!("the kubelet has made no mirror pod for {name}")),
+        MirrorPod::Outdated => return Some(format!("{name} has not restarted with the new config yet")),
+        MirrorPod::Current { ready: false, .. } => return Some(format!("{name} is not ready")),
+        MirrorPod::Current { ready: true, container_id } => container_id,
+    };
+    if name != API_SERVER || control_plane.api_server == ApiServer::Ready {
+        return None;
+    }
+    // Up to Talos 1.13 this pod has no readiness probe, so it is ready for a moment even if it exits at once. Where the
+    // API server cannot be asked, the same container must also be running when Talos next polls the kubelet.
+    let is_confirmed = member.pods.iter().any(|reported| reported.ready && reported.container_id == *container_id);
+    (!is_confirmed).then(|| format!("{name} has not been seen to stay up"))
+}

@@ -1,0 +1,62 @@
+//! Which steps take the Kubernetes API away, so that the plan can say so.
+
+use ichor_talos_config::Change;
+
+use crate::observed::Machine;
+use crate::situation::{Node, Situation};
+use crate::task::Component;
+
+/// With fewer than three control planes etcd loses its quorum, and an endpoint that is this node's own address has no
+/// other server behind it. A VIP moves to another node as this one shuts down.
+pub(super) fn during_reboot(situation: &Situation<'_>, node: &Node<'_>) -> bool {
+    node.is_control_plane() && (situation.control_planes().count() < 3 || is_the_endpoint(situation, node))
+}
+
+/// A VIP stays where it is while the API server behind it restarts.
+fn during_api_server_restart(situation: &Situation<'_>, node: &Node<'_>, machine: &Machine) -> bool {
+    let endpoint = situation.desired.cluster().kubernetes.endpoint.host.ip();
+    let holds_endpoint = machine.hardware.nics.iter().flat_map(|nic| &nic.addresses).any(|it| Some(*it) == endpoint);
+    node.is_control_plane() && (is_alone(situation) || is_the_endpoint(situation, node) || holds_endpoint)
+}
+
+pub(super) fn during_live_change(
+    situation: &Situation<'_>,
+    node: &Node<'_>,
+    machine: &Machine,
+    changes: &[Change],
+) -> bool {
+    changes.iter().any(restarts_api_server) && during_api_server_restart(situation, node, machine)
+}
+
+pub(super) fn during_upgrade_of(
+    situation: &Situation<'_>,
+    node: &Node<'_>,
+    machine: &Machine,
+    component: Component,
+) -> bool {
+    match component {
+        // The version of the scheduler's config is in an annotation of the API server's pod.
+        Component::ApiServer | Component::Scheduler => during_api_server_restart(situation, node, machine),
+        // A node gives up the VIP while its kubelet restarts, which matters only if no other can take it.
+        Component::Kubelet => node.is_control_plane() && is_alone(situation),
+        Component::ControllerManager | Component::Proxy => false,
+    }
+}
+
+fn is_alone(situation: &Situation<'_>) -> bool {
+    situation.control_planes().count() == 1
+}
+
+fn is_the_endpoint(situation: &Situation<'_>, node: &Node<'_>) -> bool {
+    situation.desired.cluster().kubernetes.endpoint.host == node.spec.address
+}
+
+fn restarts_api_server(change: &Change) -> bool {
+    const SECTIONS: [&str; 5] =
+        ["cluster.acceptedCAs", "cluster.apiServer", "cluster.controlPlane", "cluster.etcd.ca", "cluster.scheduler"];
+    const KINDS: [&str; 5] = ["KubeA", "KubeCluster", "KubeEtcdEncryption", "KubeScheduler", "KubeServiceAccount"];
+    match &change.document {
+        Some(document) => KINDS.iter().any(|start| document.starts_with(start)),
+        None => SECTIONS.iter().any(|section| change.path.starts_with(section)),
+    }
+}

@@ -1,0 +1,120 @@
+//! The kubelet as one of Talos's services: started with a config, checked a little later, and restarted for a new one.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use anyhow::Result;
+
+use super::{Context, images, troubles};
+use crate::config::Config;
+use crate::world::NodeState;
+
+const KUBELET: &str = "kubelet";
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum State {
+    #[default]
+    Stopped,
+    /// Running, and not checked yet. Talos counts that as ready.
+    Starting,
+    Healthy,
+    /// It has exited, and Talos waits before it starts it again.
+    Exited,
+}
+
+#[derive(Default)]
+pub(crate) struct KubeletService {
+    pub(crate) state: State,
+    /// What it was started with.
+    pub(crate) config: Option<Arc<Config>>,
+    /// Why it keeps exiting.
+    pub(crate) error: Option<String>,
+    pub(crate) health_changed: Option<SystemTime>,
+    /// The version of Talos's `KubeletSpec`, and when that was written.
+    pub(crate) spec: Option<(u64, SystemTime)>,
+}
+
+impl KubeletService {
+    pub(crate) fn is_healthy(&self) -> bool {
+        self.state == State::Healthy
+    }
+
+    fn enter(&mut self, state: State) {
+        (self.state, self.health_changed) = (state, Some(SystemTime::now()));
+    }
+}
+
+pub(super) fn start(node: &Context) {
+    node.spawn("kubelet spec controller", write_spec);
+    node.spawn("kubelet service", supervise);
+}
+
+/// Returns with a config that gives the kubelet other settings than `config` does.
+async fn next_settings(node: &Context, config: &Arc<Config>) -> Arc<Config> {
+    let mut seen = config.clone();
+    loop {
+        seen = node.find(|_, state| state.boot.config.clone().filter(|new| !Arc::ptr_eq(new, &seen))).await;
+        if seen.inputs_of(KUBELET) != config.inputs_of(KUBELET) {
+            return seen;
+        }
+    }
+}
+
+async fn write_spec(node: Context) -> Result<()> {
+    let mut config = node.config().await;
+    for version in 1.. {
+        node.note(|state| state.boot.kubelet_service.spec = Some((version, SystemTime::now())));
+        config = next_settings(&node, &config).await;
+    }
+    Ok(())
+}
+
+async fn supervise(node: Context) -> Result<()> {
+    node.until(|_, state| state.boot.time_synced && !troubles::addresses_overlap(state)).await;
+    loop {
+        troubles::pull(&node, |config| config.image(KUBELET)).await;
+        let config = node.config().await;
+        images::download(&node, images::SERVICES, &config.image(KUBELET).unwrap_or_default()).await;
+        let replaced = async {
+            next_settings(&node, &config).await;
+            // The old kubelet stays healthy while it shuts down.
+            node.delay(|delays| delays.kubelet_stop).await;
+        };
+        tokio::select! {
+            () = replaced => {}
+            () = run(&node, &config) => {}
+        }
+        node.update(|state| stop(state, State::Stopped));
+    }
+}
+
+async fn run(node: &Context, config: &Arc<Config>) {
+    let error = config.error_of(KUBELET);
+    loop {
+        node.update(|state| {
+            state.boot.kubelet = true;
+            state.boot.kubelet_service.config = Some(config.clone());
+            state.boot.kubelet_service.enter(State::Starting);
+        });
+        node.delay(|delays| delays.health_check).await;
+        if error.is_none() {
+            break;
+        }
+        node.update(|state| {
+            state.boot.kubelet_service.error.clone_from(&error);
+            stop(state, State::Exited);
+        });
+        node.delay(|delays| delays.service_restart).await;
+    }
+    node.update(|state| {
+        state.boot.kubelet_service.error = None;
+        state.boot.kubelet_service.enter(State::Healthy);
+    });
+    std::future::pending().await
+}
+
+/// The pods run on, and Talos forgets their status.
+fn stop(state: &mut NodeState, then: State) {
+    state.boot.kubelet_service.enter(then);
+    state.boot.static_pods.reported.clear();
+}
