@@ -4,6 +4,7 @@ mod args;
 mod commands;
 mod credentials;
 mod live;
+mod log;
 mod passage;
 mod printer;
 mod project;
@@ -48,10 +49,11 @@ impl Exit {
 
 fn main() -> ExitCode {
     let args = Args::parse();
-    let printer = Printer::new(args.json);
+    let printer = Printer::new(&args);
     let exit = commands::run(args, &printer).unwrap_or_else(|Failure(findings)| {
         printer.conclude(serde_json::json!({}), &findings);
         Exit::Failure
     });
+    printer.finish(exit);
     ExitCode::from(exit as u8)
 }

@@ -3,18 +3,58 @@
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 
+use ichor_engine::StateFolder;
+use ichor_log::Log;
 use ichor_yaml::Diagnostic;
 use serde_json::Value;
 
+use crate::Exit;
+use crate::args::Args;
 use crate::show::findings;
 
 pub(crate) struct Printer {
     json: bool,
+    is_quiet: bool,
+    is_verbose: bool,
+    log: Log,
 }
 
 impl Printer {
-    pub(crate) fn new(json: bool) -> Self {
-        Self { json }
+    pub(crate) fn new(args: &Args) -> Self {
+        let filter = crate::log::filter(args);
+        let is_verbose = filter.is_verbose();
+        Self { json: args.json, is_quiet: args.quiet, is_verbose, log: crate::log::start(args, filter) }
+    }
+
+    /// Progress bars would overwrite the log's lines.
+    pub(crate) fn wants_bars(&self) -> bool {
+        !self.is_quiet && !self.is_verbose
+    }
+
+    /// Gives the run a log file. A run goes on without one, since it may be the one that ends an outage.
+    pub(crate) fn open_log(&self, state: &StateFolder, command: &str) {
+        let folder = state.path("logs");
+        let opened = ichor_engine::create_private_folder(&folder)
+            .and_then(|()| self.log.open_file(&folder, command).map_err(|it| ichor_engine::cannot_write(&folder, &it)));
+        if let Err(finding) = opened {
+            tracing::warn!("this run leaves no log: {}", finding.message());
+        }
+    }
+
+    /// Says that the run is changing something, so its log stays.
+    pub(crate) fn keep_log(&self) {
+        self.log.keep_file();
+    }
+
+    /// Ends the log, and names it after a failure.
+    pub(crate) fn finish(&self, exit: Exit) {
+        tracing::info!(target: "ichor", printed = true, "exit status {}", exit as u8);
+        if matches!(exit, Exit::Failure)
+            && let Some(path) = self.log.keep_file()
+        {
+            self.alert(format_args!("The log of this run is in {}", path.display()));
+        }
+        self.log.close();
     }
 
     pub(crate) fn wants_json(&self) -> bool {
@@ -33,14 +73,34 @@ impl Printer {
         write_data(&mut io::stdout(), contents);
     }
 
+    /// A report as JSON, with no secret in any message.
+    pub(crate) fn json(&self, mut report: Value) {
+        scrub_json(&mut report);
+        self.file(format_args!("{report:#}\n"));
+    }
+
+    /// Progress and advice, which `--quiet` leaves out.
     pub(crate) fn note(&self, text: impl Display) {
+        if !self.is_quiet {
+            self.alert(text);
+        }
+    }
+
+    /// What the user must see even with `--quiet`.
+    pub(crate) fn alert(&self, text: impl Display) {
         let _ = writeln!(anstream::stderr(), "{text}");
     }
 
     /// Shows findings now. With `--json` they are left for [`Printer::conclude`].
     pub(crate) fn findings(&self, found: &[Diagnostic]) {
-        if !self.json {
-            findings::distinct(found).for_each(|finding| self.note(format_args!("{}\n", findings::text(finding))));
+        if self.json {
+            return;
+        }
+        for finding in findings::distinct(found) {
+            log_finding(finding);
+            if finding.is_error() || !self.is_quiet {
+                self.alert(format_args!("{}\n", findings::text(finding)));
+            }
         }
     }
 
@@ -48,8 +108,14 @@ impl Printer {
     pub(crate) fn conclude(&self, mut report: Value, found: &[Diagnostic]) {
         self.findings(found);
         if self.json {
+            findings::distinct(found).for_each(log_finding);
             report["findings"] = findings::distinct(found).map(findings::json).collect();
-            self.file(format_args!("{report:#}\n"));
+            if found.iter().any(Diagnostic::is_error)
+                && let Some(path) = self.log.keep_file()
+            {
+                report["log"] = path.display().to_string().into();
+            }
+            self.json(report);
         }
     }
 
@@ -62,6 +128,29 @@ impl Printer {
         let mut answer = String::new();
         io::stdin().read_line(&mut answer).ok()?;
         Some(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
+    }
+}
+
+fn log_finding(finding: &Diagnostic) {
+    let place = finding.span().map(|span| format!("{span}: ")).unwrap_or_default();
+    let help = finding.help_text().map(|help| format!("\nhelp: {help}")).unwrap_or_default();
+    tracing::info!(target: "ichor", printed = true, "{place}{}[{}]: {}{help}", finding.severity(), finding.code(), findings::message(finding));
+}
+
+fn scrub_json(value: &mut Value) {
+    // Scripts open the files, and a diff has hidden what it should already, or was asked to show it.
+    const VERBATIM: [&str; 5] = ["file", "files", "log", "old", "new"];
+    match value {
+        Value::String(text) => *text = ichor_secrecy::scrub(text),
+        Value::Array(items) => items.iter_mut().for_each(scrub_json),
+        Value::Object(entries) => {
+            for (key, value) in entries {
+                if !VERBATIM.contains(&key.as_str()) {
+                    scrub_json(value);
+                }
+            }
+        }
+        _ => {}
     }
 }
 

@@ -111,7 +111,7 @@ pub(crate) fn create_secrets(path: &Path, contract: Minor, printer: &Printer) ->
     encrypted.findings.iter().for_each(|finding| printer.note(crate::show::findings::text(finding)));
     printer.note(format_args!("Wrote {} (encrypted; commit it)", path.display()));
     if let Some(key) = encrypted.new_key {
-        printer.note(format_args!(
+        printer.alert(format_args!(
             "Made an age key in {}\nBack it up now: without it nobody can open the secrets, or manage the cluster.",
             key.display()
         ));

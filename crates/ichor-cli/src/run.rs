@@ -32,6 +32,16 @@ impl<'a> Run<'a> {
     ) -> Result<Self, Diagnostic> {
         request.timeout = pace.timeout;
         let lock = StateFolder::of(&project.cluster).lock()?;
+        printer.open_log(lock.folder(), &format!("{:?}", request.intent).to_lowercase());
+        let cluster = &project.cluster;
+        tracing::info!(
+            target: "ichor",
+            "{} has {} in its spec, with Talos {} and Kubernetes {}",
+            cluster.name,
+            show::counted(cluster.nodes.len(), "node"),
+            cluster.talos.version,
+            cluster.kubernetes.version
+        );
         Ok(Self { request, project, agrees_to_all: pace.yes, printer, lock, shown: Findings::new() })
     }
 
@@ -43,12 +53,17 @@ impl<'a> Run<'a> {
             return Err(Failure(plan.refusals.iter().cloned().chain(remarks).collect()));
         }
         self.show_new(remarks);
-        if plan.steps().next().is_some() {
-            self.printer.note(show::plan::text(&self.project.cluster.name, plan));
+        for step in plan.steps() {
+            tracing::info!(target: "ichor::decide", printed = true, "planned for {}: {}", step.subject, step.action);
         }
+        let text = show::plan::text(&self.project.cluster.name, plan);
         if self.agrees_to_all || !plan.steps().any(Step::is_destructive) {
+            if plan.steps().next().is_some() {
+                self.printer.note(text);
+            }
             return Ok(());
         }
+        self.printer.alert(text);
         let answer = self.printer.ask("Go ahead?");
         if answer == Some(true) { Ok(()) } else { Err(ichor_engine::not_confirmed(answer.is_some()).into()) }
     }
@@ -64,7 +79,7 @@ impl<'a> Run<'a> {
         if plan.steps().any(|step| matches!(step.action.task(), Some(Task::Backup(_))))
             && let Some(key) = Recipients::of(cluster)?.new_key
         {
-            self.printer.note(format_args!(
+            self.printer.alert(format_args!(
                 "Made an age key in {}\nBack it up now: without it nobody can open the snapshots.",
                 key.display()
             ));

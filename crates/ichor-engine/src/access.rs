@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use ichor_log::Call;
 use ichor_planner::{Answer, Silence};
 use ichor_spec::{Cluster, Host};
 use ichor_talos_api::{ConnectError, ConnectOptions, Credentials, Peer};
@@ -12,6 +13,7 @@ use ichor_yaml::Diagnostic;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::addons::Addons;
+pub(crate) use crate::cause::describe;
 use crate::kubernetes::Kubernetes;
 use crate::provider::{Provider, Stream};
 use crate::rules::CREDENTIALS_UNUSABLE;
@@ -66,6 +68,18 @@ impl Access {
 
     /// The same at any port, given up on at `deadline` at the latest.
     pub(crate) async fn talos_by(&self, deadline: Instant, address: &Host, port: u16) -> Result<Peer, Answer> {
+        let call = Call::poll(ichor_log::Peer::Talos, format!("{} connect", address.with_port(port)));
+        let met = self.connect(deadline, address, port).await;
+        match &met {
+            Ok(Peer::Maintenance { .. }) => call.end("a machine in maintenance mode"),
+            Ok(Peer::Ours(_)) => call.end("a node of this cluster"),
+            Ok(Peer::Foreign { name }) => call.end(format_args!("a node of another cluster, named {name:?}")),
+            Err(answer) => call.end(why_unconnected(answer)),
+        }
+        met
+    }
+
+    async fn connect(&self, deadline: Instant, address: &Host, port: u16) -> Result<Peer, Answer> {
         let unreachable = |reason: String| Answer::Silent(Silence::Unreachable(reason));
         let dialled = timeout_at(deadline, dial(&*self.provider, address, port)).await;
         let stream =
@@ -79,9 +93,24 @@ impl Access {
             Ok(Ok(peer)) => Ok(peer),
             // A worker's port takes connections and says nothing until a control plane has signed its certificate.
             Err(_) => Err(Answer::Silent(Silence::NoHandshake)),
-            Ok(Err(ConnectError::Handshake(_))) => Err(Answer::Silent(Silence::PortClosed)),
+            Ok(Err(ConnectError::Refused)) => Err(Answer::Silent(Silence::PortClosed)),
+            Ok(Err(error @ ConnectError::Handshake(_))) => {
+                Err(Answer::Silent(Silence::HandshakeFailed(error.to_string())))
+            }
             Ok(Err(error)) => Err(Answer::Unusable(error.to_string())),
         }
+    }
+}
+
+/// Why [`Access::talos`] gave no connection.
+pub(crate) fn why_unconnected(answer: &Answer) -> &str {
+    match answer {
+        Answer::Silent(Silence::PortClosed) => "the port is closed",
+        Answer::Silent(Silence::NoHandshake) => "no TLS handshake",
+        Answer::Silent(Silence::HandshakeFailed(reason) | Silence::Unreachable(reason)) | Answer::Unusable(reason) => {
+            reason
+        }
+        _ => "no answer",
     }
 }
 
@@ -93,14 +122,4 @@ pub fn prepare_tls() {
 pub(crate) async fn dial(provider: &dyn Provider, address: &Host, port: u16) -> io::Result<Box<dyn Stream>> {
     let patience = if provider.needs_tunnel() { TUNNEL_TIMEOUT } else { DIAL_TIMEOUT };
     timeout(patience, provider.dial(address, port)).await.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
-}
-
-/// The deepest cause of an error, which is the one that says something, without the error number.
-pub fn describe(mut error: &dyn std::error::Error) -> String {
-    while let Some(cause) = error.source() {
-        error = cause;
-    }
-    let text = error.to_string();
-    let mut text = text.split(" (os error").next().unwrap_or_default().chars();
-    text.next().into_iter().flat_map(char::to_lowercase).chain(text).collect()
 }

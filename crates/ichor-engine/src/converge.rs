@@ -13,6 +13,7 @@ use tokio::time::sleep;
 
 use crate::execute::execute;
 use crate::image::Transfer;
+use crate::log::{self, DecisionLog};
 use crate::observe::{LockKeeping, Watcher};
 use crate::rules::NOT_CONFIRMED;
 use crate::stall::{self, Stall};
@@ -83,12 +84,14 @@ async fn run(
     let (mut record, mut progress, mut report) = (lock.folder().record(), Progress::default(), Report::default());
     let mut in_flight = FuturesUnordered::new();
     let mut stall = Stall::new(desired.cluster(), &watcher.access);
+    let mut decision_log = DecisionLog::default();
     loop {
         let (decision, now) = {
             let observed = watcher.observed();
             let now = watcher.now();
             (ichor_planner::next(desired, request, &observed, &record, &progress, now), now)
         };
+        decision_log.record(&decision, || watcher.log_observed());
         if decision.wants_lock && keeping.is_none() {
             *keeping = watcher.keep_lock(desired.cluster());
         }
@@ -122,6 +125,7 @@ async fn run(
             };
             for step in &decision.steps {
                 progress.started(step.clone());
+                log::step_started(step);
                 audience.tell(Event::Started(step));
                 let step = step.clone();
                 in_flight.push(async move { (execute(&watcher.access, &step).await, step) });
@@ -148,6 +152,7 @@ async fn run(
         }
         tokio::select! {
             Some((outcome, step)) = in_flight.next() => {
+                log::step_ended(&step, &outcome);
                 audience.tell(Event::Ended(&step, &outcome));
                 progress.ended(&step.subject, outcome.clone(), watcher.now());
                 if matches!(step.action, Action::Provide(_)) {

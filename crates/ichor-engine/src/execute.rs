@@ -7,7 +7,7 @@ use ichor_talos_api::{ApplyMode, Client, Code, Error, Peer, RebootMode, Reset, W
 use ichor_talos_config::Config;
 use tokio::time::timeout;
 
-use crate::access::Access;
+use crate::access::{Access, why_unconnected};
 use crate::observe::read_hardware;
 
 pub(crate) const STEP_TIMEOUT: Duration = Duration::from_secs(20);
@@ -51,7 +51,8 @@ pub(crate) async fn outcome(
     request: impl Future<Output = Result<(), Error>>,
     config: Option<&Config>,
 ) -> Outcome {
-    let reason = |error: &Error| config.map_or_else(|| error.to_string(), |it| without_secrets(&error.to_string(), it));
+    config.iter().flat_map(|config| config.documents()).for_each(ichor_secrecy::remember);
+    let reason = Error::without_config;
     match timeout(limit, request).await {
         Ok(Ok(())) => Outcome::Done,
         Err(_) => Outcome::Lost("no reply came".to_owned()),
@@ -64,7 +65,10 @@ pub(crate) async fn outcome(
 }
 
 async fn connect(access: &Access, target: &Target, action: &Action) -> Result<Client, String> {
-    let peer = access.talos(&target.address).await.map_err(|_| format!("{} does not answer", target.address))?;
+    let peer = access
+        .talos(&target.address)
+        .await
+        .map_err(|answer| format!("cannot connect to {}: {}", target.address, why_unconnected(&answer)))?;
     let client = match (peer, action) {
         (Peer::Maintenance { client, fingerprint }, Action::Configure { fingerprint: pinned, .. })
             if pinned.as_ref().is_none_or(|pinned| *pinned == fingerprint.to_string()) =>
@@ -117,29 +121,14 @@ async fn act(client: &Client, action: &Action) -> Result<(), Error> {
     }
 }
 
-/// A node's refusal may quote the config, and one kind ends in a diff of it with nothing hidden.
-fn without_secrets(message: &str, config: &Config) -> String {
-    let lines = message.lines().take_while(|line| !line.contains("diff:") && !line.starts_with("---"));
-    let mut message = lines.map(str::trim).filter(|line| !line.is_empty()).collect::<Vec<_>>().join(" ");
-    for document in config.documents() {
-        document.visit(&mut |node| {
-            let secret = node.as_str().filter(|_| node.secret).into_iter().flat_map(str::lines);
-            for line in secret.map(str::trim).filter(|line| line.len() > 3) {
-                message = message.replace(line, ichor_yaml::REDACTED);
-            }
-        });
-    }
-    message
-}
-
 #[cfg(test)]
 mod tests {
     use ichor_yaml::{Node, map};
 
     use super::*;
 
-    #[test]
-    fn a_refusal_loses_the_secrets_that_it_quotes() {
+    #[tokio::test]
+    async fn a_refusal_loses_the_secrets_that_it_quotes() {
         let mut password = Node::from("correct horse");
         password.mark_secret();
         let config = Config::from_documents(vec![map! { "machine" => map! { "env" => map! { "X" => password } } }]);
@@ -147,7 +136,9 @@ mod tests {
             ("1 error occurred:\n\t* bad value \"correct horse\"\n", "1 error occurred: * bad value \"(secret)\""),
             ("can't be applied in immediate mode\ndiff:\n-  token: old\n", "can't be applied in immediate mode"),
         ] {
-            assert_eq!(without_secrets(message, &config), expected);
+            let refusal = async { Err(Error::Refused { code: Code::Unknown, message: message.to_owned() }) };
+            let expected = Outcome::Failed(format!("the node refused (Unknown): {expected}"));
+            assert_eq!(outcome(STEP_TIMEOUT, refusal, Some(&config)).await, expected);
         }
     }
 }

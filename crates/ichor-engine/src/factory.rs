@@ -124,7 +124,7 @@ async fn call<T: DeserializeOwned>(
     };
     let failed = |error: reqwest::Error| unreachable(describe(&error));
     let client = reqwest::Client::builder().timeout(TIMEOUT).user_agent("ichor").build().map_err(failed)?;
-    let reply = request(&client).send().await.map_err(failed)?;
+    let reply = crate::log::send_http(request(&client)).await.map_err(failed)?;
     match reply.status().as_u16() {
         200..300 => reply.json().await.map_err(failed),
         400 | 404 => {

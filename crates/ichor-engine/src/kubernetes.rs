@@ -71,7 +71,10 @@ impl Kubernetes {
         });
         let transport = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
             .build(config.rustls_https_connector_with_connector(connector)?);
-        let service = tower::ServiceBuilder::new().layer(config.base_uri_layer()).service(transport);
+        let service = tower::ServiceBuilder::new()
+            .layer(config.base_uri_layer())
+            .layer(crate::LogRequests("cluster"))
+            .service(transport);
         Ok(Self { client: kube::Client::new(service, "default"), provider, config })
     }
 

@@ -2,6 +2,7 @@
 
 mod access;
 mod addons;
+mod cause;
 mod console;
 mod converge;
 mod examine;
@@ -11,8 +12,9 @@ mod forward;
 mod image;
 mod kubernetes;
 mod lease;
+mod log;
 mod observe;
-mod program;
+pub mod program;
 mod provider;
 mod rules;
 mod stall;
@@ -20,14 +22,16 @@ mod state;
 mod tasks;
 mod tunnel;
 
-pub use access::{Access, describe, prepare_tls};
+pub use access::{Access, prepare_tls};
 pub use addons::{check_charts, check_helm, gather_manifests};
+pub use cause::describe;
 pub use console::console;
 pub use converge::{Audience, Event, Report, converge, not_confirmed};
 pub use examine::{Talosconfig, examine, examine_strangers};
 pub use factory::{check_images, register_schematics};
 pub use forward::Forward;
 pub use image::{ImageCache, LocalImage, Meter, Transfer};
+pub use log::LogRequests;
 pub use observe::{Watcher, discover};
 pub use provider::{Provider, Stream};
 pub use rules::RULES;

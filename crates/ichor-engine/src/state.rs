@@ -43,9 +43,19 @@ impl StateFolder {
         write_private(&self.path(name), text, Overwrite::Durably)
     }
 
-    /// A record that is missing or damaged is an empty one.
+    /// A record that is missing is an empty one. So is one that is damaged, with a warning.
     pub fn record(&self) -> Record {
-        fs::read(self.path("record.json")).ok().and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default()
+        let path = self.path("record.json");
+        let reason = match fs::read(&path).map(|json| serde_json::from_slice(&json)) {
+            Ok(Ok(record)) => return record,
+            Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+                return Record::default();
+            }
+            Err(error) => crate::describe(&error),
+            Ok(Err(error)) => error.to_string(),
+        };
+        tracing::warn!("cannot read {} ({reason}), so ichor carries on from the cluster's state alone", path.display());
+        Record::default()
     }
 
     pub fn lock(&self) -> Result<Lock, Diagnostic> {

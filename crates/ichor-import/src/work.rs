@@ -3,7 +3,8 @@
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use ichor_spec::{Environment, sounds_secret};
+use ichor_secrecy::variable_is_secret;
+use ichor_spec::Environment;
 use ichor_yaml::{Diagnostic, Findings, Map, Node};
 
 use crate::files::Files;
@@ -65,7 +66,7 @@ impl<'a> Work<'a> {
             return Ok(opened);
         }
         for (name, value) in opened.documents.iter_mut().filter_map(Node::as_map_mut).flat_map(Map::iter_mut) {
-            if sounds_secret(name) {
+            if variable_is_secret(name, value.spelling()) {
                 value.mark_secret();
                 opened.source.mark_sensitive();
             }
@@ -95,7 +96,9 @@ impl<'a> Work<'a> {
         for name in template::words(body).filter(|_| template::words(body).any(|word| word == "env")) {
             let (value, mark) = match (own(name), self.env.var(name).filter(|value| !value.is_empty())) {
                 (Some(value), _) => (value, mark(&format!("vars.{name}"))),
-                (None, Some(value)) => (Node { secret: sounds_secret(name), ..value.into() }, self.env_mark(name)),
+                (None, Some(value)) => {
+                    (Node { secret: variable_is_secret(name, value), ..value.into() }, self.env_mark(name))
+                }
                 (None, None) => continue,
             };
             has_secrets |= value.secret;

@@ -48,7 +48,9 @@ pub fn status<'a>(desired: &'a Desired, request: &'a Request, observed: &'a Obse
             Found::Busy(_) | Found::Unknown => unreachable("no answer yet"),
             Found::Silent { silence: Silence::PortClosed, .. } => unreachable("the port is closed"),
             Found::Silent { silence: Silence::NoHandshake, .. } => unreachable("no TLS handshake"),
-            Found::Silent { silence: Silence::Unreachable(reason), .. } => unreachable(reason),
+            Found::Silent { silence: Silence::Unreachable(reason) | Silence::HandshakeFailed(reason), .. } => {
+                unreachable(reason)
+            }
             Found::Unusable(reason) => unreachable(reason),
             Found::Stranger(finding) => (State::Stranger(finding.clone()), None),
             Found::Blank(machine) => (State::Maintenance, Some(*machine)),

@@ -133,7 +133,7 @@ impl fmt::Display for Awaited {
             Self::Answer { address, silence: Silence::NoHandshake } => {
                 write!(f, "the Talos API at {address} (no TLS handshake)")
             }
-            Self::Answer { address, silence: Silence::Unreachable(reason) } => {
+            Self::Answer { address, silence: Silence::Unreachable(reason) | Silence::HandshakeFailed(reason) } => {
                 write!(f, "the Talos API at {address} ({reason})")
             }
             Self::Usable(reason) => write!(f, "the Talos API ({reason})"),

@@ -43,6 +43,7 @@ pub fn open(source: &Arc<Source>, keys: &Keys) -> Result<Vec<Node>, Diagnostic> 
     if let Some(block) = metadata::block(&documents).cloned() {
         // Whatever is wrong with the file, its lines are noise, or a secret that somebody typed in.
         decrypt(source, &block, &mut documents, keys).inspect_err(|_| source.mark_sensitive())?;
+        documents.iter().for_each(ichor_secrecy::remember);
     } else if has_ciphertext {
         refuse_stray_ciphertext(source, &documents)?;
     }

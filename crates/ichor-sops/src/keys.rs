@@ -124,7 +124,10 @@ impl Keys {
         let (program, arguments) = words.split_first().ok_or("it is not a command line")?;
         let mut command = self.command(program);
         command.args(arguments).env("SOPS_AGE_RECIPIENT", recipient).stdin(Stdio::null());
-        let output = command.output().map_err(|error| format!("it does not start: {error}"))?;
+        let call = ichor_log::Call::start(ichor_log::Peer::Process, "the command in SOPS_AGE_KEY_CMD".to_owned());
+        let output = command.output().map_err(|error| format!("it does not start: {error}"));
+        call.end(output.as_ref().map_or_else(String::clone, |output| output.status.to_string()));
+        let output = output?;
         if !output.status.success() {
             return Err(format!("it ended with {}", output.status));
         }

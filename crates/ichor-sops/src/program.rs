@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Output, Stdio};
 use std::{env, thread};
 
+use ichor_log::Call;
 use ichor_yaml::{Diagnostic, Indent, Node, Source, emit, map};
 
 use crate::keys::Keys;
@@ -66,6 +67,7 @@ impl<'a> Program<'a> {
         let mut command = self.keys.command(&self.path);
         command.arg("--config").arg(config).args([action, "--input-type", from, "--output-type", to, "/dev/stdin"]);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let call = Call::process(&command);
         let mut converse = || -> io::Result<Output> {
             let mut child = command.spawn()?;
             let stdin = child.stdin.take();
@@ -75,8 +77,14 @@ impl<'a> Program<'a> {
                 child.wait_with_output()
             })
         };
-        converse()
-            .map_err(|error| PROGRAM.finding(format!("cannot run {}: {error}", self.path.display())).help(INSTALL))
+        let output = converse();
+        match &output {
+            // What sops says of a faulty file can quote a value, and status 128 is about keys alone.
+            Ok(output) if output.status.code() == Some(128) => call.exited(output),
+            Ok(output) => call.end(output.status),
+            Err(error) => call.end(error),
+        }
+        output.map_err(|error| PROGRAM.finding(format!("cannot run {}: {error}", self.path.display())).help(INSTALL))
     }
 }
 

@@ -6,8 +6,6 @@ use std::fmt;
 use ichor_sops::Keys;
 use ichor_yaml::{Node, Resolved, Rule};
 
-use crate::variables::sounds_secret;
-
 /// The variables behind `${{ env.X }}`, and the keys for encrypted files. The default has neither.
 pub struct Environment {
     variables: HashMap<String, String>,
@@ -62,7 +60,11 @@ impl Environment {
         let text = self.var(name)?;
         let bare = Node::plain(text);
         let is_typed = bare.as_scalar().is_some_and(|it| matches!(it.resolve(), Resolved::Int(_) | Resolved::Bool(_)));
-        Some(Node { secret: sounds_secret(name), ..if is_typed { bare } else { text.into() } })
+        let mut value = if is_typed { bare } else { text.into() };
+        if ichor_secrecy::variable_is_secret(name, text) {
+            ichor_secrecy::hide(&mut value);
+        }
+        Some(value)
     }
 }
 

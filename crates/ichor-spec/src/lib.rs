@@ -32,5 +32,4 @@ pub use names::{Endpoint, Host, InvalidName, NodeName};
 pub use read::default_contract;
 pub use rollout::{Backups, Gate, GateTest, ObjectGate, Rollout};
 pub use rules::{RULES, all_rules};
-pub use variables::sounds_secret;
 pub use vm::{Delivery, ImageLocation, Lifecycle, SYSTEM_DISK, Source, Vm};

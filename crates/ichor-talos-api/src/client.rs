@@ -8,6 +8,7 @@ use futures::TryStreamExt;
 use http::uri::{PathAndQuery, Uri};
 use hyper::client::conn::http2::{self, SendRequest};
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use ichor_log::{Call, Peer};
 use prost::Message;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::watch;
@@ -39,6 +40,8 @@ pub struct Client {
     grpc: Grpc<Transport>,
     /// The task that owns the stream holds the sender, and stops when every receiver is gone.
     open: watch::Receiver<()>,
+    /// The node as the log names it.
+    name: Arc<str>,
     certified_names: Arc<[String]>,
     /// The node that calls are relayed to.
     target: Option<AsciiMetadataValue>,
@@ -51,7 +54,7 @@ impl fmt::Debug for Client {
 }
 
 impl Client {
-    pub(crate) async fn over<S>(stream: S, certified_names: Vec<String>) -> Result<Self, ConnectError>
+    pub(crate) async fn over<S>(stream: S, name: &str, certified_names: Vec<String>) -> Result<Self, ConnectError>
     where
         S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
@@ -62,7 +65,7 @@ impl Client {
         tokio::spawn(connection);
         let grpc = grpc(sender);
         let (alive, open) = watch::channel(());
-        let client = Self { grpc, open, certified_names: certified_names.into(), target: None };
+        let client = Self { grpc, open, name: name.into(), certified_names: certified_names.into(), target: None };
         let silence = silence(Self { open: watch::channel(()).1, ..client.clone() }, heard.clone());
         tokio::spawn(async move {
             let (mut from_node, mut to_node) = tokio::io::split(&mut stream);
@@ -90,7 +93,8 @@ impl Client {
     /// A client whose calls this node, which must be a control plane, relays to the one at `node`.
     pub fn relayed_to(&self, node: &str) -> Result<Self, ConnectError> {
         let target = node.parse().map_err(|_| ConnectError::InvalidName(node.to_owned()))?;
-        Ok(Self { target: Some(target), certified_names: Arc::default(), ..self.clone() })
+        let name = format!("{node} through {}", self.name).into();
+        Ok(Self { target: Some(target), name, certified_names: Arc::default(), ..self.clone() })
     }
 
     /// The host names and addresses in the node's certificate. A relayed node's are not known.
@@ -118,25 +122,23 @@ impl Client {
 
     pub(crate) async fn unary<Q, R>(&self, path: &'static str, request: Q) -> Result<R, Error>
     where
-        Q: Message + 'static,
+        Q: Message + fmt::Debug + 'static,
         R: Message + Default + 'static,
     {
-        let mut grpc = self.grpc.clone();
-        grpc.ready().await.map_err(|error| Error::Lost(error.to_string()))?;
-        let reply = grpc.unary(self.request(request), PathAndQuery::from_static(path), ProstCodec::default());
-        reply.await.map(tonic::Response::into_inner).map_err(Error::from_status)
+        logged(self.call(path, &request), async {
+            let mut grpc = self.ready().await?;
+            let reply = grpc.unary(self.request(request), PathAndQuery::from_static(path), ProstCodec::default());
+            reply.await.map(tonic::Response::into_inner).map_err(Error::from_status)
+        })
+        .await
     }
 
     pub(crate) async fn stream<Q, R>(&self, path: &'static str, request: Q) -> Result<tonic::Streaming<R>, Error>
     where
-        Q: Message + 'static,
+        Q: Message + fmt::Debug + 'static,
         R: Message + Default + 'static,
     {
-        let mut grpc = self.grpc.clone();
-        grpc.ready().await.map_err(|error| Error::Lost(error.to_string()))?;
-        let request = self.request(request);
-        let reply = grpc.server_streaming(request, PathAndQuery::from_static(path), ProstCodec::default());
-        reply.await.map(tonic::Response::into_inner).map_err(Error::from_status)
+        logged(self.call(path, &request), self.open_stream(path, request)).await
     }
 
     pub(crate) async fn upload<Q, R>(
@@ -148,20 +150,65 @@ impl Client {
         Q: Message + 'static,
         R: Message + Default + 'static,
     {
-        let mut grpc = self.grpc.clone();
-        grpc.ready().await.map_err(|error| Error::Lost(error.to_string()))?;
-        let request = tonic::Request::new(requests);
-        let reply = grpc.client_streaming(request, PathAndQuery::from_static(path), ProstCodec::default());
-        reply.await.map(tonic::Response::into_inner).map_err(Error::from_status)
+        logged(self.call(path, &()), async {
+            let mut grpc = self.ready().await?;
+            let request = tonic::Request::new(requests);
+            let reply = grpc.client_streaming(request, PathAndQuery::from_static(path), ProstCodec::default());
+            reply.await.map(tonic::Response::into_inner).map_err(Error::from_status)
+        })
+        .await
     }
 
     pub(crate) async fn collect<Q, R>(&self, path: &'static str, request: Q) -> Result<Vec<R>, Error>
     where
+        Q: Message + fmt::Debug + 'static,
+        R: Message + Default + 'static,
+    {
+        logged(self.call(path, &request), async {
+            self.open_stream(path, request).await?.try_collect().await.map_err(Error::from_status)
+        })
+        .await
+    }
+
+    async fn open_stream<Q, R>(&self, path: &'static str, request: Q) -> Result<tonic::Streaming<R>, Error>
+    where
         Q: Message + 'static,
         R: Message + Default + 'static,
     {
-        self.stream(path, request).await?.try_collect().await.map_err(Error::from_status)
+        let mut grpc = self.ready().await?;
+        let request = self.request(request);
+        let reply = grpc.server_streaming(request, PathAndQuery::from_static(path), ProstCodec::default());
+        reply.await.map(tonic::Response::into_inner).map_err(Error::from_status)
     }
+
+    async fn ready(&self) -> Result<Grpc<Transport>, Error> {
+        let mut grpc = self.grpc.clone();
+        grpc.ready().await.map_err(|error| Error::Lost(error.to_string()))?;
+        Ok(grpc)
+    }
+
+    /// Only a read's request is logged. Others carry machine configs and snapshots.
+    fn call(&self, path: &'static str, request: &dyn fmt::Debug) -> Call {
+        const READS: [&str; 11] =
+            ["Get", "List", "Watch", "Read", "Status", "Version", "Logs", "Dmesg", "Disks", "Containers", "Time"];
+        let what = format!("{} {}", self.name, path.rsplit('.').next().unwrap_or(path));
+        if READS.iter().any(|ending| path.ends_with(ending)) {
+            let request = format!("{request:?}");
+            let fields = request.find(" {").map_or("", |start| &request[start..]);
+            Call::poll(Peer::Talos, what + fields)
+        } else {
+            Call::start(Peer::Talos, what)
+        }
+    }
+}
+
+async fn logged<T>(call: Call, request: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    let result = request.await;
+    match &result {
+        Ok(_) => call.end("ok"),
+        Err(error) => call.end(error.without_config()),
+    }
+    result
 }
 
 fn grpc(sender: SendRequest<Body>) -> Grpc<Transport> {

@@ -13,6 +13,9 @@ pub enum ConnectError {
     /// The stream broke, or what answered does not speak TLS.
     #[error("the TLS handshake failed: {0}")]
     Handshake(String),
+    /// The stream is a tunnel, whose far end could not connect.
+    #[error("the port is closed")]
+    Refused,
     /// The TLS name is neither a DNS name nor an IP address.
     #[error("`{0}` is neither a host name nor an IP address")]
     InvalidName(String),
@@ -76,6 +79,19 @@ impl fmt::Display for Code {
 }
 
 impl Error {
+    /// The message on one line, without the secrets that it quotes or the diff of the config that may end it.
+    pub fn without_config(&self) -> String {
+        let message = self.to_string();
+        let mut kept = Vec::new();
+        for line in message.lines().map(str::trim).filter(|line| !line.is_empty()) {
+            if line.contains("diff:") || line.starts_with("---") {
+                break;
+            }
+            kept.push(line);
+        }
+        ichor_secrecy::scrub(&kept.join("\n")).replace('\n', " ")
+    }
+
     pub(crate) fn from_status(status: tonic::Status) -> Self {
         // A status that the node sent has no source; one made from a transport error has.
         if let Some(mut cause) = status.source() {

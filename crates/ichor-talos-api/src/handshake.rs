@@ -79,7 +79,11 @@ where
 
     let tls = TlsConnector::from(Arc::new(config)).connect(name, stream).await;
     let Some((leaf, intermediates)) = witness.chain.get().and_then(|chain| chain.split_first()) else {
-        return Err(tls.err().map_or_else(|| failed("the peer sent no certificate"), failed));
+        return Err(match tls {
+            Ok(_) => failed("the peer sent no certificate"),
+            Err(error) if error.kind() == std::io::ErrorKind::ConnectionRefused => ConnectError::Refused,
+            Err(error) => failed(error),
+        });
     };
     let (_, parsed) = x509_parser::parse_x509_certificate(leaf).map_err(failed)?;
 
@@ -89,7 +93,10 @@ where
         if let Some(pinned) = options.fingerprint.filter(|pinned| *pinned != found) {
             return Err(ConnectError::WrongFingerprint { pinned, found });
         }
-        return Ok(Peer::Maintenance { client: Client::over(tls, Vec::new()).await?, fingerprint: found });
+        return Ok(Peer::Maintenance {
+            client: Client::over(tls, &options.name, Vec::new()).await?,
+            fingerprint: found,
+        });
     }
 
     let instant = |seconds: i64| UNIX_EPOCH + Duration::from_secs(seconds.try_into().unwrap_or(0));
@@ -114,7 +121,7 @@ where
     if now > not_after {
         return Err(ConnectError::Expired { not_after });
     }
-    Ok(Peer::Ours(Client::over(tls.map_err(|error| from_io(&error))?, names_in(&parsed)).await?))
+    Ok(Peer::Ours(Client::over(tls.map_err(|error| from_io(&error))?, &options.name, names_in(&parsed)).await?))
 }
 
 fn names_in(certificate: &X509Certificate<'_>) -> Vec<String> {

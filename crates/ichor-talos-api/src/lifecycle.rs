@@ -179,7 +179,11 @@ impl Client {
         self.acknowledged("/machine.MachineService/Reset", request).await.map_err(too_early)
     }
 
-    pub(crate) async fn acknowledged(&self, path: &'static str, request: impl Message + 'static) -> Result<(), Error> {
+    pub(crate) async fn acknowledged(
+        &self,
+        path: &'static str,
+        request: impl Message + std::fmt::Debug + 'static,
+    ) -> Result<(), Error> {
         self.unary::<_, wire::Acknowledgement>(path, request).await.map(drop)
     }
 }

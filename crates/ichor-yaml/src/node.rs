@@ -2,7 +2,8 @@
 
 use std::borrow::Cow;
 use std::fmt;
-use std::sync::Arc;
+use std::hash::{BuildHasher, DefaultHasher, Hash, Hasher, RandomState};
+use std::sync::{Arc, LazyLock};
 
 use crate::emit::emit_inline;
 use crate::map::Map;
@@ -220,6 +221,13 @@ impl Node {
         copy
     }
 
+    fn hash_into(&self, hasher: &mut DefaultHasher) {
+        self.visit(&mut |node| {
+            node.spelling().hash(hasher);
+            node.entries().for_each(|(key, _)| key.spelling().hash(hasher));
+        });
+    }
+
     /// What sort of value this is, for "expected a list, found ...".
     pub fn sort(&self) -> &'static str {
         match &self.value {
@@ -260,8 +268,17 @@ impl PartialEq for Node {
     }
 }
 
+/// `{:?}` gives the value with its marked secrets hidden. `{:#?}`, which the log uses, gives only a digest: a tree
+/// that was read from a cluster has secrets that nothing has marked.
 impl fmt::Debug for Node {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if f.alternate() {
+            // The key is random, so a password cannot be guessed from a digest.
+            static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+            let mut hasher = KEY.build_hasher();
+            self.hash_into(&mut hasher);
+            return write!(f, "yaml#{:08x}", hasher.finish() >> 32);
+        }
         f.write_str(&emit_inline(&self.redacted()))
     }
 }

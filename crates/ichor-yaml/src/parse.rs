@@ -17,7 +17,7 @@ use crate::source::{Source, Span};
 pub fn parse(source: &Arc<Source>) -> Result<Vec<Node>, Diagnostic> {
     let mut documents = parse_keeping_merge_keys(source)?;
     if source.text().contains("<<") {
-        documents.iter_mut().try_for_each(resolve_merge_keys)?;
+        documents.iter_mut().try_for_each(resolve_merge_keys).inspect_err(|_| source.mark_sensitive())?;
     }
     Ok(documents)
 }
@@ -37,8 +37,12 @@ pub fn parse_keeping_merge_keys(source: &Arc<Source>) -> Result<Vec<Node>, Diagn
     options.emit_comments = false;
     let mut builder = Builder::new(source);
     for step in Parser::new_from_str_with_options(source.text(), options) {
-        let (event, place) = step.map_err(|error| syntax_error(source, &error))?;
-        builder.take(event, source.span(place.byte_range().unwrap_or_default()))?;
+        let taken = match step {
+            Ok((event, place)) => builder.take(event, source.span(place.byte_range().unwrap_or_default())),
+            Err(error) => Err(syntax_error(source, &error)),
+        };
+        // Nothing tells which values of a broken file are secrets, and it is often a password that breaks it.
+        taken.inspect_err(|_| source.mark_sensitive())?;
     }
     Ok(builder.documents)
 }
@@ -239,10 +243,12 @@ fn pair_up(children: Vec<Node>) -> Result<Map, Diagnostic> {
         entries.push((key, value));
     }
     let mut seen = HashMap::with_capacity(entries.len());
-    for (key, _) in &entries {
+    for (key, value) in &entries {
         if let Some(first) = seen.insert(key.spelling(), key) {
+            // Inside `{...}`, what follows a comma in an unquoted value is read as a key without a value.
+            let what = if value.is_null() { "a key".to_owned() } else { format!("the key `{}`", key.shown()) };
             return Err(YAML_DUPLICATE_KEY
-                .finding(format!("the key `{}` stands twice in one map", key.shown()))
+                .finding(format!("{what} stands twice in one map"))
                 .at(key, "again here")
                 .at(first, "first here")
                 .help("merge the two entries into one"));

@@ -5,8 +5,8 @@ use std::fs::File;
 use std::io::Read;
 use std::ops::Range;
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use crate::diagnostic::Diagnostic;
 use crate::limits;
@@ -17,6 +17,7 @@ pub struct Source {
     name: String,
     text: String,
     sensitive: AtomicBool,
+    looks_sensitive: OnceLock<bool>,
 }
 
 impl Source {
@@ -24,7 +25,7 @@ impl Source {
     pub fn new(name: impl Into<String>, text: &str) -> Arc<Self> {
         let text = text.strip_prefix('\u{feff}').unwrap_or(text);
         let text = if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text.to_owned() };
-        Arc::new(Self { name: name.into(), text, sensitive: AtomicBool::new(false) })
+        Arc::new(Self { name: name.into(), text, sensitive: AtomicBool::new(false), looks_sensitive: OnceLock::new() })
     }
 
     /// Wraps text that stands as a value at `place`, so that its lines are numbered as in that file.
@@ -35,9 +36,7 @@ impl Source {
 
     /// Like [`Source::read`], for a file with secrets in the clear. No finding quotes it, not even a failure to read it.
     pub fn read_sensitive(path: &Path) -> Result<Arc<Self>, Diagnostic> {
-        Self::read(path)
-            .inspect(|source| source.mark_sensitive())
-            .inspect_err(|error| error.span().iter().for_each(|span| span.source.mark_sensitive()))
+        Self::read(path).inspect(|source| source.mark_sensitive())
     }
 
     /// Reads a file, which findings will call by `path` as given.
@@ -78,6 +77,7 @@ impl Source {
             Err(readable) => readable,
         };
         let source = Self::new(name, &readable);
+        source.mark_sensitive();
         let end = source.text.len();
         Err(FILE_ENCODING
             .finding(format!("{} is not UTF-8 or UTF-16 text", source.name))
@@ -100,6 +100,11 @@ impl Source {
 
     pub fn is_sensitive(&self) -> bool {
         self.sensitive.load(Ordering::Relaxed)
+    }
+
+    /// Whether the file is marked as sensitive, or `judge` finds a secret in its text. The text is judged once.
+    pub fn is_sensitive_by(&self, judge: fn(&str) -> bool) -> bool {
+        *self.looks_sensitive.get_or_init(|| judge(&self.text)) || self.is_sensitive()
     }
 
     /// The place of these bytes, moved inside the text and onto character boundaries.

@@ -33,7 +33,7 @@ pub(super) fn run(options: Import, printer: &Printer) -> Result<Exit, Failure> {
     printer.conclude(json!({"files": files}), &imported.findings);
     printer.note(format_args!("Wrote {} and {}", imported.spec.display(), counted(files.len() - 1, "other file")));
     if let Some(key) = &imported.new_key {
-        printer.note(format_args!(
+        printer.alert(format_args!(
             "Made an age key in {}\nBack it up now: without it nobody can open the secrets.",
             key.display()
         ));

@@ -50,7 +50,7 @@ pub(crate) fn values(chart: &Chart) -> String {
     let shown = chart.values.redacted();
     let version = chart.version.as_ref().or(chart.first_version.as_ref());
     let version = version.map(|version| format!(", chart version {}", version.escape_debug())).unwrap_or_default();
-    let hidden = if shown == chart.values { "" } else { "# Values from encrypted files are hidden.\n" };
+    let hidden = if shown == chart.values { "" } else { "# Secrets are hidden.\n" };
     let (release, namespace, values) = (&chart.release, &chart.namespace, ichor_yaml::emit([&shown], Indent::Two));
     format!("# Values of the release {release} in {namespace}{version}.\n{hidden}{values}")
 }

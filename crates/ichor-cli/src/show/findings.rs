@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use annotate_snippets::renderer::DEFAULT_TERM_WIDTH;
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
+use ichor_secrecy::scrub;
 use ichor_yaml::{Diagnostic, Label, Severity};
 use serde_json::{Value, json};
 
@@ -19,6 +20,14 @@ pub(crate) fn distinct(found: &[Diagnostic]) -> impl Iterator<Item = &Diagnostic
     })
 }
 
+/// The finding's message without secrets, those in the files that it points at included.
+pub(crate) fn message(finding: &Diagnostic) -> String {
+    for label in finding.labels() {
+        ichor_secrecy::is_sensitive(label.span.source());
+    }
+    scrub(finding.message())
+}
+
 pub(crate) fn text(finding: &Diagnostic) -> String {
     with_notes(finding, Vec::new())
 }
@@ -30,10 +39,10 @@ pub(crate) fn with_notes(finding: &Diagnostic, notes: Vec<String>) -> String {
         Severity::Warning => Level::WARNING,
         Severity::Info => Level::INFO,
     };
-    let mut group = Group::with_title(level.primary_title(finding.message()).id(finding.code()));
+    let mut group = Group::with_title(level.primary_title(message(finding)).id(finding.code()));
     for (index, Label { span, text, .. }) in finding.labels().iter().enumerate() {
         let source = span.source();
-        if source.is_sensitive() {
+        if ichor_secrecy::is_sensitive(source) {
             group = group.element(Origin::path(source.name()).line(span.line()).char_column(span.column()));
             continue;
         }
@@ -41,7 +50,8 @@ pub(crate) fn with_notes(finding: &Diagnostic, notes: Vec<String>) -> String {
         let range = span.range();
         let line_end = source.text()[range.start..].find('\n').map_or(range.end, |length| range.start + length);
         let kind = if index == 0 { AnnotationKind::Primary } else { AnnotationKind::Context };
-        let annotation = kind.span(range.start..range.end.min(line_end)).label(Some(text).filter(|it| !it.is_empty()));
+        let annotation =
+            kind.span(range.start..range.end.min(line_end)).label(Some(scrub(text)).filter(|it| !it.is_empty()));
         group = group.element(Snippet::source(source.text()).path(source.name()).annotation(annotation));
     }
     group = group.elements(notes.iter().map(|note| Level::NOTE.message(super::printable(note))));
@@ -57,7 +67,7 @@ pub(crate) fn json(finding: &Diagnostic) -> Value {
     json!({
         "code": finding.code(),
         "severity": finding.severity().to_string(),
-        "message": finding.message(),
+        "message": message(finding),
         "help": finding.help_text(),
         "file": finding.span().map(|span| span.source().name()),
         "line": finding.span().map(|span| span.line()),

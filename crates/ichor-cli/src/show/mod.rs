@@ -54,7 +54,12 @@ pub(crate) fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// Machines name their own disks and links, and must not thereby steer the terminal.
+/// Text that quotes a machine, a file or another program, without secrets and without control characters.
 pub(crate) fn printable(text: &str) -> String {
+    without_controls(&ichor_secrecy::scrub(text))
+}
+
+/// Machines name their own disks and links, and must not thereby steer the terminal.
+pub(crate) fn without_controls(text: &str) -> String {
     text.replace(|character: char| character.is_control() && character != '\n', "\u{fffd}")
 }

@@ -56,7 +56,7 @@ fn write_lines(out: &mut String, lines: impl Iterator<Item = String>) {
             Some('-') => RED,
             _ => anstyle::Style::new(),
         };
-        let _ = writeln!(out, "       {style}{}{style:#}", printable(&line));
+        let _ = writeln!(out, "       {style}{}{style:#}", super::without_controls(&line));
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use ichor_engine::{Audience, Event, Transfer};
 use ichor_planner::{Awaited, Outcome, Step, Subject, Task, Wait};
 use ichor_yaml::{Diagnostic, Severity};
-use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use super::{plan, printable};
 use crate::printer::Printer;
@@ -48,6 +48,9 @@ impl<'a> Progress<'a> {
     pub(crate) fn new(printer: &'a Printer, nodes: &[&str], finished: Finished<'a>, agrees_to_all: bool) -> Self {
         let width = nodes.iter().map(|name| name.len()).max().unwrap_or(0).max(Subject::Cluster.to_string().len());
         let (bars, lines, busy) = (MultiProgress::new(), BTreeMap::new(), BTreeSet::new());
+        if !printer.wants_bars() {
+            bars.set_draw_target(ProgressDrawTarget::hidden());
+        }
         Self {
             printer,
             agrees_to_all,
@@ -153,6 +156,7 @@ impl Audience for Progress<'_> {
     fn tell(&mut self, event: Event<'_>) {
         match event {
             Event::Started(step) => {
+                self.printer.keep_log();
                 self.busy.insert(step.subject.clone());
                 let earlier = match step.action.task().is_some_and(Task::is_polled) {
                     true => self.polling.insert(step.subject.clone(), step.action.name()),
@@ -176,6 +180,7 @@ impl Audience for Progress<'_> {
             Event::Moved(step, transfer) => self.moved(&step.subject, transfer),
             Event::Waiting(waits, findings) => self.waiting(waits, findings),
             Event::Stalled(finding) => {
+                tracing::info!(target: "ichor::decide", printed = true, "stalled: {finding}");
                 let warning = super::findings::text(&finding.clone().with_severity(Severity::Warning));
                 self.bars.suspend(|| self.printer.note(format_args!("{warning}\n")));
             }
@@ -185,7 +190,7 @@ impl Audience for Progress<'_> {
 
     fn confirm(&mut self, steps: &[Step]) -> bool {
         self.bars.suspend(|| {
-            self.printer.note(format_args!("This was not in the plan:\n{}", plan::steps_text(steps).trim_end()));
+            self.printer.alert(format_args!("This was not in the plan:\n{}", plan::steps_text(steps).trim_end()));
             self.agrees_to_all || self.printer.ask("Go on?") == Some(true)
         })
     }

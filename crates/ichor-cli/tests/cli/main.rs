@@ -18,6 +18,7 @@ mod init;
 mod kubevirt;
 mod libvirt;
 mod live_doctor;
+mod log;
 mod offline;
 mod project;
 mod real_cluster;

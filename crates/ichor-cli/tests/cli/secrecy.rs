@@ -84,7 +84,7 @@ fn planted_secrets_reach_no_output_no_argument_and_no_file_that_others_can_read(
         };
         let run = |line: &str| {
             for json in ["", "--json"] {
-                let noisy = "RUST_LOG=trace RUST_BACKTRACE=full";
+                let noisy = "ICHOR_LOG=trace RUST_BACKTRACE=full";
                 let ran = project.shell(&format!("TOKEN={} {noisy} ichor {json} {line}", PLANTED[2]));
                 assert!(ran.code.is_some_and(|code| code <= 1), "{line}: {}", ran.stderr);
                 project.watch.search(line, &(ran.stdout + &ran.stderr));

@@ -48,9 +48,10 @@ pub(super) fn check(evidence: &Evidence, node: &Patient) -> Vec<Check> {
                         `talosctl gen config --with-secrets FILE -t talosconfig NAME URL`";
             Check::cause(link, TALOS_CREDENTIALS.finding(format!("{name}: {reason}")).help(help))
         }
-        (None, Some(Answer::Silent(silence @ (Silence::PortClosed | Silence::NoHandshake)))) => {
-            closed(evidence, node, silence)
-        }
+        (
+            None,
+            Some(Answer::Silent(silence @ (Silence::PortClosed | Silence::NoHandshake | Silence::HandshakeFailed(_)))),
+        ) => closed(evidence, node, silence),
         (None, Some(Answer::Silent(Silence::Unreachable(reason)))) => unreachable(evidence, node, reason),
         (None, _) => Check::unseen(link, "it was not asked"),
     };
@@ -111,6 +112,7 @@ fn unreachable(evidence: &Evidence, node: &Patient, reason: &str) -> Check {
 fn closed(evidence: &Evidence, node: &Patient, silence: &Silence) -> Check {
     let who = if node.name == node.address.to_string() { "a machine" } else { &node.name };
     let (state, if_slow) = match silence {
+        Silence::HandshakeFailed(reason) => (&*format!("takes a connection, but {reason}"), ""),
         Silence::NoHandshake => (
             "takes a connection but finishes no TLS handshake in time",
             "; if it is only slow, see to its load and to the MTU on the way",

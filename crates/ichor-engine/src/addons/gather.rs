@@ -51,7 +51,7 @@ async fn gather(addon: &mut Addon) -> Result<(), Findings> {
 async fn download(url: &str) -> Result<Vec<u8>, String> {
     let why = |error: reqwest::Error| describe(&error.without_url());
     let client = reqwest::Client::builder().connect_timeout(Duration::from_secs(15)).timeout(LIMIT).user_agent("ichor");
-    let mut reply = client.build().map_err(why)?.get(url).send().await.map_err(why)?;
+    let mut reply = crate::log::send_http(client.build().map_err(why)?.get(url)).await.map_err(why)?;
     if !reply.status().is_success() {
         return Err(format!("the server says {}", reply.status()));
     }

@@ -16,7 +16,7 @@ use url::Url;
 use super::Setback;
 use super::release::{DIGEST_LABEL, REVISION_LABEL};
 use crate::forward::Forward;
-use crate::program::{Failure, run};
+use crate::program::{Failure, run, succeed};
 use crate::provider::Provider;
 use crate::rules::{ADDON_UNAVAILABLE, TOOL_MISSING};
 use crate::state::{Overwrite, StateFolder, create_private_folder, write_private};
@@ -51,6 +51,8 @@ impl Helm {
     }
 
     pub(super) async fn release(&self, revision: &Revision<'_>) -> Result<(), Setback> {
+        // helm may quote the values, and what it says is logged.
+        ichor_secrecy::remember(&revision.chart.values);
         let result = self.release_in_folder(revision).await;
         // What stays after a failure here, or after a kill, is as private as the kubeconfig beside it.
         let _ = fs::remove_dir_all(&self.folder);
@@ -88,7 +90,7 @@ impl Helm {
             command.args(["--server-side=true", "--force-conflicts"]);
         }
         let _folder = name_chart(&mut command, Some(&chart.release), chart, version).map_err(Setback::lasting)?;
-        match run(&mut command, &values_text(&chart.values), UPGRADE_LIMIT).await {
+        match succeed(&mut command, &values_text(&chart.values), UPGRADE_LIMIT).await {
             Ok(_) => Ok(()),
             Err(Failure::Missing) => Err(lasting(missing())),
             Err(Failure::Refused(reason)) => Err(Setback::judged(reason)),

@@ -1,11 +1,8 @@
 //! Failures, and whether to try again.
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use ichor_planner::Outcome;
 use ichor_spec::Object;
 use ichor_yaml::Node;
-use serde_json::Value;
 
 pub(super) fn outcome(result: Result<(), Setback>) -> Outcome {
     match result {
@@ -61,17 +58,7 @@ impl Setback {
 
     /// A refusal may quote what it was given.
     pub(super) fn without_secrets_of(self, tree: &Node) -> Self {
-        let mut secrets = Vec::new();
-        tree.visit(&mut |node| {
-            for text in node.as_str().filter(|_| node.secret && node.as_bool().is_none()).into_iter() {
-                secrets.extend(text.lines().map(|line| line.trim().to_owned()));
-                secrets.push(STANDARD.encode(text));
-                secrets.push(Value::from(text).to_string().trim_matches('"').to_owned());
-            }
-        });
-        secrets.retain(|secret| secret.len() > 4);
-        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-        let message = secrets.iter().fold(self.message, |text, secret| text.replace(secret, ichor_yaml::REDACTED));
-        Self { message, ..self }
+        ichor_secrecy::remember(tree);
+        Self { message: ichor_secrecy::scrub(&self.message), ..self }
     }
 }

@@ -145,7 +145,10 @@ async fn probe_ports(provider: &dyn Provider, evidence: &mut Evidence, deadline:
         |node: &Patient| is_control_plane(node) && node.member().is_some_and(|it| it.etcd != Etcd::Healthy);
     let lacks_trustd = |node: &Patient| {
         !is_control_plane(node)
-            && matches!(node.answer, Some(Answer::Silent(Silence::PortClosed | Silence::NoHandshake)))
+            && matches!(
+                node.answer,
+                Some(Answer::Silent(Silence::PortClosed | Silence::NoHandshake | Silence::HandshakeFailed(_)))
+            )
     };
     let wants_trustd = evidence.nodes.iter().any(lacks_trustd);
     let etcd_ports = ETCD_PORTS.into_iter().filter(|_| evidence.nodes.iter().any(lacks_etcd));

@@ -59,7 +59,7 @@ async fn carry_on(client: &Client, url: &str, part: &Path, version: &Path, meter
     if let Some(known) = known.filter(|_| have > 0) {
         request = request.header(RANGE, format!("bytes={have}-")).header(IF_RANGE, known);
     }
-    let mut reply = request.send().await.map_err(broken)?;
+    let mut reply = crate::log::send_http(request).await.map_err(broken)?;
     let (mut done, total) = match (reply.status(), range(&reply)) {
         (StatusCode::PARTIAL_CONTENT, Some((start, total))) if start == have => (have, Some(total)),
         (StatusCode::OK, _) => (0, reply.content_length()),

@@ -17,9 +17,10 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout_at};
 
 pub(crate) use self::lock::LockKeeping;
-use super::probe::Probe;
+use super::probe::{Look, Probe};
 use crate::access::Access;
 use crate::kubernetes::Kubernetes;
+use crate::log::ObservationLog;
 
 /// The pause between looks at something that nothing waits for.
 const IDLE_PAUSE: Duration = Duration::from_secs(2);
@@ -39,6 +40,7 @@ pub struct Watcher {
 struct Shared {
     start: Instant,
     observed: Mutex<Observed>,
+    log: ObservationLog,
     news: Notify,
     /// One for each address, and one under `None` for the API.
     nudges: BTreeMap<Option<Host>, Notify>,
@@ -64,6 +66,7 @@ impl Watcher {
         let shared = Arc::new(Shared {
             start: Instant::now(),
             observed: Mutex::default(),
+            log: ObservationLog::default(),
             news: Notify::new(),
             nudges: addresses.iter().cloned().map(Some).chain([None]).map(|key| (key, Notify::new())).collect(),
             focus: Mutex::default(),
@@ -87,6 +90,7 @@ impl Watcher {
             tasks.spawn(vitals::watch(Arc::clone(&shared), kubernetes));
         }
         let mut watcher = Self { access, shared, tasks };
+        watcher.log_observed();
         watcher.first_look(cluster).await;
         watcher.watch_addons().await;
         Ok(watcher)
@@ -98,6 +102,11 @@ impl Watcher {
 
     pub fn now(&self) -> Time {
         self.shared.start.elapsed()
+    }
+
+    /// Brings the log up to date with all that is observed.
+    pub(crate) fn log_observed(&self) {
+        self.shared.log.record_cluster(&self.shared.observed);
     }
 
     /// Returns when something has been observed since it last returned.
@@ -178,6 +187,10 @@ async fn watch_address(shared: Arc<Shared>, access: Access, address: Host) {
     let key = Some(address);
     loop {
         let look = probe.look(&access, shared.start.elapsed()).await;
+        match &look {
+            Look::Machine(machine) => shared.log.record(&machine.address.to_string(), machine),
+            Look::Other(address, answer, _) => shared.log.record(&address.to_string(), answer),
+        }
         look.record(&mut lock(&shared.observed));
         shared.news.notify_one();
         let is_awaited = lock(&shared.focus).on.contains(&key);
@@ -197,6 +210,7 @@ async fn watch_inventory(shared: Arc<Shared>, access: Access) {
         let holdings = access.provider.inventory().await.map(|it| it.holdings).map_err(|it| it.message().to_owned());
         pause = if holdings.is_ok() { INVENTORY_PAUSE } else { IDLE_PAUSE };
         lock(&shared.observed).saw_holdings(holdings, at);
+        shared.log.record_cluster(&shared.observed);
         shared.news.notify_one();
     }
 }
@@ -206,6 +220,7 @@ async fn watch_api(shared: Arc<Shared>, kubernetes: Kubernetes) {
         let at = shared.start.elapsed();
         let api = kubernetes.observe().await;
         lock(&shared.observed).saw_api(api, at);
+        shared.log.record_cluster(&shared.observed);
         shared.news.notify_one();
         shared.pause(&None).await;
     }

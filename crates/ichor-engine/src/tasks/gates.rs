@@ -45,7 +45,7 @@ async fn run(cluster: &Cluster, node: &Subject, words: &[String]) -> Result<(), 
     command
         .env("KUBECONFIG", absolute(folder.path("kubeconfig"))?)
         .env("TALOSCONFIG", absolute(folder.path("talosconfig"))?);
-    match program::run(&mut command, "", COMMAND_TIMEOUT).await {
+    match program::succeed(&mut command, "", COMMAND_TIMEOUT).await {
         Ok(_) => Ok(()),
         Err(Failure::Missing) => Err(failed(format!("there is no program `{name}`"))),
         Err(Failure::Refused(reason)) => Err(Outcome::NotYet(reason)),

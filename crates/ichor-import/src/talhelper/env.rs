@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-use ichor_spec::sounds_secret;
+use ichor_secrecy::variable_is_secret;
 use ichor_yaml::{Diagnostic, Map, Node, Scalar, Span, emit_inline, parse_str};
 
 use crate::rules::{EVALUATED, IGNORED};
@@ -125,7 +125,8 @@ impl Env {
         let own = self.0.get(name);
         let mark = if own.is_some() { mark(&format!("vars.{name}")) } else { work.env_mark(name) };
         out.truth += own.map(Node::spelling).or(work.env.var(name)).unwrap_or(&mark);
-        out.is_secret |= own.map_or_else(|| sounds_secret(name), |value| value.secret);
+        out.is_secret |=
+            own.map_or_else(|| variable_is_secret(name, work.env.var(name).unwrap_or_default()), |value| value.secret);
         out.symbolic += &mark;
     }
 

@@ -34,6 +34,8 @@ pub enum Silence {
     PortClosed,
     /// The port takes a connection and then says nothing: a worker without a control plane, or a very slow node.
     NoHandshake,
+    /// The port takes a connection, and the TLS handshake fails for this reason.
+    HandshakeFailed(String),
     /// Nothing is there, or the conversation broke off.
     Unreachable(String),
 }
@@ -171,6 +173,12 @@ impl Observed {
     /// When the holdings were asked for, and why there are no newer ones.
     pub(crate) fn inventory_state(&self) -> (Time, Option<&str>) {
         (self.holdings_at, self.provider_failure.as_deref())
+    }
+
+    /// A copy with all but what the Talos API said.
+    #[must_use]
+    pub fn without_machines(&self) -> Self {
+        Self { machines: BTreeMap::new(), sightings: BTreeMap::new(), ..self.clone() }
     }
 
     pub fn machines(&self) -> impl Iterator<Item = &Machine> {

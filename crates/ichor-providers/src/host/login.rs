@@ -49,7 +49,8 @@ pub(super) async fn connect(options: &KubeVirt) -> Result<Connection> {
     };
     // The planner decides what is tried again, and when.
     (config.connect_timeout, config.default_retry) = (Some(CONNECT_TIMEOUT), false);
-    Ok(Connection { client: config.try_into().map_err(|error: kube::Error| unusable(&error))?, context })
+    let builder = kube::client::ClientBuilder::try_from(config).map_err(|error| unusable(&error))?;
+    Ok(Connection { client: builder.with_layer(&ichor_engine::LogRequests("host")).build(), context })
 }
 
 /// As in kubectl, a file that is missing is passed over, and the first to name something wins.

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, Ipv6Addr};
-use std::process::Stdio;
 use std::time::Duration;
 
 use ichor_planner::libvirt::{Hypervisor, Route};
@@ -78,7 +77,7 @@ async fn ask_host(libvirt: &Libvirt, line: &'static str) -> Option<String> {
                 command
             }
         };
-        command.stdin(Stdio::null()).kill_on_drop(true).output().await.ok()
+        ichor_engine::program::output(&mut command, &[], TIMEOUT).await.ok()
     };
     let output = tokio::time::timeout(TIMEOUT, ask).await.ok()??;
     output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into_owned())

@@ -3,12 +3,12 @@
 use std::ffi::OsStr;
 use std::io;
 use std::os::unix::process::ExitStatusExt;
-use std::process::{Output, Stdio};
+use std::process::Output;
 use std::time::Duration;
 
+use ichor_engine::program;
 use ichor_spec::libvirt::Uri;
 use ichor_yaml::Diagnostic;
-use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 use tokio::sync::Semaphore;
 
@@ -111,22 +111,11 @@ impl Virsh {
         for name in ["VIRSH_DEBUG", "VIRSH_LOG_FILE", "LIBVIRT_DEBUG", "LIBVIRT_LOG_FILTERS", "LIBVIRT_LOG_OUTPUTS"] {
             command.env_remove(name);
         }
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
-        let unusable = |error: io::Error| match error.kind() {
+        program::output(&mut command, input, timeout).await.map_err(|error| match error.kind() {
             io::ErrorKind::NotFound => Failure::Missing,
+            io::ErrorKind::TimedOut => Failure::Unreachable(format!("no answer came in {} seconds", timeout.as_secs())),
             _ => Failure::Refused(format!("cannot run virsh: {error}")),
-        };
-        let mut child = command.spawn().map_err(unusable)?;
-        let stdin = child.stdin.take();
-        let write = async {
-            // If virsh stops reading, it has failed, and says why.
-            if let Some(mut stdin) = stdin {
-                let _ = stdin.write_all(input).await;
-            }
-        };
-        let run = tokio::time::timeout(timeout, async { tokio::join!(write, child.wait_with_output()).1 });
-        let silent = |_| Failure::Unreachable(format!("no answer came in {} seconds", timeout.as_secs()));
-        run.await.map_err(silent)?.map_err(unusable)
+        })
     }
 }
 

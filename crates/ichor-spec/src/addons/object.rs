@@ -35,7 +35,9 @@ impl Object {
         if body.str_at("kind") == Some("Secret") {
             body.span.iter().for_each(|span| span.source().mark_sensitive());
             let fields = body.as_map_mut().into_iter().flat_map(|map| map.iter_mut());
-            fields.filter(|(key, _)| matches!(*key, "data" | "stringData")).for_each(|(_, data)| data.mark_secret());
+            fields
+                .filter(|(key, _)| matches!(*key, "data" | "stringData"))
+                .for_each(|(_, data)| ichor_secrecy::hide(data));
         }
         if document.at("sops.mac").is_some() {
             let finding = MANIFEST_INVALID.finding("this object is still encrypted").at(document, "");

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use ichor_yaml::{Diagnostic, Node, closest};
 
 use crate::rules::INVALID_VALUE;
-use crate::variables::{Scope, sounds_secret, uses_variables};
+use crate::variables::{Scope, uses_variables};
 
 /// The documents of one file.
 pub(super) struct File {
@@ -59,7 +59,7 @@ impl<'a> Files<'a> {
             scope.refuse(finding.at(&other, "").at(name, "named here").help("write each line as `name: value`"));
             scope.report.damage("varsFrom");
         }
-        maps.iter_mut().for_each(hide_secrets);
+        maps.iter_mut().for_each(ichor_secrecy::mark_variables);
         maps
     }
 
@@ -118,17 +118,4 @@ fn list(path: &Path) -> Vec<PathBuf> {
     });
     paths.sort();
     paths
-}
-
-/// In a file that is not encrypted, only its name tells that a variable is a secret.
-fn hide_secrets(vars: &mut Node) {
-    vars.visit_mut(&mut |node| {
-        let entries = node.as_map_mut().into_iter().flat_map(|map| map.iter_mut());
-        for (_, value) in
-            entries.filter(|(name, value)| !value.secret && value.as_str().is_some() && sounds_secret(name))
-        {
-            value.secret = true;
-            value.span.iter().for_each(|span| span.source().mark_sensitive());
-        }
-    });
 }

@@ -10,7 +10,6 @@ use std::cell::{Cell, RefCell};
 
 use ichor_yaml::{Diagnostic, Map, Node, REDACTED, Value, closest};
 pub(crate) use syntax::has_variable;
-pub use syntax::sounds_secret;
 use syntax::{Piece, escape, pieces};
 
 use crate::capi::rules::PER_NODE;

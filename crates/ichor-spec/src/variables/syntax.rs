@@ -43,12 +43,6 @@ pub(super) fn pieces(mut text: &str) -> Vec<Piece<'_>> {
     pieces
 }
 
-/// Whether a variable's name says that it holds a secret: `DB_PASSWORD`, `apiKey`.
-pub fn sounds_secret(name: &str) -> bool {
-    let name = name.to_ascii_lowercase();
-    ["secret", "token", "pass", "key", "credential", "auth", "private", "b64"].iter().any(|word| name.contains(word))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -79,7 +79,8 @@ impl Decoder<'_> {
     }
 
     fn section(&mut self, section: &Field, node: &Node, path: &Path) -> Option<Node> {
-        let Some(written) = node.as_map() else {
+        let file = secrecy::by_path(section, node);
+        let Some(written) = file.as_ref().unwrap_or(node).as_map() else {
             secrecy::hide_if_any_field_is_secret(section, node);
             return self.invalid(node, path, "a map of fields", None);
         };

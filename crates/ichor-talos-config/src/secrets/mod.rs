@@ -128,6 +128,7 @@ impl Identity {
 pub(crate) fn secret(value: impl Into<Node>) -> Node {
     let mut node = value.into();
     node.mark_secret();
+    ichor_secrecy::remember(&node);
     node
 }
 

@@ -50,7 +50,7 @@ pub(super) async fn of_talosconfig(path: &Path) -> Result<Diagnosis, Failure> {
 
 pub(super) fn report(diagnosis: &Diagnosis, as_markdown: bool, printer: &Printer) -> Exit {
     if printer.wants_json() {
-        printer.file(format_args!("{:#}\n", chain::json(diagnosis)));
+        printer.json(chain::json(diagnosis));
     } else if as_markdown {
         let tree = anstream::adapter::strip_str(&chain::tree(diagnosis)).to_string();
         let found = diagnosis.causes.iter().map(|it| (&it.finding, it.symptoms.iter().map(|it| &it.finding).collect()));

@@ -5,7 +5,7 @@ use std::path::Path;
 use ichor_yaml::{Diagnostic, Span};
 
 use super::print::subject;
-use crate::show::printable;
+use crate::show::{findings, printable};
 
 /// `summary` is Markdown already. Each finding comes with its symptoms.
 pub(super) fn page<'a>(summary: &str, found: impl Iterator<Item = (&'a Diagnostic, Vec<&'a Diagnostic>)>) -> String {
@@ -13,7 +13,7 @@ pub(super) fn page<'a>(summary: &str, found: impl Iterator<Item = (&'a Diagnosti
     for (index, (finding, symptoms)) in found.enumerate() {
         let rank = if index == 0 && finding.is_error() { ", the most likely root cause" } else { "" };
         page += &format!("\n### {}. `{}` ({}{rank})\n\n", index + 1, finding.code(), finding.severity());
-        page += &format!("{}\n\n", prose(finding.message()));
+        page += &format!("{}\n\n", prose(&findings::message(finding)));
         let places = [finding.span().map(place), subject(finding)].into_iter().flatten();
         let places: Vec<String> = places.map(|it| format!("`{}`", it.replace(['`', '\n'], " "))).collect();
         if !places.is_empty() {
@@ -34,6 +34,8 @@ fn place(span: &Span) -> String {
 
 /// Keeps code spans, and makes all else plain text on one line.
 fn prose(text: &str) -> String {
+    // Once it is escaped, a secret is no longer recognised.
+    let text = ichor_secrecy::scrub(text);
     let parts: Vec<&str> = text.split('`').collect();
     let is_paired = !parts.len().is_multiple_of(2);
     let escaped = |part: &str| {

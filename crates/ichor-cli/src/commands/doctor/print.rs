@@ -15,10 +15,7 @@ const MOST_NAMED: usize = 8;
 pub(super) fn report(report: &Report, as_markdown: bool, printer: &Printer) -> Exit {
     if printer.wants_json() {
         let all: Vec<Value> = report.findings.iter().map(json).collect();
-        printer.file(format_args!(
-            "{:#}\n",
-            json!({"objects": report.objects, "configs": report.configs, "findings": all})
-        ));
+        printer.json(json!({"objects": report.objects, "configs": report.configs, "findings": all}));
     } else if as_markdown {
         printer.file(markdown::page(
             &summary(report),
@@ -26,7 +23,7 @@ pub(super) fn report(report: &Report, as_markdown: bool, printer: &Printer) -> E
         ));
     } else {
         for finding in &report.findings {
-            printer.note(format_args!("{}\n", findings::with_notes(&finding.diagnostic, notes(finding))));
+            printer.alert(format_args!("{}\n", findings::with_notes(&finding.diagnostic, notes(finding))));
         }
         printer.note(summary(report));
         if let Some(first) = report.findings.first().map(|it| &it.diagnostic).filter(|it| it.is_error()) {

@@ -57,7 +57,7 @@ pub(super) fn run(options: &Init, file: Option<&Path>, printer: &Printer) -> Res
         create(&path, lines, &mut written, printer)?;
         let there = fs::read_to_string(&path).unwrap_or_default();
         for line in lines.lines().filter(|line| !there.contains(line)) {
-            printer.note(format_args!("Left {} as it is; add this line to it: {line}", path.display()));
+            printer.alert(format_args!("Left {} as it is; add this line to it: {line}", path.display()));
         }
     }
 

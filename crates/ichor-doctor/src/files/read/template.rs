@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ichor_spec::sounds_secret;
+use ichor_secrecy::variable_is_secret;
 use ichor_yaml::{Node, Source, Span};
 
 /// What `clusterctl generate cluster` supplies by itself, and a name.
@@ -61,7 +61,7 @@ pub(super) fn fill(source: &Arc<Source>, variable: &dyn Fn(&str) -> Option<Strin
         let value = variable(name).filter(|value| is_plain && !(value.is_empty() && default.is_some()));
         if let Some(value) = value {
             text += &value;
-            secrets.extend(Some(value).filter(|value| sounds_secret(name) && !value.is_empty()));
+            secrets.extend(Some(value).filter(|value| variable_is_secret(name, value) && !value.is_empty()));
         } else if let Some(default) = default {
             text += &default.replace("${", "$").replace(if default.contains("${") { "}" } else { "${" }, "");
         } else {

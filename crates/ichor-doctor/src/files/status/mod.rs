@@ -58,33 +58,16 @@ fn event<'a>(model: &Model<'a>, object: &Object, reasons: &[&str]) -> Option<Fie
 
 /// The reason and message of a condition or event.
 fn said(report: &Field) -> String {
-    let message = report.text_at("message").map(without_secrets);
+    let message = report.text_at("message").map(first_line);
     let parts = [report.text_at("reason").map(str::to_owned), message];
     parts.into_iter().flatten().collect::<Vec<_>>().join(": ")
 }
 
 /// Controllers quote URLs with their tokens and, from the second line on, whole configs.
-fn without_secrets(message: &str) -> String {
+fn first_line(message: &str) -> String {
     const LONGEST: usize = 400;
-    const SHORTEST_KEY: usize = 40;
-    let word = |word: &str| match word.split_once("://") {
-        Some((scheme, rest)) => {
-            let (host, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
-            let path = path.split_once('?').map_or(path.to_owned(), |(path, _)| format!("{path}?..."));
-            format!("{scheme}://{}{path}", host.rsplit('@').next().unwrap_or(host))
-        }
-        None => {
-            let mut runs = word.split(|c: char| !c.is_ascii_alphanumeric() && !"+/=".contains(c));
-            let is_key = runs.any(|run| run.len() >= SHORTEST_KEY && run.contains(|c: char| c.is_ascii_digit()));
-            let bare = word.trim_matches(|c: char| !c.is_ascii_alphanumeric());
-            let is_token = bare.split_once('.').is_some_and(|(id, secret)| {
-                (id.len(), secret.len()) == (6, 16) && secret.bytes().all(|byte| byte.is_ascii_alphanumeric())
-            });
-            if is_key || is_token { ichor_yaml::REDACTED } else { word }.to_owned()
-        }
-    };
     let line = message.lines().next().unwrap_or_default().split("\\n").next().unwrap_or_default();
-    let mut text = line.split(' ').map(word).collect::<Vec<_>>().join(" ");
+    let mut text = ichor_secrecy::scrub_untrusted(line);
     if text.len() > LONGEST {
         text.truncate(text.floor_char_boundary(LONGEST));
         text += "...";
@@ -133,13 +116,16 @@ mod tests {
     #[test]
     fn quoted_messages_lose_their_secrets() {
         for (message, expected) in [
-            ("Get \"https://me:pw@h.example/a.raw?sig=1\": 403", "Get \"https://h.example/a.raw?... 403"),
+            (
+                "Get \"https://me:pw@h.example/a.raw?sig=1\": 403",
+                "Get \"https://(secret)@h.example/a.raw?sig=(secret)\": 403",
+            ),
             ("unknown keys found during decoding:\nmachine:\n  token: x", "unknown keys found during decoding:"),
-            ("bad value `abc123.0123456789abcdef`", "bad value (secret)"),
+            ("bad value `abc123.0123456789abcdef`", "bad value `(secret)`"),
             ("key: LS0tLS1CRUdJTiBFRDI1NTE5IFBSSVZBVEUgS0VZLS0tLS0K", "key: (secret)"),
             ("1 Insufficient devices.kubevirt.io/kvm.", "1 Insufficient devices.kubevirt.io/kvm."),
         ] {
-            assert_eq!(super::without_secrets(message), expected);
+            assert_eq!(super::first_line(message), expected);
         }
     }
 }

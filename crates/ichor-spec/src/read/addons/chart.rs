@@ -96,5 +96,6 @@ fn values(layers: &[Node], files: &Files<'_>, scope: &Scope<'_>) -> Node {
         }
     }
     settle_booleans(&mut values);
+    ichor_secrecy::mark(&mut values);
     values
 }
