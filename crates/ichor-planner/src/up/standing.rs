@@ -237,17 +237,17 @@ impl Seen<'_, '_> {
         upgrade: Arc<Upgrade>,
     ) -> Result<Option<Action>, Diagnostic> {
         let last_install = self.node.latest(is_install);
-        match last_install {
-            Some(install) if install.step.is_for_this_boot(self.member) => {
-                if install.is_done() {
-                    return Ok(Some(self.reboot(Some(upgrade))));
-                }
-            }
-            Some(install) if install.is_done() || self.node.count(is_install) >= MOST_INSTALLS => {
+        let in_this_boot = last_install.filter(|install| install.step.is_for_this_boot(self.member));
+        if in_this_boot.is_some_and(Attempt::is_done) {
+            return Ok(Some(self.reboot(Some(upgrade))));
+        }
+        if in_this_boot.is_none() {
+            if last_install.is_some_and(Attempt::is_done) || self.node.count(is_install) >= MOST_INSTALLS {
                 return if Guard::RollbackStops.holds() { Err(self.rolled_back(assessment)) } else { Ok(None) };
             }
-            _ if self.is_unwell() => return Ok(None),
-            _ => {}
+            if self.is_unwell() {
+                return Ok(None);
+            }
         }
         // Only a reboot shows whether that installer finished. If it did not, the next boot may have another.
         if upgrade.path == UpgradePath::InstallOnly && self.may_have_installed(last_install) {
