@@ -15,6 +15,7 @@ mod setup;
 mod virt_api;
 
 use std::net::Ipv4Addr;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -62,11 +63,14 @@ pub struct HostOptions {
     pub crds: Vec<Crd>,
     /// Whether the test itself can dial pods and Services, as a laptop outside the host cluster cannot.
     pub routed: bool,
+    /// The folder with upstream's CRDs: `ICHOR_REFERENCE`. Without it, the kinds have no schema.
+    pub reference: Option<PathBuf>,
 }
 
 impl HostOptions {
     pub fn new(mode: Mode, capacity: usize) -> Self {
-        Self { mode, capacity, kubevirt: true, crds: Vec::new(), routed: false }
+        let reference = std::env::var_os("ICHOR_REFERENCE").map(PathBuf::from);
+        Self { mode, capacity, kubevirt: true, crds: Vec::new(), routed: false, reference }
     }
 }
 

@@ -1,6 +1,7 @@
 //! What the host has before a test begins: kinds, webhooks, nodes, a storage class and DNS settings.
 
 use std::net::Ipv4Addr;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -12,7 +13,7 @@ use super::virt_api::PORT;
 use super::{Admit, HostOptions};
 use crate::pki;
 
-/// A kind to install: from upstream's definition where `ICHOR_REFERENCE` is set, and else with no schema.
+/// A kind to install: from upstream's definition where [`HostOptions::reference`] is set, and else with no schema.
 #[derive(Clone, Debug)]
 pub struct Crd {
     /// Under `data/crds`. Empty for a kind that has no definition there.
@@ -22,33 +23,35 @@ pub struct Crd {
     pub plural: &'static str,
     /// For the definition with no schema.
     pub labels: Vec<(&'static str, &'static str)>,
+    /// A version that the definition with no schema serves as well.
+    pub older_version: Option<&'static str>,
 }
 
 impl Crd {
     pub(crate) fn of(folder: &'static str, resource: Resource) -> Self {
         let Resource { api_version, kind, plural } = resource;
-        Self { folder, api_version, kind, plural, labels: Vec::new() }
+        Self { folder, api_version, kind, plural, labels: Vec::new(), older_version: None }
     }
 
-    fn definition(&self) -> Result<Value> {
+    fn definition(&self, reference: Option<&Path>) -> Result<Value> {
         let Self { folder, kind, plural, .. } = self;
         let (group, version) = self.api_version.split_once('/').context("a kind of the core group")?;
         let name = format!("{plural}.{group}");
-        if let Some(root) = std::env::var_os("ICHOR_REFERENCE").filter(|_| !folder.is_empty()) {
-            let path = std::path::Path::new(&root).join(format!("data/crds/{folder}/{name}.yaml"));
+        if let Some(root) = reference.filter(|_| !folder.is_empty()) {
+            let path = root.join(format!("data/crds/{folder}/{name}.yaml"));
             let text = std::fs::read_to_string(&path).with_context(|| format!("reading {}", path.display()))?;
             let options = serde_saphyr::options! { strict_booleans: true };
             return Ok(serde_saphyr::from_str_with_options(&text, options)?);
         }
         let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
         let status = if *kind == api::VMI.kind { json!({}) } else { json!({"status": {}}) };
-        let version =
-            json!({"name": version, "served": true, "storage": true, "schema": schema, "subresources": status});
+        let served = |name: &str| json!({"name": name, "served": true, "storage": name == version, "schema": schema, "subresources": status});
+        let versions: Vec<Value> = self.older_version.into_iter().chain([version]).map(served).collect();
         Ok(json!({
             "apiVersion": "apiextensions.k8s.io/v1",
             "kind": "CustomResourceDefinition",
             "metadata": {"name": name, "labels": self.labels.iter().copied().collect::<Value>()},
-            "spec": {"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": [version]},
+            "spec": {"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": versions},
         }))
     }
 }
@@ -67,7 +70,7 @@ pub(super) async fn install(
     }
     for crd in &crds {
         let definitions = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
-        let (code, answer) = api.request("POST", definitions, &crd.definition()?).await?;
+        let (code, answer) = api.request("POST", definitions, &crd.definition(options.reference.as_deref())?).await?;
         ensure!(code == 201, "installing {}: {}", crd.kind, answer["message"]);
     }
     for crd in &crds {

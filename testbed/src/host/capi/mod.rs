@@ -83,7 +83,10 @@ impl ClusterApi {
                 .iter()
                 .map(move |it| Crd { labels: vec![("cluster.x-k8s.io/v1beta1", version)], ..Crd::of(folder, *it) })
         });
-        core.map(|resource| Crd::of(folder, resource)).into_iter().chain(providers).collect()
+        // Cluster API v1.14 still serves v1beta1, which Talos's providers need.
+        let older_version = |resource: Resource| resource.api_version.ends_with("/v1beta2").then_some("v1beta1");
+        let core = core.map(|resource| Crd { older_version: older_version(resource), ..Crd::of(folder, resource) });
+        core.into_iter().chain(providers).collect()
     }
 
     /// The Cluster that an object is labelled with.

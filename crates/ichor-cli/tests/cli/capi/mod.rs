@@ -3,6 +3,7 @@
 mod attempts;
 mod life;
 mod offline;
+mod schemaless;
 mod variants;
 
 use ichor_testbed::{ClusterApi, HostCluster, HostOptions, Mode, wait_until};

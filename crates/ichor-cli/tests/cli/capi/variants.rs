@@ -86,6 +86,7 @@ fn machines_run_in_an_infra_cluster_on_multus() {
             kind: "KubeVirt",
             plural: "kubevirts",
             labels: Vec::new(),
+            older_version: None,
         };
         let bare = HostOptions { kubevirt: false, crds: vec![operator], ..HostOptions::new(Mode::Light, 0) };
         let Some(kind) = HostCluster::with_cluster_api(bare, ClusterApi::default(), Some(&metal)) else { return };
