@@ -117,7 +117,7 @@ fn cover(path: &str, text: &str) -> Result<fs::File> {
     Ok(file.into_file())
 }
 
-fn mount(arguments: &[&OsStr]) -> Result<()> {
+pub(crate) fn mount(arguments: &[&OsStr]) -> Result<()> {
     process::run(Command::new(system_tool("mount").context("`mount` is missing")?).args(arguments), "").map(drop)
 }
 

@@ -21,6 +21,9 @@ struct Arguments {
     /// Model etcd and the Kubernetes API rather than run the real ones
     #[arg(long)]
     light: bool,
+    /// Run a real kubelet and containerd on each node, so that pods run
+    #[arg(long, conflicts_with = "light")]
+    pods: bool,
     /// The command and its arguments
     #[arg(last = true, required = true, value_name = "CMD")]
     command: Vec<OsString>,
@@ -36,11 +39,17 @@ fn main() -> Result<ExitCode> {
     let nodes = nodes.args(["nodes", "--json", "-f"]).arg(&arguments.file).stderr(Stdio::inherit()).output();
     let nodes = nodes.context("running `ichor`, which must be on PATH")?;
     ensure!(nodes.status.success(), "ichor could not read {}", arguments.file.display());
-    let (_factory, mode) = (Factory::start(), if arguments.light { Mode::Light } else { Mode::Full });
+    let _factory = Factory::start();
+    let mode = match (arguments.light, arguments.pods) {
+        (true, _) => Mode::Light,
+        (_, true) => Mode::Pods,
+        _ => Mode::Full,
+    };
     let mut command = Command::new(&arguments.command[0]);
     command.args(&arguments.command[1..]);
     let report: serde_json::Value = serde_json::from_slice(&nodes.stdout)?;
     if report["provider"] == "kubevirt" || report["provider"] == "capi" {
+        ensure!(!arguments.pods, "--pods needs a spec whose nodes have addresses, such as one with `provider: metal`");
         // With room to scale up.
         let capacity = report["nodes"].as_array().map_or(0, Vec::len) + 3;
         let options = HostOptions::new(mode, capacity);
@@ -60,6 +69,9 @@ fn main() -> Result<ExitCode> {
     let behind = if arguments.light { "modelled" } else { "real" };
     eprintln!("testbed: {} blank stand-in nodes wait in a private network. They are not Talos.", layout.machines.len());
     eprintln!("testbed: etcd and the Kubernetes API are {behind}; a stand-in Image Factory is at {}.", Factory::URL);
+    if arguments.pods {
+        eprintln!("testbed: each node runs a real kubelet and containerd. The one image for your pods is busybox.");
+    }
 
     judged(run(&mut command), &testbed)
 }

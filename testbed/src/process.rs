@@ -27,7 +27,12 @@ pub(crate) struct Daemon {
 impl Daemon {
     /// Starts `program` in `folder`, with its log there.
     pub(crate) fn start(program: &Path, folder: &Path, arguments: &[String]) -> Result<Self> {
-        let log = folder.join(program.file_name().unwrap_or_default()).with_extension("log");
+        Self::start_as(&program.file_name().unwrap_or_default().to_string_lossy(), program, folder, arguments)
+    }
+
+    /// The same for a program that only starts another, after which the log is named.
+    pub(crate) fn start_as(name: &str, program: &Path, folder: &Path, arguments: &[String]) -> Result<Self> {
+        let log = folder.join(name).with_extension("log");
         let file = fs::File::create(&log)?;
         let mut command = Command::new(program);
         // etcd takes any variable that starts with ETCD_ for a flag.
@@ -37,6 +42,10 @@ impl Daemon {
         std::os::unix::process::CommandExt::process_group(&mut command, 0);
         let child = command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file).spawn()?;
         Ok(Self { child, log })
+    }
+
+    pub(crate) fn id(&self) -> u32 {
+        self.child.id()
     }
 
     /// Waits for it to exit, and returns the end of its log.

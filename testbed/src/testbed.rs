@@ -11,6 +11,7 @@ use crate::config::validate::Validators;
 use crate::handle::{Node, blank};
 use crate::hold::Hold;
 use crate::hooks::{Fault, Hooks, Point};
+use crate::kubernetes::pods::Pods;
 use crate::machine::Machine;
 use crate::node::troubles::Surroundings;
 use crate::node::{self, Context, Programs, Shared};
@@ -23,6 +24,8 @@ pub enum Mode {
     Light,
     /// Real etcd, kube-apiserver and kube-controller-manager.
     Full,
+    /// Also the real scheduler, and a real kubelet and containerd on each node, all of the config's Kubernetes release.
+    Pods,
 }
 
 /// The machines' surroundings.
@@ -38,9 +41,9 @@ pub struct Options {
 }
 
 impl Options {
-    /// No discovery and no load balancer. Only full mode validates.
+    /// No discovery and no load balancer. Light mode does not validate.
     pub fn new(mode: Mode) -> Self {
-        Self { mode, validate: mode == Mode::Full, discovery: false, load_balancer: None }
+        Self { mode, validate: mode != Mode::Light, discovery: false, load_balancer: None }
     }
 }
 
@@ -64,20 +67,24 @@ impl Testbed {
     /// Starts machines and waits until all are in maintenance mode. `None` if a program is missing: skip the test.
     pub fn start(options: Options, machines: impl IntoIterator<Item = Machine>) -> Option<Self> {
         assert!(crate::isolation::is_isolated(), "a testbed must be started inside `isolated`");
+        let nodes: Vec<_> = machines.into_iter().map(blank).collect();
+        let count = nodes.len();
         let programs = match options.mode {
             Mode::Light => None,
-            Mode::Full => Some(Programs {
+            Mode::Full | Mode::Pods => Some(Programs {
                 etcd: tool("etcd")?,
                 api_server: tool("kube-apiserver")?,
                 controller_manager: tool("kube-controller-manager")?,
+                pods: match options.mode {
+                    Mode::Pods => Some(Pods::prepare(count).expect("preparing to run pods")?),
+                    _ => None,
+                },
             }),
         };
         let validators = match options.validate {
             true => Validators::new(Some(talosctls()).filter(|found| !found.is_empty())?).expect("asking talosctl"),
             false => Validators::default(),
         };
-        let nodes: Vec<_> = machines.into_iter().map(blank).collect();
-        let count = nodes.len();
         let shared = Arc::new(Shared {
             world: Mutex::new(World {
                 nodes,
@@ -85,6 +92,7 @@ impl Testbed {
                 hooks: Hooks::default(),
                 violations: Vec::new(),
                 discovery: options.discovery,
+                runs_pods: options.mode == Mode::Pods,
                 surroundings: Surroundings::default(),
                 withheld_images: Vec::new(),
                 quorum_losses: 0,

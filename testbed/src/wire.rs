@@ -40,6 +40,11 @@ pub(crate) struct Cable {
 impl Cable {
     /// Moves the calling thread to a network namespace of its own, joined to the bridge.
     pub(crate) fn connect() -> Result<Self> {
+        Self::connect_in(None)
+    }
+
+    /// The same, in `namespace` if one is given.
+    pub(crate) fn connect_in(namespace: Option<fs::File>) -> Result<Self> {
         static CABLES: AtomicU16 = AtomicU16::new(1);
         let number = CABLES.fetch_add(1, Ordering::Relaxed);
         let [high, low] = number.to_be_bytes();
@@ -49,7 +54,7 @@ impl Cable {
         let (moved, wait_for_move) = std::sync::mpsc::channel();
         let create = format!("link add name port{number} up master bridge0 type veth peer name wire address {mac}");
         let beside_bridge = std::thread::spawn(move || ip(&format!("{create} netns {}", wait_for_move.recv()?)));
-        moved.send(new_network_namespace()?)?;
+        moved.send(enter_network_namespace(namespace)?)?;
         beside_bridge.join().ok().context("making a cable")??;
 
         fs::write("/proc/sys/net/ipv4/conf/wire/arp_notify", "1")?;
@@ -87,13 +92,16 @@ impl Cable {
 
 /// Returns the thread's id, by which `ip` can name the namespace.
 #[cfg(target_os = "linux")]
-fn new_network_namespace() -> Result<i32> {
-    nix::sched::unshare(nix::sched::CloneFlags::CLONE_NEWNET)?;
+fn enter_network_namespace(existing: Option<fs::File>) -> Result<i32> {
+    match existing {
+        Some(namespace) => nix::sched::setns(namespace, nix::sched::CloneFlags::CLONE_NEWNET)?,
+        None => nix::sched::unshare(nix::sched::CloneFlags::CLONE_NEWNET)?,
+    }
     Ok(nix::unistd::gettid().as_raw())
 }
 
 #[cfg(not(target_os = "linux"))]
-fn new_network_namespace() -> Result<i32> {
+fn enter_network_namespace(_: Option<fs::File>) -> Result<i32> {
     anyhow::bail!("the testbed needs Linux")
 }
 

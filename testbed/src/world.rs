@@ -23,6 +23,8 @@ pub(crate) struct World {
     pub(crate) hooks: Hooks,
     pub(crate) violations: Vec<String>,
     pub(crate) discovery: bool,
+    /// The nodes have real kubelets.
+    pub(crate) runs_pods: bool,
     pub(crate) surroundings: Surroundings,
     /// No image with any of these in its name can be pulled.
     pub(crate) withheld_images: Vec<String>,
@@ -187,6 +189,8 @@ pub(crate) struct Boot {
     pub(crate) registered: Option<usize>,
     /// Its kubelet has seen a DaemonSet that would put a CNI on it.
     pub(crate) cni_installed: bool,
+    /// In pods mode, whether its Node was ready when it last read it.
+    pub(crate) node_ready: Option<bool>,
     pub(crate) sequence: Option<Sequence>,
     /// Where this boot's part of the console starts.
     pub(crate) console_start: usize,

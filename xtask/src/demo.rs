@@ -7,6 +7,7 @@ use std::process::{Command, ExitCode};
 use anyhow::Result;
 use tempfile::TempDir;
 
+use crate::pods::{self, Support};
 use crate::testbed;
 
 const SPEC: &str = "\
@@ -32,6 +33,46 @@ const TOUR: &str = r#"
 show() { printf '\n$ %s\n' "$*" >&2; "$@"; }
 show ichor up --yes
 show ichor exec -- kubectl get nodes
+"#;
+
+/// A web server that answers with its pod's name, a Service for it, and a pod to call it from.
+const HELLO: &str = r#"
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: hello}
+spec:
+  selector: {matchLabels: {app: hello}}
+  template:
+    metadata: {labels: {app: hello}}
+    spec:
+      containers:
+        - name: hello
+          image: busybox:1.35
+          command: [sh, -c, 'echo "Hello from pod $HOSTNAME" > /tmp/index.html && exec httpd -f -h /tmp']
+          readinessProbe: {tcpSocket: {port: 80}, periodSeconds: 1}
+---
+apiVersion: v1
+kind: Service
+metadata: {name: hello}
+spec: {selector: {app: hello}, ports: [{port: 80}]}
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: client}
+spec:
+  containers:
+    - name: client
+      image: busybox:1.35
+      command: [sleep, infinity]
+      # kube-proxy learns of a ready pod a moment after kubectl does.
+      readinessProbe: {exec: {command: [wget, -qO-, "http://hello"]}, periodSeconds: 1, timeoutSeconds: 5}
+"#;
+
+const POD_TOUR: &str = r#"
+show ichor exec -- kubectl apply -f hello.yaml
+show ichor exec -- kubectl wait --for=condition=Ready --timeout=5m pod/client
+show ichor exec -- kubectl get pods --all-namespaces
+show ichor exec -- kubectl exec client -- wget -qO- http://hello
 "#;
 
 const SHELL: &str = r#"
@@ -71,11 +112,30 @@ impl Demo {
 
 pub(crate) fn run(shell: bool) -> Result<ExitCode> {
     let mut demo = Demo::prepare()?;
-    let script = format!("{TOUR}{}", if shell { SHELL } else { "" });
+    let mut script = TOUR.to_owned();
+    let no_pods_because = match pods::provide() {
+        Ok(Support::Installed(folder)) => {
+            demo.testbed.env(pods::VARIABLE, folder).arg("--pods");
+            fs::write(demo.project.join("hello.yaml"), HELLO)?;
+            script.push_str(POD_TOUR);
+            None
+        }
+        Ok(Support::Lacks(need)) => Some(format!("they need {need}")),
+        Err(error) => Some(format!("their programs could not be installed: {error:#}")),
+    };
+    if shell {
+        script.push_str(SHELL);
+    }
     let code = crate::delegate(demo.testbed.args(["--", "sh", "-ec", &script]))?;
     demo.home.close()?;
-    eprintln!(
-        "\nThe nodes were stand-ins, not Talos; ichor, etcd, kube-apiserver and kubectl were real. All is removed."
-    );
+
+    let real = match no_pods_because {
+        None => "ichor, etcd, Kubernetes, containerd and the pods",
+        Some(reason) => {
+            eprintln!("\nThe demo ran no pods: {reason}.");
+            "ichor, etcd, kube-apiserver and kubectl"
+        }
+    };
+    eprintln!("\nThe nodes were stand-ins, not Talos; {real} were real. All is removed.");
     Ok(code)
 }

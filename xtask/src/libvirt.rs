@@ -1,10 +1,13 @@
 //! What the libvirt tests need, from Debian. They run only as root on amd64, and nothing is installed otherwise.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fs};
 
 use anyhow::{Context, Result};
+
+use crate::debian::{apt, is_root_on_amd64};
+use crate::tools;
 
 const PACKAGES: &str = "libvirt-daemon-system libvirt-clients qemu-system-x86 qemu-utils dnsmasq-base iptables ovmf \
                         libxml2-utils openssh-server openssh-client busybox-static cpio syslinux syslinux-common \
@@ -13,14 +16,13 @@ const KERNEL: &str = "linux-image-cloud-amd64";
 
 /// Installs what is missing, and gives the folder in which the guests' kernel is unpacked.
 pub(crate) fn provide() -> Result<Option<PathBuf>> {
-    let is_root = output("id", &["-u"]).is_some_and(|id| id.trim() == "0");
-    if !is_root || env::consts::ARCH != "x86_64" || !Path::new("/etc/debian_version").exists() {
+    if !is_root_on_amd64() {
         return Ok(None);
     }
     let is_installed =
         |package| output("dpkg-query", &["-Wf${Status}", package]).is_some_and(|it| it.ends_with(" installed"));
     let missing: Vec<&str> = PACKAGES.split(' ').filter(|package| !is_installed(package)).collect();
-    let kernel = env::current_exe()?.ancestors().nth(2).context("finding target/")?.join("tools/guest-kernel");
+    let kernel = tools::root()?.join("guest-kernel");
     if !missing.is_empty() || !kernel.exists() {
         crate::run(apt().arg("update"))?;
     }
@@ -45,12 +47,6 @@ fn unpack_kernel(folder: &Path) -> Result<()> {
     crate::run(apt().args(["download", package]).current_dir(&scratch))?;
     crate::run(Command::new("sh").args(["-c", "dpkg-deb -x *.deb root"]).current_dir(&scratch))?;
     Ok(fs::rename(scratch.path().join("root"), folder)?)
-}
-
-fn apt() -> Command {
-    let mut command = Command::new("apt-get");
-    command.arg("-qq").env("DEBIAN_FRONTEND", "noninteractive").stdout(std::io::stderr());
-    command
 }
 
 fn output(program: &str, arguments: &[&str]) -> Option<String> {

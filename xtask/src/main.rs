@@ -2,11 +2,13 @@
 
 #![expect(clippy::print_stderr, reason = "progress goes to the terminal")]
 
+mod debian;
 mod demo;
 mod dist;
 mod fields;
 mod libvirt;
 mod picture;
+mod pods;
 mod soak;
 mod test;
 mod testbed;
@@ -23,8 +25,8 @@ const USAGE: &str = "\
 usage: cargo xtask COMMAND
 
   test                                  install missing tools, then run rustfmt, clippy and every test
-  demo [--shell]                        bring up a cluster of stand-in nodes; with --shell, stay beside it
-  testbed -f SPEC [--light] -- CMD...   start blank stand-in nodes for a spec, and run CMD beside them
+  demo [--shell]                        bring up a cluster of stand-in nodes and run a pod; with --shell, stay beside it
+  testbed -f SPEC [MODE] -- CMD...      run CMD beside blank stand-in nodes for a spec; MODE is --light or --pods
   bench [render] [up] [plan]            time a release build beside talosctl
   dist                                  build this platform's release archive, under target/dist
   picture                               record the README's picture; needs tmux

@@ -4,13 +4,21 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode, Stdio};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
+use crate::pods::{self, Support};
 use crate::{cargo, tools};
 
 pub(crate) fn run(arguments: &[OsString]) -> Result<ExitCode> {
-    crate::delegate(command()?.args(arguments))
+    let mut command = command()?;
+    if arguments.iter().take_while(|argument| *argument != "--").any(|argument| argument == "--pods") {
+        match pods::provide()? {
+            Support::Installed(folder) => command.env(pods::VARIABLE, folder),
+            Support::Lacks(need) => bail!("real pods cannot run here: they need {need}"),
+        };
+    }
+    crate::delegate(command.args(arguments))
 }
 
 /// The testbed's program, with ichor and the tools on its `PATH`.

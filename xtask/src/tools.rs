@@ -78,13 +78,11 @@ const ALL: [Tool; 8] = [
 
 /// Installs what is missing under `target/tools`, and returns a `PATH` that has `first` and then every tool.
 pub(crate) fn provide(first: &[PathBuf]) -> Result<OsString> {
-    let root = env::current_exe()?.ancestors().nth(2).context("finding target/")?.join("tools");
+    let root = root()?;
     let missing: Vec<_> = ALL.iter().filter(|tool| !tool.works(Path::new(tool.program))).collect();
     let absent = || missing.iter().copied().filter(|tool| !tool.folder(&root).join(tool.program).exists());
 
-    let installer =
-        ["micromamba", "mamba", "conda"].into_iter().find(|name| output(Path::new(name), "--version").is_some());
-    if let Some(installer) = installer.filter(|_| absent().next().is_some())
+    if let Some(installer) = conda().filter(|_| absent().next().is_some())
         && let Err(error) = install_with_conda(installer, &absent().collect::<Vec<_>>(), &root)
     {
         eprintln!("xtask: {error:#}");
@@ -100,17 +98,31 @@ pub(crate) fn provide(first: &[PathBuf]) -> Result<OsString> {
     Ok(env::join_paths(folders.chain(env::split_paths(&inherited)))?)
 }
 
+/// `target/tools`.
+pub(crate) fn root() -> Result<PathBuf> {
+    Ok(env::current_exe()?.ancestors().nth(2).context("finding target/")?.join("tools"))
+}
+
+/// A program on `PATH` that installs from conda-forge.
+pub(crate) fn conda() -> Option<&'static str> {
+    ["micromamba", "mamba", "conda"].into_iter().find(|name| output(Path::new(name), "--version").is_some())
+}
+
+pub(crate) fn create_environment(installer: &str, prefix: &Path, packages: &[String]) -> Result<()> {
+    eprintln!("xtask: installing {} with {installer}", packages.join(" "));
+    let mut command = Command::new(installer);
+    command.args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"]);
+    crate::run(command.arg(prefix).args(packages).stdout(std::io::stderr()))
+}
+
 fn install_with_conda(installer: &str, tools: &[&Tool], root: &Path) -> Result<()> {
     let mut packages: Vec<_> = tools.iter().map(|tool| format!("{}={}", tool.conda_package, tool.version)).collect();
     packages.dedup();
-    eprintln!("xtask: installing {} with {installer}", packages.join(" "));
     fs::create_dir_all(root)?;
     // The programs need nothing else from their environment, so only they are kept.
     let scratch = tempfile::tempdir_in(root)?;
     let prefix = scratch.path().join("environment");
-    let mut command = Command::new(installer);
-    command.args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"]);
-    crate::run(command.arg(&prefix).args(packages).stdout(std::io::stderr()))?;
+    create_environment(installer, &prefix, &packages)?;
     for tool in tools {
         fs::create_dir_all(tool.folder(root))?;
         fs::rename(prefix.join("bin").join(tool.program), tool.folder(root).join(tool.program))?;

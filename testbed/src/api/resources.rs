@@ -137,9 +137,14 @@ fn static_pods(_: &World, node: &NodeState) -> Listing {
 }
 
 /// Inline manifests, and of all else that Talos renders, the objects that run pods.
-fn manifests(_: &World, node: &NodeState) -> Listing {
+fn manifests(world: &World, node: &NodeState) -> Listing {
     let Some(config) = node.boot.config.as_ref().filter(|_| node.is_control_plane()) else { return Vec::new() };
-    let own = workloads(config).into_iter().map(|(id, object)| (id.to_owned(), vec![object]));
+    let own = if world.runs_pods {
+        crate::kubernetes::pods::manifests::all(config)
+    } else {
+        workloads(config).into_iter().map(|(id, object)| (id, vec![object])).collect()
+    };
+    let own = own.into_iter().map(|(id, objects)| (id.to_owned(), objects));
     let inline = config.inline_manifests().into_iter();
     let inline =
         inline.map(|(name, text)| (format!("99-{name}"), serde_saphyr::from_multiple(&text).unwrap_or_default()));

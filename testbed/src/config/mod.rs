@@ -3,6 +3,7 @@
 mod cel;
 pub(crate) mod components;
 pub(crate) mod install;
+mod kubelet;
 pub(crate) mod network;
 mod troubles;
 pub(crate) mod validate;

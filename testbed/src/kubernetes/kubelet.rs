@@ -21,7 +21,7 @@ pub(super) const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-no
 
 /// What a node wants its Node to say.
 #[derive(PartialEq)]
-struct Registration {
+pub(super) struct Registration {
     name: String,
     labels: BTreeMap<String, String>,
     annotations: BTreeMap<String, String>,
@@ -172,7 +172,7 @@ async fn publish(server: &Server, wanted: &Registration) -> Result<()> {
 }
 
 impl Registration {
-    fn of(world: &World, state: &NodeState, cluster: usize) -> Option<Self> {
+    pub(super) fn of(world: &World, state: &NodeState, cluster: usize) -> Option<Self> {
         let config = state.boot.config.as_ref()?;
         let mut labels = config.labels();
         let standard = [("hostname", state.node_name()), ("arch", state.machine.arch.clone()), ("os", "linux".into())];
@@ -194,7 +194,7 @@ impl Registration {
     }
 
     /// Like Talos, it notes on the Node which keys are its own, so as to remove only those.
-    fn applied_to(&self, mut node: Value) -> Value {
+    pub(super) fn applied_to(&self, mut node: Value) -> Value {
         let mut disowned = |kind: &str, now: &BTreeMap<String, String>| {
             let note = &mut node["metadata"]["annotations"][format!("talos.dev/owned-{kind}")];
             let before: Vec<String> = serde_json::from_str(note.as_str().unwrap_or_default()).unwrap_or_default();

@@ -76,6 +76,9 @@ pub(crate) async fn create_missing(node: Context) -> Result<()> {
 }
 
 async fn create(node: &Context, config: &Config, cluster: usize) -> Result<()> {
+    if node.shared.pods().is_some() {
+        return super::pods::manifests::create_missing(config).await;
+    }
     for (_, object) in workloads(config) {
         let collection = if object["kind"] == "DaemonSet" { DAEMON_SETS } else { DEPLOYMENTS };
         if node.shared.programs.is_none() {

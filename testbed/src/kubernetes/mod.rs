@@ -4,6 +4,7 @@ mod audit;
 pub(crate) mod kubelet;
 mod light;
 pub(crate) mod manifests;
+pub(crate) mod pods;
 mod real;
 pub(crate) mod store;
 pub(crate) mod system_pods;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context as _, Result, bail};
 use serde_json::{Value, json};
 
+use super::pods::control_plane;
 use super::{Settings, announce_api_server, kubeconfig_text};
 use crate::config::Config;
 use crate::node::{Context, Programs};
@@ -45,6 +46,11 @@ pub(super) async fn serve(
     if let Some(audit) = &settings.audit {
         api_server_flags.extend(audit.flags(&folder, booted_with)?);
     }
+    let mut api_server = programs.api_server.clone();
+    if let Some(pods) = &programs.pods {
+        api_server = pods.pull(node, "kube-apiserver", &settings.version).await;
+        api_server_flags.extend(control_plane::API_SERVER_FLAGS.map(String::from));
+    }
     let controller_manager_flags = split(&format!(
         "--secure-port=0 --kubeconfig=controller-manager.json --leader-elect=false --use-service-account-credentials
          --allocate-node-cidrs=true --cluster-cidr={} --service-cluster-ip-range={services} --configure-cloud-routes=false
@@ -63,13 +69,20 @@ pub(super) async fn serve(
             node.until(is_chosen).await;
             tokio::select! {
                 () = node.until(|world, state| !is_chosen(world, state)) => {}
-                result = keep_running(node, &programs.controller_manager, &folder, &controller_manager_flags) => result?,
+                result = run_controllers(node, programs, &folder, &controller_manager_flags) => result?,
             }
         }
     };
     tokio::select! {
-        result = keep_running(node, &programs.api_server, &folder, &api_server_flags) => result,
+        result = keep_running(node, &api_server, &folder, &api_server_flags) => result,
         result = run => result,
+    }
+}
+
+async fn run_controllers(node: &Context, programs: &Programs, folder: &Path, flags: &[String]) -> Result<()> {
+    match &programs.pods {
+        Some(pods) => control_plane::run_controllers(node, pods, folder, flags).await,
+        None => keep_running(node, &programs.controller_manager, folder, flags).await,
     }
 }
 
@@ -78,7 +91,7 @@ fn split(flags: &str) -> Vec<String> {
 }
 
 /// Restarts a program as the kubelet would, until it has failed too often for an outage of etcd to explain it.
-async fn keep_running(node: &Context, program: &Path, folder: &Path, flags: &[String]) -> Result<()> {
+pub(super) async fn keep_running(node: &Context, program: &Path, folder: &Path, flags: &[String]) -> Result<()> {
     let mut log = String::new();
     for _ in 0..5 {
         node.until(|world, state| world.healthy_in(state).is_some()).await;
@@ -105,9 +118,14 @@ fn write_secrets(folder: &Path, config: &Config, settings: &Settings, authority:
     let etcd = Authority::load(&etcd_ca)?.issue(Subject::client("kube-apiserver", ""))?;
     let front = Authority::load(&front_ca).context("reading the aggregator CA")?;
     let front = front.issue(Subject::client("front-proxy-client", ""))?;
-    for (name, pair) in
-        [("ca", config.kubernetes_ca()), ("server", settings.certificate(authority)?), ("etcd", etcd), ("front", front)]
-    {
+    let kubelet_client = authority.issue(Subject::client("apiserver-kubelet-client", "system:masters"))?;
+    for (name, pair) in [
+        ("ca", config.kubernetes_ca()),
+        ("server", settings.certificate(authority)?),
+        ("etcd", etcd),
+        ("front", front),
+        ("kubelet-client", kubelet_client),
+    ] {
         fs::write(folder.join(format!("{name}.crt")), pair.certificate)?;
         fs::write(folder.join(format!("{name}.key")), pair.key)?;
     }
@@ -115,12 +133,14 @@ fn write_secrets(folder: &Path, config: &Config, settings: &Settings, authority:
     let local = format!("https://127.0.0.1:{}", settings.port);
     let controller_manager =
         kubeconfig_text("local", &local, authority, Subject::client("system:kube-controller-manager", ""))?;
+    let scheduler = kubeconfig_text("local", &local, authority, Subject::client("system:kube-scheduler", ""))?;
     for (name, text) in [
         ("etcd-ca.crt", etcd_ca.certificate),
         ("front-ca.crt", front_ca.certificate),
         ("service-account.key", config.service_account_key()),
         ("encryption.json", encryption.to_string()),
         ("controller-manager.json", controller_manager),
+        ("scheduler.json", scheduler),
     ] {
         fs::write(folder.join(name), text)?;
     }

@@ -97,7 +97,12 @@ async fn start(node: &Context) {
     troubles::write_files(node, &config).await;
     node.update(|state| state.boot.cri = true);
     kubelet_service::start(node);
-    node.spawn("kubelet", kubernetes::kubelet::run);
+    let runs_pods = node.shared.pods().is_some();
+    if runs_pods {
+        node.spawn("containerd and kubelet", kubernetes::pods::run);
+    } else {
+        node.spawn("kubelet", kubernetes::kubelet::run);
+    }
     if config.is_control_plane() {
         troubles::open_ports(node);
         node.spawn("etcd", etcd::run);
@@ -105,7 +110,7 @@ async fn start(node: &Context) {
         node.spawn("manifests", kubernetes::manifests::create_missing);
         static_pods::start(node);
         lag::start(node);
-        if node.shared.programs.is_some() {
+        if node.shared.programs.is_some() && !runs_pods {
             node.spawn("system pods", kubernetes::system_pods::keep);
         }
     }

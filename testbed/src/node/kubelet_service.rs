@@ -7,6 +7,7 @@ use anyhow::Result;
 
 use super::{Context, images, troubles};
 use crate::config::Config;
+use crate::kubernetes::pods::RealKubelet;
 use crate::world::NodeState;
 
 const KUBELET: &str = "kubelet";
@@ -39,14 +40,17 @@ impl KubeletService {
         self.state == State::Healthy
     }
 
-    fn enter(&mut self, state: State) {
+    pub(crate) fn enter(&mut self, state: State) {
         (self.state, self.health_changed) = (state, Some(SystemTime::now()));
     }
 }
 
 pub(super) fn start(node: &Context) {
     node.spawn("kubelet spec controller", write_spec);
-    node.spawn("kubelet service", supervise);
+    // A real kubelet is supervised once its containerd runs.
+    if node.shared.pods().is_none() {
+        node.spawn("kubelet service", |node| async move { supervise(&node, None).await });
+    }
 }
 
 /// Returns with a config that gives the kubelet other settings than `config` does.
@@ -69,26 +73,32 @@ async fn write_spec(node: Context) -> Result<()> {
     Ok(())
 }
 
-async fn supervise(node: Context) -> Result<()> {
+pub(crate) async fn supervise(node: &Context, real: Option<&RealKubelet<'_>>) -> Result<()> {
     node.until(|_, state| state.boot.time_synced && !troubles::addresses_overlap(state)).await;
     loop {
-        troubles::pull(&node, |config| config.image(KUBELET)).await;
+        troubles::pull(node, |config| config.image(KUBELET)).await;
         let config = node.config().await;
-        images::download(&node, images::SERVICES, &config.image(KUBELET).unwrap_or_default()).await;
+        images::download(node, images::SERVICES, &config.image(KUBELET).unwrap_or_default()).await;
         let replaced = async {
-            next_settings(&node, &config).await;
+            next_settings(node, &config).await;
             // The old kubelet stays healthy while it shuts down.
             node.delay(|delays| delays.kubelet_stop).await;
         };
+        let running = async {
+            match real {
+                Some(kubelet) => kubelet.run(&config).await,
+                None => run(node, &config).await,
+            }
+        };
         tokio::select! {
             () = replaced => {}
-            () = run(&node, &config) => {}
+            result = running => result?,
         }
         node.update(|state| stop(state, State::Stopped));
     }
 }
 
-async fn run(node: &Context, config: &Arc<Config>) {
+async fn run(node: &Context, config: &Arc<Config>) -> Result<()> {
     let error = config.error_of(KUBELET);
     loop {
         node.update(|state| {
@@ -114,7 +124,7 @@ async fn run(node: &Context, config: &Arc<Config>) {
 }
 
 /// The pods run on, and Talos forgets their status.
-fn stop(state: &mut NodeState, then: State) {
+pub(crate) fn stop(state: &mut NodeState, then: State) {
     state.boot.kubelet_service.enter(then);
     state.boot.static_pods.reported.clear();
 }

@@ -27,6 +27,7 @@ use tokio::sync::watch;
 use crate::config::Config;
 use crate::config::validate::Validators;
 use crate::hooks::{Fault, Phase, Point};
+use crate::kubernetes::pods::Pods;
 use crate::machine::Delays;
 use crate::wire::Cable;
 use crate::world::{Boot, NodeState, Power, World};
@@ -47,9 +48,15 @@ pub(crate) struct Programs {
     pub(crate) etcd: PathBuf,
     pub(crate) api_server: PathBuf,
     pub(crate) controller_manager: PathBuf,
+    /// `None` unless in pods mode.
+    pub(crate) pods: Option<Pods>,
 }
 
 impl Shared {
+    pub(crate) fn pods(&self) -> Option<&Pods> {
+        self.programs.as_ref()?.pods.as_ref()
+    }
+
     pub(crate) fn lock(&self) -> MutexGuard<'_, World> {
         self.world.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -220,7 +227,8 @@ pub(crate) fn spawn(node: Context) -> JoinHandle<()> {
 }
 
 fn live(node: &Context) -> Result<()> {
-    let mut cable = Cable::connect()?;
+    let namespace = node.shared.pods().map(|pods| pods.network_namespace(node.index)).transpose()?;
+    let mut cable = Cable::connect_in(namespace)?;
     node.shared.ports[node.index].get_or_init(|| cable.port.clone());
     loop {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

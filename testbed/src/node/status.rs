@@ -96,7 +96,7 @@ pub(crate) fn unmet_conditions(world: &World, node: &NodeState) -> Vec<(&'static
     }
     if boot.registered.is_none() {
         unmet.push(("nodeReady", format!("node {:?} status is not available yet", node.node_name())));
-    } else if !boot.registered.is_some_and(|cluster| world.has_cni(cluster) || boot.cni_installed) {
+    } else if !boot.registered.is_some_and(|it| boot.node_ready.unwrap_or(world.has_cni(it) || boot.cni_installed)) {
         unmet.push(("nodeReady", format!("node {:?} is not ready", node.node_name())));
     }
     unmet

@@ -20,6 +20,7 @@ mod libvirt;
 mod live_doctor;
 mod log;
 mod offline;
+mod pods;
 mod project;
 mod real_cluster;
 mod resume;
