@@ -23,9 +23,10 @@ pools:
   cp:
     role: controlplane
     nodes:
-      # One empty disk and one cable: both are found, whatever they are called.
+      # It has one cable, which is found whatever its link is called.
       nuc1:
         address: [192.168.1.11, "fd00:1::11"]
+        installDisk: /dev/nvme0n1
       # It waits at the address that DHCP gave it, and its boot stick is /dev/sda.
       nuc2:
         address: [192.168.1.12, "fd00:1::12"]
@@ -53,6 +54,7 @@ pools:
         address: [192.168.1.22, "fd00:1::22"]
         bootAddress: 192.168.1.222
         link: {vlan: 20}
+        installDisk: /dev/vda
         image: {secureBoot: true}
       # A Raspberry Pi, which boots from a card that the disk image was written to.
       pi:

@@ -402,6 +402,7 @@ impl World {
             let (nodes, cluster) = (&self.nodes, &mut self.clusters[index]);
 
             let ids: Vec<_> = live.iter().filter_map(|node| nodes[*node].etcd_data).map(|data| data.member).collect();
+            cluster.store.replicate_to(cluster.members.iter().map(|member| member.id), &ids);
             self.quorum_losses += usize::from(cluster.leader.is_some() && ids.is_empty());
             cluster.leader = cluster.leader.filter(|leader| ids.contains(leader)).or(ids.first().copied());
 

@@ -1,7 +1,7 @@
 //! Opening a live cluster, and planning against it.
 
 use ichor_engine::{Access, StateFolder, Watcher};
-use ichor_planner::{Action, Answer, Desired, Effect, Plan, Request, Step, Task};
+use ichor_planner::{Action, Answer, Desired, Effect, Intent, Plan, Request, Step, Task};
 use ichor_spec::{Cluster, Lifecycle, NodeSpec};
 use ichor_talos_config::Secrets;
 
@@ -69,6 +69,7 @@ impl Live {
         if request.prune && self.desired.cluster().provider.lifecycle() != Lifecycle::Controllers {
             self.watcher.watch_strays().await;
         }
+        self.watch_data(request).await;
         let cluster = self.desired.cluster();
         let (observed, record) = (self.watcher.observed().clone(), StateFolder::of(cluster).record());
         let mut plan = ichor_planner::plan(&self.desired, request, &observed, &record, self.watcher.now());
@@ -77,6 +78,18 @@ impl Live {
         }
         plan.refusals.extend(ichor_engine::check_helm(plan.steps()).await.err());
         plan
+    }
+
+    /// Looks for the data that the run could destroy, or is to save.
+    async fn watch_data(&mut self, request: &Request) {
+        let replaces_machines = self.desired.cluster().provider.lifecycle() == Lifecycle::Controllers;
+        let removes_nodes = request.prune || !request.replace.is_empty();
+        if replaces_machines || removes_nodes || matches!(request.intent, Intent::Down | Intent::Restore) {
+            self.watcher.watch_volumes().await;
+        }
+        if matches!(request.intent, Intent::Backup | Intent::Restore) {
+            self.watcher.watch_databases(request.intent).await;
+        }
     }
 
     /// The nodes that get their first config, or one with another installer.

@@ -31,6 +31,7 @@ impl<'a> Run<'a> {
         printer: &'a Printer,
     ) -> Result<Self, Diagnostic> {
         request.timeout = pace.timeout;
+        request.is_unattended = pace.yes;
         let lock = StateFolder::of(&project.cluster).lock()?;
         printer.open_log(lock.folder(), &format!("{:?}", request.intent).to_lowercase());
         let cluster = &project.cluster;
@@ -76,7 +77,7 @@ impl<'a> Run<'a> {
             return Err(Failure(registered));
         }
         self.show_new(registered);
-        if plan.steps().any(|step| matches!(step.action.task(), Some(Task::Backup(_))))
+        if plan.steps().any(|step| step.action.task().and_then(Task::saves_to).is_some())
             && let Some(key) = Recipients::of(cluster)?.new_key
         {
             self.printer.alert(format_args!(

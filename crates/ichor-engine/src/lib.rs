@@ -5,6 +5,7 @@ mod addons;
 mod cause;
 mod console;
 mod converge;
+mod database;
 mod examine;
 mod execute;
 mod factory;
@@ -21,6 +22,7 @@ mod stall;
 mod state;
 mod tasks;
 mod tunnel;
+mod volumes;
 
 pub use access::{Access, prepare_tls};
 pub use addons::{check_charts, check_helm, gather_manifests};

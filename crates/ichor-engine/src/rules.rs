@@ -33,8 +33,8 @@ ichor_yaml::rules! {
         "The factory accepts a schematic with any names in it, and fails only when a node pulls the image.";
 
     SNAPSHOT_UNUSABLE = Error "snapshot-unusable" "A snapshot cannot be opened, or is not whole",
-        "etcd ends each snapshot with its SHA-256. `restore` decrypts and checks all of the file before it looks at \
-         the cluster. Keys are looked for where sops looks.";
+        "`restore` decrypts and checks all of the file before it looks at the cluster. A snapshot must end in its \
+         SHA-256, and a database that was copied from a node must be readable. Keys are looked for where sops looks.";
 
     TOOL_MISSING = Error "tool-missing" "An add-on needs a program that is not installed",
         "Charts are installed by `helm`, 3.13 or later, and kustomize folders are built by `kubectl`. ichor looks \

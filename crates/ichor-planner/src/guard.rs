@@ -99,12 +99,24 @@ guards! {
     NamedMachineStays,
     /// A member leaves etcd only if a quorum of the rest is known to be healthy.
     RemovalKeepsQuorum,
-    /// A cluster with a quorum is not restored.
+    /// A cluster with a quorum is restored only from a file that the user names.
     RestoreNeedsLostQuorum,
     /// Nothing is wiped for a restore while a control plane is unheard.
     WipeHearsEveryone,
     /// After an interrupted restore, `up` founds no empty cluster.
     RestoreIsRemembered,
+    /// The only copy of a PersistentVolume is erased only with `--discard-data`.
+    VolumesAreKept,
+    /// Volumes that cannot be listed are not taken to be absent.
+    VolumesAreKnown,
+    /// A control plane's etcd data is saved before it is wiped.
+    EtcdIsSavedFirst,
+    /// A restore with no file takes the survivor with the highest revision.
+    NewestDataIsRestored,
+    /// That survivor keeps its data until the others have lost theirs.
+    NewestDataIsWipedLast,
+    /// Without a quorum, `--replace` erases nothing.
+    ReplaceNeedsQuorum,
 }
 
 #[cfg(test)]

@@ -32,6 +32,7 @@ mod step;
 mod subject;
 mod task;
 mod up;
+mod volumes;
 mod wait;
 
 pub use addons::{AddonState, AddonStatus, Deed, addon_status};
@@ -45,6 +46,7 @@ pub use observed::{
 };
 pub use observed::{ApiServer, ControlPlane, MirrorPod, RenderedPod, SystemRole, Workload, WorkloadPod};
 pub use observed::{ClusterLock, StaticPod};
+pub use observed::{EtcdContents, LocalVolume};
 pub use operation::{Effect, Operation};
 pub use plan::{Plan, plan};
 pub use progress::{Outcome, Progress};
@@ -80,7 +82,10 @@ pub fn next(
     }
     match request.intent {
         Intent::Up => up::decide(&situation, &mut decision),
-        Intent::Down => down::decide(&situation, &mut decision),
+        Intent::Down => {
+            down::decide(&situation, &mut decision);
+            volumes::list_for_down(&situation, &mut decision);
+        }
         Intent::Reboot => up::reboot::decide(&situation, &mut decision),
         Intent::Backup => up::back_up(&situation, &mut decision),
         Intent::Restore => up::restore::decide(&situation, &mut decision),

@@ -1,6 +1,7 @@
 //! Hints that outlive a run. They only ever add caution or save a repeat, and all else can be had from the cluster.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
@@ -25,9 +26,19 @@ pub struct Record {
     pub(crate) restoring: bool,
     /// The snapshot that it asked a control plane to found etcd from.
     pub(crate) restored_from: Option<String>,
+    /// The file that it has chosen to restore from, noted before the control planes are wiped.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) restoring_from: Option<String>,
     /// An `ichor reboot` that is not through yet.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) reboots: Option<Reboots>,
+}
+
+impl Record {
+    /// The file that a restore which has not finished was going to restore from.
+    pub fn interrupted_restore(&self) -> Option<PathBuf> {
+        self.restoring_from.as_ref().filter(|_| self.restoring).map(PathBuf::from)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -8,6 +8,7 @@ use ichor_spec::{Cluster, Lifecycle, NodeName, NodeSpec};
 use ichor_talos_config::Role;
 use ichor_yaml::Diagnostic;
 
+use crate::observed::EtcdContents;
 use crate::rules::NOT_OURS_TO_DO;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -47,6 +48,14 @@ pub struct Request {
     pub backup_to: Option<PathBuf>,
     /// The file to restore from.
     pub snapshot: Option<PathBuf>,
+    /// What that file holds, if it can be told.
+    pub snapshot_contents: Option<EtcdContents>,
+    /// Restore from the newest data that is left. `snapshot` is then the file that an interrupted restore had chosen.
+    pub from_survivor: bool,
+    /// The nodes whose local volumes may be lost. They need not be in the spec.
+    pub discard_data: BTreeSet<String>,
+    /// Nobody is asked about the plan.
+    pub is_unattended: bool,
 }
 
 impl Request {

@@ -47,6 +47,10 @@ pub(crate) fn after(situation: &Situation<'_>, last: &Attempt) -> Retry {
             Err(reason) => never(
                 STEP_FAILED.finding(format!("the step {} failed for {subject}: {reason}", action.name())),
                 match action.task() {
+                    Some(Task::CopyDatabase { .. }) => "nothing was wiped for it; run this again",
+                    Some(Task::Backup(_)) if situation.request.intent != crate::Intent::Up => {
+                        "fix that and run this again"
+                    }
                     Some(Task::Backup(_)) => "mend that and run this again; `up --no-backup` goes on without one",
                     _ => "mend what the node objects to and run this again; its console shows more",
                 },

@@ -32,7 +32,12 @@ ichor_yaml::rules! {
     INSTALL_DISK_UNCLEAR = Error "install-disk-unclear" "The install disk does not name exactly one disk",
         "Talos erases the first disk that matches, and device names change with the order in which disks are found. \
          ichor goes on only when exactly one disk is meant and it is not the boot medium. With no `installDisk`, it \
-         takes the only internal disk, if that is empty.";
+         offers the only internal disk, if Talos recognises nothing on it.";
+
+    INSTALL_DISK_UNNAMED = Error "install-disk-unnamed" "A disk that the spec does not name is not erased unattended",
+        "Talos does not recognise NTFS, exFAT, BitLocker, bcache, F2FS or plain dm-crypt, and older releases miss \
+         btrfs and RAID members too. A disk on which it finds nothing is therefore not known to be empty. With no \
+         `installDisk`, ichor erases it only after a prompt that names it, which `--yes` would skip.";
 
     INSTALL_DISK_UNVERIFIED = Error "install-disk-unverified" "It cannot be told which disk would be erased",
         "The selector uses something that the machine does not report in maintenance mode, or an expression that \
@@ -93,8 +98,34 @@ ichor_yaml::rules! {
     NOT_WIPED = Warning "not-wiped" "A pruned node cannot be reached to be reset",
         "Its etcd member and its Node are removed all the same. Its disk still holds its config.";
 
-    RESTORE_NEEDLESS = Error "restore-needless" "The cluster to be restored still has a quorum",
-        "A restore wipes every control plane's etcd, and loses all that was written since the snapshot.";
+    RESTORE_NEEDLESS = Error "restore-needless" "The cluster to be recovered still has a quorum",
+        "With no file, `ichor restore` rebuilds etcd from a surviving member after the quorum is lost. To take a \
+         working cluster back to a snapshot, name the file.";
+
+    NOTHING_TO_RESTORE = Error "nothing-to-restore" "No control plane has etcd data to restore from",
+        "With no file, `ichor restore` needs one control plane that answers and still has a readable database. \
+         Without one, it takes a snapshot.";
+
+    BACKUP_WITHOUT_QUORUM = Warning "backup-without-quorum" "The backup is a copy of one member's database",
+        "etcd gives no snapshot without a quorum, so ichor copies the database of the newest control plane that \
+         answers. One that does not answer may have later writes. The file is restored like any other snapshot.";
+
+    DATA_WOULD_BE_LOST = Error "data-would-be-lost" "A PersistentVolume lives only on what would be erased",
+        "`--prune`, `--replace`, `restore` and a Cluster API rollout erase disks. A `local` or `hostPath` volume, or \
+         a CSI volume that is tied to those nodes, has no other copy. `--yes` does not agree to losing it; \
+         `--discard-data NODE` does.";
+
+    DATA_UNCHECKED = Error "data-unchecked" "It cannot be told what data a step would erase",
+        "ichor asks the Kubernetes API for the PersistentVolumes, and during a restore reads them from etcd's data. \
+         When that fails, the node is taken to hold some, and erasing it takes `--discard-data NODE`.";
+
+    DATA_DISCARDED = Warning "data-discarded" "The plan erases the only copy of a PersistentVolume",
+        "`ichor down` or `--discard-data` has asked for that. The PersistentVolume and its claim are not deleted \
+         with a single node: delete them, so that the pod can start with a new volume.";
+
+    REPLACE_UNSAFE = Error "replace-unsafe" "A node is not replaced while etcd or the Kubernetes API is down",
+        "Without a quorum, a new control plane cannot join, and the old disks may hold the last of etcd's data. \
+         Without the API, a node that does not answer ichor may still be running its pods.";
 
     NOT_OURS_TO_DO = Error "not-ours-to-do" "Cluster API owns this cluster's machines",
         "Its controllers upgrade, remove and repair them, and would undo or fight anything done behind their backs.";

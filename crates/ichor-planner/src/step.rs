@@ -194,7 +194,7 @@ impl fmt::Display for Action {
             Self::Configure { erase: Some(erase), .. } => write!(f, "configure and install, erasing {erase}"),
             Self::Configure { erase: None, .. } => f.write_str("configure (Talos is already on its disk)"),
             Self::Task(task) => task.fmt(f),
-            Self::Bootstrap { snapshot: Some(path), .. } => write!(f, "found etcd anew from {}", path.display()),
+            Self::Bootstrap { snapshot: Some(path), .. } => write!(f, "restore etcd from {}", path.display()),
             Self::Bootstrap { vouched: false, .. } => f.write_str("bootstrap etcd"),
             Self::Bootstrap { vouched: true, .. } => f.write_str("bootstrap a new, empty etcd, as --bootstrap asks"),
             Self::Update { method: Method::Live, interrupts_api: true, .. } => {

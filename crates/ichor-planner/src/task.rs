@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::net::IpAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ichor_spec::Gate;
@@ -15,6 +15,13 @@ use crate::step::Target;
 pub enum Task {
     /// Write an encrypted snapshot of the target's etcd to this file.
     Backup(PathBuf),
+    /// Write an encrypted copy of the target's etcd database to this file, which needs no quorum.
+    #[non_exhaustive]
+    CopyDatabase {
+        path: PathBuf,
+        /// Set for a copy that is to be restored from. The step fails if the database is at another revision.
+        revision: Option<i64>,
+    },
     /// Try each gate once.
     Gates(Vec<Gate>),
     /// Mark the Node of this name as having its turn, cordon it, and ask its pods to leave. Done once they have.
@@ -148,6 +155,7 @@ impl Task {
     pub(crate) fn name(&self) -> &'static str {
         match self {
             Self::Backup(_) => "backup",
+            Self::CopyDatabase { .. } => "copy-database",
             Self::Gates(_) => "check-gates",
             Self::Drain(_) => "drain",
             Self::Uncordon(_) => "uncordon",
@@ -161,6 +169,14 @@ impl Task {
             Self::RemoveMember { .. } => "remove-member",
             Self::DeleteNode(_) => "delete-node",
             Self::WipeEtcd => "wipe-etcd",
+        }
+    }
+
+    /// The file that it saves etcd's data to.
+    pub fn saves_to(&self) -> Option<&Path> {
+        match self {
+            Self::Backup(path) | Self::CopyDatabase { path, .. } => Some(path),
+            _ => None,
         }
     }
 
@@ -178,7 +194,8 @@ impl Task {
 
     /// A new Kubernetes reboots nothing, and cannot be taken back.
     pub(crate) fn is_destructive(&self) -> bool {
-        !matches!(self, Self::Backup(_) | Self::Gates(_) | Self::Pull(_) | Self::Uncordon(_) | Self::SyncManifests)
+        self.saves_to().is_none()
+            && !matches!(self, Self::Gates(_) | Self::Pull(_) | Self::Uncordon(_) | Self::SyncManifests)
     }
 
     /// Whether consent to `shown`, for the same node, covers this.
@@ -200,6 +217,10 @@ impl fmt::Display for Task {
         let outage = |interrupts_api: bool| if interrupts_api { API_IS_DOWN } else { "" };
         match self {
             Self::Backup(path) => write!(f, "write an encrypted snapshot to {}", path.display()),
+            Self::CopyDatabase { path, revision: Some(revision) } => {
+                write!(f, "save etcd's newest database (revision {revision}), encrypted, to {}", path.display())
+            }
+            Self::CopyDatabase { path, .. } => write!(f, "save its etcd database, encrypted, to {}", path.display()),
             Self::Gates(gates) => {
                 write!(f, "pass the gates: {}", gates.iter().map(ToString::to_string).collect::<Vec<_>>().join("; "))
             }

@@ -98,21 +98,26 @@ impl KubeVirt {
             ApplySecret { secret, .. } => (vec![secret], Vec::new()),
             CreateMachine { secret, machine, .. } => (vec![secret, machine], Vec::new()),
             UpdateMachine { machine, instance, .. } => (vec![machine], instance.iter().collect()),
-            DeleteMachine { parts } => (Vec::new(), parts.iter().collect()),
+            DeleteMachine { parts, .. } => (Vec::new(), parts.iter().collect()),
             Delete { object } => (Vec::new(), vec![object]),
         };
         for (kind, object) in applied.into_iter().filter_map(|object| Some((kind_of(object)?, object))) {
             host.apply(kind, object).await?;
         }
+        let keeps_disks = matches!(operation, DeleteMachine { kept_disks, .. } if !kept_disks.is_empty());
         for (kind, object) in deleted.into_iter().filter_map(|object| Some((kind_of(object)?, object))) {
             // A plan was made from this very object. One that has since replaced it is for the next look to find.
-            host.delete(kind, object).await?;
+            if keeps_disks && kind.kind == Kind::VM.kind {
+                host.orphan(kind, object).await?;
+            } else {
+                host.delete(kind, object).await?;
+            }
         }
         match operation {
             // Until then the node may go on answering, and look as if it were back.
             UpdateMachine { instance: Some(instance), .. } => host.gone(Kind::VMI, instance).await,
             // Or its kubelet could write its Node again. What takes longer than this is the planner's to wait for.
-            DeleteMachine { parts } => match parts.iter().find(|part| part.kind() == Kind::VMI.kind) {
+            DeleteMachine { parts, .. } => match parts.iter().find(|part| part.kind() == Kind::VMI.kind) {
                 Some(instance) => timeout(SHUTDOWN, host.gone(Kind::VMI, instance)).await.unwrap_or(Ok(())),
                 None => Ok(()),
             },

@@ -45,9 +45,20 @@ impl SnapshotCheck {
     pub fn is_whole(&self) -> bool {
         self.hashed > 0 && self.hashed.is_multiple_of(512) && self.hash.clone().finalize()[..] == self.tail[..]
     }
+
+    /// Turns a member's database into a snapshot, which is that database followed by its checksum.
+    pub fn append_checksum(database: &mut Vec<u8>) {
+        let checksum = Sha256::digest(&database);
+        database.extend_from_slice(&checksum);
+    }
 }
 
 impl Client {
+    /// This node's own etcd database, which can be read without a quorum.
+    pub async fn etcd_database(&self) -> Result<Vec<u8>, Error> {
+        self.read_file("/var/lib/etcd/member/snap/db").await
+    }
+
     /// Starts a snapshot of this node's own member.
     pub async fn etcd_snapshot(&self) -> Result<Snapshot, Error> {
         Ok(Snapshot {

@@ -17,6 +17,9 @@ use crate::pki::{self, Authority, Subject};
 use crate::transport::{Messages, messages};
 use crate::world::{NodeState, Sequence, Stage, World};
 
+/// Its contents are made only when it is read.
+const ETCD_DATABASE: &str = "/var/lib/etcd/member/snap/db";
+
 pub(super) fn acknowledge(actor: &str) -> Messages {
     messages([wire::Acknowledgement { messages: vec![wire::Accepted { actor_id: actor.into() }] }])
 }
@@ -64,7 +67,7 @@ pub(super) fn dmesg(call: &Call) -> Messages {
 fn files(state: &NodeState) -> BTreeMap<&'static str, String> {
     let mut files = BTreeMap::from([("/proc/sys/kernel/random/boot_id", format!("{}\n", state.boot.id))]);
     if state.boot.cri && state.etcd_data.is_some() {
-        files.insert("/var/lib/etcd/member/snap/db", "a stand-in for etcd's database\n".into());
+        files.insert(ETCD_DATABASE, String::new());
     }
     if state.boot.cri && state.kubelet_certificate {
         files.insert("/var/lib/kubelet/pki/kubelet-client-current.pem", "a stand-in for a certificate\n".into());
@@ -77,7 +80,8 @@ pub(super) fn read(call: &Call) -> Result<Messages, Status> {
     let (text, minor) = call.node.read(|_, state| (files(state).remove(path.as_str()), state.minor()));
     let code = if minor >= 8 { tonic::Code::NotFound } else { tonic::Code::Unknown };
     let text = text.ok_or_else(|| Status::new(code, format!("stat {path}: no such file or directory")))?;
-    Ok(messages([Data { bytes: text.into_bytes() }]))
+    let bytes = if path == ETCD_DATABASE { super::snapshot::database(call)? } else { text.into_bytes() };
+    Ok(messages(bytes.chunks(32 << 10).map(|chunk| Data { bytes: chunk.to_vec() })))
 }
 
 pub(super) fn list(call: &Call) -> Result<Messages, Status> {

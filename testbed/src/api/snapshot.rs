@@ -24,6 +24,18 @@ pub(super) async fn take(call: &Call) -> Result<Messages, Status> {
     Ok(messages(bytes.chunks(32 << 10).map(|chunk| Data { bytes: chunk.to_vec() })))
 }
 
+/// The member's own file, which needs no quorum and ends in no checksum.
+pub(super) fn database(call: &Call) -> Result<Vec<u8>, Status> {
+    if let Some(real) = RealEtcd::of(&call.node).map_err(internal)? {
+        return real.database().map_err(internal);
+    }
+    let database = call.node.read(|world, state| {
+        let data = state.etcd_data?;
+        Some(world.clusters[data.cluster].store.database_of(data.member))
+    });
+    database.ok_or_else(|| Status::not_found("no such file or directory"))
+}
+
 /// A call's one request. The pieces of an upload are joined into one.
 pub(super) async fn gather(path: &str, mut requests: Streaming<Bytes>) -> Result<Bytes, Status> {
     if !path.ends_with("/EtcdRecover") {

@@ -1,4 +1,4 @@
-//! Light mode's Kubernetes API: health, version, Nodes, Leases, and the workloads and pods of kube-system.
+//! Light mode's Kubernetes API: health, version, Nodes, Leases, PersistentVolumes, and the workloads and pods of kube-system.
 
 use std::convert::Infallible;
 
@@ -14,7 +14,7 @@ use tonic::body::Body;
 
 use super::kubelet::{LEASES, NODES, modelled_leases};
 use super::manifests::{DAEMON_SETS, DEPLOYMENTS};
-use super::store::{NOT_FOUND, Rejection};
+use super::store::{NOT_FOUND, Rejection, VOLUMES};
 use super::{Settings, announce_api_server, system_pods};
 use crate::node::Context;
 use crate::pki::{self, Authority, ClientAuth};
@@ -91,7 +91,11 @@ fn answer(node: &Context, authenticated: bool, head: &Parts, body: &[u8]) -> Res
     let (code, object) = match (head.method.as_str(), name) {
         ("GET", None) => {
             let items: Vec<_> = store.list(collection).filter(|object| filter.passes(object)).collect();
-            let (kind, group) = if collection == NODES { ("NodeList", "v1") } else { ("LeaseList", LEASE_GROUP) };
+            let (kind, group) = match collection {
+                NODES => ("NodeList", "v1"),
+                VOLUMES => ("PersistentVolumeList", "v1"),
+                _ => ("LeaseList", LEASE_GROUP),
+            };
             let metadata = json!({"resourceVersion": store.revision().to_string()});
             (200, json!({"kind": kind, "apiVersion": group, "metadata": metadata, "items": items}))
         }
@@ -138,7 +142,8 @@ fn locate(path: &str) -> Option<(&str, Option<&str>)> {
     let is_collection = |path: &str| {
         let namespaced =
             path.strip_prefix("/apis/coordination.k8s.io/v1/namespaces/").and_then(|rest| rest.split_once('/'));
-        [NODES, DAEMON_SETS, DEPLOYMENTS].contains(&path) || namespaced.is_some_and(|(_, rest)| rest == "leases")
+        [NODES, VOLUMES, DAEMON_SETS, DEPLOYMENTS].contains(&path)
+            || namespaced.is_some_and(|(_, rest)| rest == "leases")
     };
     if is_collection(path) {
         return Some((path, None));

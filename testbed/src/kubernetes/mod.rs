@@ -1,6 +1,7 @@
 //! A control plane's Kubernetes API, real or modelled, and every node's kubelet.
 
 mod audit;
+mod database;
 pub(crate) mod kubelet;
 mod light;
 pub(crate) mod manifests;

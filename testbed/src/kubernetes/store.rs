@@ -6,7 +6,13 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tokio::sync::watch;
 
+use super::database::{self, Record};
+use super::kubelet::NODES;
 use crate::pki::random_uuid;
+
+pub(super) const VOLUMES: &str = "/api/v1/persistentvolumes";
+/// The collections that are stored under the keys which a real API server gives them.
+const KEY_PREFIXES: [(&str, &str); 2] = [(NODES, "/registry/minions"), (VOLUMES, "/registry/persistentvolumes")];
 
 /// A status code, and the `reason` that goes with it.
 pub(crate) type Rejection = (u16, &'static str);
@@ -21,6 +27,8 @@ pub(crate) struct Store {
     /// Each change's collection and watch event. The one at index `n` made revision `n + 2`.
     history: Vec<(String, Value)>,
     changed: watch::Sender<()>,
+    /// For each etcd member that is out of the quorum, the last revision that reached it.
+    behind: BTreeMap<u64, u64>,
 }
 
 impl Store {
@@ -84,10 +92,37 @@ impl Store {
         self.update(collection, name, object)
     }
 
-    /// Framed like etcd's: whole blocks of 512 bytes, and then their SHA-256.
+    /// Notes which of the members are part of a quorum, and so get what is written from now on.
+    pub(crate) fn replicate_to(&mut self, members: impl Iterator<Item = u64>, in_quorum: &[u64]) {
+        let revision = self.revision();
+        for member in members {
+            if in_quorum.contains(&member) {
+                self.behind.remove(&member);
+            } else {
+                self.behind.entry(member).or_insert(revision);
+            }
+        }
+    }
+
+    /// The file that a member keeps on its disk.
+    pub(crate) fn database_of(&self, member: u64) -> Vec<u8> {
+        self.database_at(self.behind.get(&member).copied().unwrap_or(self.revision()))
+    }
+
+    fn database_at(&self, revision: u64) -> Vec<u8> {
+        let mut records = Vec::new();
+        for (collection, event) in &self.history[..revision as usize - 1] {
+            let prefix = KEY_PREFIXES.iter().find(|(known, _)| known == collection).map_or(&**collection, |it| it.1);
+            let name = event["object"]["metadata"]["name"].as_str().unwrap_or_default();
+            let value = if event["type"] == "DELETED" { String::new() } else { event["object"].to_string() };
+            records.push(Record { key: format!("{prefix}/{name}"), value: value.into_bytes() });
+        }
+        database::write(&records)
+    }
+
+    /// Like etcd's: the database, and then its SHA-256.
     pub(crate) fn snapshot(&self) -> Vec<u8> {
-        let mut bytes = json!(self.objects.iter().collect::<Vec<_>>()).to_string().into_bytes();
-        bytes.resize(bytes.len().next_multiple_of(512), b' ');
+        let bytes = self.database_at(self.revision());
         let checksum = Sha256::digest(&bytes);
         [&bytes[..], &checksum[..]].concat()
     }
@@ -96,8 +131,14 @@ impl Store {
         let (bytes, checksum) = snapshot.split_at(snapshot.len().saturating_sub(32));
         anyhow::ensure!(Sha256::digest(bytes)[..] == *checksum, "error verifying snapshot");
         let mut store = Self::default();
-        for ((collection, name), object) in serde_json::from_slice::<Vec<((String, String), Value)>>(bytes)? {
-            store.record(&collection, &name, "ADDED", object);
+        for Record { key, value } in database::read(bytes)? {
+            let (prefix, name) = key.rsplit_once('/').unwrap_or_default();
+            let collection = KEY_PREFIXES.iter().find(|(_, known)| *known == prefix).map_or(prefix, |it| it.0);
+            if value.is_empty() {
+                let _ = store.delete(collection, name, &Value::Null);
+            } else {
+                store.record(collection, name, "ADDED", serde_json::from_slice(&value)?);
+            }
         }
         Ok(store)
     }

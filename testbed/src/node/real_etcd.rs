@@ -76,6 +76,10 @@ impl RealEtcd {
         tokio::task::spawn_blocking(move || crate::process::run(&mut command, "")).await?.map(drop)
     }
 
+    pub(crate) fn database(&self) -> Result<Vec<u8>> {
+        Ok(fs::read(self.folder.join("data/member/snap/db"))?)
+    }
+
     /// It ends in its checksum.
     pub(crate) async fn snapshot(&self) -> Result<Vec<u8>, Status> {
         let tls = pki::client_tls(&self.authority, Subject::client("talos", "")).map_err(internal)?;

@@ -111,8 +111,12 @@ pub(crate) enum Command {
     #[command(after_help = "Example:\n  ichor status --pool cp")]
     Status(Selection),
 
-    /// Reset every node to maintenance mode, wiping only STATE and EPHEMERAL
-    #[command(after_help = "Example:\n  ichor down --yes")]
+    /// Destroy the cluster: delete its VMs and all their disks, or reset its bare-metal nodes
+    ///
+    /// Virtual machines are deleted with all their disks, data disks included. Bare-metal nodes go back to maintenance
+    /// mode, with STATE and EPHEMERAL wiped: that is etcd and all else under /var. The plan lists the
+    /// PersistentVolumes that are lost.
+    #[command(after_help = "Example:\n  ichor down")]
     Down(Pace),
 
     /// Reboot nodes, each drained and in its turn
@@ -137,11 +141,13 @@ pub(crate) enum Command {
         output: Option<PathBuf>,
     },
 
-    /// Rebuild a cluster that has lost etcd's quorum, or every control plane, from a snapshot
-    #[command(after_help = "Example:\n  ichor restore backups/home-20260301T120000.000Z.snapshot.age")]
+    /// Rebuild etcd from a snapshot, or from a surviving control plane after the quorum is lost
+    #[command(
+        after_help = "Examples:\n  ichor restore\n  ichor restore backups/home-20260301T120000.000Z.snapshot.age"
+    )]
     Restore {
-        /// A file that `ichor backup` or `talosctl etcd snapshot` wrote
-        snapshot: PathBuf,
+        /// A file that `ichor backup` or `talosctl etcd snapshot` wrote [default: the newest survivor's data]
+        snapshot: Option<PathBuf>,
 
         /// Set this member up anew too; blank control planes need no naming
         #[arg(long, value_name = "NODE", value_delimiter = ',')]
@@ -150,6 +156,10 @@ pub(crate) enum Command {
         /// Restore on this control plane, on your word that those which do not answer are gone for good
         #[arg(long, value_name = "NODE")]
         bootstrap: Option<String>,
+
+        /// Agree to losing the PersistentVolumes that live only on this node; may be repeated
+        #[arg(long, value_name = "NODE", value_delimiter = ',')]
+        discard_data: Vec<String>,
 
         #[command(flatten)]
         pace: Pace,

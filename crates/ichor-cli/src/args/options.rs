@@ -147,6 +147,10 @@ pub(crate) struct Goal {
     #[arg(long)]
     pub(crate) prune: bool,
 
+    /// Agree to losing the PersistentVolumes that live only on this node; may be repeated
+    #[arg(long, value_name = "NODE", value_delimiter = ',')]
+    pub(crate) discard_data: Vec<String>,
+
     /// Go back to the spec's versions where nodes run newer ones
     #[arg(long)]
     pub(crate) allow_downgrade: bool,

@@ -25,6 +25,7 @@ pub(super) fn request(project: &Project, goal: &Goal) -> Result<Request, Diagnos
     }
     (request.prune, request.allow_downgrade, request.no_drain) = (goal.prune, goal.allow_downgrade, goal.no_drain);
     request.backup_to = (!goal.no_backup).then(|| super::upkeep::snapshot_in(&project.cluster.backups.folder, project));
+    request.discard_data = goal.discard_data.iter().cloned().collect();
     for name in &goal.replace {
         request.replace.insert(project.node(name)?.name.clone());
     }

@@ -54,8 +54,8 @@ pub(crate) fn run(args: Args, printer: &Printer) -> Result<Exit, Failure> {
             dialling(upkeep::reboot(project()?, &Goal { selection, no_drain, ..Goal::default() }, &pace, printer))?
         }
         Command::Backup { output } => dialling(upkeep::backup(project()?, output, printer))?,
-        Command::Restore { snapshot, replace, bootstrap, pace } => {
-            let goal = Goal { replace, bootstrap, ..Goal::default() };
+        Command::Restore { snapshot, replace, bootstrap, discard_data, pace } => {
+            let goal = Goal { replace, bootstrap, discard_data, ..Goal::default() };
             dialling(upkeep::restore(project()?, snapshot, &goal, &pace, printer))?
         }
         Command::Kubeconfig(issue) => credentials::issue(&project()?, Client::Kubernetes, &issue, printer),

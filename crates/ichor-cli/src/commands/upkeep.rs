@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use ichor_engine::StateFolder;
 use ichor_planner::{Intent, Request};
 use ichor_yaml::Diagnostic;
 
@@ -40,7 +41,7 @@ pub(super) async fn backup(project: Project, output: Option<PathBuf>, printer: &
     let mut request = Request::default();
     (request.intent, request.backup_to) = (Intent::Backup, Some(path.clone()));
     let pace = Pace { timeout: Some(Duration::from_secs(60)), yes: false };
-    let exit = run(project, request, &pace, "The snapshot matches its checksum.", printer).await?;
+    let exit = run(project, request, &pace, "The snapshot is checked and saved.", printer).await?;
     if matches!(exit, Exit::Success) {
         printer.text(format_args!("{}\n", path.display()));
     }
@@ -60,15 +61,21 @@ fn unfit_for_snapshot(path: &Path) -> Option<Diagnostic> {
 
 pub(super) async fn restore(
     project: Project,
-    snapshot: PathBuf,
+    snapshot: Option<PathBuf>,
     goal: &Goal,
     pace: &Pace,
     printer: &Printer,
 ) -> Result<Exit, Failure> {
     let mut request = request(&project, goal)?;
-    ichor_engine::check_snapshot(&project.cluster, &snapshot)?;
-    (request.intent, request.snapshot, request.backup_to) = (Intent::Restore, Some(snapshot), None);
-    run(project, request, pace, "etcd is restored from the snapshot.\nNext: ichor up", printer).await
+    request.intent = Intent::Restore;
+    request.from_survivor = snapshot.is_none();
+    // An interrupted run may have wiped the last survivor already, and then its copy is the newest data.
+    let interrupted = StateFolder::of(&project.cluster).record().interrupted_restore();
+    request.snapshot = snapshot.or(interrupted.filter(|copy| copy.exists()));
+    if let Some(path) = &request.snapshot {
+        request.snapshot_contents = ichor_engine::check_snapshot(&project.cluster, path)?;
+    }
+    run(project, request, pace, "etcd is restored.\nNext: ichor up", printer).await
 }
 
 async fn run(

@@ -25,7 +25,7 @@ pub(crate) fn text(machine: &Machine) -> String {
     format!("{BOLD}{}{BOLD:#}{}", machine.address, printable(&out))
 }
 
-/// An entry for a pool's `nodes`. A disk is named only where there is nothing to choose and nothing to lose.
+/// An entry for a pool's `nodes`. A disk is named only where there is nothing to choose and no data is found.
 pub(crate) fn entry(name: &str, machine: &Machine, indent: usize) -> String {
     let hardware = &machine.hardware;
     let comment = |text: &str| printable(text).replace(['\n', '\u{2028}', '\u{2029}'], " ");
@@ -36,7 +36,7 @@ pub(crate) fn entry(name: &str, machine: &Machine, indent: usize) -> String {
     let mac = hardware.nic_holding(&machine.address).and_then(Nic::mac);
     lines.extend(mac.map(|mac| format!("  link: {{mac: \"{mac}\"}}")));
     let fit: Vec<&Drive> = hardware.drives.iter().filter(|drive| drive.unfit().is_none()).collect();
-    let plain_choice = hardware.system_drive().or_else(|| hardware.only_empty_drive().ok());
+    let plain_choice = hardware.system_drive().or_else(|| hardware.default_drive().ok());
     for drive in fit {
         let mark = if plain_choice == Some(drive) { "" } else { "# " };
         let selector = emit_inline(&hardware.selector_for(drive));

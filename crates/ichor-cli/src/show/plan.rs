@@ -123,7 +123,7 @@ pub(crate) fn step_json(step: &Step) -> Value {
         "description": step.action.to_string(),
         "destructive": step.is_destructive(),
         "reboot": step.action.reboots(),
-        "file": if let Action::Task(Task::Backup(path)) = &step.action { Some(path.display().to_string()) } else { None },
+        "file": step.action.task().and_then(Task::saves_to).map(|path| path.display().to_string()),
         "erases": erases,
         "creates": creates(step),
         "changes": changes(step).iter().map(change_json).collect::<Value>(),

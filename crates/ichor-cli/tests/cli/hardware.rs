@@ -4,7 +4,7 @@ use std::fs;
 
 use ichor_testbed::{BootMedium, Disk, Factory, Link, Machine, Phase, Point, Testbed, isolated};
 
-use crate::project::{Project, Ran, counts, one_node, repository};
+use crate::project::{Project, Ran, counts, one_node, repository, without_install_disk};
 
 const GB: u64 = 1_000_000_000;
 
@@ -122,9 +122,9 @@ fn a_machine_that_does_not_fit_is_refused_before_any_config_is_sent() {
             (format!("{fits}, fingerprint: {pin}"), "fingerprint-mismatch", "console"),
             (fits.into(), "talos-too-old", "contract: v1.11"),
         ] {
-            Project::new(&one_node(&settings)).run("up --yes").fails(code).says(hint);
+            Project::new(&without_install_disk(&one_node(&settings))).run("up --yes").fails(code).says(hint);
         }
-        let only_disk_is_used = Project::new(&one_node("").replace("1.11", "1.12"));
+        let only_disk_is_used = Project::new(&without_install_disk(&one_node("")).replace("1.11", "1.12"));
         only_disk_is_used.run("up --yes").fails("install-disk-unclear").says("its only disk holds data");
         assert_eq!(counts(&testbed, |node| node.applies), [0, 0]);
 
@@ -140,7 +140,10 @@ fn a_disk_whose_partitions_talos_cannot_read_is_not_taken_for_empty() {
     isolated(|| {
         let disk = Disk { mbr: true, ..used(Disk::new("/dev/sda", GB * 500, "")) };
         let testbed = Testbed::light([machine("192.168.1.11", vec![disk], &[("enp1s0", "01")])]);
-        Project::new(&one_node("")).run("up --yes").fails("install-disk-unclear").says("its only disk holds data");
+        Project::new(&without_install_disk(&one_node("")))
+            .run("up --yes")
+            .fails("install-disk-unclear")
+            .says("its only disk holds data");
         assert_eq!(counts(&testbed, |node| node.applies), [0]);
     });
 }
@@ -188,7 +191,7 @@ fn machines_that_swapped_leases_are_told_apart_by_mac() {
             machine("192.168.1.202", disks(), &[("eth0", "01")]),
         ]);
         let spec = one_node("bootAddress: 192.168.1.201, link: {mac: 52-54-00-AA-BB-01}")
-            + "  wk:\n    role: worker\n    nodes:\n      \
+            + "  wk:\n    role: worker\n    installDisk: /dev/sda\n    nodes:\n      \
                wk1: {address: 192.168.1.21, bootAddress: 192.168.1.202, link: {mac: 52-54-00-AA-BB-02}}\n";
         Project::new(&spec).run("up --yes").succeeds();
         assert_eq!([0, 1].map(|index| testbed.node(index).inspect().hostname), ["wk1", "cp1"]);
@@ -220,5 +223,25 @@ fn discovered_machines_become_a_spec_that_comes_up() {
         project.run("up --yes").succeeds();
         assert_eq!(testbed.node(1).inspect().installed_to.as_deref(), Some("/dev/sdc"));
         project.run("discover 192.168.1.11").fails("nothing-found").says("Configured already");
+    });
+}
+
+#[test]
+fn a_disk_that_the_spec_does_not_name_is_erased_only_after_a_prompt() {
+    isolated(|| {
+        let Some(_) = ichor_test_support::tool("script") else { return };
+        let disks = vec![Disk::boot_stick("/dev/sda"), Disk::new("/dev/sdb", GB * 500, "NTFS1")];
+        let testbed = Testbed::light([machine("192.168.1.11", disks, &[("enp1s0", "01")])]);
+        let project = Project::new(&without_install_disk(&one_node("")));
+        project.run("up --yes").fails("install-disk-unnamed").says("installDisk: {serial: NTFS1}");
+        project.run("plan").succeeds().says("serial NTFS1, nothing recognised on it").never_says("empty");
+        assert_eq!(testbed.node(0).inspect().applies, 0);
+
+        let answered = project.shell("echo y | script --quiet --return --command 'ichor up' /dev/null").succeeds();
+        answered.says("erasing /dev/sdb").says("Go ahead?");
+        assert_eq!(testbed.node(0).inspect().installed_to.as_deref(), Some("/dev/sdb"));
+        // The disk now holds Talos, so there is nothing left to choose.
+        project.run("down --yes").succeeds();
+        project.run("up --yes").succeeds();
     });
 }

@@ -41,7 +41,7 @@ fn a_generated_value_is_blamed_on_its_key_and_not_on_a_patch_beside_it() {
 fn rendered_files_are_private_and_talosctl_accepts_them() {
     for version in ["v1.12.6", "v1.13.9"] {
         let project = Project::new(&FIVE_NODES.replace("v1.13.9", version));
-        project.edit("role: worker", "role: worker\n    installDisk: /dev/sda\n    image: {extensions: [iscsi-tools]}");
+        project.edit("role: worker", "role: worker\n    image: {extensions: [iscsi-tools]}");
         project.patch("machine: {sysctls: {vm.nr_hugepages: 1024}}");
         let rendered = project.run("render -o out --json").succeeds().says("cp1, cp2, cp3").json();
         let files = rendered["files"].as_array().unwrap();

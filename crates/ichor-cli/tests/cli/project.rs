@@ -27,12 +27,14 @@ network: {subnet: 192.168.1.0/24, vip: 192.168.1.10}
 pools:
   cp:
     role: controlplane
+    installDisk: /dev/sda
     nodes:
       cp1: {address: 192.168.1.11}
       cp2: {address: 192.168.1.12}
       cp3: {address: 192.168.1.13}
   wk:
     role: worker
+    installDisk: /dev/sda
     nodes:
       wk1: {address: 192.168.1.21}
       wk2: {address: 192.168.1.22}
@@ -46,6 +48,11 @@ pub(crate) fn five_machines() -> Vec<Machine> {
 pub(crate) fn one_node(settings: &str) -> String {
     let (head, _) = FIVE_NODES.split_once("      cp1").unwrap();
     format!("{head}      cp1: {{address: 192.168.1.11, {settings}}}\n")
+}
+
+/// The spec, with the choice of the install disk left to ichor.
+pub(crate) fn without_install_disk(spec: &str) -> String {
+    spec.replace("    installDisk: /dev/sda\n", "")
 }
 
 /// A running light cluster of five nodes.

@@ -93,17 +93,18 @@ fn absent(evidence: &Evidence) -> Diagnostic {
     let founder = evidence.control_planes().find(|node| node.member().is_some_and(|it| it.stage == Stage::Running));
     if !holders.is_empty() {
         let others = if unknown.is_empty() { String::new() } else { format!(", and {unknown} cannot be seen") };
-        ETCD_NO_QUORUM.finding(format!("etcd has no quorum: it has data on {holders}{others}")).help(
+        ETCD_NO_QUORUM.finding(format!("etcd has no quorum: it has data on {holders}{others}")).help(format!(
             "bring back a majority of the control planes, at the addresses that they had, with ports 2379 and 2380 \
-             open between them; if they are lost, restore a snapshot",
-        )
+             open between them; if they or their addresses are lost, {}",
+            recovery(evidence)
+        ))
     } else if !unknown.is_empty() {
         let finding = ETCD_NO_QUORUM.finding(format!("etcd runs nowhere, and {unknown} cannot say if there is data"));
         finding.help("bring every control plane up before bootstrapping: a second bootstrap splits a cluster")
     } else if was_alive {
         ETCD_WIPED
             .finding("no control plane has etcd data, though the kubelets were once part of a cluster")
-            .help("restore a snapshot; bootstrapping would give an empty cluster")
+            .help(format!("{}; bootstrapping would give an empty cluster", recovery(evidence)))
     } else if let Some(node) = founder {
         stuck(node, "was told to found a cluster, and has not yet")
     } else {
@@ -116,6 +117,34 @@ fn absent(evidence: &Evidence) -> Diagnostic {
             },
         )
     }
+}
+
+fn has_survivor(evidence: &Evidence) -> bool {
+    evidence.control_planes().filter_map(Patient::member).any(|member| member.has_etcd_data == Some(true))
+}
+
+/// The way back from a quorum that is lost for good.
+fn recovery(evidence: &Evidence) -> &'static str {
+    match (evidence.has_spec, has_survivor(evidence)) {
+        (true, true) => "run `ichor restore`, which rebuilds etcd from the newest data that is left",
+        (true, false) => "restore a snapshot with `ichor restore FILE`",
+        (false, true) => "copy /var/lib/etcd/member/snap/db from a survivor, and recover from that as from a snapshot",
+        (false, false) => "restore a snapshot",
+    }
+}
+
+/// What to do about a blank control plane of a cluster that has lost its quorum, which setting it up would not cure.
+pub(super) fn help_without_quorum(evidence: &Evidence, node: &Patient) -> Option<String> {
+    let members = || evidence.nodes.iter().filter_map(Patient::member);
+    let was_alive = has_survivor(evidence) || members().any(|member| member.has_kubelet_certificate == Some(true));
+    let has_quorum = members().any(|member| member.etcd == Etcd::Healthy);
+    let is_control_plane = evidence.control_planes().any(|other| other.name == node.name);
+    (is_control_plane && was_alive && !has_quorum).then(|| {
+        let recovery = recovery(evidence);
+        format!(
+            "etcd has no quorum. If the node has only booted an installer, boot it from its disk; if not, {recovery}"
+        )
+    })
 }
 
 fn stuck(node: &Patient, what: &str) -> Diagnostic {

@@ -23,6 +23,7 @@ pub(super) fn check(evidence: &Evidence, node: &Patient) -> Vec<Check> {
                 true => "run `ichor up`".to_owned(),
                 false => format!("send its config: `talosctl apply-config --insecure -n {address} -f FILE`"),
             };
+            let help = super::etcd::help_without_quorum(evidence, node).unwrap_or(help);
             let message = format!("{name} waits in maintenance mode at {}, with no config", machine.address);
             Check::symptom(link, NODE_UNCONFIGURED.finding(message).help(help))
         }

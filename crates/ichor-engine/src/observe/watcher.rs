@@ -1,6 +1,7 @@
 //! Keeping [`Observed`] current: one task for each address, and one for the Kubernetes API.
 
 mod addons;
+mod data;
 mod lock;
 mod strays;
 mod vitals;

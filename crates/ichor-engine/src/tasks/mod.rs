@@ -18,7 +18,7 @@ use crate::access::{Access, describe};
 use crate::execute::{STEP_TIMEOUT, outcome, reach};
 
 /// For a pull or a snapshot on a slow line. A node that dies meanwhile is noticed sooner, by its silence.
-const TRANSFER_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+pub(crate) const TRANSFER_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 /// Talos keeps trying to change etcd's membership for five minutes.
 const MEMBERSHIP_TIMEOUT: Duration = Duration::from_secs(6 * 60);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
@@ -40,6 +40,9 @@ async fn attempt(access: &Access, step: &Step, task: &Task) -> Result<Outcome, O
         Task::Uncordon(name) => done(nodes::uncordon(api, name).await),
         Task::DeleteNode(name) => done(nodes::delete(api, name).await),
         Task::Backup(path) => snapshot::take(&node().await?, cluster, path).await,
+        Task::CopyDatabase { path, revision, .. } => {
+            snapshot::copy_database(&node().await?, cluster, path, *revision).await
+        }
         Task::Pull(wanted) => {
             let client = node().await?;
             for image in wanted {

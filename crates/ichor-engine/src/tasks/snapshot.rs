@@ -4,20 +4,24 @@ use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::path::{Path, PathBuf};
 
-use ichor_planner::Outcome;
+use ichor_planner::{EtcdContents, Outcome};
 use ichor_sops::{Keys, Sealer};
 use ichor_spec::Cluster;
 use ichor_talos_api::{Client, Error, SnapshotCheck};
 use ichor_yaml::Diagnostic;
+use tempfile::NamedTempFile;
 use tokio::time::timeout;
 
 use super::TRANSFER_TIMEOUT;
 use crate::access::describe;
+use crate::database;
 use crate::execute::{STEP_TIMEOUT, outcome};
 use crate::rules::SNAPSHOT_UNUSABLE;
 use crate::state::{cannot_write, create_private_folder};
 
-const PIECE: u64 = 1 << 20;
+const PIECE: usize = 1 << 20;
+/// A database is made of whole pages, and a page of whole blocks of this size.
+const BLOCK: usize = 512;
 
 /// Whom a cluster's snapshots are encrypted to.
 #[derive(Clone, Debug)]
@@ -47,80 +51,159 @@ fn named(cluster: &Cluster) -> Vec<String> {
         .unwrap_or_else(|| ichor_sops::recipients_of(&cluster.secrets))
 }
 
-/// The file appears only once the snapshot has arrived whole and is on the disk.
-pub(super) async fn take(client: &Client, cluster: &Cluster, path: &Path) -> Outcome {
-    let refused = |finding: Diagnostic| Outcome::Failed(finding.message().to_owned());
-    let unwritable = |error: io::Error| refused(cannot_write(path, &error));
-    let broken = |error: Error| Outcome::NotYet(error.to_string());
-    let write = async {
+/// An encrypted file that appears under its name only once it is whole and on the disk.
+struct SnapshotFile<'a> {
+    path: &'a Path,
+    sealer: Sealer<NamedTempFile>,
+}
+
+impl<'a> SnapshotFile<'a> {
+    fn create(cluster: &Cluster, path: &'a Path) -> Result<Self, Outcome> {
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
         // A folder that is there is the user's, and is not given a `.gitignore`.
         if !folder.exists() {
-            create_private_folder(folder).map_err(refused)?;
+            create_private_folder(folder).map_err(failed)?;
         }
-        let file = tempfile::Builder::new().prefix(".partial-snapshot-").tempfile_in(folder).map_err(unwritable)?;
-        let mut sealer = Sealer::new(&Recipients::of(cluster).map_err(refused)?.keys, file).map_err(unwritable)?;
-        let (mut snapshot, mut check) = (client.etcd_snapshot().await.map_err(broken)?, SnapshotCheck::default());
-        while let Some(piece) = snapshot.next().await.map_err(broken)? {
+        let recipients = Recipients::of(cluster).map_err(failed)?;
+        let file = tempfile::Builder::new().prefix(".partial-snapshot-").tempfile_in(folder);
+        let sealer = file.and_then(|file| Sealer::new(&recipients.keys, file));
+        Ok(Self { path, sealer: sealer.map_err(|error| unwritable(path, &error))? })
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> Result<(), Outcome> {
+        self.sealer.write_all(bytes).map_err(|error| unwritable(self.path, &error))
+    }
+
+    fn finish(self) -> Result<(), Outcome> {
+        let file = self.sealer.finish().map_err(|error| unwritable(self.path, &error))?;
+        file.as_file().sync_all().map_err(|error| unwritable(self.path, &error))?;
+        file.persist_noclobber(self.path).map_err(|error| unwritable(self.path, &error.error))?;
+        Ok(())
+    }
+}
+
+fn failed(finding: Diagnostic) -> Outcome {
+    Outcome::Failed(finding.message().to_owned())
+}
+
+fn unwritable(path: &Path, error: &io::Error) -> Outcome {
+    failed(cannot_write(path, error))
+}
+
+fn interrupted(error: Error) -> Outcome {
+    Outcome::NotYet(error.to_string())
+}
+
+async fn transfer(work: impl Future<Output = Result<(), Outcome>>) -> Outcome {
+    match timeout(TRANSFER_TIMEOUT, work).await {
+        Ok(Ok(())) => Outcome::Done,
+        Ok(Err(outcome)) => outcome,
+        Err(_) => Outcome::NotYet("the transfer took too long".to_owned()),
+    }
+}
+
+pub(super) async fn take(client: &Client, cluster: &Cluster, path: &Path) -> Outcome {
+    transfer(async {
+        let mut file = SnapshotFile::create(cluster, path)?;
+        let mut snapshot = client.etcd_snapshot().await.map_err(interrupted)?;
+        let mut check = SnapshotCheck::default();
+        while let Some(piece) = snapshot.next().await.map_err(interrupted)? {
             check.update(&piece);
-            sealer.write_all(&piece).map_err(unwritable)?;
+            file.write(&piece)?;
         }
         if !check.is_whole() {
             return Err(Outcome::NotYet("the snapshot does not match its checksum".to_owned()));
         }
-        let file = sealer.finish().map_err(unwritable)?;
-        file.as_file().sync_all().map_err(unwritable)?;
-        file.persist_noclobber(path).map_err(|error| unwritable(error.error))?;
-        Ok(Outcome::Done)
-    };
-    let written = timeout(TRANSFER_TIMEOUT, write).await;
-    written.unwrap_or_else(|_| Err(Outcome::NotYet("the snapshot took too long".to_owned()))).unwrap_or_else(|it| it)
+        file.finish()
+    })
+    .await
 }
 
-/// The snapshot in the clear, whether or not the file is.
-fn pieces(cluster: &Cluster, path: &Path) -> io::Result<impl Iterator<Item = io::Result<Vec<u8>>> + Send + use<>> {
-    let mut reader = ichor_sops::unseal(BufReader::new(File::open(path)?), &named(cluster), &Keys::discover())?;
-    Ok(std::iter::from_fn(move || {
-        let mut piece = Vec::new();
-        reader.by_ref().take(PIECE).read_to_end(&mut piece).map(|read| (read > 0).then_some(piece)).transpose()
-    }))
-}
-
-/// Reads the whole of a snapshot, so that nothing is wiped for one that cannot be restored.
-pub fn check_snapshot(cluster: &Cluster, path: &Path) -> Result<(), Diagnostic> {
-    let mut check = SnapshotCheck::default();
-    let read =
-        pieces(cluster, path).and_then(|mut pieces| pieces.try_for_each(|it| it.map(|piece| check.update(&piece))));
-    let (why, help) = match read {
-        Ok(()) if check.is_whole() => return Ok(()),
-        Ok(()) => ("it does not end in its checksum".to_owned(), OTHER_FILE),
-        Err(error) if error.kind() == io::ErrorKind::PermissionDenied && error.raw_os_error().is_none() => {
-            (error.to_string(), "point SOPS_AGE_KEY_FILE at the key, or decrypt it with `age -d` and name the result")
+/// Saves the database of a member that has no quorum, in the form of a snapshot.
+///
+/// With `revision`, the copy is one to restore from, and must be readable and at that revision. Without it, whatever
+/// the node has is saved.
+pub(super) async fn copy_database(client: &Client, cluster: &Cluster, path: &Path, revision: Option<i64>) -> Outcome {
+    transfer(async {
+        let mut bytes = match client.etcd_database().await {
+            // etcd has made its folder and never written a database, so there is nothing to lose.
+            Err(Error::NotFound(_)) if revision.is_none() => return Ok(()),
+            other => other.map_err(interrupted)?,
+        };
+        let found = database::read(&bytes).map(|contents| contents.revision);
+        match (revision, &found) {
+            (Some(_), Err(damage)) => return Err(Outcome::NotYet(format!("its database is unreadable: {damage}"))),
+            (Some(expected), Ok(found)) if *found != expected => {
+                let reason = format!("etcd has gone from revision {expected} to {found} since it was read");
+                return Err(Outcome::Failed(reason));
+            }
+            _ => {}
         }
-        Err(error) => (describe(&error), OTHER_FILE),
-    };
-    Err(SNAPSHOT_UNUSABLE.finding(format!("cannot restore from {}: {why}", path.display())).help(help))
+        // A damaged database gets no checksum, so that it is never taken for a whole snapshot.
+        if found.is_ok() {
+            SnapshotCheck::append_checksum(&mut bytes);
+        }
+        let mut file = SnapshotFile::create(cluster, path)?;
+        file.write(&bytes)?;
+        file.finish()
+    })
+    .await
 }
 
-const OTHER_FILE: &str = "name a whole file that `ichor backup` or `talosctl etcd snapshot` wrote";
+/// The snapshot in the clear, ending in its checksum. The file may be encrypted, and may be a copied database.
+fn load(cluster: &Cluster, path: &Path) -> Result<Vec<u8>, Diagnostic> {
+    const OTHER_FILE: &str = "name a whole file that `ichor backup` or `talosctl etcd snapshot` wrote";
+    const OTHER_KEY: &str = "point SOPS_AGE_KEY_FILE at the key, or decrypt it with `age -d` and name the result";
+    let unusable = |why: String, help: &str| {
+        SNAPSHOT_UNUSABLE.finding(format!("cannot restore from {}: {why}", path.display())).help(help)
+    };
+    let mut bytes = match decrypt(cluster, path) {
+        Ok(bytes) => bytes,
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied && error.raw_os_error().is_none() => {
+            return Err(unusable(error.to_string(), OTHER_KEY));
+        }
+        Err(error) => return Err(unusable(describe(&error), OTHER_FILE)),
+    };
+    let mut check = SnapshotCheck::default();
+    bytes.chunks(PIECE).for_each(|piece| check.update(piece));
+    if check.is_whole() {
+        return Ok(bytes);
+    }
+    if !bytes.len().is_multiple_of(BLOCK) {
+        return Err(unusable("it does not end in its checksum".to_owned(), OTHER_FILE));
+    }
+    if let Err(damage) = database::read(&bytes) {
+        return Err(unusable(format!("it has no checksum, and {damage}"), OTHER_FILE));
+    }
+    SnapshotCheck::append_checksum(&mut bytes);
+    Ok(bytes)
+}
+
+fn decrypt(cluster: &Cluster, path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let file = BufReader::new(File::open(path)?);
+    ichor_sops::unseal(file, &named(cluster), &Keys::discover())?.read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// Reads the whole of a snapshot, so that nothing is wiped for one that cannot be restored. Gives what it holds, if
+/// that can be told.
+pub fn check_snapshot(cluster: &Cluster, path: &Path) -> Result<Option<EtcdContents>, Diagnostic> {
+    let snapshot = load(cluster, path)?;
+    Ok(database::read(&snapshot).ok())
+}
 
 pub(crate) async fn restore(client: &Client, cluster: &Cluster, path: &Path) -> Outcome {
-    let unreadable =
-        |error: &io::Error| Outcome::Failed(format!("cannot read {}: {}", path.display(), describe(error)));
-    let pieces = match pieces(cluster, path) {
-        Ok(pieces) => pieces,
-        Err(error) => return unreadable(&error),
+    let snapshot = match load(cluster, path) {
+        Ok(snapshot) => snapshot,
+        Err(finding) => return failed(finding),
     };
-    let (failure, failed) = std::sync::mpsc::channel();
-    let pieces = pieces.map_while(move |piece| piece.map_err(|error| failure.send(error)).ok());
-    match (
-        outcome(TRANSFER_TIMEOUT, client.upload_snapshot(futures::stream::iter(pieces)), None).await,
-        failed.try_recv(),
-    ) {
-        (_, Ok(error)) => unreadable(&error),
-        (Outcome::Done, _) => outcome(STEP_TIMEOUT, client.bootstrap_from_snapshot(), None).await,
+    let starts = (0..snapshot.len()).step_by(PIECE);
+    let pieces = starts.map(move |start| snapshot[start..snapshot.len().min(start + PIECE)].to_vec());
+    match outcome(TRANSFER_TIMEOUT, client.upload_snapshot(futures::stream::iter(pieces)), None).await {
+        Outcome::Done => outcome(STEP_TIMEOUT, client.bootstrap_from_snapshot(), None).await,
         // The upload alone changes nothing.
-        (Outcome::Lost(reason), _) => Outcome::NotYet(reason),
-        (other, _) => other,
+        Outcome::Lost(reason) => Outcome::NotYet(reason),
+        other => other,
     }
 }

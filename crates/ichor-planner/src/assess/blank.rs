@@ -16,6 +16,8 @@ pub(crate) struct BlankAssessment {
     pub(crate) config: Arc<Config>,
     pub(crate) erase: Option<Erase>,
     pub(crate) findings: Findings,
+    /// What is refused only in a run that shows nobody a prompt.
+    pub(crate) if_unattended: Findings,
 }
 
 pub(crate) fn blank(
@@ -27,7 +29,8 @@ pub(crate) fn blank(
     let mut found = Findings::new();
     let mut bindings = Bindings { service: machine.service.clone(), ..Bindings::default() };
     let offline = desired.render(node, &bindings);
-    let disk = disk::choose(node, machine, &offline.config, offline.unbound.contains(&Unbound::InstallDisk));
+    let is_disk_unnamed = offline.unbound.contains(&Unbound::InstallDisk);
+    let disk = disk::choose(node, machine, &offline.config, is_disk_unnamed);
     bindings.install_disk = disk.as_ref().ok().cloned().flatten();
     if offline.unbound.contains(&Unbound::Link) {
         bindings.link = link::choose(node, machine).map_err(|finding| found.push(finding)).ok();
@@ -45,7 +48,13 @@ pub(crate) fn blank(
     found.extend(super::versions::unsupported(node, &config));
     found.extend(wrong_fingerprint(node, machine));
     found.extend(other_image(node, machine));
-    BlankAssessment { config: Arc::new(config), erase, findings: concerning(desired, node, found) }
+    let if_unattended = match &erase {
+        Some(Erase::Drive(drive)) if is_disk_unnamed => {
+            concerning(desired, node, vec![disk::unnamed(node, machine, drive)])
+        }
+        _ => Findings::new(),
+    };
+    BlankAssessment { config: Arc::new(config), erase, findings: concerning(desired, node, found), if_unattended }
 }
 
 fn wrong_fingerprint(node: &NodeSpec, machine: &Machine) -> Option<Diagnostic> {

@@ -6,7 +6,7 @@ use ichor_yaml::{Diagnostic, Node, Rule, emit_inline};
 
 use super::listed;
 use crate::observed::{Drive, Machine};
-use crate::rules::{INSTALL_DISK_UNCLEAR, INSTALL_DISK_UNVERIFIED};
+use crate::rules::{INSTALL_DISK_UNCLEAR, INSTALL_DISK_UNNAMED, INSTALL_DISK_UNVERIFIED};
 use crate::step::Erase;
 
 /// The exact disk to bind, where the config alone would not make Talos take the one that is meant.
@@ -18,7 +18,7 @@ pub(super) fn choose(
 ) -> Result<Option<DiskSelector>, Diagnostic> {
     let exactly = |drive: &Drive| Some(DiskSelector::Path(drive.disk.dev_path.clone()));
     if is_unbound {
-        let drive = machine.hardware.system_drive().map_or_else(|| machine.hardware.only_empty_drive(), Ok);
+        let drive = machine.hardware.system_drive().map_or_else(|| machine.hardware.default_drive(), Ok);
         return drive.map(exactly).map_err(|problem| {
             let message = format!("{} has no `installDisk`, and {problem}", node.name);
             refusal(&INSTALL_DISK_UNCLEAR, message, node, None, machine)
@@ -61,6 +61,18 @@ pub(super) fn erased(node: &NodeSpec, machine: &Machine, config: &Config) -> Res
         },
         (Some(several), None) => refuse(&INSTALL_DISK_UNCLEAR, format!("matches {} disks", several.len())),
     }
+}
+
+/// Why a disk that ichor has chosen by itself is not erased without a prompt.
+pub(super) fn unnamed(node: &NodeSpec, machine: &Machine, drive: &Drive) -> Diagnostic {
+    let name = &node.name;
+    let line = format!("installDisk: {}", emit_inline(&machine.hardware.selector_for(drive)));
+    INSTALL_DISK_UNNAMED
+        .finding(format!("{name} has no `installDisk`, and {drive} is not known to be empty"))
+        .at(node.span.clone(), "")
+        .help(format!(
+            "run this at a terminal without `--yes`; or, to erase that disk, add this to {name}:\n    {line}"
+        ))
 }
 
 /// `None` if it cannot be told for some disk.

@@ -14,6 +14,7 @@ mod surplus;
 #[cfg(test)]
 mod tests;
 mod up;
+mod volumes;
 
 use ichor_spec::Cluster;
 use ichor_spec::capi::Capi;

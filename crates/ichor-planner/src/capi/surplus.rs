@@ -52,7 +52,11 @@ pub(super) fn remove(site: &Site<'_, '_>, blueprint: &Blueprint, decision: &mut 
     }
 }
 
-fn spare<'a>(site: &Site<'_, 'a>, blueprint: &Blueprint, kinds: &[&str]) -> impl Iterator<Item = &'a Manifest> {
+pub(super) fn spare<'a>(
+    site: &Site<'_, 'a>,
+    blueprint: &Blueprint,
+    kinds: &[&str],
+) -> impl Iterator<Item = &'a Manifest> {
     let is_wanted =
         |live: &Manifest| blueprint.objects().any(|it| (it.kind(), it.name()) == (live.kind(), live.name()));
     site.live.ours(&site.cluster.name).filter(move |it| kinds.contains(&it.kind()) && !is_wanted(it))

@@ -8,7 +8,9 @@ use ichor_talos_config::{Minor, Secrets};
 use serde_json::{Value, json};
 
 use super::{Component, Management, Part};
-use crate::{Action, Api, Decision, Desired, Holdings, Intent, Observed, Plan, Progress, Record, Request, Time};
+use crate::{
+    Action, Api, Decision, Desired, Holdings, Intent, LocalVolume, Observed, Plan, Progress, Record, Request, Time,
+};
 
 const SPEC: &str = "version: 1
 name: lab
@@ -43,6 +45,7 @@ impl Lab {
     fn running() -> Self {
         let mut lab = Self::empty();
         lab.carry_out();
+        lab.observed.saw_volumes(Ok(Vec::new()), Time::ZERO);
         lab
     }
 
@@ -71,6 +74,12 @@ impl Lab {
 
     fn with_object(self, kind: &str, change: impl FnOnce(&mut Value)) -> Self {
         self.with(|live| change(live.objects.iter_mut().find(|it| it.kind() == kind).unwrap()))
+    }
+
+    fn with_volume_on(mut self, node: &str) -> Self {
+        let volume = LocalVolume { name: "db".into(), claim: "shop/db".into(), path: None, nodes: vec![node.into()] };
+        self.observed.saw_volumes(Ok(vec![volume]), Time::ZERO);
+        self
     }
 
     fn pruning(mut self) -> Self {
@@ -313,4 +322,27 @@ fn a_wait_has_the_controllers_words_and_a_failure_little_patience() {
         waits("KubevirtMachine", running, 900),
         ["a to register with Kubernetes under that name; 1 of 2 ready until 1200s"]
     );
+}
+
+#[test]
+fn no_machine_with_the_only_copy_of_a_volume_is_deleted_unasked() {
+    let workers = "wk: {role: worker, count: 2}";
+    let relabelled = "wk: {role: worker, count: 2, labels: {tier: new}}";
+    for (edit, holder, first) in [
+        (relabelled, "lab-wk-2", "data-would-be-lost"),
+        ("wk: {role: worker, count: 1}", "lab-wk-1", "data-would-be-lost"),
+        ("new: {role: worker, count: 2}", "lab-wk-1", "data-would-be-lost"),
+        (relabelled, "lab-cp-1", "create TalosConfigTemplate"),
+        ("wk: {role: worker, count: 3}", "lab-wk-1", "scale MachineDeployment"),
+    ] {
+        let mut lab = Lab::running().with_volume_on(holder).edited(workers, edit).pruning();
+        assert_eq!(lab.outline().split("; ").next(), Some(first), "{edit} with a volume on {holder}");
+        lab.request.discard_data.insert(holder.to_owned());
+        assert!(lab.plan().refusals.is_empty() && lab.plan().steps().next().is_some(), "{edit}");
+    }
+
+    let mut unlisted = Lab::empty();
+    unlisted.carry_out();
+    unlisted.observed.saw_api(Api::Silent("timed out".to_owned()), Time::ZERO);
+    assert_eq!(unlisted.edited(workers, relabelled).outline(), "data-unchecked");
 }

@@ -7,11 +7,12 @@ use ichor_talos_config::Role;
 use super::follow::{self, Cni};
 use super::machine::Mould;
 use super::operation::{Deed, Operation, subject};
-use super::{Management, Site, changes, preflight, replicas, surplus};
+use super::{Management, Site, changes, preflight, replicas, surplus, volumes};
 use crate::decision::Decision;
 use crate::kubevirt::import_state;
 use crate::observed::Api;
 use crate::rules::NO_CNI;
+use crate::volumes::Clearance;
 use crate::wait::Awaited;
 
 const CONTROL_PLANES_FIRST: &str = "the control planes go first";
@@ -31,7 +32,8 @@ pub(super) fn decide(site: &Site<'_, '_>, decision: &mut Decision) {
         return;
     }
     surplus::keep(site, &mut blueprint, decision);
-    if !lay_foundation(site, &blueprint, decision) {
+    let clearance = volumes::check(site, &blueprint, decision);
+    if matches!(clearance, Clearance::Refused) || !lay_foundation(site, &blueprint, decision) {
         return;
     }
     let cni = cni(site, &blueprint);
@@ -53,6 +55,9 @@ pub(super) fn decide(site: &Site<'_, '_>, decision: &mut Decision) {
     }
     if site.situation.request.only.is_none() {
         surplus::remove(site, &blueprint, decision);
+    }
+    if matches!(clearance, Clearance::Pending(_)) {
+        volumes::await_list(site, decision);
     }
 }
 

@@ -1,6 +1,6 @@
 //! Deleting all that bears the cluster's labels, whatever the spec says today. No node is asked anything.
 
-use ichor_spec::kubevirt::Manifest;
+use ichor_spec::kubevirt::{Manifest, Names};
 
 use super::{Operation, Site, preflight, shared};
 use crate::decision::Decision;
@@ -42,10 +42,25 @@ impl Site<'_, '_> {
     }
 
     /// `None` if all that is left of the machine is on its way out.
-    pub(super) fn deletion(&self, name: &str) -> Option<crate::Operation> {
+    fn deletion(&self, name: &str) -> Option<crate::Operation> {
+        let parts = self.standing_parts(name);
+        (!parts.is_empty())
+            .then_some(crate::Operation::KubeVirt(Operation::DeleteMachine { parts, kept_disks: Vec::new() }))
+    }
+
+    /// Deletes all of a machine but its data disks. `None` if nothing else is left of it.
+    pub(super) fn replacement(&self, name: &str) -> Option<crate::Operation> {
+        let is_data_disk = |part: &Manifest| part.kind() == "DataVolume" && part.name() != Names::disk(name, None);
+        let (kept, parts): (Vec<Manifest>, Vec<Manifest>) =
+            self.standing_parts(name).into_iter().partition(is_data_disk);
+        let kept_disks = kept.iter().map(|disk| disk.name().to_owned()).collect();
+        (!parts.is_empty()).then_some(crate::Operation::KubeVirt(Operation::DeleteMachine { parts, kept_disks }))
+    }
+
+    /// A claim goes with its DataVolume, and is left out.
+    fn standing_parts(&self, name: &str) -> Vec<Manifest> {
         let stands = |part: &&Manifest| !part.is_deleting() && part.kind() != "PersistentVolumeClaim";
-        let parts: Vec<Manifest> = self.estate.parts_of(name).into_iter().filter(stands).cloned().collect();
-        (!parts.is_empty()).then_some(crate::Operation::KubeVirt(Operation::DeleteMachine { parts }))
+        self.estate.parts_of(name).into_iter().filter(stands).cloned().collect()
     }
 
     /// The cluster's machines, or their parts, that are no node's.

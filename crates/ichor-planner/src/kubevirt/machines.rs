@@ -32,7 +32,7 @@ pub(super) fn decide(site: &Site<'_, '_>, was_founded: bool, has_service: bool, 
             decision.waits.push(crate::Wait { subject: node.subject(), ..situation.wait(None, awaited) });
             continue;
         }
-        if situation.replaces_machine(node) && clears_way(situation, node, site.deletion(&vm.name), decision) {
+        if situation.replaces_machine(node) && clears_way(situation, node, site.replacement(&vm.name), decision) {
             continue;
         }
         match site.machine(node.spec).filter(|machine| !machine.is_deleting()) {

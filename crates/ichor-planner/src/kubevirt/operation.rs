@@ -48,6 +48,9 @@ pub enum Operation {
     },
     DeleteMachine {
         parts: Vec<Manifest>,
+        /// The names of the DataVolumes that stay for the machine that replaces it. The VirtualMachine owns them, and
+        /// is deleted in a way that leaves them.
+        kept_disks: Vec<String>,
     },
     /// The Service, or an image.
     Delete {
@@ -103,7 +106,10 @@ impl fmt::Display for Operation {
                 write!(f, "change and restart the VM ({summary})")
             }
             Self::UpdateMachine { summary, .. } => write!(f, "change the VM ({summary})"),
-            Self::DeleteMachine { parts } if parts.iter().any(|part| part.kind() == "VirtualMachine") => {
+            Self::DeleteMachine { kept_disks, .. } if !kept_disks.is_empty() => {
+                f.write_str("delete the VM and its system disk, keeping its data disks")
+            }
+            Self::DeleteMachine { parts, .. } if parts.iter().any(|part| part.kind() == "VirtualMachine") => {
                 f.write_str("delete the VM and its disks")
             }
             Self::DeleteMachine { .. } => f.write_str("delete what is left of the VM"),

@@ -55,11 +55,17 @@ pub(crate) fn after(
                 (Arc::new(config), secret.is_some_and(|it| it.annotation(Objects::HOLDS_CONFIG) == Some("false")))
             });
         }
-        Operation::DeleteMachine { parts } => {
+        Operation::DeleteMachine { parts, kept_disks } => {
             let machine =
                 parts.iter().find_map(|part| part.label(ichor_spec::kubevirt::NODE_LABEL)).unwrap_or_default();
             let all: Vec<Manifest> = estate.parts_of(machine).into_iter().cloned().collect();
-            all.iter().for_each(|part| estate.take(part));
+            for mut part in all {
+                estate.take(&part);
+                if kept_disks.iter().any(|name| name == part.name()) {
+                    part["metadata"]["ownerReferences"] = json!([]);
+                    estate.put(part);
+                }
+            }
         }
         Operation::Delete { object } => estate.take(object),
     }

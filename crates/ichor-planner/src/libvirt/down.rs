@@ -50,13 +50,31 @@ pub(super) fn machines<'a>(site: &Site<'_, 'a>) -> BTreeSet<&'a str> {
 }
 
 pub(super) fn deletion(site: &Site<'_, '_>, name: &str) -> Operation {
+    deletion_of(site, name, volumes_of(site, name), false)
+}
+
+/// Deletes all of a machine but its data disks. `None` if nothing else is left of it.
+pub(super) fn replacement(site: &Site<'_, '_>, name: &str) -> Option<Operation> {
+    let has_domain = site.host.domains_of(&site.cluster.name).any(|domain| domain.name == name);
+    let disposable = [site.names.system_disk(name), site.names.cidata(name)];
+    let (deleted, kept): (Vec<Volume>, Vec<Volume>) =
+        volumes_of(site, name).into_iter().partition(|volume| disposable.contains(&volume.name));
+    let keeps_data_disks = kept.iter().any(|volume| volume.name != site.names.serial_log(name));
+    (has_domain || !deleted.is_empty()).then(|| deletion_of(site, name, deleted, keeps_data_disks))
+}
+
+fn volumes_of(site: &Site<'_, '_>, name: &str) -> Vec<Volume> {
+    site.host.volumes.iter().filter(|volume| site.names.domain_of(&volume.name) == Some(name)).cloned().collect()
+}
+
+fn deletion_of(site: &Site<'_, '_>, name: &str, volumes: Vec<Volume>, keeps_data_disks: bool) -> Operation {
     let domain = site.host.domains_of(&site.cluster.name).find(|domain| domain.name == name);
-    let volumes = site.host.volumes.iter().filter(|volume| site.names.domain_of(&volume.name) == Some(name));
     Operation::DeleteMachine {
         uuid: domain.map(|domain| domain.uuid.clone()),
         is_active: domain.is_some_and(|domain| domain.power != Power::Off),
-        volumes: volumes.cloned().collect(),
+        volumes,
         log: site.names.serial_log(name),
+        keeps_data_disks,
     }
 }
 

@@ -26,8 +26,7 @@ pub(super) fn decide(site: &Site<'_, '_>, was_founded: bool, decision: &mut Deci
     for node in situation.selected().filter(|node| !matches!(node.found, Found::Busy(_))) {
         let Some(wanted) = libvirt::Domain::of(site.cluster, node.spec) else { continue };
         if situation.replaces_machine(node) {
-            let delete =
-                down::machines(site).contains(wanted.vm.name.as_str()).then(|| down::deletion(site, &wanted.vm.name));
+            let delete = down::replacement(site, &wanted.vm.name);
             if clears_way(situation, node, delete.map(crate::Operation::Libvirt), decision) {
                 continue;
             }

@@ -69,6 +69,8 @@ pub enum Operation {
         is_active: bool,
         volumes: Vec<Volume>,
         log: String,
+        /// Its data disks are not among `volumes`, and stay for the machine that replaces it.
+        keeps_data_disks: bool,
     },
     DeleteNetwork {
         uuid: String,
@@ -178,6 +180,9 @@ impl fmt::Display for Operation {
                 write!(f, "shut down, resize and start the VM ({summary})")
             }
             Self::Resize { summary, .. } => write!(f, "resize and start the VM ({summary})"),
+            Self::DeleteMachine { keeps_data_disks: true, .. } => {
+                f.write_str("delete the VM and its system disk, keeping its data disks")
+            }
             Self::DeleteMachine { uuid: Some(_), .. } => f.write_str("delete the VM and its disks"),
             Self::DeleteMachine { .. } => f.write_str("delete the disks that are left of the VM"),
             Self::DeleteNetwork { .. } => f.write_str("delete"),

@@ -60,14 +60,16 @@ impl Hardware {
         self.drives.iter().find(|drive| drive.is_system)
     }
 
-    /// The one disk that can be erased without being named, or why there is none.
-    pub fn only_empty_drive(&self) -> Result<&Drive, String> {
+    /// The one disk that is offered for the install when the spec names none, or why there is none.
+    ///
+    /// Talos recognises nothing on it, which does not prove that it is empty.
+    pub fn default_drive(&self) -> Result<&Drive, String> {
         let is_eligible = |drive: &&Drive| drive.unfit().is_none() && drive.disk.transport != "usb";
         let eligible: Vec<&Drive> = self.drives.iter().filter(is_eligible).collect();
         Err(match eligible[..] {
             [drive] if drive.contents.as_ref().is_some_and(Vec::is_empty) => return Ok(drive),
             [Drive { contents: Some(_), .. }] => "its only disk holds data".to_owned(),
-            [_] => "its Talos cannot tell whether its only disk is empty".to_owned(),
+            [_] => "its Talos cannot tell what is on its only disk".to_owned(),
             [] => "it has no internal disk".to_owned(),
             _ => format!("it has {} disks", eligible.len()),
         })
@@ -133,7 +135,7 @@ impl fmt::Display for Drive {
             (Some(reason), _) => reason.to_owned(),
             _ if self.is_system => "holds Talos".to_owned(),
             (None, None) => "contents unknown".to_owned(),
-            (None, Some(contents)) if contents.is_empty() => "empty".to_owned(),
+            (None, Some(contents)) if contents.is_empty() => "nothing recognised on it".to_owned(),
             (None, Some(contents)) => format!("holds data: {}", contents.join(" ")),
         };
         let facts = [model, &size.to_string(), transport, &serial, &state];

@@ -2,6 +2,7 @@
 
 mod addon;
 mod control_plane;
+mod data;
 mod hardware;
 mod inventory;
 mod kubernetes;
@@ -16,6 +17,7 @@ use ichor_spec::Host;
 
 pub use addon::{Adopter, Installed, Presence, Release, ReleaseState};
 pub use control_plane::{ApiServer, ControlPlane, MirrorPod, RenderedPod};
+pub use data::{EtcdContents, LocalVolume};
 pub use hardware::{Drive, Hardware, Identity, Nic};
 pub use inventory::{Holdings, Inventory};
 pub use kubernetes::{Api, ClusterLock, KubeNode};
@@ -75,6 +77,7 @@ pub struct Observed {
     lock: ClusterLock,
     lock_since: Time,
     addons: BTreeMap<String, (Installed, Time)>,
+    data: data::Data,
     holdings: Holdings,
     holdings_at: Time,
     /// Why the provider has not answered since.
@@ -224,5 +227,6 @@ impl Observed {
         self.api_at = now;
         self.vitals.are_assumed = true;
         self.holdings_at = now;
+        self.data.refresh(now);
     }
 }

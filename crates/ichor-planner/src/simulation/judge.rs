@@ -21,6 +21,8 @@ pub(super) enum Promise {
     BootstrappedOnce,
     QuorumIsKept,
     NothingDestroyedUnasked,
+    /// No data that existed only in one place is erased without `--discard-data`.
+    DataIsKept,
     OnlyOursIsTouched,
     ChangesRoll,
     WorkersAreResetFirst,

@@ -63,7 +63,7 @@ impl History {
         let removes = matches!(task, Task::LeaveEtcd(_) | Task::RemoveMember { .. } | Task::DeleteNode(_));
         let is_agreed = grounds.consent.iter().any(|shown| shown.subject == step.subject && shown.is_destructive());
         let is_asked = match task {
-            Task::Gates(_) | Task::Uncordon(_) => true,
+            Task::Gates(_) | Task::Uncordon(_) | Task::Backup(_) | Task::CopyDatabase { .. } => true,
             _ => is_agreed && !(removes && is_named && !request.replace.contains(&name(slot))),
         };
         require(is_asked, Promise::NothingDestroyedUnasked, || format!("nobody asked for {who}: {task}"))?;
@@ -171,8 +171,8 @@ impl History {
         let holds = |other: &Slot| {
             self.world.machines[*other].disk.etcd_data && self.world.machines[*other].phase != Phase::Maintenance
         };
-        let is_lost =
-            !grounds.gists[slot].healthy && !grounds.spec.control_planes().filter(holds).any(|it| is_unheard(&it));
+        let is_wanted = !grounds.gists[slot].healthy || !grounds.request.from_survivor;
+        let is_lost = is_wanted && !grounds.spec.control_planes().filter(holds).any(|it| is_unheard(&it));
         self.last_upset = self.world.now;
         let is_asked = grounds.request.intent == Intent::Restore && is_lost;
         require(is_asked, Promise::NothingDestroyedUnasked, || {

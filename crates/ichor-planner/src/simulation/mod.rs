@@ -14,6 +14,7 @@ macro_rules! note {
     };
 }
 
+mod data;
 mod decisions;
 mod faults;
 mod history;
@@ -38,8 +39,11 @@ use judge::{End, Promise};
 
 const HISTORIES: u64 = 12_000;
 
-/// Every sixth history is of a running cluster's upkeep.
+/// Every sixth history is of a running cluster's upkeep, and every twentieth puts its only copy of some data at risk.
 fn play(history: &mut History, seed: u64) -> Result<(), End> {
+    if seed % 20 == 4 {
+        return history.play_data();
+    }
     if seed % 20 == 8 {
         return history.play_rollout();
     }

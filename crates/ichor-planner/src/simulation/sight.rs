@@ -138,6 +138,7 @@ impl Watcher {
                 (Look::Other(answer), address) => drop(self.observed.saw(Host::Ip(ip(address.unwrap())), answer, at)),
             }
         }
+        world.show_data(&mut self.observed, now);
     }
 }
 
@@ -155,7 +156,7 @@ impl World {
             _ if !machine.boot.api_certificate => return Look::Other(Answer::Silent(Silence::PortClosed)),
             _ => Some(self.member(index)),
         };
-        let seen = Machine::new(Host::Ip(ip(address)), at, Arc::clone(machine.hardware()));
+        let seen = Machine::new(Host::Ip(ip(address)), at, self.hardware_seen(index));
         Look::Machine(
             Box::new(Machine { member, talos: machine.boot.talos.parse().ok(), ..seen }),
             index,

@@ -7,7 +7,7 @@ use super::history::History;
 use super::judge::{End, Promise, require};
 use super::run::{Ending, awaited, deeds, messages};
 use super::specs::{Edit, NAMES, SHAPES, Slot, Spec, Versions, is_control_plane};
-use crate::{Intent, Request, Time};
+use crate::{EtcdContents, Intent, Request, Time};
 
 const WIDE: &[Slot] = &[0, 1, 2, 5, 6, 7];
 const MOST_CALM_RUNS: usize = 3;
@@ -140,6 +140,8 @@ impl History {
         }
         self.world.settle();
         let request = Request { intent: Intent::Restore, snapshot: Some("snapshot".into()), ..Request::default() };
+        let contents = EtcdContents { revision: 0, volumes: Some(Vec::new()) };
+        let request = Request { snapshot_contents: Some(contents), ..request };
         self.weather = Weather::passing(&mut self.world);
         self.weather.deadliness *= 4;
         for _ in 0..self.world.rng.u32(1..4) {
@@ -158,7 +160,7 @@ impl History {
     }
 
     /// The faults stop, and what `whole` names is mended.
-    fn calm_down(&mut self, whole: Spec) -> Result<(), End> {
+    pub(super) fn calm_down(&mut self, whole: Spec) -> Result<(), End> {
         note!(self.world, "CALM");
         (self.weather, self.has_rival, self.last_upset) = (Weather::default(), false, self.world.now);
         let last = self.flights.iter().map(|flight| flight.due).max().unwrap_or(self.world.now);

@@ -83,6 +83,7 @@ impl History {
         }
         self.judge(index, &flight.step, &flight.grounds)?;
         self.judge_rollout(index, &flight.step, &flight.grounds)?;
+        self.judge_data(index, &flight.step, &flight.grounds)?;
         if let Action::Task(task) = action {
             return Ok(self.world.carry_out(index, task));
         }

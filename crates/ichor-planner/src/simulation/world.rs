@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
+use super::data::Data;
 use super::machine::{Boot, Disk, Machine, Owner, Phase};
 use super::specs::{Address, Edit, NAMES, Setup, Slot, USUAL, lease};
 use crate::Time;
@@ -70,6 +71,7 @@ pub(super) struct World {
     pub(super) budget_blocks_until: Time,
     /// The machine on which no other Talos boots.
     pub(super) upgrade_fails_on: Option<usize>,
+    pub(super) data: Data,
     boots: u32,
 }
 
@@ -96,6 +98,7 @@ impl World {
             gate_closed_until: Time::ZERO,
             budget_blocks_until: Time::ZERO,
             upgrade_fails_on: None,
+            data: Data::default(),
             boots: 0,
             rng,
         }

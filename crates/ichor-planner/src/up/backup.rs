@@ -1,10 +1,15 @@
 //! One snapshot of etcd in a run, before its first upgrade or removal of a control plane.
 
+use std::path::Path;
+
+use super::survivors::{self, Survivor};
 use crate::decision::Decision;
 use crate::guard::Guard;
 use crate::locate::Found;
 use crate::observed::Etcd;
+use crate::request::Intent;
 use crate::retry;
+use crate::rules::BACKUP_WITHOUT_QUORUM;
 use crate::situation::Situation;
 use crate::step::{Action, Step};
 use crate::subject::Subject;
@@ -20,7 +25,7 @@ pub(super) fn before(situation: &Situation<'_>, step: &Step, decision: &mut Deci
 
 /// Says whether there is nothing left to do for it.
 pub(super) fn take(situation: &Situation<'_>, decision: &mut Decision) -> bool {
-    let subject = Subject::Resource("etcd".to_owned());
+    let subject = subject();
     let last = situation.progress.last(&subject);
     let Some(path) = situation.request.backup_to.as_ref().filter(|_| !last.is_some_and(|last| last.is_done())) else {
         return true;
@@ -35,6 +40,9 @@ pub(super) fn take(situation: &Situation<'_>, decision: &mut Decision) -> bool {
             _ => None,
         })
         .collect();
+    if sources.is_empty() && situation.request.intent == Intent::Backup && copy_newest(situation, path, decision) {
+        return false;
+    }
     // Each repeat asks another.
     match sources.iter().cycle().nth(last.map_or(0, |last| last.count as usize)) {
         Some((node, machine)) => {
@@ -47,4 +55,30 @@ pub(super) fn take(situation: &Situation<'_>, decision: &mut Decision) -> bool {
         }
     }
     false
+}
+
+fn subject() -> Subject {
+    Subject::Resource("etcd".to_owned())
+}
+
+/// Without a quorum, saves the newest survivor's database instead. Says whether there is one, or may be.
+fn copy_newest(situation: &Situation<'_>, path: &Path, decision: &mut Decision) -> bool {
+    let survivors = survivors::find(situation);
+    if let Some(unread) = survivors.iter().find(|survivor| survivor.database.is_none()) {
+        let awaited = Awaited::Task(format!("the database of {} to be read", unread.node.spec.name));
+        decision.waits.push(situation.wait_for(&subject(), awaited));
+        return true;
+    }
+    let readable = survivors.iter().filter_map(|survivor| Some((survivor, survivor.contents()?.revision)));
+    let Some((Survivor { node, machine, .. }, revision)) = readable.max_by_key(|(_, revision)| *revision) else {
+        return false;
+    };
+    decision.findings.push(
+        BACKUP_WITHOUT_QUORUM
+            .finding(format!("etcd has no quorum, so the backup is a copy of the database of {}", node.spec.name))
+            .help("if the other control planes are lost, `ichor restore` rebuilds the cluster from that data"),
+    );
+    let copy = Task::CopyDatabase { path: path.to_owned(), revision: Some(revision) };
+    retry::offer(situation, Step { subject: subject(), ..node.step(machine, Action::Task(copy)) }, decision);
+    true
 }

@@ -162,7 +162,7 @@ fn ask(situation: &Situation<'_>, node: &Node<'_>, vouched: bool, decision: &mut
     let Found::Member(machine, member) = node.found else {
         return decision.waits.extend(situation.wait_for_answer(node));
     };
-    let snapshot = situation.request.snapshot.clone().filter(|_| situation.request.intent == Intent::Restore);
+    let snapshot = super::restore::snapshot(situation);
     let step = node.step(machine, Action::Bootstrap { vouched, snapshot });
     let accepted_at = match node.last.filter(|last| matches!(last.step.action, Action::Bootstrap { .. })) {
         Some(last) if last.step.is_for_this_boot(member) && (last.is_done() || looks_asked(member)) => last.ended_at(),

@@ -35,6 +35,9 @@ pub(super) fn decide(situation: &Situation<'_>, founding: &Founding, decision: &
         }
         let assessment = situation.desired.assess_blank(node.spec, machine, running);
         assessment.findings.iter().cloned().for_each(|finding| decision.object(finding));
+        if situation.request.is_unattended {
+            decision.refusals.extend(assessment.if_unattended.iter().cloned());
+        }
         if super::clears_way(situation, node, None, decision) {
             continue;
         }

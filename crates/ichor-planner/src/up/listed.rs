@@ -73,7 +73,7 @@ pub(crate) fn kube_node<'a>(situation: &Situation<'a>, member: &Member) -> Optio
 }
 
 /// The Node of a node that cannot say its own name.
-pub(super) fn kube_node_by_spec<'a>(situation: &Situation<'a>, node: &Node<'_>) -> Option<&'a KubeNode> {
+pub(crate) fn kube_node_by_spec<'a>(situation: &Situation<'a>, node: &Node<'_>) -> Option<&'a KubeNode> {
     let nodes = situation.observed.api().nodes()?;
     nodes.iter().find(|listed| is_listed_as(situation, node, ListedName::Whole(&listed.name), &listed.addresses))
 }

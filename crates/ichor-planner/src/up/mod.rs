@@ -20,13 +20,14 @@ pub(crate) mod restore;
 mod roll;
 mod standing;
 mod strays;
+mod survivors;
 pub(crate) mod system_pods;
 mod talos;
 mod turn;
 
 pub(crate) use lifecycle::{may_create, restart_hindrance};
 pub use listed::is_same_host;
-pub(crate) use listed::kube_node;
+pub(crate) use listed::{kube_node, kube_node_by_spec};
 pub(crate) use replace::{clears_way, superseded};
 pub(crate) use standing::CONTROLLERS_REACT;
 pub(crate) use strays::Leftover;

@@ -22,6 +22,7 @@ use crate::rules::NOT_WIPED;
 use crate::situation::{Node, Situation};
 use crate::step::{Action, Step, Target};
 use crate::task::Task;
+use crate::volumes::{self, Clearance, Erasure};
 use crate::wait::{Awaited, Wait};
 
 /// Says whether anything is, or may be, left to remove.
@@ -45,6 +46,19 @@ pub(super) fn decide(situation: &Situation<'_>, leftovers: &[Leftover], decision
         return true;
     };
     let strays = strays::find(situation, nodes, roster.members, leftovers);
+    if strays.is_empty() {
+        return false;
+    }
+    // A pod may have been given a volume up to the moment when its node was drained.
+    let erasures: Vec<Erasure<'_, '_>> = strays.iter().map(|stray| erasure(situation, stray)).collect();
+    match volumes::check(situation, &erasures, since, decision) {
+        Clearance::Granted => {}
+        Clearance::Refused => return true,
+        Clearance::Pending(awaited) => {
+            decision.waits.push(situation.wait(None, awaited));
+            return true;
+        }
+    }
     let seen = strays.iter().map(|stray| {
         let history = situation.progress.history(&stray.subject());
         let since = history.last().and_then(Attempt::ended_at).unwrap_or_default();
@@ -66,6 +80,15 @@ pub(super) fn decide(situation: &Situation<'_>, leftovers: &[Leftover], decision
         Ok(step) => retry::offer(situation, step, decision),
     }
     true
+}
+
+/// A VM whose Node is gone is known to a volume by the name that the Node had: the VM's, with or without the cluster's.
+fn erasure<'s, 'a>(situation: &Situation<'_>, stray: &Stray<'_>) -> Erasure<'s, 'a> {
+    let Some(vm) = stray.leftover.filter(|_| stray.listed.is_none()) else {
+        return Erasure::of_machine(&stray.name, None);
+    };
+    let short_name = vm.name.strip_prefix(&format!("{}-", situation.desired.cluster().name)).map(str::to_owned);
+    Erasure::of_machine(&vm.name, short_name.into_iter().chain([stray.name.clone()]))
 }
 
 struct Removal<'s, 'a> {

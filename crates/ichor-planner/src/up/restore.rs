@@ -1,95 +1,117 @@
-//! Founding etcd anew from a snapshot, as Talos's disaster recovery does: wipe what is left, then bootstrap once.
+//! Restoring etcd, as Talos's disaster recovery does: save what is left, wipe it, and then bootstrap once.
 
-use std::time::Duration;
+mod source;
+mod wipe;
+
+pub(super) use source::snapshot;
 
 use super::bootstrap::{self, Founding};
-use super::{configure, ready};
+use super::{configure, lock, ready, survivors};
 use crate::decision::Decision;
 use crate::guard::Guard;
 use crate::locate::Found;
-use crate::observed::{Etcd, Member, Stage};
-use crate::retry;
+use crate::observed::{Api, LocalVolume, Time};
 use crate::rules::RESTORE_NEEDLESS;
 use crate::situation::{Node, Situation};
 use crate::step::Action;
 use crate::task::Task;
+use crate::volumes::{self, Clearance, Erasure, Extent};
 use crate::wait::Awaited;
-
-/// How long an etcd that an interrupted restore founded is given to become healthy, before that is done over.
-const STARTING: Duration = Duration::from_secs(120);
 
 pub(crate) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
     super::refuse_strangers(situation, decision);
-    let snapshot = situation.request.snapshot.as_ref().map(|path| path.display().to_string());
-    let is_resumed = situation.record.restored_from.is_some() && situation.record.restored_from == snapshot;
-    let has_quorum =
-        situation.members().any(|member| member.etcd == Etcd::Healthy) || situation.observed.api().nodes().is_some();
-    if has_quorum && !is_resumed && Guard::RestoreNeedsLostQuorum.holds() {
-        return decision
-            .refusals
-            .push(RESTORE_NEEDLESS.finding("etcd has a quorum, so there is nothing to restore").help(
-            "`ichor up` finishes an interrupted restore, and `--replace` mends a control plane; to really go back to \
-             the snapshot, run `ichor down` first",
-        ));
-    }
-    let founding = Founding::judge(situation);
-    if super::provide(situation, &founding, decision).is_none() {
-        return;
-    }
-    configure::decide(situation, &founding, decision);
+    decision.record.restoring_from.take_if(|_| !situation.record.restoring);
+    let named_file = situation.request.snapshot.as_ref().map(|path| path.display().to_string());
+    let is_resumed = situation.record.restored_from.is_some() && situation.record.restored_from == named_file;
+    let has_quorum = survivors::has_quorum(situation);
     let was_asked = |node: &Node<'_>| node.latest(|action| matches!(action, Action::Bootstrap { .. })).is_some();
     let is_past_wiping = (has_quorum && is_resumed) || situation.control_planes().any(was_asked);
-    if is_past_wiping || !wipe(situation, is_resumed, decision) {
-        bootstrap::decide(situation, &founding, decision);
+    let is_needless = has_quorum && !is_past_wiping && !situation.control_planes().any(was_wiped);
+    if situation.request.from_survivor && is_needless && Guard::RestoreNeedsLostQuorum.holds() {
+        let help = "to go back to a snapshot, name its file; `ichor up` finishes an interrupted restore, and \
+                    `ichor up --replace NODE` repairs one control plane";
+        let finding = RESTORE_NEEDLESS.finding("etcd has a quorum, so there is nothing to recover");
+        return decision.refusals.push(finding.help(help));
+    }
+    let founding = Founding::judge(situation);
+    let source = source::choose(situation);
+    let may_erase = is_past_wiping || may_erase(situation, is_resumed, decision);
+    if !decision.refusals.is_empty() || super::provide(situation, &founding, decision).is_none() {
+        return;
+    }
+    let has_source = is_past_wiping || source.is_some();
+    if !has_source {
+        source::explain_absence(situation, decision);
+    }
+    if may_erase && has_source {
+        let is_wiping = !is_past_wiping && wipe::decide(situation, source.as_ref(), is_resumed, decision);
+        // A machine that was set up now would join the etcd that is about to be wiped.
+        if !has_quorum || is_past_wiping {
+            configure::decide(situation, &founding, decision);
+        }
+        if !is_wiping {
+            bootstrap::decide(situation, &founding, decision);
+        }
     }
     ready::decide(situation, &founding, decision);
+    lock::decide(situation, decision);
+
     let is_idle = decision.steps.is_empty() && situation.progress.in_flight().next().is_none();
-    if !has_quorum && !is_idle {
+    let wipes = decision.steps.iter().any(|step| matches!(step.action.task(), Some(Task::WipeEtcd)));
+    if wipes || (!has_quorum && !is_idle) {
         decision.record.restoring = true;
+        // Once the last survivor is wiped, only this leads a later run to its copy.
+        if let Some(source) = source.filter(|source| source.is_saved && !is_past_wiping) {
+            decision.record.restoring_from = Some(source.path.display().to_string());
+        }
     } else if has_quorum && is_idle && decision.waits.is_empty() {
-        (decision.record.restoring, decision.record.restored_from) = (false, None);
+        decision.record.restoring = false;
+        decision.record.restored_from = None;
+        decision.record.restoring_from = None;
     }
 }
 
-/// Says whether any control plane is still to be wiped.
-fn wipe(situation: &Situation<'_>, is_resumed: bool, decision: &mut Decision) -> bool {
-    // One that is past booting with no data was asked to found an empty cluster, or has left one, and a reboot ends both.
-    let is_used =
-        |member: &Member| member.has_etcd_data == Some(true) || (member.stage == Stage::Running && !is_resumed);
-    let is_heard = |node: &&Node<'_>| match node.found {
-        _ if node.last.is_some() => true,
-        Found::Member(machine, member) => {
-            member.runtime_up && situation.now.saturating_sub(machine.at) <= crate::situation::RECENT
-        }
-        Found::Silent { .. } => situation.request.bootstrap.is_some(),
-        _ => matches!(node.found, Found::Blank(_)),
-    };
-    let unheard = situation.control_planes().find(|node| !is_heard(node) && Guard::WipeHearsEveryone.holds());
-    let mut is_needed = false;
+fn was_wiped(node: &Node<'_>) -> bool {
+    node.latest(|action| matches!(action.task(), Some(Task::WipeEtcd))).is_some()
+}
+
+/// Whether it is known that no volume is lost with what the restore erases. If not, the decision says why.
+fn may_erase(situation: &Situation<'_>, is_resumed: bool, decision: &mut Decision) -> bool {
+    let mut erasures = Vec::new();
     for node in situation.control_planes() {
-        let Found::Member(machine, member) = node.found else { continue };
-        if !is_used(member) {
-            continue;
-        }
-        is_needed = true;
-        let step = node.step(machine, Action::Task(Task::WipeEtcd));
-        let awaited = match unheard {
-            _ if node.last.is_some_and(|last| last.is_done() && last.step.is_for_this_boot(member)) => {
-                decision.waits.push(situation.wait(Some(node), Awaited::Shutdown));
-                continue;
-            }
-            _ if !member.stage.is_steady() => Awaited::Stage(member.stage),
-            _ if is_resumed && situation.now < STARTING => Awaited::Etcd,
-            Some(other) => Awaited::Task(format!(
-                "{0}, with which there may still be a quorum; if it is gone for good, pass `--bootstrap {1}`",
-                other.spec.name, node.spec.name
-            )),
-            None => {
-                retry::offer(situation, step, decision);
-                continue;
-            }
+        let extent = match node.found {
+            _ if was_wiped(node) => Extent::Ephemeral,
+            Found::Member(_, member) if wipe::is_needed(member, is_resumed) => Extent::Ephemeral,
+            Found::Blank(_) => Extent::SystemDisk,
+            Found::Silent { .. } if situation.request.replace.contains(&node.spec.name) => Extent::SystemDisk,
+            _ => continue,
         };
-        decision.waits.push(situation.wait(Some(node), awaited).holding(step));
+        erasures.push(Erasure::of_node(situation, node, extent));
     }
-    is_needed
+    let is_unread = survivors::find(situation).iter().any(|survivor| survivor.database.is_none());
+    let clearance = match (situation.observed.api(), situation.observed.volumes()) {
+        (Api::Ready(_) | Api::Unknown, _) => volumes::check(situation, &erasures, Time::ZERO, decision),
+        // This run has taken the API down since.
+        (_, Some((listed, _))) if situation.control_planes().any(was_wiped) => {
+            volumes::judge(situation, &erasures, listed, decision)
+        }
+        _ if is_unread => Clearance::Pending(Awaited::Task("etcd's databases to be read".to_owned())),
+        _ => match stored_volumes(situation) {
+            Some(stored) => volumes::judge(situation, &erasures, stored, decision),
+            // There is nothing to restore from either, which is reported.
+            None if source::choose(situation).is_none() => Clearance::Granted,
+            None => volumes::judge_unknown(situation, &erasures, "etcd's data does not tell", decision),
+        },
+    };
+    if let Clearance::Pending(awaited) = &clearance {
+        decision.waits.push(situation.wait(None, awaited.clone()));
+    }
+    matches!(clearance, Clearance::Granted)
+}
+
+/// The local volumes according to the newest of etcd's data: a database that this run has read, or the snapshot.
+fn stored_volumes<'a>(situation: &Situation<'a>) -> Option<&'a [LocalVolume]> {
+    // The revisions of a snapshot can be from before an earlier restore, so a survivor is believed first.
+    let newest = situation.observed.databases().max_by_key(|contents| contents.revision);
+    newest.or(situation.request.snapshot_contents.as_ref())?.volumes.as_deref()
 }

@@ -136,10 +136,19 @@ impl HostCluster {
 
     /// Deletes this very object, and then what it owns. One that is gone, or was replaced, is no error.
     pub(crate) async fn delete(&self, kind: Kind, seen: &Manifest) -> Result<()> {
+        self.delete_with("Background", kind, seen).await
+    }
+
+    /// Like [`Self::delete`], but the objects that it owns stay.
+    pub(crate) async fn orphan(&self, kind: Kind, seen: &Manifest) -> Result<()> {
+        self.delete_with("Orphan", kind, seen).await
+    }
+
+    async fn delete_with(&self, propagation: &str, kind: Kind, seen: &Manifest) -> Result<()> {
         if !seen.is_of(&self.cluster) {
             return Err(Failure::NotOurs(seen.to_string()));
         }
-        let options = json!({"propagationPolicy": "Background", "preconditions": {"uid": seen["metadata"]["uid"]}});
+        let options = json!({"propagationPolicy": propagation, "preconditions": {"uid": seen["metadata"]["uid"]}});
         let path = format!("{}/{}", self.path(kind), seen.name());
         match self.send(Method::DELETE, &path, ("content-type", JSON), Some(&options)).await {
             Ok(_) | Err(Failure::Refused { code: 404 | 409, .. }) => Ok(()),

@@ -86,7 +86,7 @@ async fn carry_out(libvirt: &Libvirt, operation: &Operation) -> Result<(), Stop>
             reshape(libvirt, uuid, shape).await?;
             start(virsh, uuid, Power::Off).await?;
         }
-        Operation::DeleteMachine { uuid, is_active, volumes, log } => {
+        Operation::DeleteMachine { uuid, is_active, volumes, log, .. } => {
             if let Some(uuid) = uuid.as_ref().filter(|_| *is_active) {
                 virsh.run(&["destroy", "--domain", uuid]).await?;
             }

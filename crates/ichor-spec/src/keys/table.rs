@@ -147,7 +147,7 @@ pub(super) static SETTINGS: &[Key] = &[
     Key::new(
         "installDisk",
         Either(&Formatted(&DEVICE), &Section(DISK)),
-        "The disk to erase and install on. Default: the only one that is eligible, if it holds no data.",
+        "The disk to erase and install on. Without it, `up` offers the only disk at a prompt, and `up --yes` refuses.",
     ),
     Key::new("link", Section(LINK), "The link that carries the node's address. Default: the one that has it now."),
     Key::new("labels", Map(&Text), "Labels for the Kubernetes node."),

@@ -47,7 +47,7 @@ pub(super) fn metal(name: &str) -> String {
 pools: # `ichor discover 192.168.1.0/24 --yaml` prints entries for your machines
   cp:
     role: controlplane
-    # installDisk: /dev/sda # left out, it is the only disk, if that is empty
+    # installDisk: /dev/sda # left out, `up` asks before it erases the only disk
     nodes:
       cp1: {address: 192.168.1.11} # add `bootAddress` if DHCP put it elsewhere for now
       cp2: {address: 192.168.1.12}

@@ -7,6 +7,7 @@ use super::{all, healthy_nodes, management, name, objects, project};
 use crate::examining::{codes, finds_guest_sound, names};
 use crate::kubevirt::life::admit_tenant;
 use crate::kubevirt::{kill_when, restart, up_as_planned};
+use crate::upkeep::volumes::{VOLUMES, local_volume};
 
 #[test]
 fn a_cluster_is_made_scaled_rolled_and_deleted_through_the_controllers() {
@@ -70,6 +71,13 @@ fn a_cluster_is_made_scaled_rolled_and_deleted_through_the_controllers() {
         project.edit("v1.34.3", "v1.35.0");
         project.edit("v1.12.6", "v1.12.7");
         project.run("up").fails("not-confirmed").says("replace 3 machines").says("v1.35.0");
+        let holder = healthy_nodes(&project).last().unwrap()["name"].as_str().unwrap().to_owned();
+        let volume = local_volume("orders", &holder, "/var/local/orders");
+        project.write("volume.json", &volume.to_string());
+        project.run(&format!("exec -- kubectl create --raw {VOLUMES} -f volume.json")).succeeds();
+        project.run("up --yes").fails("data-would-be-lost").says("orders").says(&format!("--discard-data {holder}"));
+        project.run("down").fails("not-confirmed").says("orders (claim shop/orders)");
+        project.run(&format!("exec -- kubectl delete --raw {VOLUMES}/orders")).succeeds();
         let registering = host.testbed.hold(Point::Phase(Phase::RegisteringNode));
         kill_when(&project, "up --yes", "a rollout", || count("machines") > 4);
         let versions = || all(&host, "guests", "machinedeployments")[0]["spec"]["template"]["spec"]["version"].clone();

@@ -88,9 +88,10 @@ fn a_cluster_outlives_kills_restarts_and_changes() {
         };
         let dead = uids();
         halt(&host, "lab-cp-1");
-        project.run("up --replace lab-cp-1").fails("not-confirmed").says("delete the VM and its disks");
+        project.run("up --replace lab-cp-1").fails("not-confirmed").says("system disk, keeping its data disks");
         project.run("up --replace lab-cp-1 --yes").succeeds();
-        assert!(uids().iter().all(|uid| uid.is_string() && !dead.contains(uid)), "{dead:?} {:?}", uids());
+        assert!(uids().iter().all(Value::is_string));
+        assert_eq!(uids().map(|uid| dead.contains(&uid)), [false, false, true], "only the data disk is kept");
         assert_eq!(etcd_clusters(&host), [CONTROL_PLANES]);
         assert_eq!(host.node("lab-cp-1").unwrap().inspect().bootstraps, 0);
 
@@ -115,5 +116,32 @@ fn a_cluster_outlives_kills_restarts_and_changes() {
         project.run("down --yes").succeeds();
         assert_eq!(names(&host), ["secrets/lab-wk-9-config"]);
         wait_until("the disks to be wiped", || host.testbed.etcd_clusters().is_empty());
+    });
+}
+
+#[test]
+fn control_planes_that_all_restart_on_new_addresses_are_restored_with_every_write() {
+    isolated(|| {
+        let Some(host) = HostCluster::start(HostOptions::new(Mode::Light, 4)) else { return };
+        let project = project(&host.kubeconfig(), &[("controlplane, count: 1", "controlplane, count: 3")]);
+        project.run("up").succeeds();
+        let lease = "{apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {name: last-write}}";
+        project.write("lease.yaml", lease);
+        project.run("exec -- kubectl create --validate=false -f lease.yaml").succeeds();
+
+        // Their host reboots.
+        CONTROL_PLANES.into_iter().for_each(|name| halt(&host, name));
+        project.run("up --replace lab-cp-1 --yes").fails("replace-unsafe");
+        for name in CONTROL_PLANES {
+            host.request("PATCH", &format!("{VMS}/{name}"), &json!({"spec": {"runStrategy": "Always"}}));
+        }
+        wait_until("the control planes to boot", || {
+            CONTROL_PLANES.iter().all(|name| host.node(name).is_some_and(|node| node.inspect().api_open))
+        });
+        assert!(CONTROL_PLANES.iter().all(|name| !host.node(name).unwrap().inspect().etcd_healthy));
+
+        project.run("restore --yes").succeeds();
+        assert_eq!(etcd_clusters(&host), [CONTROL_PLANES]);
+        project.run("exec -- kubectl get lease last-write").succeeds();
     });
 }

@@ -1,5 +1,7 @@
 //! Changing a cluster that runs.
 
+use std::os::unix::fs::MetadataExt;
+
 use ichor_testbed::{GuestImages, Guests, LibvirtHost, Mode, isolated};
 
 use super::{boot_from, project, up_as_planned};
@@ -56,7 +58,11 @@ fn nodes_are_added_resized_replaced_and_removed_one_at_a_time() {
 
         assert_eq!(up_as_planned(&project, "--replace lab-cp-2"), [""; 0]);
         host.virsh("destroy lab-cp-2");
-        project.run("up --replace lab-cp-2").fails("not-confirmed");
+        let disks = super::everything(&host);
+        let data_disk = disks.iter().find(|path| path.contains("/lab-cp-2.") && path.ends_with("data-bulk.qcow2"));
+        // While this is open, no other file can be given its inode.
+        let data_disk = std::fs::File::open(data_disk.unwrap()).unwrap();
+        project.run("up --replace lab-cp-2").fails("not-confirmed").says("keeping its data disks");
         assert_eq!(
             up_as_planned(&project, "--replace lab-cp-2"),
             [
@@ -70,6 +76,7 @@ fn nodes_are_added_resized_replaced_and_removed_one_at_a_time() {
         );
         let [new] = &guests.boots()[6..] else { panic!("one more boot") };
         assert_eq!((new.domain.as_str(), new.is_new_disk, new.disks.len()), ("lab-cp-2", true, 2));
+        assert_eq!(data_disk.metadata().unwrap().nlink(), 1, "its data disk was deleted");
         assert_eq!(guests.testbed.etcd_clusters(), everyone);
         project.run("plan --exit-code").succeeds();
 

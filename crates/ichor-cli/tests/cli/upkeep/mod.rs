@@ -1,11 +1,13 @@
 //! Day two: upgrading, rebooting, shrinking, repairing and restoring a running cluster.
 
 mod real;
+mod recovery;
 mod removal;
 mod snapshots;
 mod soak;
 mod turns;
 mod upgrades;
+pub(crate) mod volumes;
 
 use ichor_testbed::{Factory, Node, Point, Testbed};
 use serde_json::Value;

@@ -4,6 +4,7 @@ use ichor_test_support::tool;
 use ichor_testbed::{Factory, Mode, Options, Phase, Point, Testbed, isolated, wait_until};
 use serde_json::{Value, json};
 
+use super::volumes::add_volume;
 use super::{assert_tidy, edit, kill_at, kill_once_said, names, nodes, spec, talos_versions};
 use crate::project::{Project, five_machines};
 
@@ -106,10 +107,13 @@ fn no_acknowledged_write_is_lost_through_upgrades_removals_and_a_restore() {
         let written = writer.stop();
         assert_eq!((testbed.lost_writes(&written), testbed.quorum_losses()), (Vec::new(), 0));
 
+        // With the API down, the volumes are read from real etcd's database, in the API server's own encoding.
+        add_volume(&testbed, "orders", "cp3", "/var/local/orders");
         project.run("backup -o snapshot").succeeds();
         testbed.node(2).swap_for_blank();
         assert!(testbed.etcd_clusters().is_empty());
-        project.run("restore snapshot --yes").succeeds();
+        project.run("restore snapshot --yes").fails("data-would-be-lost").says("orders (claim shop/orders)");
+        project.run("restore snapshot --yes --discard-data cp3").succeeds();
         assert_eq!(testbed.lost_writes(&written), [""; 0]);
         println!("{} writes were acknowledged", written.len());
     });

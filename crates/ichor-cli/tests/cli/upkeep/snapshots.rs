@@ -25,7 +25,6 @@ fn a_snapshot_is_whole_private_and_needed_before_anything_is_wiped() {
 
         project.run("backup -o .ichor/lab/snapshot").fails("bad-argument").says("under .ichor");
         project.run("backup -o cluster.yaml").fails("bad-argument").says("replaces nothing");
-        project.run(&format!("restore --yes {file}")).fails("restore-needless");
         (0..2).for_each(|index| testbed.node(index).swap_for_blank());
         fs::write(project.path("short"), &sealed[..sealed.len() - 1]).unwrap();
         for bad in ["short", "cluster.yaml", "missing"] {

@@ -86,8 +86,7 @@ impl Soak {
     fn see_through(&mut self, command: &str) {
         for run in 1.. {
             let ran = self.project.run(command);
-            // A restore that an earlier run has finished is not done over.
-            if ran.code == Some(0) || ran.stderr.contains("restore-needless") {
+            if ran.code == Some(0) {
                 return;
             }
             assert!(run < MOST_RUNS, "{command} does not get through:\n{}", ran.stderr);
