@@ -3,7 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
+use ichor_yaml::Diagnostic;
+
 use crate::decision::Decision;
+use crate::progress::Attempt;
+use crate::retry::Retry;
 use crate::rules::PROVIDER_FAILED;
 use crate::situation::Situation;
 use crate::step::{Action, Step};
@@ -43,6 +47,15 @@ impl Operation {
             Self::KubeVirt(operation) => operation.effect(),
             Self::Capi(operation) => operation.effect(),
         }
+    }
+
+    /// Whether the node must be healthy again after the restart, before the next one goes.
+    pub(crate) fn restarts_healthy_node(&self) -> bool {
+        matches!(
+            self,
+            Self::Libvirt(libvirt::Operation::Resize { was_healthy: true, .. })
+                | Self::KubeVirt(kubevirt::Operation::UpdateMachine { was_healthy: true, .. })
+        )
     }
 
     /// What differs between the machines that it replaces and the new ones. Already redacted.
@@ -85,16 +98,26 @@ pub(crate) fn offer(situation: &Situation<'_>, step: Step, decision: &mut Decisi
     if last.step.action.name() != step.action.name() {
         return decision.steps.push(step);
     }
-    let reason = match last.retry() {
-        Ok((_, reason)) if last.count >= MOST_ATTEMPTS => reason.to_owned(),
-        Ok((at, _)) if situation.now >= at => return decision.steps.push(step),
-        Ok((_, reason)) => return decision.waits.push(wait(Awaited::Retry(reason.to_owned()))),
-        Err(reason) => reason,
-    };
-    decision.findings.push(
-        PROVIDER_FAILED
-            .finding(format!("{}: could not {}: {reason}", step.subject, step.action))
-            .object(step.subject.to_string())
-            .help("mend that and run the command again; it carries on from here"),
-    );
+    match retry(situation, last) {
+        Retry::Now => decision.steps.push(step),
+        Retry::Later(wait) => decision.waits.push(wait),
+        Retry::Never(finding) => decision.findings.push(finding),
+    }
+}
+
+/// Whether an operation that is still needed is tried again.
+pub(crate) fn retry(situation: &Situation<'_>, last: &Attempt) -> Retry {
+    match last.retry() {
+        Ok((_, reason)) if last.count >= MOST_ATTEMPTS => Retry::Never(failure(&last.step, reason)),
+        Ok((at, _)) if situation.now >= at => Retry::Now,
+        Ok((_, reason)) => Retry::Later(situation.wait_for(&last.step.subject, Awaited::Retry(reason.to_owned()))),
+        Err(reason) => Retry::Never(failure(&last.step, &reason)),
+    }
+}
+
+pub(crate) fn failure(step: &Step, reason: &str) -> Diagnostic {
+    PROVIDER_FAILED
+        .finding(format!("{}: could not {}: {reason}", step.subject, step.action))
+        .object(step.subject.to_string())
+        .help("fix that and run the command again; it carries on from here")
 }

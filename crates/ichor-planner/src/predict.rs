@@ -18,6 +18,7 @@ pub(crate) fn after(desired: &Desired, observed: &mut Observed, step: &Step, now
     }
     if let Action::Provide(operation) = &step.action {
         let node = step.subject.node().and_then(|name| desired.cluster().node(name.as_str()));
+        restarted(observed, step, now);
         return match &**operation {
             Operation::Libvirt(operation) => crate::libvirt::after(desired, observed, node, operation, now),
             Operation::KubeVirt(operation) => crate::kubevirt::after(desired, observed, node, operation, now),
@@ -55,6 +56,18 @@ pub(crate) fn after(desired: &Desired, observed: &mut Observed, step: &Step, now
     }
     if machine.address != was_at {
         observed.saw(was_at, Answer::Silent(Silence::Unreachable("it has moved".to_owned())), now);
+    }
+    observed.saw_machine(machine);
+}
+
+/// Only a provider's step that is a member's turn in a rollout names a machine.
+fn restarted(observed: &mut Observed, step: &Step, now: Time) {
+    let Some(mut machine) = step.target.as_ref().and_then(|it| observed.machine_at(&it.address)).cloned() else {
+        return;
+    };
+    if let Some(member) = &mut machine.member {
+        rebooted(observed, member, now);
+        cured(member);
     }
     observed.saw_machine(machine);
 }

@@ -32,6 +32,9 @@ pub(crate) fn of(situation: &Situation<'_>, step: &Step) -> Retry {
 
 pub(crate) fn after(situation: &Situation<'_>, last: &Attempt) -> Retry {
     let (subject, action) = (&last.step.subject, &last.step.action);
+    if matches!(action, crate::Action::Provide(_)) {
+        return crate::operation::retry(situation, last);
+    }
     let later = |awaited| Retry::Later(situation.wait_for(subject, awaited));
     let node = subject.node().and_then(|name| situation.desired.cluster().node(name.as_str()));
     let never = |finding: Diagnostic, help: &str| {
@@ -57,7 +60,7 @@ pub(crate) fn after(situation: &Situation<'_>, last: &Attempt) -> Retry {
             ),
         };
     };
-    let is_drain = matches!(task, Task::Drain(_));
+    let is_drain = matches!(task, Task::Drain { .. });
     let patience = situation.request.timeout.unwrap_or(if is_drain { DRAINING } else { GATING });
     let pause = (FIRST_PAUSE * 2u32.pow(last.count.min(8) - 1)).min(LONGEST_PAUSE);
     let is_over = matches!(last.end, Some((_, Outcome::Failed(_)))) || *at >= last.since.saturating_add(patience);

@@ -131,7 +131,7 @@ impl Step {
             (Action::Update { method, .. }, Action::Update { method: other, .. }) => method == other,
             (Action::Bootstrap { vouched, .. }, Action::Bootstrap { vouched: other, .. }) => vouched == other,
             // Whatever takes a node down stops its pods less gently.
-            (Action::Task(Task::Drain(_)), _) => shown.is_destructive(),
+            (Action::Task(Task::Drain { .. }), _) => shown.is_destructive(),
             (Action::Task(task), Action::Task(other)) => task.is_covered_by(other),
             (Action::Keep { .. }, Action::Keep { .. }) | (Action::Reset, Action::Reset) => true,
             (Action::Addon(deed), Action::Addon(other)) => deed.is_downgrade() == other.is_downgrade(),

@@ -25,7 +25,12 @@ pub enum Task {
     /// Try each gate once.
     Gates(Vec<Gate>),
     /// Mark the Node of this name as having its turn, cordon it, and ask its pods to leave. Done once they have.
-    Drain(String),
+    #[non_exhaustive]
+    Drain {
+        node: String,
+        /// Pods with no controller are evicted only from a node that is not coming back.
+        is_for_removal: bool,
+    },
     /// Undo what a drain did to the Node.
     Uncordon(String),
     /// Have the target download these, and change nothing.
@@ -157,7 +162,7 @@ impl Task {
             Self::Backup(_) => "backup",
             Self::CopyDatabase { .. } => "copy-database",
             Self::Gates(_) => "check-gates",
-            Self::Drain(_) => "drain",
+            Self::Drain { .. } => "drain",
             Self::Uncordon(_) => "uncordon",
             Self::Pull(_) => "pull-images",
             Self::ReleaseVip { .. } => "release-vip",
@@ -182,7 +187,7 @@ impl Task {
 
     /// Whether it is repeated until something else has settled, so that a repeat is no news.
     pub fn is_polled(&self) -> bool {
-        matches!(self, Self::Gates(_) | Self::Drain(_))
+        matches!(self, Self::Gates(_) | Self::Drain { .. })
     }
 
     pub(crate) fn reboots(&self) -> bool {
@@ -224,7 +229,7 @@ impl fmt::Display for Task {
             Self::Gates(gates) => {
                 write!(f, "pass the gates: {}", gates.iter().map(ToString::to_string).collect::<Vec<_>>().join("; "))
             }
-            Self::Drain(_) => f.write_str("cordon and drain"),
+            Self::Drain { .. } => f.write_str("cordon and drain"),
             Self::Uncordon(_) => f.write_str("uncordon"),
             Self::Upgrade(upgrade) if upgrade.path == UpgradePath::InstallOnly => write!(f, "{upgrade}"),
             Self::Upgrade(upgrade) => write!(f, "{upgrade}, and reboot{}", outage(upgrade.interrupts_api)),

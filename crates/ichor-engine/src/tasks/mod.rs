@@ -36,7 +36,7 @@ async fn attempt(access: &Access, step: &Step, task: &Task) -> Result<Outcome, O
     let done = |result: Result<(), String>| result.map_or_else(Outcome::NotYet, |()| Outcome::Done);
     Ok(match task {
         Task::Gates(gates) => gates::pass(api, cluster, &step.subject, gates).await,
-        Task::Drain(name) => done(nodes::drain(api, name).await),
+        Task::Drain { node, is_for_removal, .. } => done(nodes::drain(api, node, *is_for_removal).await),
         Task::Uncordon(name) => done(nodes::uncordon(api, name).await),
         Task::DeleteNode(name) => done(nodes::delete(api, name).await),
         Task::Backup(path) => snapshot::take(&node().await?, cluster, path).await,

@@ -51,14 +51,15 @@ fn cordoned_at(node: &Node) -> Option<&Time> {
 }
 
 /// Asks each pod once. An error names those that are still there.
-pub(super) async fn drain(client: &Client, name: &str) -> Result<(), String> {
+pub(super) async fn drain(client: &Client, name: &str, is_for_removal: bool) -> Result<(), String> {
     let Some(node) = cordon(client, name).await? else { return Ok(()) };
     let on_node = ListParams::default().fields(&format!("spec.nodeName={name}"));
     let pods = ask(Api::<Pod>::all(client.clone()).list(&on_node)).await?;
     let since = cordoned_at(&node);
-    let evictions: Vec<_> =
-        pods.into_iter().filter(|pod| must_leave(pod, since)).map(|pod| evict(client, pod)).collect();
-    let mut left: Vec<(bool, String)> = futures::stream::iter(evictions).buffered(AT_ONCE).collect().await;
+    let pods = pods.into_iter().filter(|pod| must_leave(pod, since));
+    let evictions: Vec<_> = pods.map(|pod| evict(client, pod, is_for_removal)).collect();
+    let answers: Vec<_> = futures::stream::iter(evictions).buffered(AT_ONCE).collect().await;
+    let mut left: Vec<(bool, String)> = answers.into_iter().flatten().collect();
     // Those that refuse are named before those that are on their way.
     left.sort();
     let mut named: Vec<String> = left.iter().take(MOST_NAMED).map(|(_, why)| why.clone()).collect();
@@ -76,17 +77,23 @@ fn must_leave(pod: &Pod, cordoned_at: Option<&Time>) -> bool {
         && !pod.owner_references().iter().any(|owner| owner.controller == Some(true) && owner.kind == "DaemonSet")
 }
 
-/// Whether the pod is on its way, and what to say of it.
-async fn evict(client: &Client, pod: Pod) -> (bool, String) {
+/// Whether the pod is on its way, and what to say of it. `None` if it stays, and holds nothing up.
+async fn evict(client: &Client, pod: Pod, is_for_removal: bool) -> Option<(bool, String)> {
     let (namespace, name) = (pod.namespace().unwrap_or_default(), pod.name_any());
-    if pod.metadata.deletion_timestamp.is_none()
-        && let Err(refusal) =
-            ask(Api::<Pod>::namespaced(client.clone(), &namespace).evict(&name, &EvictParams::default())).await
-        && refusal.code != 404
-    {
-        return (false, format!("{namespace}/{name}: {}", refusal.reason));
+    let stopping = Some((true, format!("{namespace}/{name} is stopping")));
+    if pod.metadata.deletion_timestamp.is_some() {
+        return stopping;
     }
-    (true, format!("{namespace}/{name} is stopping"))
+    // Nothing would make a pod with no controller again, so it stays for a reboot. A dry run still asks its budget.
+    let has_controller = pod.owner_references().iter().any(|owner| owner.controller == Some(true));
+    let stays = !has_controller && !is_for_removal;
+    let mut options = EvictParams::default();
+    options.post_options.dry_run = stays;
+    match ask(Api::<Pod>::namespaced(client.clone(), &namespace).evict(&name, &options)).await {
+        Err(refusal) if refusal.code != 404 => Some((false, format!("{namespace}/{name}: {}", refusal.reason))),
+        _ if stays => None,
+        _ => stopping,
+    }
 }
 
 pub(super) async fn uncordon(client: &Client, name: &str) -> Result<(), String> {

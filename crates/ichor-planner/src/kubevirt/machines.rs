@@ -15,7 +15,7 @@ use crate::observed::Identity;
 use crate::situation::Node;
 use crate::step::Action;
 use crate::subject::Subject;
-use crate::up::{clears_way, kube_node, may_create, restart_hindrance};
+use crate::up::{clears_way, kube_node, may_create, restart_unreachable};
 use crate::wait::Awaited;
 
 pub(super) fn decide(site: &Site<'_, '_>, was_founded: bool, has_service: bool, decision: &mut Decision) {
@@ -109,25 +109,24 @@ fn existing(site: &Site<'_, '_>, node: &Node<'_>, machine: &Manifest, was_founde
     }
 }
 
+/// Restarts the VMs whose node does not answer. The others take their turn in the rollout.
 pub(super) fn restart(site: &Site<'_, '_>, decision: &mut Decision) {
-    let situation = site.situation;
-    let mut nodes: Vec<&Node<'_>> = situation.selected().filter(|node| !matches!(node.found, Found::Busy(_))).collect();
-    // Broken nodes go first, since more memory may be their cure.
-    nodes.sort_by_key(|node| (node.is_healthy(), !node.is_control_plane()));
-    for node in nodes {
-        let machine = site.machine(node.spec).filter(|machine| !machine.is_deleting());
-        let Some(operation) = machine.and_then(|machine| update(site, node, machine)) else { continue };
-        let is_stale = node.last.and_then(|last| last.ended_at()) > Some(situation.observed.inventory_state().0);
-        let is_busy = decision.steps.iter().any(|other| other.subject == node.subject());
-        if operation.effect() != crate::Effect::Restarts || is_busy {
-            continue;
-        }
-        let step = operation.step(node.subject());
-        match restart_hindrance(situation, decision, node, &step).filter(|_| !is_stale) {
-            Some(wait) => decision.waits.push(wait.holding(step)),
-            None => crate::operation::offer(situation, step, decision),
+    for node in site.situation.selected() {
+        if let Ok(Some(operation)) = restart_of(site, node) {
+            restart_unreachable(site.situation, node, operation, decision);
         }
     }
+}
+
+/// The restart that a running machine needs, or what it has to wait for.
+pub(super) fn restart_of(site: &Site<'_, '_>, node: &Node<'_>) -> Result<Option<crate::Operation>, Awaited> {
+    let Some(machine) = site.machine(node.spec).filter(|machine| !machine.is_deleting()) else { return Ok(None) };
+    // A node whose VM an interrupted run has told to stop may still answer, and look as if it were back.
+    if let Some(why) = site.estate.hindrance(machine.name()) {
+        return Err(Awaited::Resource(format!("its VM to run ({why})")));
+    }
+    let restart = update(site, node, machine).filter(|operation| operation.effect() == crate::Effect::Restarts);
+    Ok(restart.map(crate::Operation::KubeVirt))
 }
 
 /// `None` if the machine is defined as it should be, and runs as it is defined.
@@ -159,7 +158,13 @@ fn update(site: &Site<'_, '_>, node: &Node<'_>, live: &Manifest) -> Option<Opera
     if is_running && node.is_control_plane() && site.situation.control_planes().count() < 3 {
         changes.push("the Kubernetes API will be down meanwhile".to_owned());
     }
-    Some(Operation::UpdateMachine { machine, instance: instance.cloned(), is_running, summary: changes.join(", ") })
+    Some(Operation::UpdateMachine {
+        machine,
+        instance: instance.cloned(),
+        is_running,
+        was_healthy: node.is_healthy(),
+        summary: changes.join(", "),
+    })
 }
 
 pub(super) fn changes(old: &Value, new: &Value) -> Vec<String> {

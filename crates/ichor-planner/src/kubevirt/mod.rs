@@ -23,7 +23,7 @@ pub use survey::{Permission, Survey, host_findings};
 use crate::decision::Decision;
 use crate::observed::Holdings;
 use crate::record::Record;
-use crate::situation::Situation;
+use crate::situation::{Node, Situation};
 use crate::subject::Subject;
 use crate::wait::{Awaited, Wait};
 
@@ -67,9 +67,13 @@ impl<'s, 'a> Site<'s, 'a> {
         has_service
     }
 
-    /// Restarts running machines whose definition has changed. It comes last, and so sees what the others wait for.
+    /// Restarts changed machines whose node does not answer. It comes last, and so sees what the others wait for.
     pub(crate) fn restart(&self, decision: &mut Decision) {
         machines::restart(self, decision);
+    }
+
+    pub(crate) fn restart_of(&self, node: &Node<'_>) -> Result<Option<crate::Operation>, Awaited> {
+        machines::restart_of(self, node)
     }
 
     pub(crate) fn remove(&self, decision: &mut Decision) {

@@ -44,6 +44,7 @@ pub enum Operation {
         machine: Manifest,
         instance: Option<Manifest>,
         is_running: bool,
+        was_healthy: bool,
         summary: String,
     },
     DeleteMachine {

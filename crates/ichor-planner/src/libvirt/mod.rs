@@ -20,9 +20,10 @@ pub(crate) use preflight::OTHER_SECRETS_HELP;
 use crate::decision::Decision;
 use crate::observed::Holdings;
 use crate::record::Record;
-use crate::situation::Situation;
+use crate::situation::{Node, Situation};
 use crate::subject::Subject;
 use crate::up::Leftover;
+use crate::wait::Awaited;
 
 /// A situation on a libvirt host.
 pub(crate) struct Site<'s, 'a> {
@@ -55,9 +56,13 @@ impl<'s, 'a> Site<'s, 'a> {
         }
     }
 
-    /// Restarts running machines whose size has changed. It comes last, and so sees what the others wait for.
+    /// Resizes running machines whose node does not answer. It comes last, and so sees what the others wait for.
     pub(crate) fn resize(&self, decision: &mut Decision) {
         resize::decide(self, decision);
+    }
+
+    pub(crate) fn restart_of(&self, node: &Node<'_>, decision: &Decision) -> Result<Option<crate::Operation>, Awaited> {
+        resize::restart(self, node, decision)
     }
 
     pub(crate) fn remove(&self, decision: &mut Decision) {

@@ -60,6 +60,7 @@ pub enum Operation {
     Resize {
         uuid: String,
         is_running: bool,
+        was_healthy: bool,
         shape: Shape,
         summary: String,
     },

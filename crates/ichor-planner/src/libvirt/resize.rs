@@ -5,32 +5,34 @@ use ichor_spec::libvirt::data_disk_xml;
 use super::machines::seed_subject;
 use super::{Domain, NewDisk, Operation, Power, Shape, Site};
 use crate::decision::Decision;
-use crate::locate::Found;
 use crate::situation::Node;
-use crate::up::restart_hindrance;
+use crate::up::restart_unreachable;
+use crate::wait::Awaited;
 
+/// Restarts the VMs whose node does not answer. The others take their turn in the rollout.
 pub(super) fn decide(site: &Site<'_, '_>, decision: &mut Decision) {
-    let situation = site.situation;
-    let mut nodes: Vec<&Node<'_>> = situation.selected().filter(|node| !matches!(node.found, Found::Busy(_))).collect();
-    // Broken nodes go first, since more memory may be their cure.
-    nodes.sort_by_key(|node| (node.is_healthy(), !node.is_control_plane()));
-    for node in nodes {
-        let Some(domain) = site.domain(node.spec).filter(|domain| domain.power == Power::Running) else { continue };
-        let Some(step) = operation(site, node, domain).map(|operation| operation.step(node.subject())) else {
-            continue;
-        };
-        // Both write the domain's definition.
-        let seed = seed_subject(node);
-        let is_retiring = decision.steps.iter().chain(situation.progress.in_flight()).any(|it| it.subject == seed);
-        let is_stale = node.last.and_then(|last| last.ended_at()) > Some(situation.observed.inventory_state().0);
-        if is_retiring || decision.steps.iter().any(|other| other.subject == step.subject) {
-            continue;
-        }
-        match restart_hindrance(situation, decision, node, &step).filter(|_| !is_stale) {
-            Some(wait) => decision.waits.push(wait.holding(step)),
-            None => crate::operation::offer(situation, step, decision),
+    for node in site.situation.selected() {
+        if let Ok(Some(operation)) = restart(site, node, decision) {
+            restart_unreachable(site.situation, node, operation, decision);
         }
     }
+}
+
+/// The restart that a running machine needs, or what it has to wait for.
+pub(super) fn restart(
+    site: &Site<'_, '_>,
+    node: &Node<'_>,
+    decision: &Decision,
+) -> Result<Option<crate::Operation>, Awaited> {
+    let domain = site.domain(node.spec).filter(|domain| domain.power == Power::Running);
+    let Some(operation) = domain.and_then(|domain| operation(site, node, domain)) else { return Ok(None) };
+    // These write the domain's definition too.
+    let subjects = [node.subject(), seed_subject(node)];
+    let mut under_way = decision.steps.iter().chain(site.situation.progress.in_flight());
+    if under_way.any(|step| subjects.contains(&step.subject)) {
+        return Err(Awaited::Resource("another change to its VM".to_owned()));
+    }
+    Ok(Some(crate::Operation::Libvirt(operation)))
 }
 
 /// `None` if the domain is as it should be.
@@ -72,5 +74,11 @@ pub(super) fn operation(site: &Site<'_, '_>, node: &Node<'_>, domain: &Domain) -
     if is_running && node.is_control_plane() && site.situation.control_planes().count() < 3 {
         changes.push("the Kubernetes API will be down meanwhile".to_owned());
     }
-    is_needed.then(|| Operation::Resize { uuid: domain.uuid.clone(), is_running, shape, summary: changes.join(", ") })
+    is_needed.then(|| Operation::Resize {
+        uuid: domain.uuid.clone(),
+        is_running,
+        was_healthy: node.is_healthy(),
+        shape,
+        summary: changes.join(", "),
+    })
 }

@@ -8,7 +8,7 @@ use crate::task::{Component, Task, UpgradePath};
 
 pub(super) fn after(observed: &mut Observed, step: &Step, task: &Task, now: Time) {
     match task {
-        Task::Drain(name) => change_node(observed, name, now, |node| node.has_turn = true),
+        Task::Drain { node: name, .. } => change_node(observed, name, now, |node| node.has_turn = true),
         Task::Uncordon(name) => change_node(observed, name, now, |node| node.has_turn = false),
         Task::DeleteNode(name) => change_nodes(observed, now, |nodes| nodes.retain(|node| node.name != *name)),
         Task::SyncManifests => {

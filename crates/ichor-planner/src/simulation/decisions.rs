@@ -292,3 +292,23 @@ fn a_long_install_does_not_use_up_the_wait_for_a_clock() {
         assert_eq!(wait.deadline, Some(minute(deadline)));
     }
 }
+
+#[test]
+fn an_unhealthy_node_skips_its_gates_only_when_its_node_is_not_ready() {
+    for (is_ready, first_step) in [(true, "check-gates"), (false, "reboot")] {
+        let mut history = History::new(0, false);
+        history.start_from(Spec { is_careful: true, ..Spec::new(SHAPES[0], Edit::None) });
+        let request = Request { intent: Intent::Reboot, only: Some([name(5)].into()), ..Request::default() };
+        let mut observed = history.plan(&request).1.observed;
+        let desired = history.spec.desired();
+        let mut worker = observed.machine_at(&desired.cluster().node("wk1").unwrap().address).unwrap().clone();
+        let waiting = crate::Condition { name: "services".into(), reason: "an extension is waiting".into() };
+        worker.member.as_mut().unwrap().unmet.push(waiting);
+        observed.saw_machine(worker);
+        let mut nodes = observed.api().nodes().unwrap().to_vec();
+        nodes.iter_mut().filter(|node| node.name == "wk1").for_each(|node| node.ready = is_ready);
+        observed.saw_api(crate::Api::Ready(nodes), observed.api_at());
+        let plan = crate::plan(desired, &request, &observed, &history.record, observed.api_at());
+        assert_eq!(plan.steps().next().unwrap().action.name(), first_step);
+    }
+}

@@ -73,7 +73,7 @@ impl History {
         require(is_backed_up, Promise::BackedUpFirst, || format!("there is no snapshot before {who}: {task}"))?;
         match task {
             Task::Gates(_) => self.ledger.gated[slot] = grounds.run,
-            Task::Drain(_) if is_named => self.judge_drain(slot, grounds)?,
+            Task::Drain { .. } if is_named => self.judge_drain(slot, grounds)?,
             Task::Upgrade(upgrade) => self.judge_upgrade(slot, upgrade, grounds)?,
             Task::Reboot { interrupts_api, .. } => {
                 self.judge_update(slot, Method::Reboot, *interrupts_api, false, grounds)?

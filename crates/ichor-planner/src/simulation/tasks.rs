@@ -7,7 +7,7 @@ use crate::{Api, Outcome, Step, Task, Upgrade, UpgradePath};
 
 /// Whether it goes to the Kubernetes API, and not to a machine.
 pub(super) fn is_for_kubernetes(task: &Task) -> bool {
-    matches!(task, Task::Gates(_) | Task::Drain(_) | Task::Uncordon(_) | Task::DeleteNode(_))
+    matches!(task, Task::Gates(_) | Task::Drain { .. } | Task::Uncordon(_) | Task::DeleteNode(_))
 }
 
 fn is_noted(upgrade: &Upgrade) -> bool {
@@ -47,7 +47,7 @@ impl World {
         let (now, is_doomed) = (self.now, self.upgrade_fails_on == Some(index));
         let machine = &mut self.machines[index];
         match (task, &mut self.cluster) {
-            (Task::Drain(_), Some(cluster)) => {
+            (Task::Drain { .. }, Some(cluster)) => {
                 cluster.cordoned.entry(index).or_insert(now);
                 if now < self.budget_blocks_until {
                     return Outcome::NotYet("a disruption budget".to_owned());

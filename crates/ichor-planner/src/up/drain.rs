@@ -17,7 +17,7 @@ use crate::wait::Awaited;
 const REGISTERING: Duration = Duration::from_secs(60);
 
 fn latest<'a>(node: &Node<'a>) -> Option<(&'a Task, &'a Attempt)> {
-    let attempt = node.latest(|action| matches!(action.task(), Some(Task::Drain(_) | Task::Uncordon(_))))?;
+    let attempt = node.latest(|action| matches!(action.task(), Some(Task::Drain { .. } | Task::Uncordon(_))))?;
     Some((attempt.step.action.task()?, attempt))
 }
 
@@ -25,7 +25,7 @@ fn latest<'a>(node: &Node<'a>) -> Option<(&'a Task, &'a Attempt)> {
 pub(super) fn marked<'a>(situation: &Situation<'a>, node: &Node<'a>) -> Option<&'a str> {
     match latest(node) {
         Some((Task::Uncordon(_), attempt)) if attempt.is_done() => None,
-        Some((Task::Drain(name) | Task::Uncordon(name), _)) => Some(name),
+        Some((Task::Drain { node: name, .. } | Task::Uncordon(name), _)) => Some(name),
         _ if !Guard::TurnOutlivesTheRun.holds() => None,
         _ => {
             let listed = match node.member() {
@@ -45,27 +45,41 @@ pub(super) fn preparation(
 ) -> Result<Option<Task>, Awaited> {
     let gates = &node.spec.rollout.gates;
     let has_passed = node.last.is_some_and(|it| it.is_done() && matches!(it.step.action.task(), Some(Task::Gates(_))));
-    // A node that is drained or broken may itself be what keeps a gate closed.
+    // A node that is drained or down may itself be what keeps a gate closed.
     if !gates.is_empty()
         && !has_passed
-        && node.is_healthy()
+        && !is_known_to_be_down(situation, node, member)
         && marked(situation, node).is_none()
         && Guard::GatesComeFirst.holds()
     {
         return Ok(Some(Task::Gates(gates.clone())));
     }
-    let is_drained = matches!(latest(node), Some((Task::Drain(_), attempt)) if attempt.is_done());
+    let is_drained = matches!(latest(node), Some((Task::Drain { .. }, attempt)) if attempt.is_done());
     // The pods of the only node have nowhere to go.
     if is_drained || situation.request.no_drain || situation.nodes.len() == 1 || !Guard::DrainComesFirst.holds() {
         return Ok(None);
     }
     let is_new = !situation.progress.is_empty() && situation.now < situation.progress.latest_end() + REGISTERING;
     match (situation.observed.api(), kube_node(situation, member)) {
-        (_, Some(listed)) if listed.ready || node.is_healthy() => Ok(Some(Task::Drain(listed.name.clone()))),
+        (_, Some(listed)) if listed.ready || node.is_healthy() => {
+            Ok(Some(Task::Drain { node: listed.name.clone(), is_for_removal: false }))
+        }
         _ if !node.is_healthy() => Ok(None),
         (Api::Ready(_), _) if is_new => Err(Awaited::Registration),
         (Api::Ready(_), _) => Ok(None),
         (api, _) => Err(ready::awaited_api(api).unwrap_or(Awaited::News)),
+    }
+}
+
+/// Talos calls a node unhealthy for one waiting extension, while its pods may hold the only good replica of a volume.
+fn is_known_to_be_down(situation: &Situation<'_>, node: &Node<'_>, member: &Member) -> bool {
+    if node.is_healthy() {
+        return false;
+    }
+    match situation.observed.api() {
+        Api::Ready(_) => !kube_node(situation, member).is_some_and(|listed| listed.ready),
+        // A broken control plane may be why the API is down, and then no gate could pass before it is fixed.
+        _ => node.is_control_plane(),
     }
 }
 

@@ -2,13 +2,12 @@
 
 use ichor_yaml::Diagnostic;
 
-use super::listed::{is_membership_known, known_to};
-use super::turn;
+use super::listed::{is_membership_known, known_to, kube_node_by_spec};
 use crate::decision::Decision;
 use crate::locate::Found;
+use crate::operation::Operation;
 use crate::rules::MEMBER_IS_BLANK;
 use crate::situation::{Node, Situation};
-use crate::step::{Action, Step};
 use crate::wait::{Awaited, Wait};
 
 /// A machine that is made with its config joins by itself, so whether it was a member before is asked first.
@@ -31,47 +30,53 @@ pub(crate) fn may_create(
     Ok((!is_membership_known(situation, node)).then(|| situation.wait(Some(node), Awaited::Membership)))
 }
 
-/// What a restart of this node waits for, given all else that was decided. One node is down at a time.
-pub(crate) fn restart_hindrance(
+/// Restarts the VM of a node that does not answer, and so can be neither drained nor part of the rollout. More memory
+/// may be its cure.
+pub(crate) fn restart_unreachable(
     situation: &Situation<'_>,
-    decision: &Decision,
     node: &Node<'_>,
-    step: &Step,
-) -> Option<Wait> {
-    let behind = |reason: String| Some(situation.wait(Some(node), Awaited::Turn(reason)).behind_others());
-    if matches!(node.found, Found::Unknown) {
-        return Some(situation.wait(Some(node), Awaited::News));
+    operation: Operation,
+    decision: &mut Decision,
+) {
+    let step = operation.step(node.subject());
+    let has_step = decision.steps.iter().any(|other| other.subject == step.subject);
+    if has_step || matches!(node.found, Found::Member(..) | Found::Busy(_)) {
+        return;
     }
-    // Its own config is on trial, or has yet to show its effects.
+    let is_inventory_stale = node.last.and_then(|last| last.ended_at()) > Some(situation.observed.inventory_state().0);
+    match restart_hindrance(situation, decision, node).filter(|_| !is_inventory_stale) {
+        Some(wait) => decision.waits.push(wait.holding(step)),
+        None => crate::operation::offer(situation, step, decision),
+    }
+}
+
+/// What the restart waits for, given all else that was decided. One node is down at a time.
+fn restart_hindrance(situation: &Situation<'_>, decision: &Decision, node: &Node<'_>) -> Option<Wait> {
+    let wait = |awaited| situation.wait(Some(node), awaited);
+    let behind = |reason: String| wait(Awaited::Turn(reason)).behind_others();
+    if matches!(node.found, Found::Unknown) {
+        return Some(wait(Awaited::News));
+    }
+    // It is rebooting for another step of its turn, or its config is on trial.
     let is_updating = node.last.is_some_and(|last| last.step.action.changes_member());
-    if is_updating && decision.waits.iter().any(|wait| wait.subject == step.subject) {
-        return behind("its new config goes first".to_owned());
+    if is_updating && decision.waits.iter().any(|wait| wait.subject == node.subject()) {
+        return Some(behind("its new config goes first".to_owned()));
+    }
+    // Its pods may be at work, and only its Talos API out of reach.
+    if kube_node_by_spec(situation, node).is_some_and(|listed| listed.ready) {
+        return Some(wait(Awaited::Task("its Talos API, or for Kubernetes to find it dead".to_owned())));
     }
     let others = || situation.nodes.iter().filter(|other| other.spec.name != node.spec.name);
-    let goes_first = |other: &&Node<'_>| {
-        let subject = other.subject();
-        // A node that was dead before this run holds nobody up for longer than it takes to say so.
-        let counts =
-            |wait: &&Wait| wait.subject == subject && (other.last.is_some() || !wait.is_overdue(situation.now));
-        let is_queued = |wait: &Wait| wait.held.as_ref().is_some_and(|it| matches!(it.action, Action::Provide(_)));
-        let has_failed =
-            |finding: &Diagnostic| finding.is_error() && finding.object_name() == Some(other.spec.name.as_str());
-        matches!(other.found, Found::Busy(_))
-            || decision.steps.iter().any(|other| other.subject == subject)
-            || decision.findings.iter().any(has_failed)
-            // Broken nodes do not wait for each other to heal: without a quorum, none would.
-            || (node.is_healthy() && decision.waits.iter().filter(counts).any(|wait| !is_queued(wait)))
-    };
-    if let Some(other) = others().find(goes_first) {
-        return behind(format!("{} goes first", other.spec.name));
+    for other in others() {
+        let name = &other.spec.name;
+        let has_step = decision.steps.iter().any(|step| step.subject == other.subject());
+        let has_failed = decision.findings.iter().any(|it| it.is_error() && it.object_name() == Some(name.as_str()));
+        if has_step || has_failed || matches!(other.found, Found::Busy(_)) {
+            return Some(behind(format!("{name} goes first")));
+        }
     }
     // One that does not answer may still be part of the quorum.
     let peers = || others().filter(|other| node.is_control_plane() && other.is_control_plane());
-    if node.member().is_none()
-        && peers().any(Node::is_healthy)
-        && let Some(other) = peers().find(|other| !other.is_healthy())
-    {
-        return Some(situation.wait(Some(node), Awaited::Turn(format!("{} is not healthy", other.spec.name))));
-    }
-    turn::hindrance(situation, node, step)
+    let unhealthy = peers().find(|other| !other.is_healthy()).filter(|_| peers().any(Node::is_healthy))?;
+    Some(wait(Awaited::Turn(format!("{} is not healthy", unhealthy.spec.name))))
 }

@@ -16,6 +16,7 @@ mod pulls;
 mod ready;
 pub(crate) mod reboot;
 mod replace;
+mod restart;
 pub(crate) mod restore;
 mod roll;
 mod standing;
@@ -25,7 +26,7 @@ pub(crate) mod system_pods;
 mod talos;
 mod turn;
 
-pub(crate) use lifecycle::{may_create, restart_hindrance};
+pub(crate) use lifecycle::{may_create, restart_unreachable};
 pub use listed::is_same_host;
 pub(crate) use listed::{kube_node, kube_node_by_spec};
 pub(crate) use replace::{clears_way, superseded};

@@ -172,7 +172,7 @@ impl Removal<'_, '_> {
             _ if self.has_done("drain") => removal,
             _ if !gates.is_empty() && !listed.has_turn && !self.has_done("check-gates") => task(Task::Gates(gates)),
             _ if situation.request.no_drain || !Guard::DrainComesFirst.holds() => removal,
-            _ => task(Task::Drain(listed.name.clone())),
+            _ => task(Task::Drain { node: listed.name.clone(), is_for_removal: true }),
         })
     }
 

@@ -1,7 +1,7 @@
 //! Where one node stands in a rollout.
 //!
-//! A node's turn is: its config, if the running Talos understands that; its upgrade; its config otherwise. Gates and a
-//! drain come before the first reboot, and the node is uncordoned once it is back.
+//! A node's turn is: its config, if the running Talos understands that; its upgrade; its config otherwise; a restart
+//! of its VM. Gates and a drain come before the first reboot, and the node is uncordoned once it is back.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,6 +10,7 @@ use ichor_talos_config::Change;
 use ichor_yaml::Diagnostic;
 
 use super::listed::kube_node;
+use super::restart::{self, Restart};
 use super::roll::Pace;
 use super::{drain, outage, peers, ready, reboot, talos, turn};
 use crate::assess::MemberAssessment;
@@ -55,6 +56,7 @@ pub(super) struct Move {
 /// What a rollout is for.
 pub(super) fn is_deed(action: &Action) -> bool {
     matches!(action, Action::Update { .. } | Action::Keep { .. } | Action::Task(Task::Upgrade(_) | Task::Reboot { .. }))
+        || restart::is_restart(action)
 }
 
 fn is_install(action: &Action) -> bool {
@@ -103,6 +105,15 @@ impl Standing {
             Some(assessment) => seen.needed(assessment, upgrade.as_ref()),
             None => Ok((!reboot::is_done(situation, node)).then(|| seen.reboot(None))),
         };
+        let needed = match needed {
+            Ok(None) if assessment.is_some() && !seen.is_unwell() => match restart::of(situation, node, decision) {
+                Restart::NotNeeded => Ok(None),
+                Restart::Needed(action) => Ok(Some(action)),
+                Restart::Pending(awaited) => return seen.underway(awaited),
+                Restart::Failed(finding) => Err(finding),
+            },
+            other => other,
+        };
         let failure = match needed {
             Ok(Some(Action::Keep { .. })) if !seen.reaches_peers() => return seen.underway(Awaited::Peers),
             Ok(Some(action)) => match seen.given_up(&action) {
@@ -131,6 +142,7 @@ impl Seen<'_, '_> {
             Some(Action::Update { was_healthy, .. } | Action::Task(Task::Reboot { was_healthy, into: None, .. })) => {
                 *was_healthy
             }
+            Some(Action::Provide(operation)) => operation.restarts_healthy_node(),
             Some(Action::Keep { .. }) => false,
             // An upgrade has succeeded only once the node is healthy.
             Some(_) => true,

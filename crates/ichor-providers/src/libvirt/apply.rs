@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 use super::virsh::{Failure, INPUT, Virsh};
 use super::{Libvirt, lock, logs, parse, volumes};
 
-/// Talos drains its node first, for up to five minutes.
+/// The power button makes Talos stop its pods and unmount their volumes. It drains nothing, so the planner has.
 const SHUTDOWN: Duration = Duration::from_secs(10 * 60);
 /// A guest that is still booting misses the button.
 const PRESS_AGAIN: Duration = Duration::from_secs(15);

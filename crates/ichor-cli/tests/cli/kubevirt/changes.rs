@@ -145,3 +145,23 @@ fn control_planes_that_all_restart_on_new_addresses_are_restored_with_every_writ
         project.run("exec -- kubectl get lease last-write").succeeds();
     });
 }
+
+#[test]
+fn a_resize_waits_for_the_gates_and_drains_the_node() {
+    isolated(|| {
+        let Some(host) = HostCluster::start(HostOptions::new(Mode::Light, 2)) else { return };
+        let gated = "worker, count: 1, gates: [{command: [test, -e, settled]}]";
+        let project = project(&host.kubeconfig(), &[("worker, count: 1", gated)]);
+        project.run("up").succeeds();
+
+        project.edit("worker, count: 1", "worker, count: 1, memory: 3GiB");
+        let stopped = || project.run("up --yes --timeout 3s").exits(1).stderr;
+        wait_until("the gate to stop the run", || stopped().contains("error[gate-closed]"));
+        assert_eq!(host.node("lab-wk-1").unwrap().inspect().boots, 1);
+
+        project.write("settled", "");
+        let turn = ["lab-wk-1 check-gates", "lab-wk-1 drain", "lab-wk-1 restart", "lab-wk-1 uncordon"];
+        assert_eq!(up_as_planned(&project), turn);
+        assert_eq!(host.node("lab-wk-1").unwrap().inspect().boots, 2);
+    });
+}

@@ -44,7 +44,8 @@ fn nodes_are_added_resized_replaced_and_removed_one_at_a_time() {
         project.run("up --yes").fails("vm-fixed").says("cannot shrink");
         project.edit("memory: 192MiB, disk: 512MiB", "memory: 256MiB, disk: 2GiB, dataDisks: {bulk: 3GiB}");
         project.run("up").fails("not-confirmed");
-        assert_eq!(up_as_planned(&project, ""), ["lab-cp-1 resize", "lab-cp-2 resize", "lab-cp-3 resize"]);
+        let turn = |node| ["drain", "resize", "uncordon"].map(|step| format!("{node} {step}"));
+        assert_eq!(up_as_planned(&project, ""), everyone[0].map(turn).concat());
         let boots = guests.boots();
         assert_eq!(boots.len(), 6);
         for (old, new) in boots.iter().zip(&boots[3..]) {

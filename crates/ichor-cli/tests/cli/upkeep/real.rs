@@ -95,7 +95,8 @@ fn no_acknowledged_write_is_lost_through_upgrades_removals_and_a_restore() {
         kill_at(&project, &testbed, "up --yes", Point::Phase(Phase::Upgrading));
         project.run("up --yes").succeeds();
         assert_eq!(talos_versions(&testbed), ["v1.13.9"; 4]);
-        assert_eq!(testbed.kubernetes("GET", &format!("{PODS}/db-0"), &Value::Null).0, 404);
+        let (code, bare_pod) = testbed.kubernetes("GET", &format!("{PODS}/db-0"), &Value::Null);
+        assert!(code == 200 && bare_pod["metadata"]["deletionTimestamp"].is_null(), "{bare_pod}");
         assert_manifests_are_synced(&testbed);
         assert_tidy(&testbed);
 
