@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use ichor_yaml::{Indent, Node, Source, emit, map, parse_str};
 
-use crate::project::{FIVE_NODES, Project, Ran, repository};
+use crate::project::{FIVE_NODES, Project, Ran, repository, without_install_disk};
 
 /// The files that the manual's examples name.
 const FILES: [(&str, &str); 7] = [
@@ -53,7 +53,7 @@ fn every_spec_and_patch_in_the_manual_passes_check() {
     let (project, mut checked, mut refused) = (Project::empty(), 0, Vec::new());
     FILES.into_iter().for_each(|(name, text)| project.write(name, text));
     for page in blocks("yaml") {
-        let mut whole = parse_str("base", FIVE_NODES).unwrap();
+        let mut whole = parse_str("base", &without_install_disk(FIVE_NODES)).unwrap();
         for block in page {
             let part = ichor_yaml::parse(&Source::new("block", &block)).unwrap().remove(0);
             let part = match part.as_map().and_then(|map| map.iter().next()).map(|(key, _)| key) {

@@ -15,7 +15,7 @@ fn a_bad_spec_gets_all_its_errors_at_once_and_nothing_changes() {
     project.patch("machine:\n  nodeLables: {a: b}\n");
     for command in ["check", "render", "plan", "up --yes"] {
         let failed = project.run(command).exits(1);
-        failed.says("--> cluster.yaml:14:13").says("cp2: {adress: 192.168.1.12}").says("`address`").says("wroker");
+        failed.says("--> cluster.yaml:15:13").says("cp2: {adress: 192.168.1.12}").says("`address`").says("wroker");
         assert_eq!(failed.stdout, "");
     }
     assert!(!project.path(".ichor").exists() && !project.path("rendered").exists());

@@ -16,10 +16,12 @@ finalPatches: [machine: {kubelet: {registerWithFQDN: true}}]
 pools:
   cp:
     role: controlplane
+    installDisk: /dev/sda
     nodes:
       a.zero.test: {address: 192.168.1.11}
   wk:
     role: worker
+    installDisk: /dev/sda
     nodes:
       a.one.test: {address: 192.168.1.21}
 ";

@@ -27,10 +27,12 @@ network: {subnet: 192.168.1.0/24, vip: 192.168.1.10}
 pools:
   cp:
     role: controlplane
+    installDisk: /dev/sda
     nodes:
       cp1: {address: 192.168.1.11}
   wk:
     role: worker
+    installDisk: /dev/sda
     nodes:
       wk1: {address: 192.168.1.21}
       wk2: {address: 192.168.1.22}

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::volumes::{VOLUMES, add_volume, local_volume};
 use super::{in_order, kill_at, snapshots};
-use crate::project::{FIVE_NODES, Project, assert_one_healthy_cluster, counts, five_machines, running};
+use crate::project::{FIVE_NODES, Project, assert_one_healthy_cluster, counts, five_machines, one_node, running};
 
 #[test]
 fn a_healthy_cluster_goes_back_to_a_snapshot_and_forward_again() {
@@ -61,6 +61,25 @@ fn the_newest_survivor_is_saved_and_restored_across_kills() {
         (0..4).for_each(|index| testbed.node(index).wait_for_maintenance());
         project.run("restore --yes").fails("nothing-to-restore");
         project.run("restore rescued --yes").succeeds();
+        assert_eq!(testbed.lost_writes(&written), [""; 0]);
+    });
+}
+
+#[test]
+fn a_database_that_talosctl_copied_is_restored_unless_it_is_damaged() {
+    isolated(|| {
+        let Some(_) = tool("talosctl") else { return };
+        let (project, testbed) = (Project::new(&one_node("")), Testbed::light(five_machines().into_iter().take(1)));
+        project.run("up --yes").succeeds();
+        let written = testbed.keep_writing().stop();
+        project.shell("ichor exec -- talosctl -n 192.168.1.11 read /var/lib/etcd/member/snap/db > copied").succeeds();
+        let copied = std::fs::read(project.path("copied")).unwrap();
+        let start = &copied[..copied.len() - 4096];
+        for (bytes, why) in [(start.to_vec(), "cut short"), ([start, &[0xff; 4096]].concat(), "pages are damaged")] {
+            std::fs::write(project.path("damaged"), bytes).unwrap();
+            project.run("restore damaged --yes").fails("snapshot-unusable").says(why);
+        }
+        project.run("restore copied --yes").succeeds();
         assert_eq!(testbed.lost_writes(&written), [""; 0]);
     });
 }
