@@ -31,6 +31,7 @@ pub struct Snapshot {
     pub hostname: String,
     pub talos_version: String,
     pub schematic: Option<String>,
+    pub platform: String,
     pub boot_id: String,
     /// What it answers on now, a VIP included.
     pub addresses: Vec<IpAddr>,
@@ -78,6 +79,7 @@ impl Node {
             uuid: node.machine.uuid.clone(),
             hostname: node.hostname(),
             talos_version: node.boot.version.clone(),
+            platform: node.boot.platform.clone(),
             boot_id: node.boot.id.clone(),
             addresses: node.boot.on_wire.iter().copied().collect(),
             api_open: node.boot.listening,

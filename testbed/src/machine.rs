@@ -18,6 +18,10 @@ pub struct Machine {
     pub uuid: String,
     pub serial: String,
     pub arch: String,
+    /// Of the image that it first boots, such as `metal` or `nocloud`.
+    pub platform: String,
+    /// Whether its firmware enforces Secure Boot. Without it, it boots through GRUB.
+    pub secure_boot: bool,
     pub links: Vec<Link>,
     pub disks: Vec<Disk>,
     pub medium: BootMedium,
@@ -167,6 +171,8 @@ impl Machine {
             uuid: format!("{number:08x}-0000-4000-8000-7e57bed00000"),
             serial: format!("SN{number:08X}"),
             arch: "amd64".into(),
+            platform: "metal".into(),
+            secure_boot: false,
             links: vec![Link {
                 dhcp: vec![address],
                 ..Link::new("eth0", &format!("52:54:00:{a:02x}:{b:02x}:{c:02x}"))

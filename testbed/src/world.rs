@@ -90,6 +90,9 @@ pub(crate) struct NodeState {
     pub(crate) plugged: bool,
     pub(crate) latency: Duration,
     pub(crate) installed: Option<Installation>,
+    /// The installer of its last upgrade.
+    pub(crate) upgraded_with: Option<String>,
+    pub(crate) volumes: crate::node::volumes::Volumes,
     /// The config on the STATE partition.
     pub(crate) saved: Option<Arc<Config>>,
     /// On the EPHEMERAL partition, like the kubelet's certificate.
@@ -136,6 +139,9 @@ pub(crate) struct Tally {
 /// What lives in memory, and is lost with the power.
 #[derive(Default)]
 pub(crate) struct Boot {
+    pub(crate) platform: String,
+    /// Whether each volume that was tried has opened.
+    pub(crate) volumes: BTreeMap<String, bool>,
     pub(crate) id: String,
     pub(crate) stage: Stage,
     pub(crate) version: String,
@@ -270,6 +276,8 @@ impl NodeState {
             plugged: true,
             latency: Duration::ZERO,
             installed,
+            upgraded_with: None,
+            volumes: Default::default(),
             saved: None,
             etcd_data: None,
             kubelet_certificate: false,

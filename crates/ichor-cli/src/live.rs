@@ -76,6 +76,9 @@ impl Live {
         for finding in ichor_engine::check_images(cluster, &self.needing_images(&plan)).await {
             if finding.is_error() { &mut plan.refusals } else { &mut plan.findings }.push(finding);
         }
+        for finding in ichor_engine::check_kubernetes_upgrade(&self.watcher, cluster, &plan).await {
+            if finding.is_error() { &mut plan.refusals } else { &mut plan.findings }.push(finding);
+        }
         plan.refusals.extend(ichor_engine::check_helm(plan.steps()).await.err());
         plan
     }

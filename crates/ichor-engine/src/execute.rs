@@ -26,6 +26,12 @@ pub(crate) async fn execute(access: &Access, step: &Step) -> Outcome {
         Ok(client) => client,
         Err(outcome) => return outcome,
     };
+    if let Action::Update { impact, .. } = &step.action {
+        let prepared = crate::tasks::prepare_update(access, &client, impact).await;
+        if prepared != Outcome::Done {
+            return prepared;
+        }
+    }
     let config = match (&step.action, &access.cluster) {
         (Action::Bootstrap { snapshot: Some(path), .. }, Some(cluster)) => {
             return crate::tasks::restore(&client, cluster, path).await;

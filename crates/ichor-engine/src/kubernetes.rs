@@ -29,6 +29,10 @@ pub(crate) const TURN: &str = "ichor/turn";
 pub(crate) const STALE_MANIFESTS: &str = "ichor/stale-manifests";
 /// On a Node from the start of a Talos installer until it is uncordoned. Its value is the ID of that boot.
 pub(crate) const INSTALLING: &str = "ichor/installing";
+/// On a control plane's Node from a change of its config that goes into those manifests until they are applied.
+pub(crate) const EDITED_MANIFESTS: &str = "ichor/edited-manifests";
+/// Under Cluster API, on the control planes' Nodes once the manifests that they render are applied.
+pub(crate) const APPLIED_MANIFESTS: &str = "ichor/applied-manifests";
 
 #[derive(Clone)]
 pub(crate) struct Kubernetes {
@@ -114,6 +118,8 @@ fn kube_node(node: Node) -> KubeNode {
     seen.is_talos = info.os_image.starts_with("Talos");
     (seen.has_turn, seen.awaits_manifests) = (notes.contains_key(TURN), notes.contains_key(STALE_MANIFESTS));
     seen.installing_in = notes.get(INSTALLING).cloned();
+    seen.has_edited_manifests = notes.contains_key(EDITED_MANIFESTS);
+    seen.has_applied_manifests = notes.contains_key(APPLIED_MANIFESTS);
     seen
 }
 

@@ -22,6 +22,7 @@ mod stall;
 mod state;
 mod tasks;
 mod tunnel;
+mod upgrade_checks;
 mod volumes;
 
 pub use access::{Access, prepare_tls};
@@ -40,3 +41,4 @@ pub use rules::RULES;
 pub use state::{Lock, Overwrite, StateFolder, cannot_write, create_private_folder, write_private};
 pub use tasks::{Recipients, check_snapshot};
 pub use tunnel::Tunnel;
+pub use upgrade_checks::check_kubernetes_upgrade;

@@ -10,6 +10,17 @@ ichor_yaml::rules! {
         "`up` and `down` hold a lock in `.ichor/`. The operating system drops it when the process ends, however that \
          happens, so there is never a stale lock to remove.";
 
+    API_REMOVED = Error "api-removed" "The cluster has objects of a kind that the new Kubernetes removes",
+        "They would stay in etcd, where nothing can read or delete them any more.";
+
+    API_STILL_REQUESTED = Warning "api-still-requested" "A client uses an API that the new Kubernetes removes",
+        "Each API server counts the requests for deprecated APIs since it started. After the upgrade they fail.";
+
+    MANIFESTS_PRUNED = Warning "manifests-pruned" "An upgrade of Kubernetes deletes objects that Talos once created",
+        "As with `talosctl upgrade-k8s`, an object that is no longer in Talos's bootstrap manifests is deleted. \
+         Namespaces, CustomResourceDefinitions, volumes and claims stay, and so does what an add-on, Helm, Flux or \
+         Argo CD has taken over.";
+
     CREDENTIALS_UNUSABLE = Error "credentials-unusable" "No client certificate can be made from the secrets",
         "ichor signs its own short-lived client certificates with the CAs in the secrets bundle.";
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use ichor_spec::{Bindings, Cluster, Environment, Host, NodeName, NodeSpec, Unbound};
-use ichor_talos_config::{Change, Config, Secrets};
+use ichor_talos_config::{Change, Config, Impact, Secrets};
 use ichor_yaml::{Diagnostic, Findings};
 
 use crate::configs::{self, Existing};
@@ -21,6 +21,8 @@ pub struct Compared {
     pub file: PathBuf,
     /// From the old config to the spec's.
     pub changes: Vec<Change>,
+    /// What they would take on a node that runs the old config.
+    pub impact: Impact,
 }
 
 #[derive(Debug)]
@@ -60,11 +62,15 @@ pub fn compare(
         paired.extend(found);
         match found.map(|index| &existing[index]) {
             _ if only.is_some_and(|only| !only.contains(&node.name)) => {}
-            Some(old) => nodes.push(Compared {
-                node: node.name.clone(),
-                file: old.file.clone(),
-                changes: changes(cluster, node, &secrets, &old.config),
-            }),
+            Some(old) => {
+                let wanted = render_like(cluster, node, &secrets, &old.config);
+                nodes.push(Compared {
+                    node: node.name.clone(),
+                    file: old.file.clone(),
+                    changes: old.config.diff(&wanted),
+                    impact: old.config.impact(&wanted, node.image.version.minor(), &[]),
+                });
+            }
             None => findings.push(
                 UNMATCHED
                     .finding(format!("no config in {} is {}'s", path.display(), node.name))
@@ -112,7 +118,7 @@ fn pair(node: &NodeSpec, cluster: &Cluster, existing: &[Existing]) -> Option<usi
 }
 
 /// Only what the spec leaves open is taken from the old config: a disk or a version that differs is a change.
-fn changes(cluster: &Cluster, node: &NodeSpec, secrets: &Secrets, old: &Config) -> Vec<Change> {
+fn render_like(cluster: &Cluster, node: &NodeSpec, secrets: &Secrets, old: &Config) -> Config {
     let mut rendered = cluster.render(node, secrets, &Bindings::default());
     if !rendered.unbound.is_empty() {
         let mut bindings = Bindings { kubernetes_images: None, ..cluster.bindings_in(node, old) };
@@ -121,7 +127,7 @@ fn changes(cluster: &Cluster, node: &NodeSpec, secrets: &Secrets, old: &Config) 
         }
         rendered = cluster.render(node, secrets, &bindings);
     }
-    old.diff(&rendered.config)
+    rendered.config
 }
 
 /// Loads the spec that was written, and reports where it does not give what the source does.
@@ -137,7 +143,7 @@ pub(crate) fn prove(spec: &Path, project: &Project, work: &mut Work<'_>) {
     let secrets = project.secrets.clone().unwrap_or_else(Secrets::placeholder);
     for machine in &project.machines {
         let (Some(expected), Some(node)) = (&machine.expected, cluster.node(&machine.name)) else { continue };
-        for change in changes(&cluster, node, &secrets, expected) {
+        for change in expected.diff(&render_like(&cluster, node, &secrets, expected)) {
             let finding = DIFFERS.finding(format!("the spec changes the config of {}: {change}", node.name));
             work.note(finding.at(node.span.clone(), "").help("correct the spec before you run `ichor up`"));
         }

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use ichor_spec::{Bindings, Cluster, NodeName, NodeSpec, Rendered};
-use ichor_talos_config::{Config, Secrets, Version};
+use ichor_talos_config::{Config, Secrets, Version, VolumeStatus};
 use ichor_yaml::Diagnostic;
 
-use crate::assess::{self, BlankAssessment, MemberAssessment};
-use crate::observed::{Hardware, Machine, Member};
+use crate::assess::{self, BlankAssessment, MemberAssessment, MemberConfig};
+use crate::observed::{BootMode, Hardware, Machine, Member};
 
 /// What the cluster should be.
 ///
@@ -85,40 +85,53 @@ impl Desired {
         machine: &Machine,
         running: Option<&Arc<Config>>,
     ) -> Arc<BlankAssessment> {
-        let key = Key::new(machine, [running.cloned(), None]);
+        let key = Key::new(machine, [running.cloned(), None], None);
         self.blanks.recall(node, key, || assess::blank(self, node, machine, running.map(Arc::as_ref)))
     }
 
     pub(crate) fn assess_member(&self, node: &NodeSpec, machine: &Machine, member: &Member) -> Arc<MemberAssessment> {
-        let key = Key::new(machine, [Some(Arc::clone(&member.config)), member.saved_config.clone()]);
-        self.members.recall(node, key, || assess::member(self, node, machine, member))
+        let (config, saved_config, node_name) = (&member.config, &member.saved_config, member.node_name.as_deref());
+        let key = Key::new(machine, [Some(Arc::clone(config)), saved_config.clone()], node_name);
+        // The assessment gets no more of the member than the key holds.
+        let member = MemberConfig { running: config, saved: saved_config.as_ref(), node_name };
+        self.members.recall(node, key, || assess::member(self, node, machine, &member))
     }
 }
 
 /// All that an assessment reads of a machine. Configs are the same if they are the same allocation.
 struct Key {
+    facts: Facts,
+    configs: [Option<Arc<Config>>; 2],
+}
+
+#[derive(PartialEq)]
+struct Facts {
     address: ichor_spec::Host,
     hardware: Arc<Hardware>,
     talos: Option<Version>,
     schematic: Option<String>,
+    boot: BootMode,
+    volumes: Vec<VolumeStatus>,
     fingerprint: Option<String>,
     service: Vec<ichor_spec::Host>,
-    configs: [Option<Arc<Config>>; 2],
+    node_name: Option<String>,
 }
 
 impl Key {
-    fn new(machine: &Machine, configs: [Option<Arc<Config>>; 2]) -> Self {
-        let Machine { address, hardware, talos, schematic, fingerprint, service, .. } = machine.clone();
-        Self { address, hardware, talos, schematic, fingerprint, service, configs }
+    fn new(machine: &Machine, configs: [Option<Arc<Config>>; 2], node_name: Option<&str>) -> Self {
+        // Every field is named, so that a new one cannot be forgotten here.
+        let Machine { address, hardware, talos, schematic, boot, volumes, fingerprint, service, at: _, member: _ } =
+            machine.clone();
+        let node_name = node_name.map(str::to_owned);
+        Self {
+            facts: Facts { address, hardware, talos, schematic, boot, volumes, fingerprint, service, node_name },
+            configs,
+        }
     }
 
     fn is(&self, other: &Self) -> bool {
         let pointers = |key: &Self| key.configs.each_ref().map(|config| config.as_ref().map(Arc::as_ptr));
-        pointers(self) == pointers(other)
-            && (Arc::ptr_eq(&self.hardware, &other.hardware) || self.hardware == other.hardware)
-            && (&self.address, &self.talos) == (&other.address, &other.talos)
-            && (&self.schematic, &self.fingerprint) == (&other.schematic, &other.fingerprint)
-            && self.service == other.service
+        pointers(self) == pointers(other) && self.facts == other.facts
     }
 }
 
@@ -146,5 +159,38 @@ impl<T> Memo<T> {
         let made = Arc::new(work());
         entries.push((key, Arc::clone(&made)));
         made
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use ichor_spec::Environment;
+
+    use super::*;
+
+    fn desired(node_keys: &str) -> Desired {
+        let spec = format!(
+            "version: 1\nname: lab\nprovider: metal\ntalos: {{version: v1.13.9}}\nkubernetes: {{version: v1.34.3}}\n\
+             pools: {{cp: {{role: controlplane, nodes: {{a: {{address: 192.0.2.11, {node_keys}}}}}}}}}"
+        );
+        let loaded = ichor_spec::load_text("cluster.yaml", &spec, &Environment::default());
+        Desired::new(loaded.cluster.unwrap(), Secrets::placeholder())
+    }
+
+    #[test]
+    fn a_member_is_assessed_again_once_it_tells_its_name() {
+        let (before, after) = (desired("auto: {hostname: false}"), desired(""));
+        let config = Arc::new(before.render(&before.cluster.nodes[0], &Bindings::default()).config);
+        let node = &after.cluster.nodes[0];
+        let machine = Machine::new(node.address.clone(), Duration::ZERO, Arc::new(Hardware::default()));
+        let is_refused = |node_name: Option<&str>| {
+            let member =
+                Member { config: Arc::clone(&config), node_name: node_name.map(Into::into), ..Member::default() };
+            after.assess_member(node, &machine, &member).findings.iter().any(|it| it.code() == "change-not-in-place")
+        };
+        assert!(is_refused(None));
+        assert!(!is_refused(Some("a")));
     }
 }

@@ -57,7 +57,9 @@ ichor_yaml::rules! {
 
     CHANGE_NOT_IN_PLACE = Error "change-not-in-place" "The change cannot be made to a running node",
         "A node's name, role, address and install disk are written into etcd's membership, its certificates and its \
-         Node object; the subnets and DNS domain into every pod and Service. Talos accepts such a change and breaks.";
+         Node object; the subnets and DNS domain into every pod and Service. Secrets are encrypted, and tokens \
+         signed, with the cluster's keys. A volume is encrypted, placed and formatted once, and opens only with a key \
+         that it already has. Talos accepts such a change and breaks, often only at the next boot.";
 
     IMPLICIT_CHANGE = Error "implicit-change" "A default would move under a running cluster",
         "The contract, the endpoint and scheduling on control planes have defaults that follow from other keys. When \
@@ -71,6 +73,15 @@ ichor_yaml::rules! {
     UPGRADE_UNSUPPORTED = Error "upgrade-unsupported" "The versions are too far apart for one run",
         "Kubernetes moves by one minor version at a time and never back, a Talos installer replaces only some older \
          releases, and each Talos runs six minor versions of Kubernetes.";
+
+    UPGRADE_BREAKS_BOOT = Error "upgrade-breaks-boot" "The installer does not fit the way that the node boots",
+        "A Talos installer checks only versions. Firmware that enforces Secure Boot does not start an unsigned image, \
+         a node that boots through GRUB cannot be upgraded to Secure Boot, and from Talos 1.13 an upgrade drops \
+         `machine.install.extraKernelArgs`.";
+
+    IMAGE_KEPT = Warning "image-kept" "A node keeps a part of its image that the spec does not name",
+        "An upgrade replaces the system extensions, the platform and the signed boot image. Where the spec is silent, \
+         ichor takes them from the running node. A new machine gets only what the spec says.";
 
     TALOS_MINOR_SKIPPED = Warning "talos-minor-skipped" "Talos would skip a minor version",
         "Its installer allows this, but only upgrades from one minor version to the next are tested.";
@@ -163,9 +174,9 @@ ichor_yaml::rules! {
         "The message is helm's or the API server's. What a young cluster often says, such as that a webhook does not \
          answer, is tried again for ten minutes first. Add-ons go in order, so the later ones were not tried.";
 
-    FLANNEL_REMAINS = Warning "flannel-remains" "Talos does not remove Flannel or kube-proxy",
-        "Turning them off stops Talos from installing them, and leaves what is installed. Pods keep their network \
-         until they are made anew, so the cluster's traffic is disturbed until every node has rebooted.";
+    FLANNEL_REMAINS = Warning "flannel-remains" "Running pods keep Flannel's network",
+        "Flannel is deleted once the new CNI is installed. Its links and rules stay on each node, and pods keep their \
+         network until they are recreated, so the cluster's traffic is disturbed until every node has rebooted.";
 
     CILIUM_MINOR_SKIPPED = Warning "cilium-minor-skipped" "Cilium would skip a minor version",
         "Cilium tests upgrades only from one minor to the next, and each migrates state that the next relies on.";

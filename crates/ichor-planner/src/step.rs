@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ichor_spec::Host;
-use ichor_talos_config::{Change, Config};
+use ichor_talos_config::{Change, Config, Impact};
 
 use crate::addons::Deed;
 use crate::observed::{Drive, Identity, Machine, Member};
@@ -70,6 +70,8 @@ pub enum Action {
         /// Already redacted.
         changes: Arc<[Change]>,
         method: Method,
+        /// What else the change takes, and why it needs consent.
+        impact: Arc<Impact>,
         /// The Kubernetes API is down while the node reboots, or while its API server restarts.
         interrupts_api: bool,
         /// A node that was healthy must become so again before the change goes further.
@@ -116,7 +118,7 @@ impl Step {
             Action::Configure { erase, .. } => erase.is_some(),
             Action::Bootstrap { vouched, snapshot } => *vouched || snapshot.is_some(),
             Action::Task(task) => task.is_destructive(),
-            Action::Update { method, .. } => *method == Method::Reboot,
+            Action::Update { method, impact, .. } => *method == Method::Reboot || !impact.risks.is_empty(),
             Action::Keep { .. } => false,
             Action::Reset => true,
             Action::Addon(deed) => deed.is_downgrade(),
@@ -128,7 +130,9 @@ impl Step {
     pub fn is_covered_by(&self, shown: &Step) -> bool {
         let same_deed = match (&self.action, &shown.action) {
             (Action::Configure { erase, .. }, Action::Configure { erase: other, .. }) => erase == other,
-            (Action::Update { method, .. }, Action::Update { method: other, .. }) => method == other,
+            (Action::Update { method, impact, .. }, Action::Update { method: other, impact: agreed, .. }) => {
+                method == other && impact.risks.iter().all(|risk| agreed.risks.contains(risk))
+            }
             (Action::Bootstrap { vouched, .. }, Action::Bootstrap { vouched: other, .. }) => vouched == other,
             // Whatever takes a node down stops its pods less gently.
             (Action::Task(Task::Drain { .. }), _) => shown.is_destructive(),

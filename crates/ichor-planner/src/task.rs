@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use ichor_spec::Gate;
+use ichor_spec::{Gate, Host};
 use ichor_talos_config::{Config, Version};
 
 use crate::step::Target;
@@ -54,6 +54,14 @@ pub enum Task {
     },
     /// Apply the target's bootstrap manifests, and remove those notes.
     SyncManifests,
+    /// The same after a change of the config, for only the objects that it changed or removed.
+    SyncEditedManifests,
+    /// The same under Cluster API, for control planes that are new.
+    SyncReplacedManifests {
+        via: Host,
+        /// Whether this run replaced them, and so has consent for all that they render.
+        after_rollout: bool,
+    },
     /// Send a control plane that is about to leave etcd its config without the VIPs, so that it resigns from them.
     ReleaseVip {
         config: Arc<Config>,
@@ -169,7 +177,7 @@ impl Task {
             Self::Upgrade(_) => "upgrade",
             Self::Reboot { .. } => "reboot",
             Self::Component { lag, .. } => lag.component.step_name(),
-            Self::SyncManifests => "sync-manifests",
+            Self::SyncManifests | Self::SyncEditedManifests | Self::SyncReplacedManifests { .. } => "sync-manifests",
             Self::LeaveEtcd(_) => "leave-etcd",
             Self::RemoveMember { .. } => "remove-member",
             Self::DeleteNode(_) => "delete-node",
@@ -200,7 +208,15 @@ impl Task {
     /// A new Kubernetes reboots nothing, and cannot be taken back.
     pub(crate) fn is_destructive(&self) -> bool {
         self.saves_to().is_none()
-            && !matches!(self, Self::Gates(_) | Self::Pull(_) | Self::Uncordon(_) | Self::SyncManifests)
+            && !matches!(
+                self,
+                Self::Gates(_)
+                    | Self::Pull(_)
+                    | Self::Uncordon(_)
+                    | Self::SyncManifests
+                    | Self::SyncEditedManifests
+                    | Self::SyncReplacedManifests { .. }
+            )
     }
 
     /// Whether consent to `shown`, for the same node, covers this.
@@ -242,7 +258,10 @@ impl fmt::Display for Task {
                 let verb = if lag.wants < lag.runs { "downgrade" } else { "upgrade" };
                 write!(f, "{verb} {} from {} to {} (no reboot){outage}", lag.component.name(), lag.runs, lag.wants)
             }
-            Self::SyncManifests => f.write_str("apply Talos's manifests, such as kube-proxy and CoreDNS"),
+            Self::SyncManifests | Self::SyncReplacedManifests { .. } => {
+                f.write_str("apply Talos's manifests, such as kube-proxy and CoreDNS")
+            }
+            Self::SyncEditedManifests => f.write_str("apply what has changed in Talos's manifests"),
             Self::Pull(images) => {
                 let names: Vec<&str> = images.iter().map(|image| image.name.as_str()).collect();
                 write!(f, "pull {}", names.join(", "))

@@ -163,6 +163,8 @@ pub struct Image {
     /// None for an installer that is not a factory's.
     pub schematic_id: Option<String>,
     pub installer: String,
+    /// Whether the spec says what the image holds. If not, an upgrade keeps the schematic that a node runs.
+    pub names_schematic: bool,
 }
 
 impl Image {

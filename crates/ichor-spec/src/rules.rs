@@ -46,6 +46,14 @@ ichor_yaml::rules! {
         "`${{ vars.x }}` comes from `varsFrom` and `vars`, `${{ env.X }}` from the environment, and `${{ node.x }}` \
          from the node. An unknown one is never taken as empty. Write `$${{` for a literal `${{`.";
 
+    VARIABLE_EMPTY = Error "variable-empty" "An environment variable is empty",
+        "A CI system gives an empty variable for a secret that is not defined, and so does a shell for a command that \
+         failed. Talos reads an empty password or passphrase as none, so the next `ichor up` would remove it.";
+
+    FILE_EMPTY = Error "file-empty" "A file that the spec names is empty",
+        "A full disk or a failed `command > file` leaves an empty file. Taking it as it is would remove all that the \
+         file used to set. A file that holds only comments is empty on purpose, and is accepted.";
+
     VARIABLE_INVALID = Error "variable-invalid" "A variable cannot be used like this",
         "A variable is a dotted name between `${{` and `}}`, with no operators. It cannot depend on itself, and a \
          list or map can only replace a whole value. Write `$${{` for a literal `${{`.";

@@ -23,6 +23,7 @@ pub mod proto;
 mod snapshot;
 mod status;
 mod upgrade;
+mod volumes;
 
 pub use block::{DiscoveredVolume, Disk};
 pub use client::Client;
@@ -42,6 +43,7 @@ pub use status::{
     UnmetCondition, Version,
 };
 pub use upgrade::{ImageStore, SelfUpgrade};
+pub use volumes::{SecurityState, VolumeStatus};
 
 /// The port of the Talos API.
 pub const PORT: u16 = 50000;

@@ -109,7 +109,7 @@ pub(super) fn volumes(_: &World, node: &NodeState) -> Listing {
         let (name, number) = if is_partition { ("partition", 0) } else { ("directory", 3) };
         let spec = Spec::default().named("type", 16, name, number);
         let spec = match id {
-            _ if node.installed.is_some() => spec.named("phase", 1, "ready", 6),
+            _ if node.installed.is_some() => with_volume_state(spec, node, id),
             "META" => spec.named("phase", 1, "missing", 2),
             // It is looked for on the system disk, and there is none until the installer has run.
             "STATE" if configured => spec.named("phase", 1, "failed", 1).text(
@@ -121,7 +121,30 @@ pub(super) fn volumes(_: &World, node: &NodeState) -> Listing {
         };
         (id.to_owned(), spec)
     };
-    fixed.chain(movable.map(|id| (id, has_own_partition(node, id)))).map(entry).collect()
+    let of_users = node.boot.volumes.keys().filter(|id| id.starts_with("u-")).map(|id| (id.as_str(), true));
+    fixed.chain(movable.map(|id| (id, has_own_partition(node, id)))).chain(of_users).map(entry).collect()
+}
+
+/// Every volume is taken to be on the system disk, and has no size.
+fn with_volume_state(spec: Spec, node: &NodeState, id: &str) -> Spec {
+    let Some(&is_open) = node.boot.volumes.get(id) else { return spec.named("phase", 1, "ready", 6) };
+    let disk = node.installed.as_ref().map_or("", |installed| &installed.disk);
+    let spec = spec.text("location", 2, &format!("{disk}-{id}")).text("parentLocation", 7, disk);
+    if !is_open {
+        return spec.named("phase", 1, "failed", 1);
+    }
+    let spec = spec.named("phase", 1, "ready", 6);
+    let is_encrypted = node.volumes.made.get(id).is_some_and(|keys| !keys.is_empty());
+    if is_encrypted { spec.named("encryptionProvider", 12, "luks2", 1) } else { spec }
+}
+
+pub(super) fn security_state(_: &World, node: &NodeState) -> Listing {
+    let is_secure = node.machine.secure_boot;
+    let spec = Spec::default().flag("secureBoot", 1, is_secure);
+    vec![(
+        "securitystate".into(),
+        if is_secure && node.minor() >= 10 { spec.flag("bootedWithUKI", 5, true) } else { spec },
+    )]
 }
 
 pub(super) fn discovered_volumes(_: &World, node: &NodeState) -> Listing {

@@ -28,7 +28,10 @@ pub(super) fn version(call: &Call) -> Messages {
     let (tag, arch) = call.node.read(|_, state| (state.boot.version.clone(), state.machine.arch.clone()));
     let version = wire::Version {
         version: Some(wire::VersionInfo { tag, os: "linux".into(), arch }),
-        platform: Some(wire::PlatformInfo { name: "metal".into(), mode: "metal".into() }),
+        platform: Some(wire::PlatformInfo {
+            name: call.node.read(|_, state| state.boot.platform.clone()),
+            mode: "metal".into(),
+        }),
     };
     messages([wire::VersionResponse { messages: vec![version] }])
 }

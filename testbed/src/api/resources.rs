@@ -56,6 +56,7 @@ pub(super) static KINDS: &[Kind] = &[
     kind("runtime", "Disks.block.talos.dev", 8, hardware::disks),
     kind("runtime", "ExtensionStatuses.runtime.talos.dev", 0, extensions),
     kind("runtime", "MachineStatuses.runtime.talos.dev", 0, machine_status),
+    kind("runtime", "SecurityStates.talos.dev", 0, hardware::security_state),
     kind("runtime", "Services.v1alpha1.talos.dev", 0, services),
     kind("runtime", "SystemDisks.block.talos.dev", 8, hardware::system_disk),
     kind("runtime", "TimeStatuses.v1alpha1.talos.dev", 0, time),

@@ -7,6 +7,7 @@ mod kubelet;
 pub(crate) mod network;
 mod troubles;
 pub(crate) mod validate;
+mod volumes;
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, ToSocketAddrs};

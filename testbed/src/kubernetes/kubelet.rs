@@ -26,6 +26,7 @@ pub(super) struct Registration {
     labels: BTreeMap<String, String>,
     annotations: BTreeMap<String, String>,
     taints: BTreeMap<String, String>,
+    is_worker: bool,
     addresses: Vec<IpAddr>,
     info: Value,
     has_cni: bool,
@@ -182,6 +183,7 @@ impl Registration {
             labels,
             annotations: config.annotations(),
             taints: config.taints(),
+            is_worker: !config.is_control_plane(),
             addresses: state.boot.network.reachable().collect(),
             info: json!({
                 "machineID": "", "systemUUID": state.machine.uuid, "bootID": state.boot.id, "kernelVersion": "stand-in",
@@ -195,6 +197,7 @@ impl Registration {
 
     /// Like Talos, it notes on the Node which keys are its own, so as to remove only those.
     pub(super) fn applied_to(&self, mut node: Value) -> Value {
+        let before = node.clone();
         let mut disowned = |kind: &str, now: &BTreeMap<String, String>| {
             let note = &mut node["metadata"]["annotations"][format!("talos.dev/owned-{kind}")];
             let before: Vec<String> = serde_json::from_str(note.as_str().unwrap_or_default()).unwrap_or_default();
@@ -211,6 +214,11 @@ impl Registration {
             node["metadata"][kind] = Value::Object(map);
         }
         self.apply_taints(&mut node["spec"], &old_taints);
+        // NodeRestriction refuses a worker's change of its taints, and with it the labels in the same update.
+        let is_registered = before.get("metadata").is_some();
+        if self.is_worker && is_registered && node["spec"]["taints"] != before["spec"]["taints"] {
+            node = before;
+        }
         (node["apiVersion"], node["kind"], node["metadata"]["name"]) = (json!("v1"), json!("Node"), json!(self.name));
 
         let addresses =

@@ -21,6 +21,7 @@ use crate::pki::{self, Authority, ClientAuth};
 use crate::transport::{self, Response, respond, respond_json};
 use crate::world::World;
 
+const CONFIG_MAPS: &str = "/api/v1/namespaces/kube-system/configmaps";
 const LEASE_GROUP: &str = "coordination.k8s.io/v1";
 
 pub(super) async fn serve(node: &Context, settings: &Settings, authority: &Authority) -> Result<()> {
@@ -103,7 +104,8 @@ fn answer(node: &Context, authenticated: bool, head: &Parts, body: &[u8]) -> Res
         ("POST", None) => (201, store.create(collection, body)?),
         ("PUT", Some(name)) => (200, store.update(collection, name, body)?),
         ("PATCH", Some(name))
-            if [DAEMON_SETS, DEPLOYMENTS].contains(&collection) && store.get(collection, name).is_none() =>
+            if [DAEMON_SETS, DEPLOYMENTS, CONFIG_MAPS].contains(&collection)
+                && store.get(collection, name).is_none() =>
         {
             (201, store.create(collection, body)?)
         }
@@ -142,7 +144,7 @@ fn locate(path: &str) -> Option<(&str, Option<&str>)> {
     let is_collection = |path: &str| {
         let namespaced =
             path.strip_prefix("/apis/coordination.k8s.io/v1/namespaces/").and_then(|rest| rest.split_once('/'));
-        [NODES, VOLUMES, DAEMON_SETS, DEPLOYMENTS].contains(&path)
+        [NODES, VOLUMES, DAEMON_SETS, DEPLOYMENTS, CONFIG_MAPS].contains(&path)
             || namespaced.is_some_and(|(_, rest)| rest == "leases")
     };
     if is_collection(path) {

@@ -50,6 +50,11 @@ fn load_kernel(state: &mut NodeState) -> bool {
             return false;
         }
     };
+    if state.machine.secure_boot && state.upgraded_with.as_ref().is_some_and(|it| !it.contains("-secureboot/")) {
+        state.log("Access Denied: the firmware does not trust the boot image");
+        state.switch(Power::Off);
+        return false;
+    }
     state.tally.boots += 1;
     state.saved = state.saved.take().or_else(|| state.platform.config.clone()?.ok());
     state.boot = Boot {
@@ -59,6 +64,7 @@ fn load_kernel(state: &mut NodeState) -> bool {
         config: state.saved.clone(),
         version,
         schematic,
+        platform: super::upgrade::platform(state),
         ..Boot::default()
     };
     state.log(format!("stand-in for Talos {}", state.boot.version));
@@ -67,6 +73,7 @@ fn load_kernel(state: &mut NodeState) -> bool {
 
 /// Returns only to reboot after an install.
 async fn start(node: &Context) {
+    super::volumes::open_state(node).await;
     if node.read(|_, state| state.boot.config.is_none()) {
         if let Some(Err(why)) = node.read(|_, state| state.platform.config.clone()) {
             node.log(format!("failed to load config via platform: {why}"));
@@ -94,6 +101,7 @@ async fn start(node: &Context) {
     node.spawn("API certificate", obtain_certificate);
     node.spawn("clock", synchronise_clock);
     node.phase(Phase::Booting).await;
+    super::volumes::open_others(node).await;
     troubles::write_files(node, &config).await;
     node.update(|state| state.boot.cri = true);
     kubelet_service::start(node);

@@ -13,6 +13,7 @@ pub(crate) mod static_pods;
 pub(crate) mod status;
 pub(crate) mod troubles;
 pub(crate) mod upgrade;
+pub(crate) mod volumes;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;

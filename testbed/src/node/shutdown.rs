@@ -68,7 +68,9 @@ fn wipe(state: &mut NodeState, request: &ResetRequest) {
     state.kubelet_certificate &= !loses_kubelet;
     state.images.stored.retain(|_| !loses_kubelet);
     state.uploaded_snapshot.take_if(|_| loses_etcd);
+    state.volumes.wipe(&wiped, whole_disk);
     if whole_disk {
+        state.upgraded_with = None;
         wiped.extend(state.installed.take().map(|installation| installation.disk));
     }
     wiped.extend(request.user_disks_to_wipe.iter().cloned());

@@ -30,7 +30,15 @@ pub(crate) fn install(state: &mut NodeState, image: &str) -> Result<(), String> 
     state.log(format!("upgrade to {version}: {result:?}"));
     if let Some(installed) = state.installed.as_mut().filter(|_| result.is_ok() && failure.is_none()) {
         (installed.version, installed.schematic) = (version, schematic);
+        state.upgraded_with = Some(image.to_owned());
     }
     state.boot.has_installed |= result.is_ok();
     result
+}
+
+/// A factory's installer brings its platform along, as in `nocloud-installer`.
+pub(crate) fn platform(state: &NodeState) -> String {
+    let kind = state.upgraded_with.as_deref().and_then(|image| image.rsplit('/').nth(1));
+    let named = kind.and_then(|kind| kind.split_once("-installer")).map(|(platform, _)| platform);
+    named.unwrap_or(&state.machine.platform).to_owned()
 }

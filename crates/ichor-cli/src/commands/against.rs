@@ -23,17 +23,22 @@ pub(super) fn run(
     let (cluster, only) = (&project.cluster, project.select(selection)?);
     let comparison =
         ichor_import::compare(cluster, secrets, only.as_ref(), path, &project.environment).map_err(Failure)?;
-    let reboots = |it: &Compared| {
-        let talos = cluster.node(it.node.as_str()).map_or(&cluster.talos.version, |node| &node.image.version).minor();
-        it.changes.iter().any(|change| change.needs_reboot(talos))
-    };
     let differing: Vec<&Compared> = comparison.nodes.iter().filter(|it| !it.changes.is_empty()).collect();
     let exit = Exit::judging(&comparison.findings);
     let mut out = String::new();
     for it in &differing {
-        let reboot = if reboots(it) { "needs a reboot" } else { "no reboot" };
-        let _ = writeln!(out, "{BOLD}{}{BOLD:#} differs from {} ({reboot})", it.node, it.file.display());
+        let takes = if !it.impact.fixed.is_empty() {
+            "cannot be changed in place"
+        } else if it.impact.needs_reboot {
+            "needs a reboot"
+        } else {
+            "no reboot"
+        };
+        let _ = writeln!(out, "{BOLD}{}{BOLD:#} differs from {} ({takes})", it.node, it.file.display());
         out += &show::plan::changes_text(&it.changes);
+        for remark in not_in_place(it).iter().chain(&risks(it)) {
+            let _ = writeln!(out, "       ! {}", show::printable(remark));
+        }
     }
     let compared = counted(comparison.nodes.len(), "node");
     if !differing.is_empty() {
@@ -43,8 +48,16 @@ pub(super) fn run(
     }
     let node = |it: &Compared| {
         let changes: Value = it.changes.iter().map(show::plan::change_json).collect();
-        json!({"node": it.node.as_str(), "file": it.file.display().to_string(), "reboot": reboots(it), "changes": changes})
+        json!({"node": it.node.as_str(), "file": it.file.display().to_string(), "reboot": it.impact.needs_reboot, "changes": changes, "risks": risks(it), "notInPlace": not_in_place(it)})
     };
     printer.conclude(json!({"nodes": comparison.nodes.iter().map(node).collect::<Value>()}), &comparison.findings);
     Ok(if matches!(exit, Exit::Success) && exit_code && !differing.is_empty() { Exit::ChangesPending } else { exit })
+}
+
+fn risks(compared: &Compared) -> Vec<String> {
+    compared.impact.risks.iter().map(ToString::to_string).collect()
+}
+
+fn not_in_place(compared: &Compared) -> Vec<String> {
+    compared.impact.fixed.iter().map(ToString::to_string).collect()
 }

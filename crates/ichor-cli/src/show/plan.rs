@@ -41,6 +41,15 @@ fn write_step(out: &mut String, mark: &str, step: &Step, width: usize) {
     let _ = writeln!(out, "{mark:>4} {BOLD}{:width$}{BOLD:#}  {style}{action}{style:#}", step.subject);
     let created = creates(step).into_iter().map(|object| format!("+ {object}"));
     write_lines(out, created.chain(changes(step).iter().flat_map(change_lines)));
+    if let Action::Update { impact, .. } = &step.action {
+        if !impact.restarts.is_empty() && !impact.needs_reboot {
+            let restarts: Vec<&str> = impact.restarts.iter().copied().collect();
+            let _ = writeln!(out, "       Talos restarts {}", restarts.join(", "));
+        }
+        for risk in &impact.risks {
+            let _ = writeln!(out, "       {YELLOW}! {}{YELLOW:#}", printable(&risk.to_string()));
+        }
+    }
 }
 
 pub(crate) fn changes_text(changes: &[Change]) -> String {
@@ -66,6 +75,13 @@ fn changes(step: &Step) -> &[Change] {
         Action::Addon(deed) => deed.changes(),
         Action::Provide(operation) => operation.changes(),
         _ => &[],
+    }
+}
+
+fn risks(step: &Step) -> Vec<String> {
+    match &step.action {
+        Action::Update { impact, .. } => impact.risks.iter().map(ToString::to_string).collect(),
+        _ => Vec::new(),
     }
 }
 
@@ -125,6 +141,7 @@ pub(crate) fn step_json(step: &Step) -> Value {
         "reboot": step.action.reboots(),
         "file": step.action.task().and_then(Task::saves_to).map(|path| path.display().to_string()),
         "erases": erases,
+        "risks": risks(step),
         "creates": creates(step),
         "changes": changes(step).iter().map(change_json).collect::<Value>(),
     })

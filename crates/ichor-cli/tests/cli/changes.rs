@@ -16,14 +16,14 @@ fn a_changed_patch_is_shown_field_by_field_with_only_secrets_hidden() {
             ));
         };
         patch("attic", "first-password");
-        project.run("up").succeeds().never_says("first-password");
+        project.run("up --yes").succeeds().never_says("first-password");
         patch("cellar", "second-password");
         for command in ["plan --exit-code", "plan --exit-code --json"] {
             project.run(command).exits(3).says("attic").says("cellar").says("(secret)").never_says("-password");
         }
         let plan = project.run("plan --node cp2").succeeds();
-        plan.says("update the config (no reboot)").says("~ machine.nodeLabels.zone: attic -> cellar").never_says("cp1");
-        assert_eq!(counts(&testbed, |node| node.applies + 10 * node.reboots), [2; 5]);
+        plan.says("update the config and reboot").says("~ machine.nodeLabels.zone: attic -> cellar").never_says("cp1");
+        assert_eq!(counts(&testbed, |node| node.applies + 10 * node.reboots), [12; 5]);
     });
 }
 

@@ -2,6 +2,7 @@
 
 mod addons;
 mod capi;
+mod carried_out;
 mod changes;
 mod credentials;
 mod docs;
@@ -14,6 +15,7 @@ mod hardware;
 mod host_doctor;
 mod identity;
 mod import;
+mod in_place;
 mod init;
 mod kubevirt;
 mod libvirt;

@@ -63,6 +63,16 @@ impl Api {
         self.send(Method::PUT, path, ("content-type", JSON), Some(body)).await.map(drop).map_err(|(_, why)| why)
     }
 
+    /// What the object owns goes in the background. One that is gone already counts as deleted.
+    pub(super) async fn delete(&self, path: &str) -> Result<(), Setback> {
+        let options =
+            serde_json::json!({"kind": "DeleteOptions", "apiVersion": "v1", "propagationPolicy": "Background"});
+        match self.send(Method::DELETE, path, ("content-type", JSON), Some(&options)).await {
+            Ok(_) | Err((404, _)) => Ok(()),
+            Err((_, why)) => Err(why),
+        }
+    }
+
     /// Server-side apply, which takes over the fields that others have set. Gives the object as it is afterwards.
     pub(super) async fn apply(&self, place: &Place, object: &Object, dry_run: bool) -> Result<Value, Setback> {
         let mut body = object.body.clone();

@@ -17,7 +17,7 @@ use ichor_spec::{Addon, Cluster, Content};
 use ichor_talos_config::ClientCertificate;
 use ichor_yaml::{Map, Node};
 use serde_json::Value;
-pub(crate) use talos::sync_manifests;
+pub(crate) use talos::{Bootstrap, Scope};
 
 use self::api::Api;
 use self::helm::{Helm, Revision};

@@ -1,55 +1,226 @@
-//! Talos's own manifests: kube-proxy, CoreDNS, Flannel and inline ones. A node creates them, and never updates them.
+//! Talos's bootstrap manifests: kube-proxy, CoreDNS, Flannel, and those of the config. A node creates their objects,
+//! and never updates or deletes one.
 
-use ichor_planner::{Outcome, Presence};
-use ichor_spec::{Manage, Manifests, Object};
-use ichor_talos_api::{Client, ResourceKind};
-use ichor_yaml::{Node, Source};
-use tokio::time::timeout;
+mod inventory;
+mod record;
+mod rendered;
 
-use super::api::Api;
-use super::{Setback, objects};
-use crate::execute::STEP_TIMEOUT;
+use std::collections::BTreeSet;
+
+use ichor_planner::Outcome;
+use ichor_spec::{Addon, Manifests, Object};
+use ichor_talos_api::Client;
+use ichor_talos_config::NEVER_PRUNED;
+use serde_json::Value;
+
+use self::inventory::ObjectId;
+use self::record::Record;
+use self::rendered::Rendered;
+use super::api::{Api, Place};
+use super::{Setback, adopter, objects};
 
 /// Fields are applied in Talos's own name, so that one which has left a manifest leaves the object.
 const MANAGER: &str = "talos";
-/// The annotation by which `talosctl upgrade-k8s` knows an object for Talos's. An apply without it would remove it.
-const INVENTORY: (&str, &str) = ("config.k8s.io/owning-inventory", "talos-bootstrap-manifests-inventory");
 
-/// Applies what a control plane has rendered. What Flux or Argo CD has taken over is left to them.
-pub(crate) async fn sync_manifests(node: &Client, client: &kube::Client) -> Outcome {
-    let api = Api::new(client.clone(), MANAGER);
-    let sync = async {
-        let manifests = Manifests::from_talos(read(node).await?);
-        let found = objects::presences(&api, &manifests, Manage::Once).await?;
-        objects::apply(&api, &manifests, |at| !matches!(found.get(at), Some(Presence::Adopted(_)))).await
-    };
-    super::outcome(sync.await)
+/// Which objects are applied.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Scope {
+    /// All, as `talosctl upgrade-k8s` does. What has left Talos's own inventory is deleted too.
+    Upgrade,
+    /// Those that are rendered differently since they were recorded, so that the others keep any change made by hand.
+    /// With no record, all.
+    Edited,
+    /// The same; but with no record only kube-proxy and CoreDNS, which must follow the control plane's version.
+    Followed,
 }
 
-async fn read(node: &Client) -> Result<Vec<Object>, Setback> {
-    let listed = timeout(STEP_TIMEOUT, node.list(ResourceKind::MANIFEST)).await;
-    let listed = listed.map_err(|_| Setback::passing("the node stopped answering"))?;
-    let mut manifests = listed.map_err(|error| Setback::passing(error.to_string()))?;
-    if manifests.is_empty() {
-        return Err(Setback::passing("the node has not rendered its manifests yet"));
+/// The way to the manifests and their objects.
+pub(crate) struct Bootstrap<'a> {
+    api: Api,
+    /// An object that an add-on of the spec names is that add-on's.
+    addons: &'a [Addon],
+}
+
+impl<'a> Bootstrap<'a> {
+    pub(crate) fn new(client: &kube::Client, addons: &'a [Addon]) -> Self {
+        Self { api: Api::new(client.clone(), MANAGER), addons }
     }
-    // Their IDs begin with their rank.
-    manifests.sort_by(|one, other| one.id.cmp(&other.id));
-    let mut objects = Vec::new();
-    for manifest in manifests {
-        let unreadable = |_| Setback::lasting(format!("the node's manifest {} cannot be read", manifest.id));
-        let documents = ichor_yaml::parse(&Source::new(&manifest.id, &manifest.yaml)).map_err(unreadable)?;
-        for item in documents.iter().filter_map(|list| list.as_list()).flatten() {
-            objects.push(Object::read(&inventoried(item)).map_err(unreadable)?);
+
+    /// Notes what a control plane renders before its config changes, so that the change can be told afterwards.
+    pub(crate) async fn record(&self, control_plane: &Client) -> Outcome {
+        let record = async {
+            let rendered = Rendered::read(std::slice::from_ref(control_plane)).await?;
+            let mut record = Record::read(&self.api).await?.unwrap_or_default();
+            for object in &rendered.objects {
+                record.digests.entry(ObjectId::of(object)).or_insert_with(|| rendered.digest(object));
+            }
+            record.write(&self.api).await
+        };
+        super::outcome(record.await)
+    }
+
+    /// Applies what the control planes have rendered, and then deletes what none of them renders any more.
+    pub(crate) async fn sync(&self, control_planes: &[Client], scope: Scope) -> Outcome {
+        super::outcome(self.try_sync(control_planes, scope).await)
+    }
+
+    async fn try_sync(&self, control_planes: &[Client], scope: Scope) -> Result<(), Setback> {
+        let rendered = Rendered::read(control_planes).await?;
+        let before = Record::read(&self.api).await?;
+        let mut due = Vec::new();
+        for object in &rendered.objects {
+            let is_due = match (scope, &before) {
+                (Scope::Upgrade, _) | (Scope::Edited, None) => true,
+                (Scope::Followed, None) => follows_control_plane(object),
+                (_, Some(before)) => before.digests.get(&ObjectId::of(object)) != Some(&rendered.digest(object)),
+            };
+            if is_due && self.prepare(object).await? {
+                due.push(object.clone());
+            }
+        }
+        objects::apply(&self.api, &Manifests::from_talos(due), |_| true).await?;
+
+        let mut after = Record::default();
+        if rendered.is_complete {
+            let known = self.known_objects(before.as_ref(), scope).await?;
+            self.prune(&known, &rendered).await?;
+        } else if scope == Scope::Edited {
+            return Err(Setback::passing("a control plane has not downloaded or parsed all of its manifests"));
+        } else {
+            // The objects of a manifest that failed to download look as if they had been removed.
+            after = before.unwrap_or_default();
+        }
+        after.digests.extend(rendered.objects.iter().map(|object| (ObjectId::of(object), rendered.digest(object))));
+        after.write(&self.api).await
+    }
+
+    /// The objects that an upgrade of Kubernetes would delete as things are.
+    pub(crate) async fn obsolete_objects(&self, control_planes: &[Client]) -> Result<Vec<String>, String> {
+        let look = async {
+            let rendered = Rendered::read(control_planes).await?;
+            let known = self.known_objects(Record::read(&self.api).await?.as_ref(), Scope::Upgrade).await?;
+            let mut obsolete = Vec::new();
+            for id in &known {
+                if let Fate::Delete(_) = self.fate(id, &rendered).await? {
+                    obsolete.push(id.to_string());
+                }
+            }
+            Ok(obsolete)
+        };
+        look.await.map_err(|setback: Setback| setback.message)
+    }
+
+    async fn known_objects(&self, record: Option<&Record>, scope: Scope) -> Result<BTreeSet<ObjectId>, Setback> {
+        let mut known: BTreeSet<ObjectId> = record.iter().flat_map(|record| record.digests.keys().cloned()).collect();
+        if scope == Scope::Upgrade {
+            known.extend(inventory::read(&self.api).await?);
+        }
+        Ok(known)
+    }
+
+    /// Says whether the object is Talos's to apply.
+    async fn prepare(&self, object: &Object) -> Result<bool, Setback> {
+        if self.is_in_addon(&ObjectId::of(object)) {
+            return Ok(false);
+        }
+        let Some(place) = self.api.place(object, "default").await? else { return Ok(true) };
+        let Some(mut live) = self.api.get(&place.path).await? else { return Ok(true) };
+        // A mark that the manifest itself carries was not left by anyone.
+        let is_marked = object.body.get("metadata").is_some_and(|metadata| is_taken_over(&metadata.to_json()));
+        if is_taken_over(&live["metadata"]) && !is_marked {
+            return Ok(false);
+        }
+        if claim_created_fields(&mut live) {
+            self.api.replace(&place.path, &live).await.map_err(|setback| setback.about(object))?;
+        }
+        Ok(true)
+    }
+
+    async fn prune(&self, known: &BTreeSet<ObjectId>, rendered: &Rendered) -> Result<(), Setback> {
+        let mut gone = Vec::new();
+        for id in known {
+            match self.fate(id, rendered).await? {
+                Fate::Keep => continue,
+                Fate::Gone => {}
+                Fate::Delete(place) => self.api.delete(&place.path).await?,
+            }
+            gone.push(id);
+        }
+        // A node never creates an object that the inventory lists, so it could not come back with its manifest.
+        inventory::remove(&self.api, &gone).await
+    }
+
+    async fn fate(&self, id: &ObjectId, rendered: &Rendered) -> Result<Fate, Setback> {
+        let is_rendered = rendered.objects.iter().any(|object| ObjectId::of(object).is_same_object(id));
+        if is_rendered || NEVER_PRUNED.contains(&id.kind.as_str()) || self.is_in_addon(id) {
+            return Ok(Fate::Keep);
+        }
+        let Some(place) = id.place(&self.api).await? else { return Ok(Fate::Gone) };
+        // A manifest may give a namespace to an object that has none, and that must not make it another object.
+        let is_namespaced = place.path.contains("/namespaces/");
+        if !is_namespaced && rendered.objects.iter().any(|object| ObjectId::of(object).has_same_name(id)) {
+            return Ok(Fate::Keep);
+        }
+        Ok(match self.api.get(&place.path).await? {
+            None => Fate::Gone,
+            Some(live) if is_taken_over(&live["metadata"]) => Fate::Keep,
+            Some(_) => Fate::Delete(place),
+        })
+    }
+
+    fn is_in_addon(&self, id: &ObjectId) -> bool {
+        self.addons.iter().filter_map(Addon::manifests).any(|manifests| {
+            let mut objects = manifests.objects.iter().flatten();
+            objects.any(|object| ObjectId::within(object, &manifests.namespace).is_same_object(id))
+        })
+    }
+}
+
+/// What becomes of an object that was once in the manifests.
+enum Fate {
+    Keep,
+    Gone,
+    Delete(Place),
+}
+
+fn follows_control_plane(object: &Object) -> bool {
+    object.namespace.as_deref() == Some("kube-system")
+        && matches!(
+            (object.kind.as_str(), object.name.as_str()),
+            ("DaemonSet", "kube-proxy") | ("Deployment", "coredns")
+        )
+}
+
+/// Whether Flux, Argo CD, Helm or a tool with another inventory now looks after the object.
+fn is_taken_over(metadata: &Value) -> bool {
+    let annotations = &metadata["annotations"];
+    adopter(metadata).is_some()
+        || annotations.get("meta.helm.sh/release-name").is_some()
+        || annotations.get(inventory::ANNOTATION).is_some_and(|owner| owner != inventory::NAME)
+}
+
+/// Up to Talos 1.12 a node creates objects with a plain request. Server-side apply takes that for another manager's
+/// doing, and would keep each field that has left the manifest. Says whether the object has changed.
+fn claim_created_fields(live: &mut Value) -> bool {
+    let Some(entries) = live.pointer_mut("/metadata/managedFields").and_then(Value::as_array_mut) else { return false };
+    let is_ours = |entry: &Value, operation: &str| {
+        entry["manager"] == MANAGER && entry["operation"] == operation && entry.get("subresource").is_none()
+    };
+    let Some(position) = entries.iter().position(|entry| is_ours(entry, "Update")) else { return false };
+    let mut created = entries.remove(position);
+    match entries.iter_mut().find(|entry| is_ours(entry, "Apply")) {
+        Some(applied) => merge_fields(&mut applied["fieldsV1"], &created["fieldsV1"]),
+        None => {
+            created["operation"] = "Apply".into();
+            entries.push(created);
         }
     }
-    Ok(objects)
+    true
 }
 
-fn inventoried(object: &Node) -> Node {
-    let mut annotations = object.at("metadata.annotations").and_then(Node::as_map).cloned().unwrap_or_default();
-    annotations.insert(INVENTORY.0, INVENTORY.1);
-    let mut object = object.clone();
-    object.set("metadata.annotations", annotations);
-    object
+fn merge_fields(fields: &mut Value, more: &Value) {
+    let Some(fields) = fields.as_object_mut() else { return };
+    for (key, nested) in more.as_object().into_iter().flatten() {
+        merge_fields(fields.entry(key).or_insert_with(|| serde_json::json!({})), nested);
+    }
 }

@@ -6,6 +6,7 @@ mod hardware;
 mod member;
 mod pods;
 mod probe;
+mod volumes;
 mod watcher;
 
 use futures::StreamExt;

@@ -6,13 +6,13 @@ use std::time::Duration;
 use ichor_planner::{Answer, Machine, Member, Observed, Silence, Time};
 use ichor_spec::Host;
 use ichor_talos_api::{Client, Error, Peer, ResourceKind, Watch};
-use ichor_talos_config::Role;
+use ichor_talos_config::{Minor, Role};
 use tokio::time::timeout;
 
 use super::control_plane;
 use super::downloads::Downloads;
 use super::member::{self, ConfigCache};
-use super::{hardware, optional};
+use super::{hardware, optional, volumes};
 use crate::access::Access;
 
 const READ_TIMEOUT: Duration = Duration::from_secs(8);
@@ -120,13 +120,24 @@ impl Probe {
     }
 
     async fn meet_member(&mut self, client: Client, at: Time) -> Result<Machine, Error> {
-        let (machine, boot_id) = tokio::try_join!(read_machine(&client, &self.address, at), client.boot_id())?;
+        let security = async { optional(client.security_state().await) };
+        let (mut machine, boot_id, security) =
+            tokio::try_join!(read_machine(&client, &self.address, at), client.boot_id(), security)?;
+        if let Some(security) = security.flatten() {
+            let tells_uki = machine.talos.as_ref().is_some_and(|talos| talos.minor() >= Minor::v1(10));
+            machine.boot.secure_boot = security.secure_boot;
+            machine.boot.uki = tells_uki.then_some(security.booted_with_uki);
+        }
         self.read_member(Connection { client, machine, boot_id, status_changes: None }, at).await
     }
 
     async fn read_member(&mut self, connection: Connection, at: Time) -> Result<Machine, Error> {
-        let member = member::read(&connection.client, &connection.boot_id, &mut self.configs).await?;
         let mut machine = connection.machine.clone();
+        let (member, volumes) = tokio::try_join!(
+            member::read(&connection.client, &connection.boot_id, &mut self.configs),
+            volumes::read(&connection.client, &machine.hardware)
+        )?;
+        machine.volumes = volumes;
         // Early in a boot, links and disks are still being found.
         self.connection = member.runtime_up.then_some(connection);
         (machine.at, machine.member) = (at, Some(member));
@@ -136,8 +147,10 @@ impl Probe {
 
 pub(crate) async fn read_machine(client: &Client, address: &Host, at: Time) -> Result<Machine, Error> {
     let (hardware, version, schematic) = tokio::join!(hardware::read(client), client.version(), client.schematic());
+    let version = optional(version)?;
     let mut machine = Machine::new(address.clone(), at, Arc::new(hardware?));
-    machine.talos = optional(version)?.and_then(|version| version.tag.parse().ok());
+    machine.talos = version.as_ref().and_then(|version| version.tag.parse().ok());
+    machine.boot.platform = version.and_then(|version| version.platform);
     machine.schematic = optional(schematic)?.flatten();
     Ok(machine)
 }

@@ -2,14 +2,17 @@
 
 mod gates;
 mod images;
+pub(crate) mod manifests;
 mod nodes;
 mod snapshot;
+mod taints;
 mod vip;
 
 use std::time::Duration;
 
 use ichor_planner::{Component, Image, Outcome, Step, Target, Task};
-use ichor_talos_api::{ApplyMode, Code, Error, RebootMode, Reset, Wipe};
+use ichor_talos_api::{ApplyMode, Client, Code, Error, RebootMode, Reset, Wipe};
+use ichor_talos_config::Impact;
 pub(crate) use snapshot::restore;
 pub use snapshot::{Recipients, check_snapshot};
 use tokio::time::timeout;
@@ -71,10 +74,11 @@ async fn attempt(access: &Access, step: &Step, task: &Task) -> Result<Outcome, O
                 async { client.apply_configuration(&lag.config.to_yaml(), ApplyMode::NoReboot).await.map(drop) };
             outcome(STEP_TIMEOUT, apply, Some(&lag.config)).await
         }
-        Task::SyncManifests => match crate::addons::sync_manifests(&node().await?, api).await {
-            Outcome::Done => done(nodes::note_fresh_manifests(api).await),
-            other => other,
-        },
+        Task::SyncManifests => manifests::sync(access, api, cluster, true).await.unwrap_or_else(Outcome::NotYet),
+        Task::SyncEditedManifests => manifests::sync(access, api, cluster, false).await.unwrap_or_else(Outcome::NotYet),
+        Task::SyncReplacedManifests { via, after_rollout } => {
+            manifests::sync_replaced(access, api, cluster, via, *after_rollout).await.unwrap_or_else(Outcome::NotYet)
+        }
         Task::LeaveEtcd(_) => {
             let client = node().await?;
             // Spares the rest an election. Leaving works without it.
@@ -97,6 +101,23 @@ async fn attempt(access: &Access, step: &Step, task: &Task) -> Result<Outcome, O
         }
         _ => Outcome::Failed("this release cannot do that".to_owned()),
     })
+}
+
+/// Does in Kubernetes what a new config needs and the node will not do. It comes before the config, so that a run
+/// that is killed in between still finds the change to be made.
+pub(crate) async fn prepare_update(access: &Access, node: &Client, impact: &Impact) -> Outcome {
+    let is_needed = impact.changes_manifests || !impact.taints.is_empty();
+    let Some(kubernetes) = access.kubernetes.as_ref().filter(|_| is_needed) else { return Outcome::Done };
+    let node_name = match timeout(STEP_TIMEOUT, node.node_name()).await {
+        Ok(Ok(Some(name))) => name,
+        _ => return Outcome::NotYet("the node does not say the name of its Node".to_owned()),
+    };
+    if impact.changes_manifests {
+        return manifests::note_edit(&kubernetes.client, node, &node_name).await;
+    }
+    taints::change(&kubernetes.client, &node_name, &impact.taints)
+        .await
+        .map_or_else(Outcome::NotYet, |()| Outcome::Done)
 }
 
 /// etcd refuses a change of membership for some seconds after any member has connected, and Talos gives that no status.

@@ -16,12 +16,12 @@ const WAS_CORDONED: &str = "was-cordoned";
 const AT_ONCE: usize = 8;
 const MOST_NAMED: usize = 3;
 
-async fn get(client: &Client, name: &str) -> Result<Option<Node>, String> {
+pub(super) async fn get(client: &Client, name: &str) -> Result<Option<Node>, String> {
     Ok(ask(Api::<Node>::all(client.clone()).get_opt(name)).await?)
 }
 
 /// Gives the Node as it is afterwards, if there is one.
-async fn patch(client: &Client, name: &str, patch: Value) -> Result<Option<Node>, String> {
+pub(super) async fn patch(client: &Client, name: &str, patch: Value) -> Result<Option<Node>, String> {
     let as_ourselves = PatchParams { field_manager: Some("ichor".to_owned()), ..PatchParams::default() };
     match ask(Api::<Node>::all(client.clone()).patch(name, &as_ourselves, &Patch::Merge(patch))).await {
         Err(refusal) if refusal.code != 404 => Err(refusal.into()),
@@ -119,14 +119,6 @@ pub(super) async fn note_install(client: &Client, name: &str, boot_id: Option<&s
 
 pub(super) async fn note_stale_manifests(client: &Client, name: &str) -> Result<(), String> {
     patch(client, name, json!({"metadata": {"annotations": {STALE_MANIFESTS: "true"}}})).await.map(drop)
-}
-
-pub(super) async fn note_fresh_manifests(client: &Client) -> Result<(), String> {
-    let nodes = ask(Api::<Node>::all(client.clone()).list(&ListParams::default())).await?;
-    for node in nodes.iter().filter(|node| node.annotations().contains_key(STALE_MANIFESTS)) {
-        patch(client, &node.name_any(), json!({"metadata": {"annotations": {STALE_MANIFESTS: null}}})).await?;
-    }
-    Ok(())
 }
 
 #[cfg(test)]

@@ -13,11 +13,9 @@ pub(super) fn replaced_flannel(situation: &Situation<'_>, decision: &mut Decisio
     let Some(addon) = situation.desired.cluster().addons.iter().find(|addon| addon.is_cni) else { return };
     let mut members = situation.control_planes().filter_map(Node::member);
     if members.any(|it| it.has_etcd_data == Some(true) && it.config.cni().value == Cni::Flannel) {
-        let finding = FLANNEL_REMAINS.finding(format!("Flannel goes on running beside {}", addon.name));
-        decision.findings.push(finding.at(addon.span.clone(), "").help(
-            "afterwards, run `kubectl -n kube-system delete daemonset kube-flannel` (and `kube-proxy`, if that is \
-             replaced), and reboot each node",
-        ));
+        let finding =
+            FLANNEL_REMAINS.finding(format!("running pods keep Flannel's network after {} replaces it", addon.name));
+        decision.findings.push(finding.at(addon.span.clone(), "").help("afterwards, run `ichor reboot`"));
     }
 }
 

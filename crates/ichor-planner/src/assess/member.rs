@@ -3,22 +3,22 @@
 use std::sync::Arc;
 
 use ichor_spec::{Bindings, NodeSpec};
-use ichor_talos_config::{Change, Config, Fixed, FixedSetting, Role, Version};
-use ichor_yaml::{Diagnostic, Findings, Node, emit_inline};
+use ichor_talos_config::{Change, Config, Impact, Role, Version};
+use ichor_yaml::{Findings, Node, emit_inline};
 
 use super::versions::{self, Gap};
-use super::{concerning, disk, link, render_beside, too_old};
+use super::{concerning, disk, fixed, installer, link, render_beside, too_old};
 use crate::desired::Desired;
-use crate::observed::{Machine, Member};
-use crate::rules::{CHANGE_NOT_IN_PLACE, IMPLICIT_CHANGE};
+use crate::observed::Machine;
+use crate::rules::IMPLICIT_CHANGE;
 use crate::step::Method;
 use crate::task::{Component, Lag};
-use crate::up::is_same_host;
 
 pub(crate) struct MemberAssessment {
     pub(crate) config: Arc<Config>,
     pub(crate) changes: Arc<[Change]>,
     pub(crate) method: Method,
+    pub(crate) impact: Arc<Impact>,
     /// Whether the config for the next boot is the wanted one, as far as the node tells.
     pub(crate) is_saved: bool,
     /// Whether only the Talos that the node is to be upgraded to understands the config.
@@ -30,36 +30,54 @@ pub(crate) struct MemberAssessment {
     pub(crate) findings: Findings,
 }
 
-pub(crate) fn member(desired: &Desired, node: &NodeSpec, machine: &Machine, member: &Member) -> MemberAssessment {
-    let live = &*member.config;
-    let (config, kubernetes) = render_beside(desired, node, bindings(desired, node, machine, live), Some(live));
+/// What an assessment may read of a member.
+pub(crate) struct MemberConfig<'a> {
+    pub(crate) running: &'a Arc<Config>,
+    pub(crate) saved: Option<&'a Arc<Config>>,
+    pub(crate) node_name: Option<&'a str>,
+}
+
+pub(crate) fn member(
+    desired: &Desired,
+    node: &NodeSpec,
+    machine: &Machine,
+    member: &MemberConfig<'_>,
+) -> MemberAssessment {
+    let live = &**member.running;
+    let (mut config, kubernetes) = render_beside(desired, node, bindings(desired, node, machine, live), Some(live));
+    let mut gap = versions::gap(node, machine);
+    if let Some(gap) = &mut gap {
+        installer::fit(gap, &desired.cluster().talos.factory, node, machine, &config);
+        installer::keep_newer_installer(gap, live, &mut config);
+    }
     let changes = live.diff(&config);
-    let (mut found, gap, mut is_too_new) = (Findings::new(), versions::gap(node, machine), false);
+    let runs = machine.talos.as_ref().unwrap_or(&node.image.version).minor();
+    let mut impact = live.impact(&config, runs, &machine.volumes);
+    let mut found = fixed::refusals(node, machine, member, &mut impact);
+    found.extend(installer::unnamed_schematic(node, machine));
+    let mut is_too_new = false;
     if !changes.is_empty() {
-        let fixed =
-            live.fixed_changes(&config).into_iter().filter(|fixed| !is_as_it_runs(fixed, node, machine, member));
-        found.extend(fixed.map(|fixed| not_in_place(node, &fixed)));
         found.extend(implicit_changes(desired, node, live, &config));
         let too_old = too_old(node, machine, &config);
         is_too_new = too_old.is_some() && gap.as_ref().is_some_and(|gap| gap.wants > gap.runs);
         found.extend(too_old.filter(|_| !is_too_new));
     }
-    let touches_network = changes.iter().any(Change::touches_network);
-    if touches_network {
+    if impact.touches_network {
         found.extend(link::missing(node, machine, &config));
     }
-    let runs = machine.talos.as_ref().unwrap_or(&node.image.version).minor();
-    let method = match changes.iter().any(|change| change.needs_reboot(runs)) {
-        true => Method::Reboot,
-        false if touches_network => Method::Try,
-        false => Method::Live,
+    let method = if impact.needs_reboot {
+        Method::Reboot
+    } else if impact.touches_network {
+        Method::Try
+    } else {
+        Method::Live
     };
-    let saved = member.saved_config.as_ref().filter(|saved| !Arc::ptr_eq(saved, &member.config));
+    let saved = member.saved.filter(|saved| !Arc::ptr_eq(saved, member.running));
     let is_saved = saved.is_none_or(|saved| saved.diff(&config).is_empty());
     let findings = concerning(desired, node, found);
     let (versions, lags) = (versions::configured(live), versions::lags(live, kubernetes));
-    let (config, changes) = (Arc::new(config), changes.into());
-    MemberAssessment { config, changes, method, is_saved, is_too_new, gap, versions, lags, findings }
+    let (config, changes, impact) = (Arc::new(config), changes.into(), Arc::new(impact));
+    MemberAssessment { config, changes, method, impact, is_saved, is_too_new, gap, versions, lags, findings }
 }
 
 /// The node's earlier choices, unless `installDisk` now names a disk that Talos is not on.
@@ -72,32 +90,6 @@ fn bindings(desired: &Desired, node: &NodeSpec, machine: &Machine, live: &Config
         bindings.install_disk = None;
     }
     bindings
-}
-
-/// Writing down what DHCP or Talos chose, or naming the same disk another way, moves nothing.
-fn is_as_it_runs(fixed: &Fixed, node: &NodeSpec, machine: &Machine, member: &Member) -> bool {
-    let holds = |address| machine.hardware.nics.iter().any(|nic| nic.addresses.contains(&address));
-    match fixed.setting {
-        FixedSetting::Hostname if fixed.old == Fixed::AUTOMATIC => {
-            member.node_name.as_deref().is_some_and(|name| is_same_host(&fixed.new, name))
-        }
-        FixedSetting::Address if fixed.old == Fixed::AUTOMATIC => node.addresses.iter().any(|net| holds(net.addr())),
-        _ => false,
-    }
-}
-
-fn not_in_place(node: &NodeSpec, fixed: &Fixed) -> Diagnostic {
-    let Fixed { setting, old, new, wanted } = fixed;
-    let way = match setting {
-        FixedSetting::Hostname | FixedSetting::Role | FixedSetting::Address | FixedSetting::InstallDisk => {
-            "take the node out of the spec and run `ichor up --prune`, then add it as it should be".to_owned()
-        }
-        _ => "build a new cluster: `ichor down`, then `ichor up`".to_owned(),
-    };
-    CHANGE_NOT_IN_PLACE
-        .finding(format!("the {setting} of {} cannot change in place, from {old} to {new}", node.name))
-        .at(wanted.as_ref().and_then(|wanted| wanted.span.clone()).or(node.span.clone()), "")
-        .help(format!("put it back; or, to really change it, {way}"))
 }
 
 /// A value that a patch wrote has a place, and so is not implicit.

@@ -2,6 +2,8 @@
 
 mod blank;
 mod disk;
+mod fixed;
+mod installer;
 mod link;
 mod member;
 mod versions;
@@ -11,7 +13,7 @@ use ichor_talos_config::{Config, KubernetesImages, Version};
 use ichor_yaml::{Diagnostic, Findings};
 
 pub(crate) use blank::{BlankAssessment, blank};
-pub(crate) use member::{MemberAssessment, member};
+pub(crate) use member::{MemberAssessment, MemberConfig, member};
 pub(crate) use versions::Gap;
 
 use crate::desired::Desired;

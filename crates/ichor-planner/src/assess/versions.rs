@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ichor_spec::NodeSpec;
 use ichor_talos_config::{Config, KubernetesImages, Schematic, Version, compatibility};
-use ichor_yaml::Diagnostic;
+use ichor_yaml::{Diagnostic, Findings};
 
 use super::version_of;
 use crate::observed::Machine;
@@ -18,6 +18,18 @@ pub(crate) struct Gap {
     pub(crate) wants: Version,
     /// Such as "Talos v1.12.6, not v1.13.9".
     pub(crate) difference: String,
+    /// What closes it, and the schematic that the machine then runs.
+    pub(crate) installer: String,
+    pub(crate) schematic: Option<String>,
+    /// What is to be said of that installer, if the upgrade is made.
+    pub(crate) findings: Findings,
+}
+
+impl Gap {
+    pub(super) fn new(node: &NodeSpec, runs: Version, wants: Version, difference: String) -> Self {
+        let (installer, schematic) = (node.image.installer.clone(), node.image.schematic_id.clone());
+        Self { runs, wants, difference, installer, schematic, findings: Findings::new() }
+    }
 }
 
 pub(super) fn gap(node: &NodeSpec, machine: &Machine) -> Option<Gap> {
@@ -29,12 +41,13 @@ pub(super) fn gap(node: &NodeSpec, machine: &Machine) -> Option<Gap> {
     let wants = tagged.unwrap_or_else(|| node.image.version.clone());
     let difference = match (&machine.schematic, &node.image.schematic_id) {
         _ if runs != wants => format!("Talos {runs}, not {wants}"),
+        _ if !node.image.names_schematic => return None,
         (Some(runs), Some(wanted)) if runs != wanted => format!("the schematic {runs}, not {wanted}"),
         // An image that is not a factory's is as good as a factory's with nothing added.
         (None, Some(wanted)) if *wanted != Schematic::default().id() => format!("no schematic, not {wanted}"),
         _ => return None,
     };
-    Some(Gap { runs, wants, difference })
+    Some(Gap::new(node, runs, wants, difference))
 }
 
 const COMPONENTS: [Component; 5] =

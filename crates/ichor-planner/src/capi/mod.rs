@@ -5,6 +5,7 @@ mod down;
 mod follow;
 mod machine;
 mod management;
+mod manifests;
 mod operation;
 mod predict;
 mod preflight;

@@ -40,7 +40,13 @@ pub(crate) fn after(desired: &Desired, observed: &mut Observed, operation: &Oper
         desired.cluster().addons.iter().for_each(|addon| observed.saw_addon(&addon.name, Installed::Nothing, now));
     }
     if is_founding || observed.api().nodes().is_some() {
-        let node = |machine: &Machine| KubeNode { name: machine.name.clone(), ready: true, ..KubeNode::default() };
+        let has_applied_manifests = observed.api().nodes().into_iter().flatten().any(|node| node.has_applied_manifests);
+        let node = |machine: &Machine| KubeNode {
+            name: machine.name.clone(),
+            ready: true,
+            has_applied_manifests,
+            ..KubeNode::default()
+        };
         observed.saw_api(Api::Ready(live.machines.iter().map(node).collect()), now);
     }
     observed.saw_holdings(Ok(Holdings::Capi(Arc::new(live))), now);

@@ -121,9 +121,9 @@ fn the_secrets_come_before_the_cluster_and_no_step_goes_to_a_node() {
         lab.outline(),
         "create DataVolume, create Service, create Secret, create KubevirtCluster, create KubevirtMachineTemplate, \
          create KubevirtMachineTemplate, create TalosConfigTemplate; create Cluster; \
-         create TalosControlPlane, create MachineDeployment; install chart"
+         create TalosControlPlane, create MachineDeployment; install chart; sync-manifests the"
     );
-    assert!(lab.plan().steps().all(|step| matches!(step.action, Action::Provide(_) | Action::Addon(_))));
+    assert!(lab.plan().steps().all(|step| step.target.is_none()));
     assert_eq!(Lab::running().outline(), "");
 }
 
@@ -144,7 +144,7 @@ fn a_run_that_is_cut_off_anywhere_has_only_the_rest_to_do() {
 
 #[test]
 fn changes_roll_out_control_planes_first() {
-    let both = "roll-out TalosControlPlane!; roll-out MachineDeployment!";
+    let both = "roll-out TalosControlPlane!; roll-out MachineDeployment!, sync-manifests the";
     let old =
         "delete DataVolume, delete KubevirtMachineTemplate, delete KubevirtMachineTemplate, delete TalosConfigTemplate";
     let new = old.replace("delete", "create");
@@ -154,7 +154,7 @@ fn changes_roll_out_control_planes_first() {
         ("  wk: {role: worker, count: 2}", "  wk: {role: worker, count: 2}\n  x: {role: worker, count: 0}", ""),
         ("v1.34.3", "v1.35.0", both),
         ("v1.12.6", "v1.12.7", &format!("{new}; {both}; {old}")),
-        ("count: 3", "count: 3, labels: {a: b}", "roll-out TalosControlPlane!"),
+        ("count: 3", "count: 3, labels: {a: b}", "roll-out TalosControlPlane!; sync-manifests the"),
         (
             "count: 2",
             "count: 2, labels: {a: b}",
@@ -164,7 +164,7 @@ fn changes_roll_out_control_planes_first() {
         (
             "provider: capi",
             "provider: {capi: {serviceType: LoadBalancer}}",
-            "update Service; roll-out TalosControlPlane!",
+            "update Service; roll-out TalosControlPlane!; sync-manifests the",
         ),
     ] {
         assert_eq!(Lab::running().edited(from, to).outline(), expected, "{to}");

@@ -7,7 +7,7 @@ use ichor_talos_config::Role;
 use super::follow::{self, Cni};
 use super::machine::Mould;
 use super::operation::{Deed, Operation, subject};
-use super::{Management, Site, changes, preflight, replicas, surplus, volumes};
+use super::{Management, Site, changes, manifests, preflight, replicas, surplus, volumes};
 use crate::decision::Decision;
 use crate::kubevirt::import_state;
 use crate::observed::Api;
@@ -45,6 +45,10 @@ pub(super) fn decide(site: &Site<'_, '_>, decision: &mut Decision) {
     }
     // helm does not survive an API server that goes away under it.
     crate::addons::decide_after(site.situation, (front == Front::Rolling).then_some(CONTROL_PLANES_FIRST), decision);
+    let control_planes = blueprint.pools.iter().find(|pool| pool.role == Role::ControlPlane && site.selects(pool));
+    if let Some(pool) = control_planes.filter(|_| front == Front::Settled && cni != Cni::Coming) {
+        manifests::decide(site, &subject(&pool.owner), decision);
+    }
     if let Api::Silent(reason) | Api::Starting(reason) = site.situation.observed.api() {
         let wait = site.situation.wait(None, Awaited::Api(reason.clone()));
         decision.waits.push(if front == Front::Settled { wait } else { wait.behind_others() });

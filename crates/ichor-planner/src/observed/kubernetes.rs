@@ -46,6 +46,10 @@ pub struct KubeNode {
     pub installing_in: Option<String>,
     /// A run has changed its Kubernetes version, and none has applied Talos's manifests since.
     pub awaits_manifests: bool,
+    /// The same for a change of its config that goes into those manifests.
+    pub has_edited_manifests: bool,
+    /// Under Cluster API: it is a control plane, and the manifests that it renders have been applied.
+    pub has_applied_manifests: bool,
 }
 
 /// Who may change the cluster's members.

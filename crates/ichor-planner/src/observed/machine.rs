@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use ichor_spec::Host;
-use ichor_talos_config::{Config, Role, Version};
+use ichor_talos_config::{Config, Role, Version, VolumeStatus};
 
 use super::{ControlPlane, Hardware, Time};
 
@@ -23,12 +23,26 @@ pub struct Machine {
     pub talos: Option<Version>,
     /// The Image Factory schematic that it runs.
     pub schematic: Option<String>,
+    pub boot: BootMode,
+    /// A member's volumes, where it tells.
+    pub volumes: Vec<VolumeStatus>,
     /// What its console shows in maintenance mode.
     pub fingerprint: Option<String>,
     /// `None` in maintenance mode.
     pub member: Option<Member>,
     /// The addresses of the Service in front of its cluster, as the provider last said.
     pub(crate) service: Vec<Host>,
+}
+
+/// How a machine was started, which its next installer must fit.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct BootMode {
+    /// Such as `metal` or `nocloud`.
+    pub platform: Option<String>,
+    /// Whether its firmware enforces Secure Boot.
+    pub secure_boot: bool,
+    /// Whether it booted a unified kernel image, and not through GRUB. `None` where it does not tell.
+    pub uki: Option<bool>,
 }
 
 impl Machine {
@@ -40,6 +54,8 @@ impl Machine {
             hardware,
             talos: None,
             schematic: None,
+            boot: BootMode::default(),
+            volumes: Vec::new(),
             fingerprint: None,
             member: None,
             service: Vec::new(),

@@ -21,7 +21,7 @@ pub use data::{EtcdContents, LocalVolume};
 pub use hardware::{Drive, Hardware, Identity, Nic};
 pub use inventory::{Holdings, Inventory};
 pub use kubernetes::{Api, ClusterLock, KubeNode};
-pub use machine::{Condition, Etcd, EtcdMember, Machine, Member, Service, Stage, StaticPod};
+pub use machine::{BootMode, Condition, Etcd, EtcdMember, Machine, Member, Service, Stage, StaticPod};
 pub(crate) use vitals::SystemPods;
 pub use vitals::{SystemRole, Workload, WorkloadPod};
 

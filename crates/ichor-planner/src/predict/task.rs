@@ -11,8 +11,13 @@ pub(super) fn after(observed: &mut Observed, step: &Step, task: &Task, now: Time
         Task::Drain { node: name, .. } => change_node(observed, name, now, |node| node.has_turn = true),
         Task::Uncordon(name) => change_node(observed, name, now, |node| node.has_turn = false),
         Task::DeleteNode(name) => change_nodes(observed, now, |nodes| nodes.retain(|node| node.name != *name)),
-        Task::SyncManifests => {
-            change_nodes(observed, now, |nodes| nodes.iter_mut().for_each(|node| node.awaits_manifests = false));
+        Task::SyncManifests | Task::SyncEditedManifests => change_nodes(observed, now, |nodes| {
+            for node in nodes {
+                (node.awaits_manifests, node.has_edited_manifests) = (false, false);
+            }
+        }),
+        Task::SyncReplacedManifests { .. } => {
+            change_nodes(observed, now, |nodes| nodes.iter_mut().for_each(|node| node.has_applied_manifests = true));
         }
         Task::LeaveEtcd(id) | Task::RemoveMember { id, .. } => {
             for mut machine in observed.machines().cloned().collect::<Vec<Machine>>() {

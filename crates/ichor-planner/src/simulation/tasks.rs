@@ -24,7 +24,10 @@ impl World {
         let machine = &self.machines[index];
         let is_steady = matches!(machine.phase, Phase::Early | Phase::Up);
         let needs_api = is_for_kubernetes(task)
-            || matches!(task, Task::SyncManifests | Task::Component { note_on: Some(_), .. })
+            || matches!(
+                task,
+                Task::SyncManifests | Task::SyncEditedManifests | Task::Component { note_on: Some(_), .. }
+            )
             || matches!(task, Task::Upgrade(upgrade) if is_noted(upgrade));
         let not_yet = |reason: &str| Some(Outcome::NotYet(reason.to_owned()));
         match task {
@@ -78,7 +81,7 @@ impl World {
                 cluster.noted.extend(note_on.as_ref().map(|_| index));
                 cluster.has_stale_manifests = true;
             }
-            (Task::SyncManifests, Some(cluster)) => {
+            (Task::SyncManifests | Task::SyncEditedManifests, Some(cluster)) => {
                 cluster.noted.clear();
                 cluster.has_stale_manifests = false;
             }

@@ -8,6 +8,7 @@ mod kubernetes;
 mod lifecycle;
 mod listed;
 mod lock;
+mod manifests;
 mod members;
 mod outage;
 mod peers;
@@ -57,11 +58,15 @@ pub(crate) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
         pulls,
         is_pruning: prune::decide(situation, &leftovers, decision),
     };
-    if roll::decide(situation, pace, decision) && !pace.is_pruning {
+    let is_rolled = roll::decide(situation, pace, decision) && !pace.is_pruning;
+    if is_rolled {
         kubernetes::decide(situation, pulls, decision);
     }
     bootstrap::decide(situation, &founding, decision);
     crate::addons::decide(situation, decision);
+    if is_rolled {
+        manifests::decide(situation, decision);
+    }
     ready::decide(situation, &founding, decision);
     Site::of(situation).iter().for_each(|site| site.resize(decision));
     kubevirt::Site::of(situation).iter().for_each(|site| site.restart(decision));

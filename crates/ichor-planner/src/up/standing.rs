@@ -223,6 +223,7 @@ impl Seen<'_, '_> {
             };
             return Ok(Some(Action::Update {
                 config,
+                impact: Arc::clone(&assessment.impact),
                 changes,
                 method,
                 interrupts_api,

@@ -28,8 +28,10 @@ pub(super) fn survey(situation: &Situation<'_>, decision: &mut Decision) -> bool
             decision.findings.push(finding.object(name.as_str()).help(help));
             continue;
         }
-        if let Some(finding) = jump(gap).map(about).filter(|finding| !situation.desired.waives(finding)) {
-            decision.object(finding);
+        for finding in jump(gap).into_iter().chain(gap.findings.iter().cloned()).map(about) {
+            if !situation.desired.waives(&finding) {
+                decision.object(finding);
+            }
         }
         let runs_on = |talos: Minor, kubernetes: Minor| compatibility::supports(talos, kubernetes) != Some(false);
         let in_the_way = assessment.lags.iter().find(|lag| !runs_on(gap.wants.minor(), lag.runs.minor()));
@@ -91,10 +93,10 @@ pub(super) fn wanted_upgrade(
     let listed = node.member().and_then(|member| kube_node(situation, member));
     let control_planes = node.is_control_plane().then(|| situation.control_planes().count());
     Some(Arc::new(Upgrade {
-        installer: node.spec.image.installer.clone(),
+        installer: gap.installer.clone(),
         from: gap.runs.clone(),
         to: gap.wants.clone(),
-        schematic: node.spec.image.schematic_id.clone(),
+        schematic: gap.schematic.clone(),
         path: match gap.runs.minor() {
             runs if runs < Minor::v1(8) => UpgradePath::Preserving,
             runs if runs < Minor::v1(13) => UpgradePath::ByNode,

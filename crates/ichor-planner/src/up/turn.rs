@@ -84,7 +84,10 @@ impl<'s, 'a> Turns<'s, 'a> {
 }
 
 fn is_disruptive(step: &Step) -> bool {
-    takes_down(&step.action) || matches!(step.action, Action::Update { method: Method::Try, .. } | Action::Provide(_))
+    let is_risky = matches!(&step.action, Action::Update { impact, .. } if !impact.risks.is_empty());
+    is_risky
+        || takes_down(&step.action)
+        || matches!(step.action, Action::Update { method: Method::Try, .. } | Action::Provide(_))
 }
 
 /// What in the cluster's health speaks against the step now.

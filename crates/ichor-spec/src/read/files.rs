@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use ichor_yaml::{Diagnostic, Node, closest};
 
-use crate::rules::INVALID_VALUE;
+use crate::rules::{FILE_EMPTY, INVALID_VALUE};
 use crate::variables::{Scope, uses_variables};
 
 /// The documents of one file.
@@ -36,14 +36,24 @@ impl<'a> Files<'a> {
 
     /// The file that `name` gives the path of.
     pub(super) fn file(&self, name: &Node, scope: &Scope<'_>) -> Option<Rc<File>> {
-        self.read(&self.path(name, scope)?, name, scope)
+        self.read_settings(&self.path(name, scope)?, name, scope)
     }
 
     /// Like [`Files::file`], but a folder gives its YAML and JSON files in name order.
     pub(super) fn file_or_folder(&self, name: &Node, scope: &Scope<'_>) -> Vec<Option<Rc<File>>> {
-        let Some(path) = self.path(name, scope) else { return vec![None] };
-        let paths = Rc::clone(self.listed.borrow_mut().entry(path).or_insert_with_key(|path| list(path).into()));
+        let Some(paths) = self.paths(name, scope) else { return vec![None] };
+        paths.iter().map(|path| self.read_settings(path, name, scope)).collect()
+    }
+
+    /// Like [`Files::file_or_folder`], but a file may be empty: an object that leaves a manifest is not deleted.
+    pub(super) fn manifests(&self, name: &Node, scope: &Scope<'_>) -> Vec<Option<Rc<File>>> {
+        let Some(paths) = self.paths(name, scope) else { return vec![None] };
         paths.iter().map(|path| self.read(path, name, scope)).collect()
+    }
+
+    fn paths(&self, name: &Node, scope: &Scope<'_>) -> Option<Rc<[PathBuf]>> {
+        let path = self.path(name, scope)?;
+        Some(Rc::clone(self.listed.borrow_mut().entry(path).or_insert_with_key(|path| list(path).into())))
     }
 
     /// The maps in a file of variables.
@@ -74,6 +84,17 @@ impl<'a> Files<'a> {
         path
     }
 
+    /// Reads a file whose emptiness would undo all that it used to set.
+    fn read_settings(&self, path: &Path, name: &Node, scope: &Scope<'_>) -> Option<Rc<File>> {
+        let file = self.read(path, name, scope)?;
+        if file.documents.is_empty() && !has_comment(path) {
+            let finding = FILE_EMPTY.finding(format!("{} is empty", path.display())).at(name, "named here");
+            scope.refuse(finding.help("restore its contents; if it is meant to be empty, write a `#` comment in it"));
+            return None;
+        }
+        Some(file)
+    }
+
     fn read(&self, path: &Path, name: &Node, scope: &Scope<'_>) -> Option<Rc<File>> {
         let mut read = self.read.borrow_mut();
         let file =
@@ -84,6 +105,11 @@ impl<'a> Files<'a> {
         };
         file.clone().map_err(refuse).ok()
     }
+}
+
+/// For a file with no documents. A pipe has been read to its end already, and opening it again would block.
+fn has_comment(path: &Path) -> bool {
+    path.is_file() && std::fs::read(path).is_ok_and(|bytes| bytes.contains(&b'#'))
 }
 
 /// The fix for a path that leads nowhere, where its cause can be told.

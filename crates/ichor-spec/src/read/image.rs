@@ -10,6 +10,8 @@ use crate::variables::Scope;
 
 /// The release from which there is no installer but the Image Factory's.
 const FACTORY_ONLY: Minor = Minor::v1(14);
+/// What talosctl names until then. It has no extensions, and says nothing of what a node should have.
+const STOCK_INSTALLER: &str = "ghcr.io/siderolabs/installer";
 
 /// Also gives the installer as a value for the config.
 pub(super) fn read(
@@ -28,12 +30,15 @@ pub(super) fn read(
         schematic: None,
         schematic_id: None,
         installer: String::new(),
+        names_schematic: ["extensions", "kernelArgs", "overlay", "schematic"].iter().any(|key| keys.get(key).is_some()),
     };
-    let is_asked = image.secure_boot
-        || ["extensions", "kernelArgs", "overlay", "schematic"].iter().any(|key| keys.get(key).is_some());
+    let is_asked = image.secure_boot || image.names_schematic;
     match keys.get("installer").and_then(Node::as_str) {
         Some(installer) => image.adopt(tagged(installer, &image.version)),
-        None if !auto && !is_asked => image.adopt(talosctl_installer(&image.version)),
+        None if !auto && !is_asked => {
+            image.adopt(talosctl_installer(&image.version));
+            image.names_schematic = false;
+        }
         None => {
             let id = keys.str_at("schematic").map(str::to_ascii_lowercase).filter(|id| Schematic::is_id(id));
             image.schematic = id.is_none().then(|| schematic(keys, shared, scope).unwrap_or_default());
@@ -91,7 +96,7 @@ fn tagged(installer: &str, version: &Version) -> String {
 
 fn talosctl_installer(version: &Version) -> String {
     if version.minor() < FACTORY_ONLY {
-        return format!("ghcr.io/siderolabs/installer:{version}");
+        return format!("{STOCK_INSTALLER}:{version}");
     }
     ImageAddresses::new(Factory::default(), Schematic::default().id(), version.clone(), Platform::Metal).installer()
 }
@@ -106,6 +111,9 @@ impl Image {
             self.schematic_id = id.map(str::to_owned);
         }
         self.secure_boot |= id.is_some() && parts.next().is_some_and(|kind| kind.ends_with("-secureboot"));
+        if self.installer != installer {
+            self.names_schematic = installer.split([':', '@']).next() != Some(STOCK_INSTALLER);
+        }
         self.installer = installer;
     }
 }

@@ -17,7 +17,7 @@ use crate::environment::Environment;
 use crate::keys::Shape;
 use crate::limits::{EXPANSION_DEPTH, NODE_EXPANSION, TOTAL_EXPANSION, VALUE_BYTES};
 use crate::report::{Report, Who};
-use crate::rules::{TOO_LARGE, VARIABLE_INVALID, VARIABLE_UNKNOWN};
+use crate::rules::{TOO_LARGE, VARIABLE_EMPTY, VARIABLE_INVALID, VARIABLE_UNKNOWN};
 
 const NODE_FACTS: [&str; 5] = ["name", "address", "role", "pool", "installer"];
 const ESCAPE: &str = "for a literal `${{`, write `$${{`";
@@ -160,15 +160,29 @@ impl<'a> Scope<'a> {
         self.spend(VALUE_BYTES, site)?;
         let value = match name.split_once('.') {
             Some(("vars", path)) => self.var(path, site),
-            Some(("env", key)) => {
-                self.env.value(key).or_else(|| self.unknown(name, site, "set it in ichor's environment"))
-            }
+            Some(("env", key)) => self.environment_variable(key, site),
             Some(("node", fact)) => self.fact(fact, site),
             _ => self.unknown(name, site, &format!("a variable starts with `vars.`, `env.` or `node.`; {ESCAPE}")),
         }?;
         let mut weight = 0;
         value.visit(&mut |node| weight += VALUE_BYTES + node.as_str().map_or(0, str::len));
         self.spend(weight, site).map(|()| value)
+    }
+
+    fn environment_variable(&self, key: &str, site: &Node) -> Option<Node> {
+        let name = format!("env.{key}");
+        let Some(text) = self.env.var(key) else {
+            return self.unknown(&name, site, "set it in ichor's environment");
+        };
+        if text.trim().is_empty() {
+            let name = if site.secret { REDACTED } else { &name };
+            let finding = VARIABLE_EMPTY.finding(format!("`{name}` is set, but empty")).at(site, "");
+            self.refuse(
+                finding.help("give it a value; for text that is meant to be empty, write `\"\"` here or under `vars`"),
+            );
+            return None;
+        }
+        self.env.value(key)
     }
 
     fn var(&self, path: &str, site: &Node) -> Option<Node> {

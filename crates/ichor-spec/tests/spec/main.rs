@@ -1,5 +1,6 @@
 //! Specs as people write them, loaded and rendered through the public API.
 
+mod accidents;
 mod addons;
 mod bindings;
 mod capi;

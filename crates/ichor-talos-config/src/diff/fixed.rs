@@ -9,7 +9,7 @@ use ipnet::IpNet;
 use sha2::{Digest, Sha256};
 
 use super::redact::Redactor;
-use crate::{Config, Located};
+use crate::{Config, Located, Version};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -26,6 +26,20 @@ pub enum FixedSetting {
     KubernetesCa,
     AggregatorCa,
     EtcdCa,
+    NodeName,
+    ClusterId,
+    ClusterSecret,
+    ServiceAccountKey,
+    EtcdEncryptionKey,
+    /// Only a lower minor version.
+    EtcdVersion,
+    /// Whether a volume is encrypted, and with which cipher.
+    Encryption,
+    /// Only a change that keeps none of them.
+    EncryptionKeys,
+    VolumeLayout,
+    VolumeDisk,
+    VolumeSize,
 }
 
 impl fmt::Display for FixedSetting {
@@ -43,6 +57,17 @@ impl fmt::Display for FixedSetting {
             Self::KubernetesCa => "Kubernetes CA",
             Self::AggregatorCa => "aggregator CA",
             Self::EtcdCa => "etcd CA",
+            Self::NodeName => "Node name",
+            Self::ClusterId => "cluster ID",
+            Self::ClusterSecret => "cluster secret",
+            Self::ServiceAccountKey => "service account key",
+            Self::EtcdEncryptionKey => "key that encrypts Secrets",
+            Self::EtcdVersion => "etcd version",
+            Self::Encryption => "encryption",
+            Self::EncryptionKeys => "encryption keys",
+            Self::VolumeLayout => "layout",
+            Self::VolumeDisk => "disk",
+            Self::VolumeSize => "maximum size",
         })
     }
 }
@@ -51,6 +76,8 @@ impl fmt::Display for FixedSetting {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Fixed {
     pub setting: FixedSetting,
+    /// The volume whose setting it is.
+    pub volume: Option<String>,
     pub old: String,
     pub new: String,
     /// For pointing at the line that asks for it. None if the wanted config leaves the setting out.
@@ -61,11 +88,29 @@ impl Fixed {
     /// Stands for a hostname or an address that a config leaves to DHCP. Only the running node can tell whether
     /// the other side differs from what it has.
     pub const AUTOMATIC: &str = "(automatic)";
+
+    pub(super) fn new(
+        setting: FixedSetting,
+        old: impl Into<String>,
+        new: impl Into<String>,
+        cause: Option<&Node>,
+    ) -> Self {
+        let wanted = cause.map(place_of);
+        Self { setting, volume: None, old: old.into(), new: new.into(), wanted }
+    }
+
+    /// Such as "hostname", or "encryption of the volume STATE".
+    pub fn subject(&self) -> String {
+        match &self.volume {
+            Some(volume) => format!("{} of the volume {volume}", self.setting),
+            None => self.setting.to_string(),
+        }
+    }
 }
 
 impl fmt::Display for Fixed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {} -> {}", self.setting, self.old, self.new)
+        write!(f, "{}: {} -> {}", self.subject(), self.old, self.new)
     }
 }
 
@@ -75,16 +120,52 @@ fn texts<T: ToString>(values: impl IntoIterator<Item = Located<T>>) -> Texts {
     values.into_iter().map(|Located { value, node }| Located { value: value.to_string(), node }).collect()
 }
 
-/// The same for a certificate in PEM and in base64 of PEM, as the contracts have it.
-fn fingerprint(certificate: Option<&Node>) -> Texts {
-    let digest = |node: &Node| {
-        let text = node.as_str().filter(|text| !text.is_empty())?;
-        let pem = STANDARD.decode(text).unwrap_or_else(|_| text.into());
-        let digest = Sha256::digest(pem::parse(&pem).map_or(pem, pem::Pem::into_contents));
-        let value = format!("sha256:{}", hex::encode(digest.get(..8)?));
-        Some(Located { value, node: Node { span: node.span.clone(), ..Node::null() } })
+/// Where a value was written, without the value.
+fn place_of(node: &Node) -> Node {
+    Node { span: node.span.clone(), ..Node::null() }
+}
+
+/// The same for a certificate or a key in PEM and in base64 of PEM, as the contracts have it.
+pub(super) fn pem_digest(node: &Node) -> Option<String> {
+    let text = node.as_str().filter(|text| !text.is_empty())?;
+    let pem = STANDARD.decode(text).unwrap_or_else(|_| text.into());
+    let digest = Sha256::digest(pem::parse(&pem).map_or(pem, pem::Pem::into_contents));
+    Some(format!("sha256:{}", hex::encode(digest.get(..8)?)))
+}
+
+fn fingerprint(pem: Option<&Node>) -> Texts {
+    let located = |node: &Node| Some(Located { value: pem_digest(node)?, node: place_of(node) });
+    pem.and_then(located).into_iter().collect()
+}
+
+fn secret(value: Option<&Node>) -> Texts {
+    let located = |node: &Node| {
+        let value = node.as_str().filter(|text| !text.is_empty())?.to_owned();
+        Some(Located { value, node: Node { secret: true, ..place_of(node) } })
     };
-    certificate.and_then(digest).into_iter().collect()
+    value.and_then(located).into_iter().collect()
+}
+
+pub(super) fn registers_with_domain(config: &Config) -> bool {
+    config.moved("KubeNodeConfig", "registerWithFQDN", "machine.kubelet.registerWithFQDN").and_then(Node::as_bool)
+        == Some(true)
+}
+
+fn node_name(config: &Config) -> Texts {
+    let mut names = texts(config.hostname());
+    if !registers_with_domain(config) {
+        for name in &mut names {
+            name.value.truncate(name.value.find('.').unwrap_or(name.value.len()));
+        }
+    }
+    names
+}
+
+/// The version in the tag of etcd's image, where the config names one.
+fn etcd_version(config: &Config) -> Option<Located<Version>> {
+    let node = config.at("cluster.etcd.image")?;
+    let (_, tag) = node.as_str()?.split('@').next()?.rsplit_once(':')?;
+    Some(Located { value: tag.parse().ok()?, node: node.clone() })
 }
 
 fn kubernetes_ca(config: &Config) -> Option<&Node> {
@@ -95,7 +176,7 @@ fn kubernetes_ca(config: &Config) -> Option<&Node> {
 type Reader = fn(&Config) -> Texts;
 
 /// Settings that count only where both configs have them: older workers have no cluster name, for one.
-const WHERE_BOTH_SAY: [(FixedSetting, Reader); 9] = [
+const WHERE_BOTH_SAY: [(FixedSetting, Reader); 12] = [
     (FixedSetting::Role, |config| texts(config.role())),
     (FixedSetting::PodSubnets, |config| texts(config.pod_subnets())),
     (FixedSetting::ServiceSubnets, |config| texts(config.service_subnets())),
@@ -107,52 +188,64 @@ const WHERE_BOTH_SAY: [(FixedSetting, Reader); 9] = [
         fingerprint(config.moved("KubeAggregatorCAConfig", "issuingCA.cert", "cluster.aggregatorCA.crt"))
     }),
     (FixedSetting::EtcdCa, |config| fingerprint(config.at("cluster.etcd.ca.crt"))),
+    (FixedSetting::ClusterId, |config| secret(config.moved("DiscoveryIdentityConfig", "clusterID", "cluster.id"))),
+    (FixedSetting::ClusterSecret, |config| {
+        secret(config.moved("DiscoveryIdentityConfig", "clusterSecret", "cluster.secret"))
+    }),
+    (FixedSetting::ServiceAccountKey, |config| {
+        fingerprint(config.moved("KubeServiceAccountConfig", "issuer.privateKey", "cluster.serviceAccount.key"))
+    }),
 ];
 
-impl Config {
-    /// What differs in `wanted` that cannot be changed on a node that runs this config.
-    pub fn fixed_changes(&self, wanted: &Config) -> Vec<Fixed> {
-        let differ =
-            |old: &Texts, new: &Texts| old.iter().map(|text| &text.value).ne(new.iter().map(|text| &text.value));
-        let mut changes = Vec::new();
+/// What differs in `wanted` that cannot be changed on a node that runs `running`, apart from volumes and etcd's keys.
+pub(super) fn changes(running: &Config, wanted: &Config) -> Vec<Fixed> {
+    let differ = |old: &Texts, new: &Texts| old.iter().map(|text| &text.value).ne(new.iter().map(|text| &text.value));
+    let mut changes = Vec::new();
 
-        let (old, new) = (texts(self.hostname()), texts(wanted.hostname()));
-        if differ(&old, &new) {
-            changes.push((FixedSetting::Hostname, old, new));
+    let (old, new) = (texts(running.hostname()), texts(wanted.hostname()));
+    if differ(&old, &new) {
+        changes.push((FixedSetting::Hostname, old, new));
+    } else if differ(&node_name(running), &node_name(wanted)) {
+        changes.push((FixedSetting::NodeName, node_name(running), node_name(wanted)));
+    }
+    if let (Some(old), Some(new)) = (etcd_version(running), etcd_version(wanted))
+        && new.value.minor() < old.value.minor()
+    {
+        changes.push((FixedSetting::EtcdVersion, texts([old]), texts([new])));
+    }
+    if let Some((old, new)) = running.moved_addresses(wanted) {
+        changes.push((FixedSetting::Address, texts(old), texts(new)));
+    }
+    if let (Some(old), Some(new)) = (running.install_disk(), wanted.install_disk())
+        && old.value != new.value
+        && old.value.to_cel().is_none_or(|old| Some(old) != new.value.to_cel())
+    {
+        changes.push((FixedSetting::InstallDisk, texts([old]), texts([new])));
+    }
+    for (setting, read) in WHERE_BOTH_SAY {
+        let (old, new) = (read(running), read(wanted));
+        if !old.is_empty() && !new.is_empty() && differ(&old, &new) {
+            changes.push((setting, old, new));
         }
-        if let Some((old, new)) = self.moved_addresses(wanted) {
-            changes.push((FixedSetting::Address, texts(old), texts(new)));
-        }
-        if let (Some(old), Some(new)) = (self.install_disk(), wanted.install_disk())
-            && old.value != new.value
-            && old.value.to_cel().is_none_or(|old| Some(old) != new.value.to_cel())
-        {
-            changes.push((FixedSetting::InstallDisk, texts([old]), texts([new])));
-        }
-        for (setting, read) in WHERE_BOTH_SAY {
-            let (old, new) = (read(self), read(wanted));
-            if !old.is_empty() && !new.is_empty() && differ(&old, &new) {
-                changes.push((setting, old, new));
-            }
-        }
-        if changes.is_empty() {
-            return Vec::new();
-        }
-
-        let redactor = Redactor::new([self, wanted]);
-        let fixed = |(setting, old, new): (FixedSetting, Texts, Texts)| {
-            let marked = old.iter().chain(&new).any(|text| text.node.holds_secret());
-            let shown = |side: &Texts| match side.iter().map(|text| text.value.as_str()).collect::<Vec<_>>().join(", ")
-            {
-                text if text.is_empty() => Fixed::AUTOMATIC.to_owned(),
-                text if marked || redactor.is_known(&text) => REDACTED.to_owned(),
-                text => text,
-            };
-            Fixed { setting, old: shown(&old), new: shown(&new), wanted: new.first().map(|text| text.node.clone()) }
-        };
-        changes.into_iter().map(fixed).collect()
+    }
+    if changes.is_empty() {
+        return Vec::new();
     }
 
+    let redactor = Redactor::new([running, wanted]);
+    let fixed = |(setting, old, new): (FixedSetting, Texts, Texts)| {
+        let marked = old.iter().chain(&new).any(|text| text.node.holds_secret());
+        let shown = |side: &Texts| match side.iter().map(|text| text.value.as_str()).collect::<Vec<_>>().join(", ") {
+            text if text.is_empty() => Fixed::AUTOMATIC.to_owned(),
+            text if marked || redactor.is_known(&text) => REDACTED.to_owned(),
+            text => text,
+        };
+        Fixed::new(setting, shown(&old), shown(&new), new.first().map(|text| &text.node))
+    };
+    changes.into_iter().map(fixed).collect()
+}
+
+impl Config {
     /// The addresses lost and gained, if the node would move. Adding or dropping a further address is no move,
     /// and neither is a new prefix length.
     fn moved_addresses(&self, wanted: &Config) -> Option<(Addresses, Addresses)> {

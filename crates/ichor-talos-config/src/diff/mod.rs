@@ -1,18 +1,29 @@
 //! How one config differs from another, and what that means for a running node.
 
 mod absent;
+mod classes;
 mod compare;
 mod credentials;
-mod effect;
+mod etcd_keys;
 mod fixed;
+mod impact;
+#[cfg(test)]
+mod impact_tests;
+mod manifests;
 mod redact;
+mod taints;
 #[cfg(test)]
 mod tests;
+mod volumes;
 
 use std::fmt;
 
 pub use fixed::{Fixed, FixedSetting};
 use ichor_yaml::Node;
+pub use impact::{Impact, Risk};
+pub use manifests::NEVER_PRUNED;
+pub use taints::{Taint, TaintChanges};
+pub use volumes::{VolumePhase, VolumeStatus};
 
 use crate::Config;
 

@@ -1,5 +1,4 @@
 use super::*;
-use crate::Minor;
 use crate::view::tests::{config, golden};
 
 /// Text that starts with `sops-` is marked, as if it came from an encrypted file.
@@ -11,12 +10,12 @@ fn wanted(yaml: &str) -> Config {
     wanted
 }
 
-fn lines<T: ToString>(items: &[T]) -> String {
+pub(super) fn lines<T: ToString>(items: &[T]) -> String {
     items.iter().map(T::to_string).collect::<Vec<_>>().join("; ")
 }
 
 /// A row is the old config, the wanted one and the outcome, with ` | ` between; `---` starts a document.
-fn check(table: &str, outcome: impl Fn(&Config, &Config) -> String) {
+pub(super) fn check(table: &str, outcome: impl Fn(&Config, &Config) -> String) {
     let mut wrong = String::new();
     for row in table.lines().map(str::trim).filter(|row| !row.is_empty()) {
         let [old, new, expected] = row.split(" | ").collect::<Vec<_>>()[..] else { panic!("{row}") };
@@ -133,72 +132,5 @@ fn no_secret_of_an_upstream_config_survives_its_removal() {
             assert!(!shown.contains(bundle.main().unwrap().str_at(path).unwrap()), "{minor} {path}");
         }
         assert!(!shown.contains("PRIVATE KEY") && shown.contains("https://base:6443"), "{minor}");
-    }
-}
-
-#[test]
-fn reboots_follow_the_running_talos() {
-    check(
-        "
-        {} | {cluster: {a: b}, machine: {sysctls: {a.b: c}, kubelet: {image: a}}} | nothing
-        {} | machine: {files: [{path: /var/a}]} | 6 7 8 9 13 14
-        {} | machine: {files: [{path: /etc/cri/conf.d/20-customization.part}]} | 6 7 8 9 13
-        {} | machine: {udev: {rules: [a]}} | 6 7 8 9 13
-        cluster: {etcd: {image: a}} | {} | 6 7 8 9 13 14
-        {} | cluster: {etcd: {extraArgs: {a: b}}} | 6 7 8 9 13 14
-        {} | cluster: {etcd: {listenSubnets: [10.0.0.0/8]}} | 6 7 8 9 13 14
-        {} | cluster: {etcd: {advertisedSubnets: [10.0.0.0/8]}} | nothing
-        {} | machine: {features: {rbac: false}} | 6 7 8 9 13
-        {} | machine: {features: {hostDNS: {enabled: true}}} | 6
-        {} | machine: {nodeAnnotations: {a: b}} | 6 7
-        {} | machine: {features: {imageCache: {localEnabled: true}}} | 6 7 8
-        {} | machine: {networking: a} | 6 7 8 9 13
-        {} | {} --- {kind: SecurityProfileConfig} | 14
-        {} | machine: {network: {nameservers: [a]}} | network
-        {} | {} --- {kind: NetworkRuleConfig, name: a} | network
-        ",
-        |old, new| {
-            let changes = old.diff(new);
-            let reboots = |minor: &u16| changes.iter().any(|change| change.needs_reboot(Minor::v1(*minor)));
-            let mut words: Vec<_> =
-                [6, 7, 8, 9, 13, 14].into_iter().filter(reboots).map(|minor| minor.to_string()).collect();
-            words.extend(changes.iter().any(Change::touches_network).then(|| "network".to_owned()));
-            words.join(" ")
-        },
-    );
-}
-
-#[test]
-fn some_settings_cannot_change_in_place() {
-    check(
-        r#"
-        machine: {network: {hostname: a}} | {kind: HostnameConfig, hostname: a} | nothing
-        machine: {network: {hostname: a}} | {kind: HostnameConfig, hostname: sops-b} | hostname: (secret) -> (secret)
-        {kind: HostnameConfig, auto: stable} | {kind: HostnameConfig, hostname: a} | hostname: (automatic) -> a
-        machine: {type: init} | machine: {type: controlplane} | nothing
-        machine: {type: worker} | machine: {type: controlplane} | role: worker -> controlplane
-        machine: {install: {disk: /dev/sda}} | machine: {install: {disk: /dev/sdb}} | install disk: /dev/sda -> /dev/sdb
-        machine: {install: {disk: /dev/sda}} | {kind: UnattendedInstallConfig, provisioning: {diskSelector: {match: 'disk.dev_path == "/dev/sda"'}}} | nothing
-        machine: {install: {disk: /dev/sda}} | {} | nothing
-        {} | cluster: {clusterName: a, network: {dnsDomain: cluster.local, podSubnets: [10.244.0.0/16]}} | nothing
-        cluster: {clusterName: a} | cluster: {clusterName: b, network: {serviceSubnets: [10.43.0.0/16]}} | service subnets: 10.96.0.0/12 -> 10.43.0.0/16; cluster name: a -> b
-        machine: {ca: {crt: YQ==}} | machine: {ca: {crt: Yg==}} | Talos CA: sha256:ca978112ca1bbdca -> sha256:3e23e8160039594a
-        {kind: LinkConfig, addresses: [{address: 10.0.0.5/24}]} | {kind: LinkConfig, addresses: [{address: 10.0.0.6/24}]} | static address: 10.0.0.5/24 -> 10.0.0.6/24
-        {kind: LinkConfig, addresses: [{address: 10.0.0.5/24}]} | {kind: LinkConfig, addresses: [{address: 10.1.0.5/24}, {address: 10.0.0.5/16}]} | nothing
-        {kind: LinkConfig, addresses: [{address: 10.0.0.5/24}]} | {} | static address: 10.0.0.5/24 -> (automatic)
-        {} | {kind: LinkConfig, addresses: [{address: 10.0.0.5/24}]} | static address: (automatic) -> 10.0.0.5/24
-        {} | {kind: LinkConfig, addresses: [{address: 10.0.0.5/24}]} --- {kind: DHCPv4Config} | nothing
-        "#,
-        |old, new| lines(&old.fixed_changes(new)),
-    );
-}
-
-#[test]
-fn a_new_contract_alone_changes_nothing_fixed() {
-    for name in ["base-controlplane", "base-worker", "overrides-controlplane"] {
-        let Some(oldest) = golden(6, name) else { return };
-        for minor in 7..=14 {
-            assert_eq!(oldest.fixed_changes(&golden(minor, name).unwrap()), [], "{name} {minor}");
-        }
     }
 }

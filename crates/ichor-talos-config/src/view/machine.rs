@@ -35,6 +35,21 @@ impl Config {
         parsed(self.moved("UnattendedInstallConfig", "installer.image", "machine.install.image")?)
     }
 
+    /// Replaces the installer where the config names one.
+    pub fn set_installer(&mut self, installer: &str) {
+        for document in &mut self.documents {
+            let path = match super::kind(document) {
+                "" => "machine.install.image",
+                "UnattendedInstallConfig" => "installer.image",
+                _ => continue,
+            };
+            if let Some(old) = document.at(path) {
+                let new = Node::from(installer).derived_from(old);
+                document.set(path, new);
+            }
+        }
+    }
+
     /// What picks the disk to erase. As in Talos, a selector beats a path, even an empty selector.
     pub fn install_disk(&self) -> Option<Located<DiskSelector>> {
         let from_text = |node, selector: fn(String) -> DiskSelector| {

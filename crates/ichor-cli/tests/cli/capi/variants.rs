@@ -35,7 +35,7 @@ fn an_older_cluster_api_is_spoken_to_in_v1beta1_and_its_faults_are_named() {
         stranger.run("up").fails("host-refused").says("this user lacks `").says("docs/capi.md");
 
         project.edit("guests}", "guests, serviceType: LoadBalancer}");
-        assert_eq!(up_as_planned(&project).len(), 11);
+        assert_eq!(up_as_planned(&project).len(), 12);
         assert_eq!(all(&host, "guests", "clusters")[0]["apiVersion"], "cluster.x-k8s.io/v1beta1");
         healthy_nodes(&project);
         let service = host.get("/api/v1/namespaces/guests/services/lab-api");

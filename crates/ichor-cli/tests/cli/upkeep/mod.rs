@@ -1,5 +1,6 @@
 //! Day two: upgrading, rebooting, shrinking, repairing and restoring a running cluster.
 
+mod kept;
 mod real;
 mod recovery;
 mod removal;

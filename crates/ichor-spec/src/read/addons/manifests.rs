@@ -33,7 +33,7 @@ pub(super) fn read(item: &Node, files: &Files<'_>, scope: &Scope<'_>) -> Option<
         check_resources(&path, &kustomization, scope);
         return Some((name, unread(Origin::Kustomize(path))));
     }
-    let read = files.file_or_folder(source, scope).into_iter().collect::<Option<Vec<_>>>()?;
+    let read = files.manifests(source, scope).into_iter().collect::<Option<Vec<_>>>()?;
     let documents: Vec<Node> = read.iter().flat_map(|file| file.documents.iter().cloned()).collect();
     if documents.iter().any(is_kustomization) {
         return invalid("this is a kustomization, and not a manifest", "name its folder");

@@ -1,0 +1,84 @@
+//! Refusing what cannot change in place, and saying how it can.
+
+use ichor_spec::NodeSpec;
+use ichor_talos_config::{Fixed, FixedSetting, Impact};
+use ichor_yaml::{Diagnostic, Findings};
+
+use super::MemberConfig;
+use crate::observed::Machine;
+use crate::rules::CHANGE_NOT_IN_PLACE;
+use crate::up::is_same_host;
+
+const REBUILD_NODE: &str = "take the node out of the spec and run `ichor up --prune`, then add it as it should be";
+
+/// Each refused change also becomes a risk of `impact`, so that it still needs consent where the rule is waived.
+pub(super) fn refusals(node: &NodeSpec, machine: &Machine, member: &MemberConfig<'_>, impact: &mut Impact) -> Findings {
+    let mut found = Findings::new();
+    for fixed in std::mem::take(&mut impact.fixed) {
+        if !is_as_it_runs(&fixed, node, machine, member) {
+            impact.add_risk(format!("the {}", fixed.subject()), "Talos accepts this change, and cannot make it");
+            found.push(not_in_place(node, &fixed));
+        }
+    }
+    if found.is_empty() && impact.needs_reboot {
+        found.extend(would_not_boot(node, machine, member));
+    }
+    found
+}
+
+/// Writing down what DHCP or Talos chose, or naming the same disk another way, moves nothing.
+fn is_as_it_runs(fixed: &Fixed, node: &NodeSpec, machine: &Machine, member: &MemberConfig<'_>) -> bool {
+    let holds = |address| machine.hardware.nics.iter().any(|nic| nic.addresses.contains(&address));
+    match fixed.setting {
+        FixedSetting::Hostname if fixed.old == Fixed::AUTOMATIC => {
+            member.node_name.is_some_and(|name| is_same_host(&fixed.new, name))
+        }
+        FixedSetting::Address if fixed.old == Fixed::AUTOMATIC => node.addresses.iter().any(|net| holds(net.addr())),
+        _ => false,
+    }
+}
+
+fn not_in_place(node: &NodeSpec, fixed: &Fixed) -> Diagnostic {
+    let way = match fixed.setting {
+        FixedSetting::Hostname
+        | FixedSetting::NodeName
+        | FixedSetting::Role
+        | FixedSetting::Address
+        | FixedSetting::InstallDisk => REBUILD_NODE.to_owned(),
+        FixedSetting::Encryption | FixedSetting::VolumeLayout | FixedSetting::VolumeDisk => rebuild_volume(fixed),
+        FixedSetting::VolumeSize => {
+            format!("set `grow: true` for a larger volume; for a smaller one, {}", rebuild_volume(fixed))
+        }
+        FixedSetting::EncryptionKeys => {
+            "add the new key in another slot and run `ichor up`, then remove the old key and run it again".to_owned()
+        }
+        FixedSetting::EtcdEncryptionKey => "list the new key beside the old one in a KubeEtcdEncryptionConfig (Talos \
+            1.14), and drop the old key only after every Secret has been written again"
+            .to_owned(),
+        _ => "build a new cluster: `ichor down`, then `ichor up`".to_owned(),
+    };
+    let (subject, Fixed { old, new, .. }) = (fixed.subject(), fixed);
+    let whose = if fixed.volume.is_some() { "on" } else { "of" };
+    CHANGE_NOT_IN_PLACE
+        .finding(format!("the {subject} {whose} {} cannot change in place, from {old} to {new}", node.name))
+        .at(fixed.wanted.as_ref().and_then(|wanted| wanted.span.clone()).or(node.span.clone()), "")
+        .help(format!("put it back; or, to really change it, {way}"))
+}
+
+fn rebuild_volume(fixed: &Fixed) -> String {
+    match fixed.volume.as_deref() {
+        Some("STATE" | "EPHEMERAL") => format!("go one node at a time: {REBUILD_NODE}"),
+        _ => "add a volume with another name, and copy the data there".to_owned(),
+    }
+}
+
+/// A node opens STATE by the config that it last ran, and not by one that is staged for its next boot.
+fn would_not_boot(node: &NodeSpec, machine: &Machine, member: &MemberConfig<'_>) -> Option<Diagnostic> {
+    let talos = machine.talos.as_ref()?.minor();
+    let mismatches = member.running.impact(member.running, talos, &machine.volumes).fixed;
+    mismatches.iter().find(|fixed| fixed.volume.as_deref() == Some("STATE"))?;
+    let message = format!("{} would not boot: its running config is wrong about the encryption of STATE", node.name);
+    Some(CHANGE_NOT_IN_PLACE.finding(message).at(node.span.clone(), "").help(format!(
+        "correct a VolumeConfig in an `ichor up` with no other change; for `machine.systemDiskEncryption`, {REBUILD_NODE}"
+    )))
+}

@@ -1,0 +1,35 @@
+//! Applying Talos's bootstrap manifests for new control planes.
+//!
+//! Neither Talos nor its control plane provider updates them, so kube-proxy would stay at its first version.
+
+use ichor_spec::Host;
+
+use super::Site;
+use super::operation::Deed;
+use crate::decision::Decision;
+use crate::step::{Action, Step};
+use crate::subject::Subject;
+use crate::task::Task;
+use crate::{Operation, retry};
+
+/// Comes once the control planes are all there and the CNI is installed.
+pub(super) fn decide(site: &Site<'_, '_>, control_plane: &Subject, decision: &mut Decision) {
+    let situation = site.situation;
+    let Some(nodes) = situation.observed.api().nodes() else { return };
+    let rollout = situation.progress.history(control_plane).iter().rfind(|attempt| is_rollout(&attempt.step.action));
+    let is_applied = match situation.progress.last(&Subject::Cluster) {
+        Some(sync) if sync.end.is_none() => return,
+        Some(sync) if sync.is_done() => true,
+        _ => rollout.is_none() && nodes.iter().any(|node| node.has_applied_manifests),
+    };
+    let Some(machine) = site.live.machines_of(None).next().filter(|_| !is_applied) else { return };
+    let routed_address = site.live.address_of(&machine.name).filter(|_| site.cluster.provider.on_pods().is_none());
+    let via = routed_address.unwrap_or_else(|| Host::Name(machine.name.clone()));
+    let action = Action::Task(Task::SyncReplacedManifests { via, after_rollout: rollout.is_some() });
+    retry::offer(situation, Step { subject: Subject::Cluster, target: None, action }, decision);
+}
+
+fn is_rollout(action: &Action) -> bool {
+    let Action::Provide(operation) = action else { return false };
+    matches!(&**operation, Operation::Capi(operation) if matches!(operation.deed, Deed::Replace { .. }))
+}

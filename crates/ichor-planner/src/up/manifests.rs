@@ -1,0 +1,76 @@
+//! Applying Talos's bootstrap manifests after a change of the config that goes into them.
+//!
+//! Talos creates their objects and never updates or deletes one. After an upgrade of Kubernetes, that upgrade's last
+//! step applies them instead.
+
+use super::ready;
+use crate::decision::Decision;
+use crate::locate::Found;
+use crate::observed::Time;
+use crate::retry;
+use crate::situation::Situation;
+use crate::step::{Action, Step};
+use crate::subject::Subject;
+use crate::task::Task;
+use crate::wait::Awaited;
+
+/// Comes once every node has its config, and after the decisions about Kubernetes and add-ons.
+///
+/// It does not wait for Nodes to be Ready: the change may be what makes them so.
+pub(super) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
+    if situation.request.only.is_some() || !are_stale(situation) || is_cluster_busy(situation, decision) {
+        return;
+    }
+    // Each control plane is asked what it renders. One that cannot say is waited for elsewhere.
+    if situation.control_planes().any(|node| node.member().is_none_or(|member| !member.runtime_up)) {
+        return;
+    }
+    let Some(node) = situation.control_planes().next() else { return };
+    let Found::Member(machine, _) = node.found else { return };
+    let step = Step { subject: Subject::Cluster, ..node.step(machine, Action::Task(Task::SyncEditedManifests)) };
+
+    if let Some(awaited) = ready::awaited_api(situation.observed.api()) {
+        decision.waits.push(situation.wait_for(&step.subject, awaited).holding(step));
+    } else if let Some(cni) = pending_cni(situation, decision) {
+        // Flannel and kube-proxy are deleted only once what replaces them is there.
+        let wait = situation.wait_for(&step.subject, Awaited::Turn(format!("{cni} goes first")));
+        decision.waits.push(wait.behind_others().holding(step));
+    } else {
+        retry::offer(situation, step, decision);
+    }
+}
+
+fn is_sync(action: &Action) -> bool {
+    matches!(action.task(), Some(Task::SyncManifests | Task::SyncEditedManifests))
+}
+
+fn are_stale(situation: &Situation<'_>) -> bool {
+    let edits_manifests = |action: &Action| matches!(action, Action::Update { impact, .. } if impact.changes_manifests);
+    let edits = situation.control_planes().filter_map(|node| node.latest(edits_manifests));
+    let last_edit: Option<Time> = edits.map(|edit| edit.ended_at().unwrap_or(situation.now)).max();
+    let history = situation.progress.history(&Subject::Cluster);
+    match history.iter().rfind(|attempt| is_sync(&attempt.step.action) && attempt.is_done()) {
+        // What was last seen of the Nodes may be older than this run's own work.
+        Some(sync) => last_edit > sync.ended_at(),
+        None => {
+            let mut nodes = situation.observed.api().nodes().into_iter().flatten();
+            last_edit.is_some() || nodes.any(|node| node.has_edited_manifests)
+        }
+    }
+}
+
+/// Whether an upgrade of Kubernetes, or another step for the whole cluster, is under way or has failed.
+fn is_cluster_busy(situation: &Situation<'_>, decision: &Decision) -> bool {
+    let held = decision.waits.iter().filter_map(|wait| wait.held.as_ref());
+    let mut steps = decision.steps.iter().chain(situation.progress.in_flight()).chain(held);
+    let cluster = Subject::Cluster.to_string();
+    steps.any(|step| step.subject == Subject::Cluster || matches!(step.action.task(), Some(Task::Component { .. })))
+        || decision.findings.iter().any(|finding| finding.is_error() && finding.object_name() == Some(&cluster))
+}
+
+fn pending_cni<'a>(situation: &Situation<'a>, decision: &Decision) -> Option<&'a str> {
+    let cni = situation.desired.cluster().addons.iter().find(|addon| addon.is_cni)?;
+    let subject = Subject::Addon(cni.name.clone());
+    let is_pending = decision.concerns(&subject) || situation.progress.in_flight().any(|step| step.subject == subject);
+    is_pending.then_some(&cni.name)
+}
