@@ -9,13 +9,15 @@ use ichor_yaml::Diagnostic;
 use serde_json::Value;
 
 use crate::Exit;
-use crate::args::Args;
+use crate::args::{Args, Command};
 use crate::show::findings;
+use crate::show::plan::Secrets;
 
 pub(crate) struct Printer {
     json: bool,
     is_quiet: bool,
     is_verbose: bool,
+    secrets: Secrets,
     log: Log,
 }
 
@@ -23,7 +25,16 @@ impl Printer {
     pub(crate) fn new(args: &Args) -> Self {
         let filter = crate::log::filter(args);
         let is_verbose = filter.is_verbose();
-        Self { json: args.json, is_quiet: args.quiet, is_verbose, log: crate::log::start(args, filter) }
+        let secrets = match &args.command {
+            Command::Plan { goal, .. } | Command::Up { goal, .. } if goal.show_secrets => Secrets::Shown,
+            _ => Secrets::Hidden,
+        };
+        Self { json: args.json, is_quiet: args.quiet, is_verbose, secrets, log: crate::log::start(args, filter) }
+    }
+
+    /// Whether diffs show secrets. Findings and the log never do.
+    pub(crate) fn secrets(&self) -> Secrets {
+        self.secrets
     }
 
     /// Progress bars would overwrite the log's lines.

@@ -57,7 +57,7 @@ impl<'a> Run<'a> {
         for step in plan.steps() {
             tracing::info!(target: "ichor::decide", printed = true, "planned for {}: {}", step.subject, step.action);
         }
-        let text = show::plan::text(&self.project.cluster.name, plan);
+        let text = show::plan::text(&self.project.cluster.name, plan, self.printer.secrets());
         if self.agrees_to_all || !plan.steps().any(Step::is_destructive) {
             if plan.steps().next().is_some() {
                 self.printer.note(text);
@@ -118,7 +118,8 @@ impl<'a> Run<'a> {
         self.show_new(report.findings);
         if self.printer.wants_json() {
             self.shown.sort_by_key(Diagnostic::severity);
-            let steps: Value = report.done.iter().map(show::plan::step_json).collect();
+            let steps: Value =
+                report.done.iter().map(|step| show::plan::step_json(step, self.printer.secrets())).collect();
             self.printer.conclude(json!({"steps": steps}), &self.shown);
         }
         let exit = Exit::judging(&self.shown);

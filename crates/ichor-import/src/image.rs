@@ -27,7 +27,8 @@ impl Recipe {
         text: Option<String>,
         variables: &Variables,
     ) -> Result<Self, Diagnostic> {
-        let known = variables.expand(&tree);
+        let mut known = variables.expand(&tree);
+        ichor_secrecy::mark_typed(&mut known);
         let is_secret = known.holds_secret();
         let mut id = None;
         if !any_scalar(&known, &|node| has_mark(node.spelling())) {

@@ -10,6 +10,7 @@ mod gitignore;
 mod image;
 mod keys;
 mod layout;
+mod marking;
 mod model;
 mod rules;
 mod secrets;
@@ -91,6 +92,7 @@ pub fn import(request: &Request, env: &Environment) -> Result<Imported, Findings
         project.map_err(|finding| work.note(finding)).ok().filter(|_| !work.has_errors()).map(|mut project| {
             project.state_scheduling();
             project.simplify_name(&mut work);
+            marking::mark_project(&mut project, &mut work);
             let text = layout::spec(&project, &mut work);
             write::all(&text, &project, &mut work).map(|written| (project, written))
         });

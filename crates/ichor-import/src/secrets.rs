@@ -1,10 +1,13 @@
 //! What is secret in a project: its bundle, its encrypted patches, and values that have to be encrypted anew.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use ichor_talos_config::Secrets;
 use ichor_yaml::{Diagnostic, Findings, Map, Node, Source, Value};
 
+use crate::layout::{sealed_text, to_text};
+use crate::marking::{mark_patch, mark_variables};
 use crate::model::{Use, unused};
 use crate::rules::{NEEDS_INPUT, NO_SECRETS};
 use crate::source::{Opened, tidy};
@@ -53,6 +56,51 @@ impl Work<'_> {
             }
         };
         Node { span: tree.span.clone(), ..value }
+    }
+
+    /// Moves the secrets out of the plain files of variables. `secret` has the names that patches use as secrets.
+    pub(crate) fn seal_plain_variables(&mut self, secret: &HashSet<String>) {
+        for name in self.plain_vars.clone() {
+            self.seal_file(&name, |document| {
+                ichor_secrecy::mark_variables(document);
+                mark_variables(document, secret);
+            });
+        }
+    }
+
+    /// Copies a patch, but for its secrets, and returns its path from the spec.
+    pub(crate) fn copy_patch(&mut self, path: &Path) -> Result<String, Diagnostic> {
+        let is_private = self.is_ignored(path);
+        let name = self.copy(path, is_private)?;
+        if !is_private {
+            self.seal_file(&name, mark_patch);
+        }
+        Ok(name)
+    }
+
+    /// Replaces the secrets that `mark` finds in a copied file by variables.
+    fn seal_file(&mut self, name: &str, mark: impl Fn(&mut Node)) {
+        let Some(Ok(source)) = self.files.0.get(name).map(|file| Source::decode(name, &file.bytes)) else { return };
+        if ichor_sops::has_ciphertext(source.text()) {
+            return;
+        }
+        let Ok(mut documents) = ichor_yaml::parse(&source) else {
+            // The secrets in it cannot be told from the rest, so git gets none of it.
+            if let Some(file) = self.files.0.get_mut(name) {
+                file.is_private = true;
+            }
+            return;
+        };
+        documents.retain(|document| !document.is_null());
+        documents.iter_mut().for_each(mark);
+        if !documents.iter().any(Node::holds_secret) && !ichor_secrecy::holds_secret(source.text()) {
+            return;
+        }
+        let sealed: Vec<Node> = documents.iter().map(|document| self.seal_all(document, "")).collect();
+        let text = sealed_text(source.text(), &sealed).unwrap_or_else(|| to_text(&sealed));
+        if let Some(file) = self.files.0.get_mut(name) {
+            file.bytes = text.into();
+        }
     }
 
     /// Copies the bundle at `path`, and returns its path from the spec. None if it is no bundle as it stands.

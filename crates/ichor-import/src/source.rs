@@ -7,6 +7,7 @@ use ichor_yaml::{Diagnostic, Node, Source};
 use crate::files::place;
 use crate::rules::SOURCE;
 use crate::work::Work;
+use crate::write::PRIVATE;
 
 /// How far below the given folder a project's main file is looked for.
 const DEEPEST_SEARCH: usize = 4;
@@ -72,7 +73,20 @@ impl Work<'_> {
         let bytes = std::fs::read(path).map_err(|error| {
             SOURCE.finding(format!("cannot read {}: {error}", path.display())).help("correct the path")
         })?;
-        Ok(self.files.add(&place(&tidy(path), &self.dir), bytes, is_private))
+        Ok(self.add_file(&place(&tidy(path), &self.dir), bytes, is_private))
+    }
+
+    /// Adds a file, and returns its path from the spec.
+    ///
+    /// A `.gitignore` that exists is never changed, so beside one, private files go into a folder that ignores itself.
+    pub(crate) fn add_file(&mut self, path: &str, bytes: Vec<u8>, is_private: bool) -> String {
+        let output = &self.request.output;
+        let is_there = || std::fs::read(output.join(path)).is_ok_and(|there| there == bytes);
+        if !is_private || !output.join(".gitignore").exists() || is_there() {
+            return self.files.add(path, bytes, is_private);
+        }
+        self.files.add(&format!("{PRIVATE}.gitignore"), "*\n", false);
+        self.files.add(&format!("{PRIVATE}{path}"), bytes, true)
     }
 }
 

@@ -24,6 +24,8 @@ pub(crate) struct Work<'a> {
     pub(crate) files: Files,
     pub(crate) variables: Variables,
     pub(crate) vars_from: Vec<String>,
+    /// The files of variables that are in the clear and would be committed, by their paths from the spec.
+    pub(crate) plain_vars: Vec<String>,
     /// Variables that are to be encrypted.
     pub(crate) sealed: Map,
     /// The names in files of variables, including those whose values are not known.
@@ -34,8 +36,8 @@ pub(crate) struct Work<'a> {
 
 impl<'a> Work<'a> {
     pub(crate) fn new(request: &'a Request, env: &'a Environment) -> Self {
-        let (dir, found, files, variables, vars_from, sealed, reserved, node_vars) = Default::default();
-        Self { request, env, dir, found, files, variables, vars_from, sealed, reserved, node_vars }
+        let (dir, found, files, variables, vars_from, plain_vars, sealed, reserved, node_vars) = Default::default();
+        Self { request, env, dir, found, files, variables, vars_from, plain_vars, sealed, reserved, node_vars }
     }
 
     /// Adds a finding, unless another node has brought it up already.
@@ -52,8 +54,12 @@ impl<'a> Work<'a> {
     /// Makes a file's entries variables of the spec.
     pub(crate) fn take_vars(&mut self, path: &Path) -> Result<Opened, Diagnostic> {
         let mut opened = self.open(path)?;
-        let copy = self.copy(path, !opened.is_encrypted && self.is_ignored(path))?;
+        let is_private = !opened.is_encrypted && self.is_ignored(path);
+        let copy = self.copy(path, is_private)?;
         if !self.vars_from.contains(&copy) {
+            if !opened.is_encrypted && !is_private {
+                self.plain_vars.push(copy.clone());
+            }
             self.vars_from.push(copy);
         }
         let entries = opened.documents.iter().filter_map(Node::as_map).flat_map(Map::iter);

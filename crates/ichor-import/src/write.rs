@@ -16,6 +16,7 @@ use crate::work::Work;
 pub(crate) const SPEC: &str = "cluster.yaml";
 pub(crate) const SCHEMA: &str = "cluster.schema.json";
 pub(crate) const SECRETS: &str = "secrets.sops.yaml";
+pub(crate) const PRIVATE: &str = "private/";
 pub(crate) const SEALED: &str = "imported.sops.yaml";
 
 /// Returns the files that were written, and the one that an age key had to be made in.
@@ -32,7 +33,7 @@ pub(crate) fn all(
     let ignore = root.join(".gitignore");
     if !exists(&ignore) {
         files.insert(0, (".gitignore".into(), public(format!(".ichor/\nrendered/\n{}", private.concat()))));
-    } else if !private.is_empty() {
+    } else if private.iter().any(|line| !line[1..].starts_with(PRIVATE)) {
         let finding = NOT_CARRIED
             .finding(format!("{} was left as it is, and some files hold secrets in the clear", ignore.display()));
         work.note(finding.help(format!("see that it has these lines: {}", private.concat().trim().replace('\n', " "))));

@@ -13,9 +13,11 @@ pub(crate) enum Hint {
 
 /// These also count at the end of a longer word, as in `PGPASSWORD` and `jointoken`.
 const SECRET_ENDINGS: &str = "password passwd passphrase passcode secret token credential apikey authkey privatekey \
-    privkey accesskey secretkey sharedkey masterkey appkey bindpw rootpw requirepass masterauth dbpass \
+    privkey accesskey secretkey sharedkey masterkey appkey bindpw rootpw masterauth pass pwd \
     dockerconfigjson dockercfg rocommunity rwcommunity";
-const SECRET_WORDS: &str = "pass pwd pw psk pat pin auth authorization creds dsn cookie salt jwt bearer mnemonic";
+const SECRET_WORDS: &str = "pw psk pat pin auth authorization cred creds dsn cookie salt jwt bearer mnemonic";
+/// These only happen to have such an ending.
+const LOOKALIKES: &str = "bypass compass multipass overpass surpass oldpwd";
 const WEAK_WORDS: &str = "key keys secrets tokens passwords credentials seed license licence signature sig hmac \
     community session webhook";
 
@@ -54,40 +56,16 @@ fn words(name: &str) -> Vec<String> {
 }
 
 fn is_secret_word(word: &str) -> bool {
-    is_in(SECRET_WORDS, word) || SECRET_ENDINGS.split(' ').any(|ending| word.ends_with(ending))
+    let has_secret_ending = SECRET_ENDINGS.split(' ').any(|ending| word.ends_with(ending));
+    is_in(SECRET_WORDS, word) || (has_secret_ending && !is_in(LOOKALIKES, word))
 }
 
 /// Most names have none of the words above, and this tells so without splitting them.
 fn may_have_secret_word(name: &str) -> bool {
-    const STEMS: [&str; 25] = [
-        "pass",
-        "secret",
-        "token",
-        "cred",
-        "key",
-        "pw",
-        "auth",
-        "docker",
-        "community",
-        "psk",
-        "pat",
-        "pin",
-        "dsn",
-        "cookie",
-        "salt",
-        "jwt",
-        "bearer",
-        "mnemonic",
-        "seed",
-        "licen",
-        "sig",
-        "hmac",
-        "session",
-        "webhook",
-        "connection",
-    ];
+    const STEMS: &str = "pass secret token cred key pw auth docker community psk pat pin dsn cookie salt jwt bearer \
+        mnemonic seed licen sig hmac session webhook connection literal access";
     let name = name.to_ascii_lowercase();
-    STEMS.iter().any(|stem| name.contains(stem))
+    STEMS.split(' ').any(|stem| name.contains(stem))
 }
 
 pub(crate) fn hint(name: &str) -> Hint {
@@ -105,8 +83,9 @@ pub(crate) fn hint(name: &str) -> Hint {
 
 fn hint_of_words(words: &[&str], is_variable: bool) -> Hint {
     match words {
-        [] => Hint::None,
-        [.., "secret", "id"] | [.., "connection", "string"] => Hint::Strong,
+        [] | ["proxy" | "fastcgi" | "grpc" | "uwsgi", "pass"] => Hint::None,
+        [.., "secret", "id"] | [.., "connection", "string"] | [.., "access", "code"] => Hint::Strong,
+        [.., "auth" | "authorization", "header"] | [.., "webhook", "url"] | ["from", "literal"] => Hint::Strong,
         // These only say in which form the value is.
         [rest @ .., "data" | "value" | "hash" | "b" | "base" | "hex" | "pem" | "json" | "string" | "plain"] => {
             hint_of_words(rest, is_variable)
@@ -164,10 +143,10 @@ pub(crate) fn is_secret_file(path: &str) -> bool {
     if [".pub", ".crt", ".cer"].iter().any(|ending| name.ends_with(ending)) {
         return false;
     }
-    let stem = name.rsplit_once('.').filter(|(_, ending)| ["txt", "json", "pem"].contains(ending));
+    let stem = name.rsplit_once('.').filter(|(_, ending)| ["txt", "json", "pem", "csv"].contains(ending));
     let stem = stem.map_or(name, |(stem, _)| stem);
     let has_secret_ending = name.split(['.', '_', '-']).next_back().is_some_and(|last| is_in(SECRET_FILES, last));
-    has_secret_ending || hint(stem) == Hint::Strong || ["key", "keys", "secrets"].contains(&stem)
+    has_secret_ending || hint(stem) == Hint::Strong || ["key", "keys", "secrets", "tokens", "passwords"].contains(&stem)
 }
 
 /// Whether a secret belongs under this name, as under `password`, `apiKey` or `TS_AUTHKEY`.

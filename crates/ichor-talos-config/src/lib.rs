@@ -20,8 +20,9 @@ mod view;
 
 pub use config::{Config, Role};
 pub use credentials::{ClientCertificate, InvalidTalosRole, TalosRole, kubeconfig, talosconfig};
+pub use decode::secrecy::mark_secrets;
 pub use diff::{
-    Change, Fixed, FixedSetting, Impact, NEVER_PRUNED, Risk, Taint, TaintChanges, VolumePhase, VolumeStatus,
+    Change, Concealed, Fixed, FixedSetting, Impact, NEVER_PRUNED, Risk, Taint, TaintChanges, VolumePhase, VolumeStatus,
 };
 pub use fields::{NEWEST_KNOWN, OLDEST_KNOWN};
 pub use generate::{Base, CONTRACTS, UnknownContract};

@@ -162,6 +162,10 @@ pub(crate) struct Goal {
     /// Take no snapshot of etcd before an upgrade, or before a control plane is removed
     #[arg(long)]
     pub(crate) no_backup: bool,
+
+    /// Show secrets in diffs, and the free text that only the cluster has
+    #[arg(long)]
+    pub(crate) show_secrets: bool,
 }
 
 #[derive(clap::Args)]

@@ -35,7 +35,7 @@ pub(super) fn run(
             "no reboot"
         };
         let _ = writeln!(out, "{BOLD}{}{BOLD:#} differs from {} ({takes})", it.node, it.file.display());
-        out += &show::plan::changes_text(&it.changes);
+        out += &show::plan::changes_text(&it.changes, printer.secrets());
         for remark in not_in_place(it).iter().chain(&risks(it)) {
             let _ = writeln!(out, "       ! {}", show::printable(remark));
         }
@@ -47,7 +47,7 @@ pub(super) fn run(
         printer.text(format_args!("No changes: for {compared}, the spec gives the configs in {}.\n", path.display()));
     }
     let node = |it: &Compared| {
-        let changes: Value = it.changes.iter().map(show::plan::change_json).collect();
+        let changes: Value = it.changes.iter().map(|change| show::plan::change_json(change, printer.secrets())).collect();
         json!({"node": it.node.as_str(), "file": it.file.display().to_string(), "reboot": it.impact.needs_reboot, "changes": changes, "risks": risks(it), "notInPlace": not_in_place(it)})
     };
     printer.conclude(json!({"nodes": comparison.nodes.iter().map(node).collect::<Value>()}), &comparison.findings);

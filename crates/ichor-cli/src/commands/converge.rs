@@ -71,14 +71,14 @@ pub(super) async fn plan(
     let has_steps = plan.steps().next().is_some();
     let exit = Exit::judging(&found);
     if has_steps && plan.refusals.is_empty() {
-        printer.text(show::plan::text(&project.cluster.name, &plan));
+        printer.text(show::plan::text(&project.cluster.name, &plan, printer.secrets()));
     } else if matches!(exit, Exit::Success) {
         printer.text(format_args!("No changes: {} matches the spec.\n", project.cluster.name));
         for wait in plan.waits.iter().filter(|wait| wait.deadline.is_some()) {
             printer.text(format_args!("`up` would wait: {} is waiting for {}.\n", wait.subject, wait.awaited));
         }
     }
-    printer.conclude(show::plan::json(&plan), &found);
+    printer.conclude(show::plan::json(&plan, printer.secrets()), &found);
     Ok(if matches!(exit, Exit::Success) && exit_code && has_steps { Exit::ChangesPending } else { exit })
 }
 

@@ -9,38 +9,51 @@ use serde_json::{Value, json};
 
 use super::{BOLD, GREEN, RED, YELLOW, counted, machines, printable};
 
+/// What a diff does with secrets, and with the free text that only the cluster has.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Secrets {
+    Hidden,
+    Shown,
+}
+
+impl Secrets {
+    fn in_change(self, change: &Change) -> Change {
+        if self == Self::Shown { change.revealed() } else { change.clone() }
+    }
+}
+
 /// A value that would make its line longer than this goes on lines of its own.
 const WIDEST_CHANGE: usize = 110;
 
-pub(crate) fn text(cluster: &str, plan: &Plan) -> String {
+pub(crate) fn text(cluster: &str, plan: &Plan, secrets: Secrets) -> String {
     let width = plan.steps().map(|step| step.subject.to_string().len()).max().unwrap_or(0);
     let mut out = format!("{BOLD}Plan for {cluster}: {}{BOLD:#}\n", counted(plan.steps().count(), "step"));
     for (number, stage) in (1..).zip(&plan.stages) {
         for (index, step) in stage.iter().enumerate() {
-            write_step(&mut out, &if index == 0 { format!("{number}.") } else { String::new() }, step, width);
+            write_step(&mut out, &if index == 0 { format!("{number}.") } else { String::new() }, step, width, secrets);
         }
     }
     for wait in &plan.waits {
         if let Some(step) = &wait.held {
-            write_step(&mut out, "?", step, width);
+            write_step(&mut out, "?", step, width, secrets);
             let _ = writeln!(out, "{:width$}       after waiting for {}", "", printable(&wait.awaited.to_string()));
         }
     }
     out
 }
 
-pub(crate) fn steps_text(steps: &[Step]) -> String {
+pub(crate) fn steps_text(steps: &[Step], secrets: Secrets) -> String {
     let mut out = String::new();
-    steps.iter().for_each(|step| write_step(&mut out, "", step, 0));
+    steps.iter().for_each(|step| write_step(&mut out, "", step, 0, secrets));
     out
 }
 
-fn write_step(out: &mut String, mark: &str, step: &Step, width: usize) {
+fn write_step(out: &mut String, mark: &str, step: &Step, width: usize, secrets: Secrets) {
     let style = if step.is_destructive() { YELLOW } else { anstyle::Style::new() };
     let action = printable(&step.action.to_string());
     let _ = writeln!(out, "{mark:>4} {BOLD}{:width$}{BOLD:#}  {style}{action}{style:#}", step.subject);
     let created = creates(step).into_iter().map(|object| format!("+ {object}"));
-    write_lines(out, created.chain(changes(step).iter().flat_map(change_lines)));
+    write_lines(out, created.chain(changes(step).iter().flat_map(|change| change_lines(&secrets.in_change(change)))));
     if let Action::Update { impact, .. } = &step.action {
         if !impact.restarts.is_empty() && !impact.needs_reboot {
             let restarts: Vec<&str> = impact.restarts.iter().copied().collect();
@@ -52,9 +65,9 @@ fn write_step(out: &mut String, mark: &str, step: &Step, width: usize) {
     }
 }
 
-pub(crate) fn changes_text(changes: &[Change]) -> String {
+pub(crate) fn changes_text(changes: &[Change], secrets: Secrets) -> String {
     let mut out = String::new();
-    write_lines(&mut out, changes.iter().flat_map(change_lines));
+    write_lines(&mut out, changes.iter().flat_map(|change| change_lines(&secrets.in_change(change))));
     out
 }
 
@@ -108,11 +121,11 @@ fn change_lines(change: &Change) -> Vec<String> {
     std::iter::once(heading).chain(lines).collect()
 }
 
-pub(crate) fn json(plan: &Plan) -> Value {
+pub(crate) fn json(plan: &Plan, secrets: Secrets) -> Value {
     let staged = (1..).zip(&plan.stages).flat_map(|(number, stage)| stage.iter().map(move |step| (Some(number), step)));
     let held = plan.waits.iter().filter_map(|wait| wait.held.as_ref()).map(|step| (None::<u32>, step));
     let steps = staged.chain(held).map(|(stage, step)| {
-        let mut step = step_json(step);
+        let mut step = step_json(step, secrets);
         step["stage"] = json!(stage);
         step
     });
@@ -122,12 +135,13 @@ pub(crate) fn json(plan: &Plan) -> Value {
     json!({"steps": steps.collect::<Value>(), "waits": waits.collect::<Value>()})
 }
 
-pub(crate) fn change_json(change: &Change) -> Value {
+pub(crate) fn change_json(change: &Change, secrets: Secrets) -> Value {
+    let change = secrets.in_change(change);
     let (old, new) = (change.old.as_ref().map(Node::to_json), change.new.as_ref().map(Node::to_json));
     json!({"document": change.document, "path": change.path, "old": old, "new": new})
 }
 
-pub(crate) fn step_json(step: &Step) -> Value {
+pub(crate) fn step_json(step: &Step, secrets: Secrets) -> Value {
     let erases = match &step.action {
         Action::Configure { erase: Some(Erase::Drive(drive)), .. } => machines::drive_json(drive),
         _ => Value::Null,
@@ -143,6 +157,6 @@ pub(crate) fn step_json(step: &Step) -> Value {
         "erases": erases,
         "risks": risks(step),
         "creates": creates(step),
-        "changes": changes(step).iter().map(change_json).collect::<Value>(),
+        "changes": changes(step).iter().map(|change| change_json(change, secrets)).collect::<Value>(),
     })
 }

@@ -190,7 +190,10 @@ impl Audience for Progress<'_> {
 
     fn confirm(&mut self, steps: &[Step]) -> bool {
         self.bars.suspend(|| {
-            self.printer.alert(format_args!("This was not in the plan:\n{}", plan::steps_text(steps).trim_end()));
+            self.printer.alert(format_args!(
+                "This was not in the plan:\n{}",
+                plan::steps_text(steps, self.printer.secrets()).trim_end()
+            ));
             self.agrees_to_all || self.printer.ask("Go on?") == Some(true)
         })
     }

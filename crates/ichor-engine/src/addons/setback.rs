@@ -58,7 +58,9 @@ impl Setback {
 
     /// A refusal may quote what it was given.
     pub(super) fn without_secrets_of(self, tree: &Node) -> Self {
-        ichor_secrecy::remember(tree);
+        let mut tree = tree.clone();
+        ichor_secrecy::mark(&mut tree);
+        ichor_secrecy::remember(&tree);
         Self { message: ichor_secrecy::scrub(&self.message), ..self }
     }
 }

@@ -3,7 +3,7 @@
 use ichor_yaml::Node;
 
 use super::share::Piece;
-use super::to_text;
+use super::{sealed_text, to_text};
 use crate::files::split_ending;
 use crate::model::Origin;
 use crate::rules::EVALUATED;
@@ -28,7 +28,12 @@ pub(super) fn entry(piece: &Piece, listed: usize, work: &mut Work<'_>) -> Node {
         work.note(finding.at(&documents[0], "").help("change it with `sops edit`"));
         return work.seal("patch", &whole);
     }
-    let text = piece.text.clone().unwrap_or_else(|| to_text(&documents));
+    let text = match &piece.text {
+        Some(text) if is_verbatim || piece.is_private => Some(text.clone()),
+        Some(text) => sealed_text(text, &documents),
+        None => None,
+    };
+    let text = text.unwrap_or_else(|| to_text(&documents));
     let has_comments = text.lines().any(|line| line.trim_start().starts_with('#') || line.contains(" # "));
     let stem = match (&piece.origin, documents.as_slice()) {
         (Origin::File(path), _) if piece.is_opaque && piece.text.is_none() => return path.into(),
@@ -45,7 +50,7 @@ pub(super) fn entry(piece: &Piece, listed: usize, work: &mut Work<'_>) -> Node {
     };
     let ending = if let Origin::File(path) = &piece.origin { split_ending(path).1 } else { ".yaml" };
     let variant = piece.variant.as_ref().map(|variant| format!(".{variant}")).unwrap_or_default();
-    work.files.add(&format!("{stem}{variant}{ending}"), text, piece.is_private).into()
+    work.add_file(&format!("{stem}{variant}{ending}"), text.into(), piece.is_private).into()
 }
 
 fn has_secret_key(tree: &Node, work: &Work<'_>) -> bool {

@@ -13,7 +13,7 @@ use ichor_yaml::{Map, Node, emit_inline, map};
 pub(crate) use self::entry::kebab;
 use self::entry::{by_folder, entry};
 use self::share::Piece;
-pub(crate) use self::text::to_text;
+pub(crate) use self::text::{sealed_text, to_text};
 use crate::model::{Machine, Project, Reach, unused};
 use crate::rules::{EVALUATED, NEEDS_INPUT};
 use crate::variables::{map_scalars, references, same, sole_reference};

@@ -17,10 +17,6 @@ const DEEPEST: usize = 32;
 pub(super) fn read(files: &[Arc<Source>], work: &mut Work<'_>) -> Result<Map, Diagnostic> {
     let mut inputs = Map::new();
     for file in files {
-        // Variables that ichor does not know may be passwords.
-        if ["password", "token", "secret"].iter().any(|word| file.text().to_lowercase().contains(word)) {
-            file.mark_sensitive();
-        }
         if file.text().trim_start().starts_with('{') {
             parse(file)?
                 .iter()
@@ -39,6 +35,7 @@ pub(super) fn read(files: &[Arc<Source>], work: &mut Work<'_>) -> Result<Map, Di
                 .help("give the module's own variables"));
         }
         let body = hcl_edit::parser::parse_body(file.text()).map_err(|error| {
+            file.mark_sensitive();
             let offset = error.location().offset();
             let finding = SOURCE.finding(format!("{} is not valid HCL: {}", file.name(), error.message()));
             finding.at(file.span(offset..offset + 1), "").help("`terraform validate` shows the same")

@@ -280,7 +280,7 @@ impl Module<'_> {
                 patches.push(crate::files::place(&path, &work.dir));
                 continue;
             }
-            patches.push(work.copy(&path, work.is_ignored(&path))?);
+            patches.push(work.copy_patch(&path)?);
         }
         if !patches.is_empty() {
             defaults.set("patches", Node::list(patches));

@@ -1,8 +1,8 @@
 //! How values and objects differ, with no secret shown.
 
 use ichor_spec::Object;
-use ichor_talos_config::{Change, Config};
-use ichor_yaml::{Node, REDACTED, Resolved, Value, map};
+use ichor_talos_config::{Change, Concealed, Config};
+use ichor_yaml::{Node, Resolved, Value, map};
 
 /// Whether helm would store the same for both. It keeps every number as a float.
 pub(super) fn is_same(a: &Node, b: &Node) -> bool {
@@ -41,28 +41,27 @@ pub(super) fn of_object(object: &Object, live: &Node, applied: &Node) -> Vec<Cha
 
 /// Names the object, and nothing in it.
 pub(super) fn whole(object: &Object) -> Change {
-    Change { document: Some(object.to_string()), path: String::new(), old: None, new: None }
+    Change {
+        document: Some(object.to_string()),
+        path: String::new(),
+        old: None,
+        new: None,
+        concealed: Concealed::default(),
+    }
 }
 
-/// Borrows the comparison of machine configs, which also hides what only looks like a credential.
+/// Borrows the comparison of machine configs, which hides secrets, and the free text that only the cluster has.
 fn between(old: &Node, new: &Node, object: Option<&Object>) -> Vec<Change> {
-    const FIELD: &str = "content";
-    let config = |tree: &Node| Config::from_documents(vec![map! { "kind" => "Addon", FIELD => tree }]);
+    const FIELD: &str = "tree";
+    // The API version tells the fields of Kubernetes's own kinds from those of a custom resource.
+    let api_version = object.map_or("", |object| &object.api_version);
+    let config = |tree: &Node| {
+        Config::from_documents(vec![map! { "apiVersion" => api_version, "kind" => "Addon", FIELD => tree }])
+    };
     let change = |change: Change| Change {
         document: object.map(Object::to_string),
         path: change.path.strip_prefix(FIELD).unwrap_or_default().trim_start_matches('.').to_owned(),
-        // Nothing tells any more whether a text that is being removed came from an encrypted file.
-        old: if change.new.is_some() { change.old } else { change.old.map(without_texts) },
-        new: change.new,
+        ..change
     };
     config(old).diff(&config(new)).into_iter().map(change).collect()
-}
-
-fn without_texts(mut tree: Node) -> Node {
-    tree.visit_mut(&mut |node| {
-        if node.as_scalar().is_some_and(|scalar| matches!(scalar.resolve(), Resolved::Text(_))) {
-            *node = Node { secret: true, ..REDACTED.into() };
-        }
-    });
-    tree
 }

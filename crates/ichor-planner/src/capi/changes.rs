@@ -32,7 +32,13 @@ pub(super) fn of_owner(site: &Site<'_, '_>, pool: &Pool) -> Option<Operation> {
     let mut changes = Vec::new();
     let mut note = |path: &str, old: &str, new: &str| {
         let (old, new) = (Some(Node::from(old)), Some(Node::from(new)));
-        changes.extend((old != new).then(|| Change { document: None, path: path.to_owned(), old, new }));
+        changes.extend((old != new).then(|| Change {
+            document: None,
+            path: path.to_owned(),
+            old,
+            new,
+            concealed: Default::default(),
+        }));
     };
     note("kubernetes.version", &old.version, &new.version);
     if let Some(fields) = live_config(site, pool) {

@@ -18,6 +18,7 @@ pub(super) fn find(text: &str, spans: &mut Spans) {
 fn find_in_document(text: &str, spans: &mut Spans) {
     // A container's environment and a JSON patch give the name in one entry, and its value in the next.
     let mut announced: Option<&str> = None;
+    let mut unnamed_value: Option<&str> = None;
     let mut is_kubernetes_secret = false;
     let mut data_start = None;
     let mut covered_until = 0;
@@ -30,8 +31,17 @@ fn find_in_document(text: &str, spans: &mut Spans) {
         match name {
             "kind" => is_kubernetes_secret |= assignment.word() == "Secret",
             "data" | "stringData" => data_start = data_start.or(Some(index + 1)),
-            "name" | "path" => announced = Some(assignment.word()),
-            "value" => name = announced.take().unwrap_or(name),
+            "name" | "path" | "key" => {
+                announced = Some(assignment.word());
+                // The value may also come first.
+                if let Some(value) = unnamed_value.take().filter(|value| is_secret_pair(assignment.word(), value)) {
+                    spans.push(span_of(text, value));
+                }
+            }
+            "value" => match announced.take() {
+                Some(announced) => name = announced,
+                None => unnamed_value = Some(assignment.word()),
+            },
             _ => {}
         }
         let value = match hint(name) {
@@ -124,6 +134,12 @@ impl<'a> Assignment<'a> {
         let value = line.split(" #").next().unwrap_or(line).trim_end();
         if ["|", "|-", "|+", ">", ">-", ">+"].contains(&value) {
             return block_below(&self.rest[line.len()..], column);
+        }
+        if value.is_empty() {
+            // A plain value may stand alone on the next line.
+            let below = self.rest[line.len()..].lines().nth(1).unwrap_or(nothing);
+            let is_value = below.len() - below.trim_start().len() > column && !below.contains([':', '=', '#', '{']);
+            return if is_value && !below.trim_start().starts_with("- ") { below.trim() } else { nothing };
         }
         if value.starts_with('#') { nothing } else { value }
     }

@@ -84,6 +84,7 @@ fn follows_flag(flag: &str, word: &str) -> bool {
 fn follows_word(before: &[&str], word: &str) -> bool {
     match before {
         [.., "Bearer" | "bearer"] => word.len() >= 8 && !word.bytes().all(|byte| byte.is_ascii_lowercase()),
+        [.., "PASSWORD" | "PSK"] | [.., "IDENTIFIED", "BY"] => !word.starts_with(['=', ':']),
         [.., "Basic"] => looks_like_password(word),
         [.., "login" | "machine" | "neighbor" | "user" | "username", _, "password" | "insecure-password"] => true,
         [.., "password" | "passwd" | "passphrase" | "password:" | "token:"] => looks_like_password(word),
@@ -103,8 +104,12 @@ fn in_directive<'a>(words: &[&'a str]) -> Vec<&'a str> {
         [number, "MD5" | "SHA1" | "SHA256" | "SHA512" | "AES128" | "AES256", key] if number.parse::<u32>().is_ok() => {
             vec![key]
         }
-        ["echo", account, "|", "chpasswd", ..] => vec![account],
-        [name, value] | [name, value, ";"] if is_directive(name) && is_secret_pair(name, value) => vec![value],
+        _ if words.contains(&"chpasswd") => words.iter().filter_map(|word| Some(word.split_once(':')?.1)).collect(),
+        [name, value] | [name, value, ";"] | ["ENV", name, value]
+            if is_directive(name) && is_secret_pair(name, value) =>
+        {
+            vec![value]
+        }
         // PostgreSQL's .pgpass.
         [line] => match line.splitn(5, ':').collect::<Vec<_>>()[..] {
             [_, "5432" | "*", _, _, password] => vec![password],

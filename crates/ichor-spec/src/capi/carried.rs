@@ -18,10 +18,12 @@ pub fn carried_manifests(cluster: &Cluster) -> (Option<String>, Findings) {
     let (mut inline, mut urls, mut found) = (Vec::new(), Vec::new(), Findings::new());
     for addon in &cluster.addons {
         match addon.manifests().map(|manifests| (manifests, &manifests.origin)) {
-            Some((_, Origin::Url(url))) if url.secret => found.push(secret(addon, url, "its URL is secret")),
+            Some((_, Origin::Url(url))) if url.secret || holds_secret(cluster, url) => {
+                found.push(secret(addon, url, "its URL is secret"))
+            }
             Some((manifests, Origin::Url(url))) if manifests.namespace == "default" => urls.push(url.clone()),
             Some((manifests, Origin::Files)) => {
-                found.extend(addon.objects().iter().find_map(|object| secret_in(addon, object)));
+                found.extend(addon.objects().iter().find_map(|object| secret_in(cluster, addon, object)));
                 let bodies: Vec<Node> = addon.objects().iter().map(|object| placed(object, manifests)).collect();
                 // Talos applies them in the order of their names, after its own.
                 let name = format!("ichor-{:02}", inline.len() + 1);
@@ -49,9 +51,18 @@ fn placed(object: &Object, manifests: &Manifests) -> Node {
     body
 }
 
-fn secret_in(addon: &Addon, object: &Object) -> Option<Diagnostic> {
+/// A secret that is told only by its name or its form may be waived.
+fn holds_secret(cluster: &Cluster, url: &Node) -> bool {
+    !cluster.waived(SECRET_IN_PATCH.code, None) && ichor_secrecy::holds_secret(url.spelling())
+}
+
+fn secret_in(cluster: &Cluster, addon: &Addon, object: &Object) -> Option<Diagnostic> {
+    let mut body = object.body.clone();
+    if !cluster.waived(SECRET_IN_PATCH.code, None) && !object.is_definition() {
+        ichor_secrecy::mark(&mut body);
+    }
     let mut first = None;
-    object.body.visit(&mut |node| first = first.or(node.secret.then_some(node)));
+    body.visit(&mut |node| first = first.or(node.secret.then_some(node)));
     Some(secret(addon, first?, &format!("its {} holds a secret", object.kind)))
 }
 

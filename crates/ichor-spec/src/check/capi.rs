@@ -95,6 +95,20 @@ fn apparent_secret(cluster: &Cluster, node: &NodeSpec) -> Option<Diagnostic> {
     if !marked_secrets(cluster, node).is_empty() {
         return None;
     }
+    let help =
+        "deliver it another way, or use `provider: kubevirt`; if it is no secret, add `waive: [capi-secret-in-patch]`";
+    // The spec's own keys, such as `annotations`, travel as patches too.
+    let mut own = capi::own_documents(cluster, node, &Bindings::default());
+    own.iter_mut().for_each(ichor_talos_config::mark_secrets);
+    let shared_vm_patches = cluster.provider.host().into_iter().flat_map(|host| &host.vm_patches);
+    for patch in shared_vm_patches.chain(node.vm.iter().flat_map(|vm| &vm.patches)) {
+        let mut patch = ichor_yaml::parse_str("vmPatches", &patch.to_string()).unwrap_or_else(|_| Node::null());
+        ichor_secrecy::mark(&mut patch);
+        own.push(patch);
+    }
+    if let Some(secret) = first_secret(&own, |_| true) {
+        return Some(exposed(secret).help(help));
+    }
     let mut unpatched = node.clone();
     unpatched.recipe.patches.clear();
     let mut config = cluster.render(&unpatched, &Secrets::placeholder(), &Bindings::default()).config;
@@ -106,9 +120,7 @@ fn apparent_secret(cluster: &Cluster, node: &NodeSpec) -> Option<Diagnostic> {
     node.recipe.patches.iter().find_map(|patch| {
         config.apply(patch, &mut Findings::new());
         let secret = first_secret(config.documents(), |secret| !generated.contains(secret))?;
-        Some(exposed(secret).help(
-            "deliver it another way, or use `provider: kubevirt`; if it is no secret, add `waive: [capi-secret-in-patch]`",
-        ))
+        Some(exposed(secret).help(help))
     })
 }
 

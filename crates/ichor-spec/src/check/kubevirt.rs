@@ -106,7 +106,8 @@ fn hardware(cluster: &Cluster, node: &NodeSpec) -> Findings {
     let help = "give `image.source` the http or https URL of a disk image";
     unfit(url.is_none(), "the host imports the image itself, and cannot read a file here", help);
     unfit(url.is_some() && source.is_iso, "a machine's disk cannot be cloned from an ISO", help);
-    let is_private = url.is_some_and(|url| url.password().is_some() || source.to_string() == ichor_yaml::REDACTED);
+    let is_private =
+        url.is_some_and(|url| ichor_secrecy::holds_secret(url.as_str()) || source.to_string() == ichor_yaml::REDACTED);
     let help = "serve the image where the host can read it without one";
     unfit(is_private, "the image's URL holds a secret, and would be written into a DataVolume", help);
     found

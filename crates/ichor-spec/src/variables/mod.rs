@@ -136,6 +136,8 @@ impl<'a> Scope<'a> {
                         None => complete = false,
                     },
                     Piece::Malformed => {
+                        // The text may be a password that happens to have these characters.
+                        site.span.iter().for_each(|span| span.source().mark_sensitive());
                         let fix = format!("write it like `${{{{ vars.name }}}}`; {ESCAPE}");
                         return self.invalid(site, "this is not a variable that ichor can read", &fix);
                     }

@@ -17,6 +17,51 @@ pub(super) fn by_field(field: &Field, value: &Node) -> Node {
     value
 }
 
+/// Marks the secrets in a patch or a config as it was written, and changes nothing else in it.
+pub fn mark_secrets(document: &mut Node) {
+    if let Some(operations) = document.as_list_mut() {
+        for operation in operations {
+            let pointer = operation.str_at("path").unwrap_or_default().to_owned();
+            if let Some(value) = operation.as_map_mut().and_then(|operation| operation.get_mut("value")) {
+                *value = at_pointer(&pointer, value);
+            }
+        }
+        return;
+    }
+    match fields::of_document(document) {
+        Some(section) => mark_sections(section, document),
+        None => ichor_secrecy::mark(document),
+    }
+}
+
+/// `node` is one such section.
+fn mark_sections(section: &Field, node: &mut Node) {
+    if let Some(file) = by_path(section, node) {
+        *node = file;
+    }
+    for (key, value) in node.as_map_mut().into_iter().flat_map(|map| map.iter_mut()) {
+        match section.child(key) {
+            None if key == "$patch" => {}
+            None => *value = guess_under(section, key, value.clone()),
+            Some(field) => mark_field(field, value),
+        }
+    }
+}
+
+fn mark_field(field: &Field, value: &mut Node) {
+    *value = by_field(field, value);
+    if field.value_type() != Type::Section {
+        return;
+    }
+    if let Some(items) = value.as_list_mut() {
+        items.iter_mut().for_each(|item| mark_sections(field, item));
+    } else if field.shape == Shape::Map {
+        value.as_map_mut().into_iter().flat_map(|map| map.iter_mut()).for_each(|(_, it)| mark_sections(field, it));
+    } else {
+        mark_sections(field, value);
+    }
+}
+
 /// For a section that is a file, whose path may say that its content is a key or a token.
 pub(super) fn by_path(section: &Field, node: &Node) -> Option<Node> {
     let has_content = ["content", "contents"].iter().any(|name| section.child(name).is_some());
@@ -48,6 +93,10 @@ pub(crate) fn at_pointer(pointer: &str, value: &Node) -> Node {
     let mut value = value.clone();
     if field.secrecy == Secrecy::Secret {
         ichor_secrecy::hide(&mut value);
+    } else if field.value_type() == Type::Section && pointer.rsplit('/').next() == Some(field.name) {
+        mark_field(field, &mut value);
+    } else if field.value_type() == Type::Section && value.as_map().is_some() {
+        mark_sections(field, &mut value);
     } else {
         ichor_secrecy::mark_entry(pointer.rsplit('/').next().unwrap_or_default(), &mut value);
     }

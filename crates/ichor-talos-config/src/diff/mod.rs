@@ -6,12 +6,15 @@ mod compare;
 mod credentials;
 mod etcd_keys;
 mod fixed;
+mod free_text;
 mod impact;
 #[cfg(test)]
 mod impact_tests;
 mod manifests;
 mod redact;
 mod taints;
+#[cfg(test)]
+mod redact_tests;
 #[cfg(test)]
 mod tests;
 mod volumes;
@@ -22,12 +25,13 @@ pub use fixed::{Fixed, FixedSetting};
 use ichor_yaml::Node;
 pub use impact::{Impact, Risk};
 pub use manifests::NEVER_PRUNED;
+pub use redact::Concealed;
 pub use taints::{Taint, TaintChanges};
 pub use volumes::{VolumePhase, VolumeStatus};
 
 use crate::Config;
 
-/// One value that is added, removed or replaced. It holds no secret, so it may be shown anywhere;
+/// One value that is added, removed or replaced. It shows no secret, so it may be printed anywhere;
 /// where a secret changed, `old` and `new` read the same.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Change {
@@ -37,6 +41,8 @@ pub struct Change {
     pub path: String,
     pub old: Option<Node>,
     pub new: Option<Node>,
+    /// The values with nothing hidden, which only [`Change::revealed`] gives out.
+    pub concealed: Concealed,
 }
 
 /// One line: `+`, `-` or `~`, the place, and the values.

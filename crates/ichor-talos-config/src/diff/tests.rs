@@ -69,60 +69,14 @@ fn lists_show_only_the_items_that_changed() {
 }
 
 #[test]
-fn secrets_are_hidden_and_still_show_as_changed() {
-    check_diff(
-        r#"
-        a: hush | a: sops-new | ~ a: (secret) -> (secret)
-        a: [hush] | a: sops-new | ~ a: [(secret)] -> (secret)
-        l: [hush, a, b] | l: [a, b, sops-new] | - l[0]: (secret); + l[2]: (secret)
-        l: [{name: a, c: 1}] | l: [{name: a, c: 2}, {name: sops-new}] | ~ l[a].c: 1 -> 2; + l[1]: {name: (secret)}
-        {a: x sops-kept y, b: sops-kept} | {b: sops-kept} | - a: (secret)
-        {} | {} --- {kind: A, name: sops-name} | + A (secret): {kind: A, name: (secret)}
-        machine: {token: hush, ca: {crt: a, key: hush2}} | machine: {token: new, ca: {crt: b}} | ~ machine.token: (secret) -> (secret); ~ machine.ca.crt: a -> b; - machine.ca.key: (secret)
-        {cluster: {token: hush}, a: join hush} | {cluster: {token: hush}} | - a: (secret)
-        {} --- {kind: RegistryAuthConfig, username: me, auth: hush} | {} | - RegistryAuthConfig: {kind: RegistryAuthConfig, username: me, auth: (secret)}
-        cluster: {extraManifestHeaders: {X-Mine: hush}} | {} | - cluster.extraManifestHeaders.X-Mine: (secret)
-        {kind: E, config: {keys: [{name: a, secret: hush}]}} | {kind: E} | - E: config.keys[a]: {name: a, secret: (secret)}
-        env: {DB_PASSWORD: '1234', MY_KEY: hush, TZ: UTC} | {} | - env.DB_PASSWORD: (secret); - env.MY_KEY: (secret); - env.TZ: UTC
-        env: {X: 9f8a7c6e5d4b3a2f1e0d} | {} | - env.X: (secret)
-        environment: [TS_AUTHKEY=hush, B2_KEY=hush, TS_ROUTES=10.0.0.0/8] | {} | - environment[0]: (secret); - environment[1]: (secret); - environment[2]: TS_ROUTES=10.0.0.0/8
-        pods: [{name: API_TOKEN, value: hush}] | {} | - pods[API_TOKEN]: {name: API_TOKEN, value: (secret)}
-        a: http://me:hu/s@h@proxy:80/x | a: http://proxy:80/x@1 | ~ a: http://(secret)@proxy:80/x -> http://proxy:80/x@1
-        a: https://omni/?jointoken=hush&b=1 | {} | - a: https://omni/?jointoken=(secret)&b=1
-        files: [{path: /var/token, content: hush}] | {} | - files[/var/token]: {path: /var/token, content: (secret)}
-        content: "-----BEGIN EC PRIVATE KEY-----\nhush" | content: gone | ~ content: (secret) -> gone
-        content: "[auth]\n  password = \"hush\"" | {} | - content: (secret)
-        contents: "kind: Secret\ndata: {a: hush}" | {} | - contents: (secret)
-        contents: '{"kind":"Secret","data":{"a":"hush"}}' | {} | - contents: (secret)
-        contents: "- name: DB_PASSWORD\n  value: hush" | {} | - contents: (secret)
-        "#,
-    );
-}
-
-#[test]
-fn what_only_speaks_of_secrets_is_shown() {
-    for yaml in [
-        "extraArgs: {token-auth-file: /a, enable-bootstrap-token-auth: 'true', service-account-max-token-expiration: 1h}",
-        "sysctls: {kernel.keys.maxkeys: '2000'}",
-        "{kind: WireguardConfig, peers: [{publicKey: 9f8a7c6e5d4b3a2f1e0d}], keySize: 256}",
-        r#"contents: "kind: Pod\nsecretName: a\nautomountServiceAccountToken: false\nkey: node-role\nsecret:\n  a: b""#,
-        r#"content: "-----BEGIN CERTIFICATE-----\n9f8a7c6e5d4b3a2f1e0d\n-----END CERTIFICATE-----""#,
-        "contents: 'image: oci://registry:5000/a@sha256:9f8a7c6e5d4b3a2f1e0d'",
-    ] {
-        let changes = lines(&config(yaml).diff(&Config::default()));
-        assert!(!changes.is_empty() && !changes.contains("(secret)"), "{changes}");
-    }
-}
-
-#[test]
 fn no_secret_of_an_upstream_config_survives_its_removal() {
     let Some(bundle) = ichor_test_support::reference("data/talos/golden/secrets.yaml") else { return };
     let bundle = config(&std::fs::read_to_string(bundle).unwrap());
     let paths = ["cluster.secret", "secrets.bootstraptoken", "secrets.secretboxencryptionsecret", "trustdinfo.token"];
     let keys = ["os", "etcd", "k8s", "k8saggregator", "k8sserviceaccount"].map(|name| format!("certs.{name}.key"));
     for minor in 6..=14 {
-        let live = golden(minor, "overrides-controlplane").unwrap();
-        assert_eq!(live.diff(&golden(minor, "overrides-controlplane").unwrap()), []);
+        let live = Config::from_documents(golden(minor, "overrides-controlplane").unwrap().documents);
+        assert_eq!(live.diff(&Config::from_documents(golden(minor, "overrides-controlplane").unwrap().documents)), []);
         let mut changes = live.diff(&Config::default());
         changes.extend(Config::default().diff(&live));
         let values = changes.iter().flat_map(|change| change.old.iter().chain(&change.new));

@@ -4,7 +4,7 @@ use std::fmt;
 
 use ichor_yaml::{Diagnostic, Findings, Node, closest};
 
-use super::{Field, NEWEST_KNOWN, Shape, Type, kinds, main, of_document};
+use super::{Field, NEWEST_KNOWN, Secrecy, Shape, Type, kinds, main, of_document};
 use crate::config::Config;
 use crate::patch::rules::{FIELD_UNKNOWN, KIND_UNKNOWN, NEWER_THAN_KNOWN};
 use crate::version::Minor;
@@ -81,7 +81,7 @@ fn check_section(section: &Field, node: &Node, path: &Path, talos: Minor, found:
 
 /// What to say of a key that `section`, at `path`, does not have in this release.
 pub(crate) fn unknown_field(section: &Field, key: &Node, value: &Node, path: &Path, talos: Minor) -> Diagnostic {
-    let name = key.spelling();
+    let name = &shown_key(section, key);
     let whole = Path::Key(path, name).to_string();
     let place = key.span.clone().or_else(|| value.span.clone());
     if let Some(field) = section.child(name) {
@@ -104,6 +104,21 @@ pub(crate) fn unknown_field(section: &Field, key: &Node, value: &Node, path: &Pa
             list => format!("remove it, or use one of: {list}"),
         }))
         .field(whole)
+}
+
+/// Inside `{...}`, a missing colon or a stray comma turns a password into a key without a value.
+fn shown_key(section: &Field, key: &Node) -> String {
+    let name = key.spelling();
+    let has_secrets = section.children.iter().any(|field| field.secrecy != Secrecy::Public);
+    let fields = || section.children.iter().map(|field| field.name);
+    let has_colon =
+        key.span.as_ref().is_none_or(|span| span.source().text()[span.range().end..].trim_start().starts_with(':'));
+    if has_colon || !has_secrets || closest(name, fields()).is_some() {
+        return name.to_owned();
+    }
+    key.span.iter().for_each(|span| span.source().mark_sensitive());
+    let field = fields().filter(|field| name.starts_with(field)).max_by_key(|field| field.len());
+    field.map_or_else(|| ichor_yaml::REDACTED.to_owned(), |field| format!("{field}..."))
 }
 
 fn advice(section: &Field, name: &str, path: &Path, talos: Minor) -> Option<String> {

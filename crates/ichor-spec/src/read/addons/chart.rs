@@ -1,7 +1,6 @@
 //! One chart: where it is, and its values.
 
 use ichor_yaml::{Diagnostic, Map, Node};
-use url::Url;
 
 use super::local_chart::{self, digest};
 use crate::addons::rules::CHART_NOT_FOUND;
@@ -46,8 +45,7 @@ pub(super) fn read(keys: &Node, files: &Files<'_>, scope: &Scope<'_>) -> Option<
 
 /// Every user of the machine can read a process's arguments.
 fn fit_for_arguments(value: &Node) -> Result<(), Diagnostic> {
-    let url = value.as_str().and_then(|text| Url::parse(text).ok());
-    if !value.secret && url.is_none_or(|url| url.username().is_empty() && url.password().is_none()) {
+    if !value.secret && !ichor_secrecy::holds_secret(value.spelling()) {
         return Ok(());
     }
     value.span.iter().for_each(|span| span.source().mark_sensitive());
