@@ -23,6 +23,8 @@ pub struct Machine {
     /// Whether its firmware enforces Secure Boot. Without it, it boots through GRUB.
     pub secure_boot: bool,
     pub links: Vec<Link>,
+    /// The DNS servers that DHCP names. It has them in maintenance mode.
+    pub dhcp_nameservers: Vec<IpAddr>,
     pub disks: Vec<Disk>,
     pub medium: BootMedium,
     pub delays: Delays,
@@ -177,6 +179,7 @@ impl Machine {
                 dhcp: vec![address],
                 ..Link::new("eth0", &format!("52:54:00:{a:02x}:{b:02x}:{c:02x}"))
             }],
+            dhcp_nameservers: Vec::new(),
             disks: vec![Disk::new("/dev/sda", 256_000_000_000, &format!("D{number:08X}")), Disk::cdrom()],
             medium: BootMedium::Iso,
             delays: Delays::usual(),

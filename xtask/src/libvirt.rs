@@ -11,7 +11,7 @@ use crate::tools;
 
 const PACKAGES: &str = "libvirt-daemon-system libvirt-clients qemu-system-x86 qemu-utils dnsmasq-base iptables ovmf \
                         libxml2-utils openssh-server openssh-client busybox-static cpio syslinux syslinux-common \
-                        isolinux mtools dosfstools xorriso xz-utils zstd";
+                        isolinux mtools dosfstools xorriso xz-utils zstd swtpm swtpm-tools";
 const KERNEL: &str = "linux-image-cloud-amd64";
 
 /// Installs what is missing, and gives the folder in which the guests' kernel is unpacked.

@@ -54,20 +54,24 @@ impl Live {
         Ok(Self { desired: Desired::new(cluster, Secrets::placeholder()), watcher })
     }
 
-    /// Deleting machines asks nothing of their nodes, so it needs no secrets. Any that open say whose they are.
+    /// Machines can be deleted when their secrets are lost. Secrets that are there must open, and say whose they are.
     pub(crate) async fn to_delete(project: &Project) -> Result<Self, Failure> {
         let cluster = project.cluster.clone();
+        if project.has_secrets() {
+            return Self::open(cluster, project.secrets()?).await;
+        }
         let watcher = Watcher::start(Access::anonymous(ichor_providers::provider_for(&cluster)), &cluster).await?;
-        Ok(Self {
-            desired: Desired::new(cluster, project.secrets().unwrap_or_else(|_| Secrets::placeholder())),
-            watcher,
-        })
+        Ok(Self { desired: Desired::new(cluster, Secrets::placeholder()), watcher })
     }
 
     /// The plan, with what the Image Factory says against it among its refusals.
     pub(crate) async fn plan(&mut self, request: &Request) -> Plan {
-        if request.prune && self.desired.cluster().provider.lifecycle() != Lifecycle::Controllers {
-            self.watcher.watch_strays().await;
+        if self.desired.cluster().provider.lifecycle() != Lifecycle::Controllers {
+            if request.prune || request.intent == Intent::Down {
+                self.watcher.watch_strays().await;
+            } else if request.intent != Intent::Backup {
+                self.watcher.look_at_strays().await;
+            }
         }
         self.watch_data(request).await;
         let cluster = self.desired.cluster();
@@ -78,6 +82,10 @@ impl Live {
         }
         for finding in ichor_engine::check_kubernetes_upgrade(&self.watcher, cluster, &plan).await {
             if finding.is_error() { &mut plan.refusals } else { &mut plan.findings }.push(finding);
+        }
+        let is_new = plan.steps().any(|step| matches!(step.action, Action::Bootstrap { .. }));
+        if is_new {
+            plan.refusals.extend(crate::shared_secrets::with_running_cluster(cluster, self.desired.secrets()));
         }
         plan.refusals.extend(ichor_engine::check_helm(plan.steps()).await.err());
         plan

@@ -10,6 +10,7 @@ mod printer;
 mod project;
 mod rules;
 mod run;
+mod shared_secrets;
 mod show;
 
 use std::process::ExitCode;

@@ -37,8 +37,9 @@ impl Project {
         }
     }
 
+    /// A file that cannot be looked at, as in a folder that may not be entered, is not a missing one.
     pub(crate) fn has_secrets(&self) -> bool {
-        self.cluster.secrets.symlink_metadata().is_ok()
+        !self.cluster.secrets.symlink_metadata().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound)
     }
 
     pub(crate) fn secrets(&self) -> Result<Secrets, Failure> {

@@ -18,6 +18,10 @@ ichor_yaml::rules! {
     SECRETS_LOST = Error "secrets-lost" "There are no secrets, and there may be a cluster",
         "`up` makes new secrets only while every node is seen to be blank. New ones cannot open an existing cluster.";
 
+    SECRETS_SHARED = Error "secrets-shared" "Two clusters would have one secrets bundle",
+        "The bundle is a cluster's identity. With one bundle, each cluster's credentials open the other, and Talos's \
+         discovery service introduces their nodes to each other, so that a new control plane joins the other's etcd.";
+
     NOTHING_FOUND = Error "nothing-found" "No machine waits in maintenance mode there",
         "A machine booted from a Talos image takes an address from DHCP, shows it on its console, and waits on port \
          50000 for a config.";
@@ -49,7 +53,7 @@ ichor_yaml::rules! {
 
 /// The rules that the spec's own crate does not know.
 pub(crate) fn live() -> impl Iterator<Item = &'static Rule> {
-    [ichor_planner::RULES, ichor_planner::HOST_RULES, ichor_planner::capi::RULES]
+    [ichor_planner::RULES, ichor_planner::HOST_RULES, ichor_planner::IDENTITY_RULES, ichor_planner::capi::RULES]
         .into_iter()
         .chain([ichor_providers::RULES, ichor_providers::HOST_RULES])
         .chain([ichor_doctor::RULES, ichor_engine::RULES, ichor_import::RULES, RULES])

@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use ichor_planner::{Action, Awaited, Desired, Outcome, Progress, Request, Step, Verdict, Wait};
-use ichor_spec::{Host, NodeSpec};
+use ichor_planner::{Action, Awaited, Desired, Intent, Outcome, Progress, Request, Step, Verdict, Wait};
+use ichor_spec::{Host, Lifecycle, NodeSpec};
 use ichor_talos_config::Role;
 use ichor_yaml::{Diagnostic, Findings};
 use tokio::time::sleep;
 
+use crate::access::Access;
 use crate::execute::execute;
 use crate::image::Transfer;
 use crate::log::{self, DecisionLog};
@@ -66,7 +67,9 @@ pub async fn converge(
 ) -> Report {
     let mut keeping = None;
     let report = run(desired, request, watcher, lock, agreed, audience, &mut keeping).await;
-    if let Some(keeping) = keeping {
+    // The lock has gone with the cluster, and asking for its release would only wait for an API that is not there.
+    let is_gone = request.intent == Intent::Down && !report.findings.iter().any(Diagnostic::is_error);
+    if !is_gone && let Some(keeping) = keeping {
         keeping.release().await;
     }
     report
@@ -83,7 +86,10 @@ async fn run(
 ) -> Report {
     let (mut record, mut progress, mut report) = (lock.folder().record(), Progress::default(), Report::default());
     let mut in_flight = FuturesUnordered::new();
-    let mut stall = Stall::new(desired.cluster(), &watcher.access);
+    // To the doctor, a VM that is being deleted would be a fault. With no credentials it examines nothing.
+    let deletes = request.intent == Intent::Down && desired.cluster().provider.lifecycle() != Lifecycle::Owner;
+    let examiner = if deletes { Access::anonymous(watcher.access.provider.clone()) } else { watcher.access.clone() };
+    let mut stall = Stall::new(desired.cluster(), &examiner);
     let mut decision_log = DecisionLog::default();
     loop {
         let (decision, now) = {
@@ -143,7 +149,7 @@ async fn run(
                 audience.tell(Event::Waiting(&decision.waits, &decision.findings));
             }
             if verdict != Verdict::Working {
-                report.findings = stall::conclude(desired.cluster(), decision, &watcher.access).await;
+                report.findings = stall::conclude(desired.cluster(), decision, &examiner).await;
                 return report;
             }
             watcher.focus_on(awaited_addresses(desired, &decision.waits));

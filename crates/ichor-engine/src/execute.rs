@@ -72,7 +72,7 @@ pub(crate) async fn outcome(
 
 async fn connect(access: &Access, target: &Target, action: &Action) -> Result<Client, String> {
     let peer = access
-        .talos(&target.address)
+        .talos_or_relay(&target.address)
         .await
         .map_err(|answer| format!("cannot connect to {}: {}", target.address, why_unconnected(&answer)))?;
     let client = match (peer, action) {

@@ -4,6 +4,7 @@ use std::error::Error;
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -39,6 +40,7 @@ pub(crate) struct Kubernetes {
     pub(crate) client: kube::Client,
     provider: Arc<dyn Provider>,
     config: kube::Config,
+    has_connected: Arc<AtomicBool>,
 }
 
 impl Kubernetes {
@@ -64,12 +66,16 @@ impl Kubernetes {
 
     fn connect(provider: Arc<dyn Provider>, config: kube::Config) -> Result<Self, Box<dyn Error + Send + Sync>> {
         let dialler = Arc::clone(&provider);
+        let has_connected = Arc::new(AtomicBool::new(false));
+        let connected = Arc::clone(&has_connected);
         let connector = tower::service_fn(move |uri: http::Uri| {
             let provider = Arc::clone(&dialler);
+            let connected = Arc::clone(&connected);
             Box::pin(async move {
                 let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
                 let host: Host = host.parse().map_err(|_| io::Error::other(format!("{host} is not a host")))?;
                 let stream = dial(&*provider, &host, uri.port_u16().unwrap_or(443)).await?;
+                connected.store(true, Ordering::Relaxed);
                 io::Result::Ok(TokioIo::new(Dialled(stream)))
             })
         });
@@ -79,7 +85,7 @@ impl Kubernetes {
             .layer(config.base_uri_layer())
             .layer(crate::LogRequests("cluster"))
             .service(transport);
-        Ok(Self { client: kube::Client::new(service, "default"), provider, config })
+        Ok(Self { client: kube::Client::new(service, "default"), provider, config, has_connected })
     }
 
     pub(crate) async fn readyz(&self) -> kube::Result<http::StatusCode> {
@@ -88,10 +94,16 @@ impl Kubernetes {
         Ok(self.client.send(readiness).await?.status())
     }
 
+    /// Whether anything has taken a connection at the endpoint, so that its answer is worth waiting for.
+    pub(crate) fn has_connected(&self) -> bool {
+        self.has_connected.load(Ordering::Relaxed)
+    }
+
     pub(crate) async fn observe(&self) -> Api {
         // Any reply at all came over TLS from a certificate of our CA.
         match timeout(REQUEST_TIMEOUT, self.readyz()).await {
             Err(_) => return Api::Silent("timed out".to_owned()),
+            Ok(Err(error)) if is_from_other_ca(&error) => return Api::with_other_ca(),
             Ok(Err(error)) => return Api::Silent(describe(&error)),
             Ok(Ok(status)) if !status.is_success() => return Api::Starting(format!("/readyz says {status}")),
             Ok(Ok(_)) => {}
@@ -102,6 +114,19 @@ impl Kubernetes {
             Ok(Err(error)) => Api::Starting(describe(&error)),
             Ok(Ok(list)) => Api::Ready(list.into_iter().map(kube_node).collect()),
         }
+    }
+}
+
+/// Every Talos cluster's CA has the same subject, so another one's certificate usually fails on its signature.
+fn is_from_other_ca(error: &(dyn Error + 'static)) -> bool {
+    use rustls::CertificateError::{BadSignature, UnknownIssuer, UnsupportedSignatureAlgorithmForPublicKeyContext};
+    if let Some(rustls::Error::InvalidCertificate(fault)) = error.downcast_ref() {
+        return matches!(fault, UnknownIssuer | BadSignature | UnsupportedSignatureAlgorithmForPublicKeyContext { .. });
+    }
+    // The `source` of an I/O error skips the error that it wraps.
+    match error.downcast_ref::<io::Error>().and_then(io::Error::get_ref) {
+        Some(wrapped) => is_from_other_ca(wrapped),
+        None => error.source().is_some_and(is_from_other_ca),
     }
 }
 

@@ -21,6 +21,10 @@ ichor_yaml::rules! {
          Namespaces, CustomResourceDefinitions, volumes and claims stay, and so does what an add-on, Helm, Flux or \
          Argo CD has taken over.";
 
+    TOO_FEW_FILES = Error "too-few-open-files" "The limit on open files is too low for this cluster",
+        "ichor keeps a connection to each node, and opens another for each step. It raises its own soft limit, and \
+         cannot raise the hard one.";
+
     CREDENTIALS_UNUSABLE = Error "credentials-unusable" "No client certificate can be made from the secrets",
         "ichor signs its own short-lived client certificates with the CAs in the secrets bundle.";
 
@@ -46,6 +50,14 @@ ichor_yaml::rules! {
     SNAPSHOT_UNUSABLE = Error "snapshot-unusable" "A snapshot cannot be opened, or is not whole",
         "`restore` decrypts and checks all of the file before it looks at the cluster. A snapshot must end in its \
          SHA-256, and a database that was copied from a node must be readable. Keys are looked for where sops looks.";
+
+    FOREIGN_SNAPSHOT = Error "foreign-snapshot" "The snapshot is another cluster's",
+        "Restoring it would run that cluster's workloads here, with Secrets that this cluster's key cannot decrypt. A \
+         snapshot is known by the cluster's name in its header, and by the Kubernetes CA in its data.";
+
+    SNAPSHOT_UNPROVEN = Warning "snapshot-unproven" "The snapshot does not show which secrets it belongs to",
+        "Kubernetes writes its CA into etcd as it first starts. This snapshot is from before that, or is not of a \
+         Kubernetes cluster.";
 
     TOOL_MISSING = Error "tool-missing" "An add-on needs a program that is not installed",
         "Charts are installed by `helm`, 3.13 or later, and kustomize folders are built by `kubectl`. ichor looks \

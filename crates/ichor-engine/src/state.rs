@@ -29,6 +29,18 @@ impl StateFolder {
         Self { path: cluster.dir.join(".ichor").join(&cluster.name) }
     }
 
+    /// The folders of the other clusters that were managed from the same project folder, with their names.
+    pub fn others_beside(cluster: &Cluster) -> Vec<(String, Self)> {
+        let mut others = Vec::new();
+        for entry in fs::read_dir(cluster.dir.join(".ichor")).into_iter().flatten().flatten() {
+            let name = entry.file_name().to_string_lossy().into_owned();
+            if name != cluster.name {
+                others.push((name, Self { path: entry.path() }));
+            }
+        }
+        others
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.path.join(name)
     }

@@ -10,8 +10,8 @@ use crate::retry;
 use crate::rules::{NOT_SEEN_AGAIN, PROTECTED};
 use crate::situation::{Node, Situation};
 use crate::step::Action;
+use crate::up::wiped::is_seen_blank;
 use crate::wait::Awaited;
-use ichor_yaml::Severity;
 
 pub(crate) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
     let cluster = situation.desired.cluster();
@@ -46,18 +46,23 @@ pub(crate) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
     for control_plane in situation.control_planes() {
         reset(situation, control_plane, reason.as_deref(), decision);
     }
-    if situation.nodes.iter().all(|node| matches!(node.found, Found::Blank(_)) || was_reset(node)) {
+    if situation.nodes.iter().all(|node| is_wiped(situation, node)) {
         decision.record = Record::default();
     }
 }
 
-fn was_reset(node: &Node<'_>) -> bool {
-    node.member().is_none() && node.last.is_some_and(|last| last.is_done())
+/// After a reset, only the same machine counts: DHCP may have given its address to another blank one.
+fn is_wiped(situation: &Situation<'_>, node: &Node<'_>) -> bool {
+    match node.last {
+        Some(reset) => is_seen_blank(situation, reset),
+        None => matches!(node.found, Found::Blank(_)),
+    }
 }
 
 fn reset(situation: &Situation<'_>, node: &Node<'_>, held_by: Option<&str>, decision: &mut Decision) {
     let (machine, member) = match &node.found {
-        Found::Blank(_) | Found::Busy(_) => return,
+        Found::Busy(_) => return,
+        _ if is_wiped(situation, node) => return,
         Found::Member(machine, member) => (machine, member),
         Found::Stranger(finding) if node.last.is_none() => return decision.findings.push(finding.clone()),
         _ => return await_maintenance(situation, node, decision),
@@ -79,7 +84,7 @@ fn reset(situation: &Situation<'_>, node: &Node<'_>, held_by: Option<&str>, deci
 }
 
 fn await_maintenance(situation: &Situation<'_>, node: &Node<'_>, decision: &mut Decision) {
-    let Some((last, ended)) = node.last.and_then(|last| Some((last, last.ended_at()?))) else {
+    let Some(ended) = node.last.and_then(|last| last.ended_at()) else {
         // Fixed to the start of the run, so that the control planes' resets do not renew it.
         let wait = situation.wait_for_answer(node).map(|wait| {
             let patience = wait.awaited.patience().min(Awaited::Maintenance(node.spec.address.clone()).patience());
@@ -93,13 +98,14 @@ fn await_maintenance(situation: &Situation<'_>, node: &Node<'_>, decision: &mut 
     if !wait.is_overdue(situation.now) {
         return decision.waits.push(wait);
     }
-    let (severity, what) =
-        if last.is_done() { (Severity::Warning, "was reset") } else { (Severity::Error, "may have been reset") };
+    let name = &node.spec.name;
     decision.findings.push(
         NOT_SEEN_AGAIN
-            .finding(format!("{} {what}, and has not come back at {address}", node.spec.name))
-            .with_severity(severity)
-            .object(node.spec.name.as_str())
-            .help("find it with `ichor discover SUBNET`, and give that address as its `bootAddress`"),
+            .finding(format!("{name} was told to reset, and was not seen in maintenance mode at {address}"))
+            .object(name.as_str())
+            .help(
+                "it may still hold the cluster's keys: switch it on, or find it with `ichor discover SUBNET` and give \
+                 that address as its `bootAddress`; then run `ichor down` again",
+            ),
     );
 }

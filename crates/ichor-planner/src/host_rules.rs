@@ -52,6 +52,10 @@ ichor_yaml::rules! {
         "Processors and memory can change, and disks can grow or be added. A disk cannot shrink, since its file \
          systems cannot. The network, the address, the pool, the architecture and the firmware stay as they were made.";
 
+    DISK_TOO_SMALL = Error "disk-not-grown" "A node sees a smaller disk than the spec gives it",
+        "On file storage, such as local-path or NFS, a VM's disk is a file in its volume. KubeVirt before 1.9 grows \
+         that file to fill the volume only with the feature gate `ExpandDisks`.";
+
     LEFT_IN_PLACE = Warning "left-in-place" "Something that ichor made is left where it is",
         "Without `--prune`, `up` deletes no machine that the spec no longer names, and it never deletes one disk of a \
          machine. `down` deletes them all, but keeps a network that somebody else's machine is plugged into.";

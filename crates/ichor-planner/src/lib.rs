@@ -12,6 +12,7 @@ mod down;
 mod guard;
 mod health;
 mod host_rules;
+mod identity;
 pub mod kubevirt;
 pub mod libvirt;
 mod locate;
@@ -40,6 +41,7 @@ pub use decision::{Decision, Verdict};
 pub use desired::Desired;
 pub use host_rules::HOST_RULES;
 pub use observed::BootMode;
+pub use identity::{HostLocation, RULES as IDENTITY_RULES};
 pub use observed::{Adopter, Installed, Presence, Release, ReleaseState};
 pub use observed::{
     Answer, Api, Condition, Drive, Etcd, EtcdMember, Hardware, Holdings, Identity, Inventory, KubeNode, Machine,
@@ -81,6 +83,10 @@ pub fn next(
         decision.refusals.push(refusal);
         return decision;
     }
+    decision.refusals = identity::refusals(&situation);
+    if !decision.refusals.is_empty() {
+        return decision;
+    }
     match request.intent {
         Intent::Up => up::decide(&situation, &mut decision),
         Intent::Down => {
@@ -91,5 +97,9 @@ pub fn next(
         Intent::Backup => up::back_up(&situation, &mut decision),
         Intent::Restore => up::restore::decide(&situation, &mut decision),
     }
+    if request.intent == Intent::Down {
+        up::teardown::review(&situation, &mut decision);
+    }
+    identity::review(&situation, &mut decision);
     decision.settle(desired)
 }

@@ -49,6 +49,10 @@ pub(crate) fn locate<'a>(
         Found::Member(_, member) => desired.hostname(node).is_some_and(|name| goes_by(member, name)),
         _ => true,
     });
+    let away = match away {
+        member @ Some(Found::Member(..)) => member,
+        other => search.at_former_address().or(other),
+    };
     match (home, away) {
         (_, Some(member @ Found::Member(..))) => member,
         (Found::Stranger(finding), _) if finding.code() == FOREIGN_NODE.code => Found::Stranger(finding),
@@ -118,6 +122,22 @@ impl<'a> Search<'a> {
             ));
         }
         Found::Member(machine, member)
+    }
+
+    /// A member whose static address was edited in the spec still runs where its own config puts it.
+    fn at_former_address(&self) -> Option<Found<'a>> {
+        if !self.node.is_static() {
+            return None;
+        }
+        let (hostname, wanted) = (self.desired.hostname(self.node)?, self.node.address.ip()?);
+        for machine in self.observed.machines().filter(|machine| machine.at >= self.not_before) {
+            let Some(member) = machine.member.as_ref().filter(|member| goes_by(member, hostname)) else { continue };
+            let is_edited = member.config.static_addresses().iter().all(|own| own.value.addr() != wanted);
+            if is_edited && let found @ Found::Member(..) = self.judge(machine) {
+                return Some(found);
+            }
+        }
+        None
     }
 
     /// Machines that swapped leases are still told apart by what the spec pins.

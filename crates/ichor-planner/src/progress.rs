@@ -78,6 +78,11 @@ impl Progress {
         self.attempts.get(subject).map_or(&[], Vec::as_slice)
     }
 
+    /// The steps of each subject that has any.
+    pub(crate) fn histories(&self) -> impl Iterator<Item = &[Attempt]> {
+        self.attempts.values().map(Vec::as_slice)
+    }
+
     /// When any step last ended, or the start of the run.
     pub(crate) fn latest_end(&self) -> Time {
         self.latest_end

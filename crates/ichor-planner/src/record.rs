@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use crate::identity::HostLocation;
 use crate::observed::Identity;
 
 /// What is remembered of a cluster between runs. Fields that a release does not know are ignored.
@@ -32,6 +33,16 @@ pub struct Record {
     /// An `ichor reboot` that is not through yet.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) reboots: Option<Reboots>,
+    /// The host cluster in which its machines were last seen.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) host: Option<HostLocation>,
+}
+
+impl Record {
+    /// Whether the cluster was seen to exist, and has not been taken down from this folder since.
+    pub fn has_cluster(&self) -> bool {
+        self.bootstrapped || self.host.is_some()
+    }
 }
 
 impl Record {

@@ -106,8 +106,9 @@ ichor_yaml::rules! {
         "Until `ichor reboot` is through, `.ichor/` notes the nodes that it has rebooted, and the same command skips \
          them. `ichor up`, or a reboot of other nodes, drops that note.";
 
-    NOT_WIPED = Warning "not-wiped" "A pruned node cannot be reached to be reset",
-        "Its etcd member and its Node are removed all the same. Its disk still holds its config.";
+    NOT_WIPED = Warning "not-wiped" "A pruned node was not seen to be wiped",
+        "Its etcd member and its Node are removed all the same. Its disk may still hold its config, with the \
+         cluster's keys, and then it joins again when it is switched on.";
 
     RESTORE_NEEDLESS = Error "restore-needless" "The cluster to be recovered still has a quorum",
         "With no file, `ichor restore` rebuilds etcd from a surviving member after the quorum is lost. To take a \
@@ -167,8 +168,9 @@ ichor_yaml::rules! {
     PROTECTED = Error "protected" "The cluster is protected",
         "`protect: true` makes `ichor down` refuse, whatever its flags.";
 
-    NOT_SEEN_AGAIN = Warning "not-seen-again" "A node did not come back after its reset",
-        "A reset node has no config, so it takes its address from DHCP again, which need not be the one that it had.";
+    NOT_SEEN_AGAIN = Error "not-seen-again" "A node did not come back after its reset",
+        "A reset node has no config, so it takes its address from DHCP again, which need not be the one that it had. \
+         But a node that loses power just after it accepts its reset is not wiped, and is just as silent.";
 
     ADDON_FAILED = Error "addon-failed" "An add-on could not be installed",
         "The message is helm's or the API server's. What a young cluster often says, such as that a webhook does not \

@@ -91,6 +91,8 @@ pub struct Upgrade {
     pub path: UpgradePath,
     /// Talos refuses an etcd of two members unless it is told not to look.
     pub skips_etcd_check: bool,
+    /// Up to 1.12 Talos drains the node itself, unless the upgrade is staged.
+    pub skips_drain: bool,
     pub interrupts_api: bool,
     /// The Node on which to note that an installer has been started.
     pub note_on: Option<String>,

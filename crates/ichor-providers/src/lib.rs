@@ -15,7 +15,7 @@ use ichor_spec::{Cluster, Host};
 use tokio::net::TcpStream;
 
 pub use examine::{Guest, Visit, visit};
-pub use host::{RULES as HOST_RULES, host_variable};
+pub use host::{RULES as HOST_RULES, current_context, host_variable};
 pub use libvirt::RULES;
 pub use metal::Metal;
 

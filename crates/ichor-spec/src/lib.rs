@@ -32,4 +32,4 @@ pub use names::{Endpoint, Host, InvalidName, NodeName};
 pub use read::default_contract;
 pub use rollout::{Backups, Gate, GateTest, ObjectGate, Rollout};
 pub use rules::{RULES, all_rules};
-pub use vm::{Delivery, ImageLocation, Lifecycle, SYSTEM_DISK, Source, Vm};
+pub use vm::{Delivery, ImageLocation, Lifecycle, SYSTEM_DISK, Source, Vm, short_digest};

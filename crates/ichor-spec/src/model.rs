@@ -221,6 +221,8 @@ pub struct Bindings {
     pub kubernetes_images: Option<KubernetesImages>,
     /// The addresses that a host cluster gave the control planes' Service.
     pub service: Vec<Host>,
+    /// The DNS servers that DHCP gave the machine before it had a static address. Used where the spec names none.
+    pub nameservers: Vec<IpAddr>,
 }
 
 /// A choice that a config needs, and that nothing has made.

@@ -16,6 +16,8 @@ use crate::names::Host;
 const TALOSCTL_DISK: &str = "/dev/sda";
 /// A serial number that no disk has. Talos quotes it when it refuses to install.
 const NO_DISK: &str = "none-chosen-set-installDisk";
+/// A Node annotation. It tells the DNS servers that came from DHCP from any that the spec once named.
+const DHCP_NAMESERVERS: &str = "ichor/dhcp-nameservers";
 
 /// What goes into every node's config, as it was written.
 #[derive(Clone, Debug)]
@@ -42,6 +44,7 @@ pub(crate) struct NodeRecipe {
     pub(crate) installer: Node,
     pub(crate) install_disk: Option<Node>,
     pub(crate) disk_is_patched: bool,
+    pub(crate) nameservers_are_patched: bool,
     pub(crate) labels: Option<Node>,
     pub(crate) annotations: Option<Node>,
     pub(crate) taints: Option<Node>,
@@ -58,7 +61,8 @@ impl NodeSpec {
         bindings.diskless && bindings.install_disk.is_none() && !self.recipe.disk_is_patched
     }
 
-    pub(crate) fn is_static(&self) -> bool {
+    /// Whether its config gives it the address at which it is looked for.
+    pub fn is_static(&self) -> bool {
         self.addresses.iter().any(|own| Some(own.addr()) == self.address.ip())
     }
 }
@@ -75,12 +79,14 @@ impl Cluster {
         let disk = live.install_disk().map(|disk| disk.value);
         let addressing = &node.recipe.addressing;
         let own: Vec<IpAddr> = node.address.ip().into_iter().chain(self.network.vip).collect();
+        let noted = live.node_annotations().and_then(|annotations| annotations.get(DHCP_NAMESERVERS)?.as_str());
         Bindings {
             diskless: disk.is_none(),
             install_disk: disk.filter(|_| node.takes_disk()),
             link: addressing.needs_port().then(|| addressing.patched.port_in(live, &own)).flatten(),
             kubernetes_images: Some(live.kubernetes_images()),
             service: Vec::new(),
+            nameservers: noted.into_iter().flat_map(|list| list.split(',')).filter_map(|it| it.parse().ok()).collect(),
         }
     }
 
@@ -112,6 +118,7 @@ impl Cluster {
     /// All that the keys and the bindings add to the base config.
     pub(crate) fn bound_settings(&self, node: &NodeSpec, bindings: &Bindings) -> (Settings, Vec<Unbound>) {
         let mut settings = self.settings(node, &bindings.service);
+        self.keep_nameservers(node, &bindings.nameservers, &mut settings);
         let mut unbound = Vec::new();
         if node.takes_disk() && !node.is_diskless(bindings) {
             match bindings.install_disk.as_ref().or(node.install_disk.as_ref()) {
@@ -132,6 +139,19 @@ impl Cluster {
             unbound.push(Unbound::Link);
         }
         (settings, unbound)
+    }
+
+    /// With a static address a node stops asking DHCP, and Talos would fall back on public DNS servers.
+    fn keep_nameservers(&self, node: &NodeSpec, from_dhcp: &[IpAddr], settings: &mut Settings) {
+        let is_named = !self.recipe.nameservers.is_empty() || node.recipe.nameservers_are_patched;
+        if from_dhcp.is_empty() || is_named || !node.is_static() {
+            return;
+        }
+        let servers: Vec<String> = from_dhcp.iter().map(IpAddr::to_string).collect();
+        settings.nameservers(&servers.iter().map(Node::from).collect::<Vec<_>>(), node.recipe.forms);
+        let mut annotations = node.recipe.annotations.as_ref().and_then(Node::as_map).cloned().unwrap_or_default();
+        annotations.insert(DHCP_NAMESERVERS, servers.join(","));
+        settings.annotations(&annotations.into());
     }
 
     /// The names and addresses of the Service that leads to the control planes, if there is one.

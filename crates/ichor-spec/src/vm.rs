@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
-use ichor_talos_config::{ByteSize, Mac};
+use ichor_talos_config::{ByteSize, Mac, Minor};
 use sha2::{Digest, Sha256};
 
 use crate::model::{Cluster, NodeSpec, Provider};
 
 /// Where a virtual machine's first disk appears.
 pub const SYSTEM_DISK: &str = "/dev/vda";
+const DISK_IMAGES_ENROL_KEYS: Minor = Minor::v1(14);
 
 /// Who makes and removes a cluster's machines.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -115,8 +116,13 @@ impl Cluster {
     /// What the node's virtual machine boots. `None` for a node that has none.
     pub fn boot_source(&self, node: &NodeSpec) -> Option<Source> {
         node.vm.as_ref()?.source.clone().or_else(|| {
-            let url = node.image.addresses(&self.talos.factory)?.file("qcow2");
-            Some(Source::url(url.clone(), url, false))
+            // Firmware with no keys enforces nothing, and before 1.14 only the ISO enrols Talos's. The node still reads
+            // its config from cidata, and installs itself.
+            let is_iso = self.provider.libvirt().is_some()
+                && node.image.secure_boot
+                && node.image.version.minor() < DISK_IMAGES_ENROL_KEYS;
+            let url = node.image.addresses(&self.talos.factory)?.file(if is_iso { "iso" } else { "qcow2" });
+            Some(Source::url(url.clone(), url, is_iso))
         })
     }
 }
@@ -126,7 +132,7 @@ pub(crate) fn digest(parts: &[&str]) -> [u8; 32] {
     Sha256::digest(parts.join("\0")).into()
 }
 
-pub(crate) fn short_digest(parts: &[&str]) -> String {
+pub fn short_digest(parts: &[&str]) -> String {
     hex(digest(parts).into_iter().take(8))
 }
 

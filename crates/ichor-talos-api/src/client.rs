@@ -97,6 +97,10 @@ impl Client {
         Ok(Self { target: Some(target), name, certified_names: Arc::default(), ..self.clone() })
     }
 
+    pub fn is_relayed(&self) -> bool {
+        self.target.is_some()
+    }
+
     /// The host names and addresses in the node's certificate. A relayed node's are not known.
     pub fn certified_names(&self) -> &[String] {
         &self.certified_names

@@ -24,6 +24,8 @@ pub struct SelfUpgrade<'a> {
     pub preserve: bool,
     /// Turns off the check of etcd, which refuses a cluster of two.
     pub force: bool,
+    /// Reboots first, and installs early in that boot, before the API is up. Only this way skips Talos's own drain.
+    pub stage: bool,
 }
 
 fn installer_store() -> ContainerdInstance {
@@ -43,8 +45,8 @@ impl Client {
 
     /// Returns once the installer is pulled, which may take minutes. The answer does not say that it will succeed.
     pub async fn self_upgrade(&self, upgrade: &SelfUpgrade<'_>) -> Result<(), Error> {
-        let SelfUpgrade { installer, preserve, force } = *upgrade;
-        let request = wire::UpgradeRequest { image: installer.into(), preserve, force };
+        let SelfUpgrade { installer, preserve, force, stage } = *upgrade;
+        let request = wire::UpgradeRequest { image: installer.into(), preserve, stage, force };
         self.acknowledged("/machine.MachineService/Upgrade", request).await.map_err(|error| match error {
             // The node's own check of etcd has no status of its own, and may pass a moment later.
             Error::Refused { code: Code::Unknown, message }

@@ -20,6 +20,7 @@ securityContext:
       - FOWNER
       - SETGID
       - SETUID
+      - SYSLOG
     cleanCiliumState:
       - NET_ADMIN
       - SYS_ADMIN

@@ -41,7 +41,12 @@ pub(super) fn members(world: &World, node: &NodeState) -> Listing {
 
 pub(super) fn resolvers(_: &World, node: &NodeState) -> Listing {
     let spec = |servers: Vec<_>| ("resolvers".into(), Spec::default().addresses("dnsServers", 1, &servers));
-    node.boot.config.iter().map(|config| spec(config.nameservers())).collect()
+    let servers = match &node.boot.config {
+        Some(config) => config.nameservers(),
+        None if node.machine.dhcp_nameservers.is_empty() => vec![[1, 1, 1, 1].into(), [8, 8, 8, 8].into()],
+        None => node.machine.dhcp_nameservers.clone(),
+    };
+    vec![spec(servers)]
 }
 
 pub(super) fn time_servers(_: &World, node: &NodeState) -> Listing {

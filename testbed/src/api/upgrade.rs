@@ -174,9 +174,6 @@ pub(super) async fn install_only(call: &Call) -> Result<Messages, Status> {
 
 pub(super) async fn upgrade(call: &Call) -> Result<Messages, Status> {
     let UpgradeRequest { image, preserve, stage, force } = call.request()?;
-    if stage {
-        return Err(Status::unimplemented("the stand-in does not stage upgrades"));
-    }
     fetch(call, Containerd { driver: 0, namespace: 1 }, &image)
         .await
         .map_err(|error| Status::unknown(format!("error validating installer image {image:?}: {}", error.message())))?;
@@ -190,6 +187,10 @@ pub(super) async fn upgrade(call: &Call) -> Result<Messages, Status> {
         let wipes = state.minor() < 8 && !preserve;
         if begin(world, index, Sequence::Upgrade { actor: actor.clone(), image, wipes }) {
             world.nodes[index].tally.reboots += 1;
+            // A staged upgrade installs in a boot of its own, in which no API is up. Any other begins with a drain.
+            if !stage {
+                world.nodes[index].log("task cordonAndDrainNode (1/1): starting");
+            }
         }
         Ok(messages([UpgradeResponse {
             messages: vec![Upgrade { ack: "Upgrade request received".into(), actor_id: actor }],

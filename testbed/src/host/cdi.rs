@@ -16,6 +16,9 @@ use crate::handle::Node;
 /// On a claim that is filled: the URL of the image in it, or nothing for a blank one.
 pub(super) const CONTENT: &str = "testbed.invalid/content";
 
+/// On a claim that is filled: the size in bytes of the disk in it, which on file storage need not fill it.
+pub(super) const DISK_SIZE: &str = "testbed.invalid/disk-size";
+
 pub(super) struct Cdi(pub(super) Arc<Switches>);
 
 impl Controller for Cdi {
@@ -34,6 +37,9 @@ impl Controller for Cdi {
                     api.set_status(DATA_VOLUME, volume, self.advance(api, volume).await?).await?;
                 }
             }
+            for claim in api.all(CLAIM).iter().filter(|claim| !api::is_deleting(claim)) {
+                self.expand(api, claim).await?;
+            }
             Ok(())
         };
         pass.boxed()
@@ -41,6 +47,21 @@ impl Controller for Cdi {
 }
 
 impl Cdi {
+    /// The provisioner grows a volume whose request was raised. The disk in it follows only on a block volume, or
+    /// where KubeVirt expands disks.
+    async fn expand(&self, api: &Api, claim: &Value) -> Result<()> {
+        let Some(disk_size) = claim["metadata"]["annotations"][DISK_SIZE].as_str() else { return Ok(()) };
+        let request = &claim["spec"]["resources"]["requests"]["storage"];
+        let fills_volume = claim["spec"]["volumeMode"] == "Block" || self.0.expands_disks.load(Ordering::Relaxed);
+        if fills_volume && disk_size != bytes(request).to_string() {
+            api.patch(CLAIM, claim, json!({"metadata": {"annotations": {DISK_SIZE: bytes(request).to_string()}}}))
+                .await?;
+        } else if bytes(&claim["status"]["capacity"]["storage"]) < bytes(request) {
+            api.set_status(CLAIM, claim, json!({"phase": "Bound", "capacity": {"storage": request}})).await?;
+        }
+        Ok(())
+    }
+
     /// Gives the DataVolume's status.
     async fn advance(&self, api: &Api, volume: &Value) -> Result<Value> {
         let (own, within) = (name(volume), namespace(volume));
@@ -91,7 +112,12 @@ impl Cdi {
         let claim = api.set_status(CLAIM, &claim, status).await?;
         match filled {
             Ok(content) => {
-                api.patch(CLAIM, &claim, json!({"metadata": {"annotations": {CONTENT: content}}})).await?;
+                // CDI grows a disk that it imports, and only copies one that it clones.
+                let original = api.find(CLAIM, within, text(&volume["spec"]["source"]["pvc"]["name"]));
+                let copied = original.and_then(|it| it["metadata"]["annotations"].get(DISK_SIZE).cloned());
+                let disk_size = copied.unwrap_or_else(|| json!(bytes(size).to_string()));
+                let annotations = json!({CONTENT: content, DISK_SIZE: disk_size});
+                api.patch(CLAIM, &claim, json!({"metadata": {"annotations": annotations}})).await?;
                 let done =
                     [bound, condition("Ready", true, "", ""), condition("Running", false, "Completed", "Complete")];
                 Ok(json!({"phase": "Succeeded", "progress": "100.0%", "claimName": own, "conditions": done}))

@@ -9,7 +9,7 @@ use ipnet::IpNet;
 use serde_json::{Value, json};
 
 use super::api::{ATTACHMENT, Api, CLAIM, SECRET, bytes, items, name, namespace, text, uid};
-use super::cdi::CONTENT;
+use super::cdi::{CONTENT, DISK_SIZE};
 use crate::config::Config;
 use crate::config::validate::Refusal;
 use crate::handle::Node;
@@ -100,9 +100,10 @@ impl Boot {
         claims.sort_by_key(|(disk, _)| disk["bootOrder"].as_u64().unwrap_or(u64::MAX));
         let disk = |((disk, claim), letter): (&(Value, Value), char)| {
             let bus = if disk["disk"]["bus"] == "virtio" { "vd" } else { "sd" };
+            let size = text(&claim["metadata"]["annotations"][DISK_SIZE]).parse();
             Disk::new(
                 &format!("/dev/{bus}{letter}"),
-                bytes(&claim["status"]["capacity"]["storage"]),
+                size.unwrap_or_else(|_| bytes(&claim["status"]["capacity"]["storage"])),
                 text(&disk["serial"]),
             )
         };

@@ -80,6 +80,7 @@ struct Switches {
     imports_held: AtomicBool,
     shutdowns_held: AtomicBool,
     no_load_balancer: AtomicBool,
+    expands_disks: AtomicBool,
 }
 
 /// Three nodes, `host-1` to `host-3`, with 32 GiB each and the default storage class `local-path`.
@@ -189,6 +190,11 @@ impl HostCluster {
     /// Keeps deleted instances running, as in their grace period, or lets them stop.
     pub fn hold_shutdowns(&self, held: bool) {
         self.switches.shutdowns_held.store(held, Ordering::Relaxed);
+    }
+
+    /// Whether a disk on file storage is grown to fill its volume. At first it is not, as in KubeVirt before 1.9.
+    pub fn set_expand_disks(&self, expands: bool) {
+        self.switches.expands_disks.store(expands, Ordering::Relaxed);
     }
 
     /// Whether Services of type LoadBalancer get an address, as they do at first.

@@ -28,6 +28,7 @@ pub(super) async fn serve(node: &Context, settings: &Settings, authority: &Autho
     let clients = ClientAuth::Optional(&authority.certificate);
     let tls = pki::server_tls(&settings.certificate(authority)?, clients, &["h2", "http/1.1"], 0)?;
     let listener = transport::listen(settings.port).await?;
+    publish_authority(node, authority);
     announce_api_server(node);
     let mut connections = JoinSet::new();
     loop {
@@ -43,6 +44,17 @@ pub(super) async fn serve(node: &Context, settings: &Settings, authority: &Autho
             .await;
         });
     }
+}
+
+/// As kube-apiserver does when it starts, so that a snapshot holds the CA.
+fn publish_authority(node: &Context, authority: &Authority) {
+    let Some(data) = node.read(|_, state| state.etcd_data) else { return };
+    let metadata = json!({"name": "extension-apiserver-authentication", "namespace": "kube-system"});
+    let published =
+        json!({"kind": "ConfigMap", "metadata": metadata, "data": {"client-ca-file": authority.certificate}});
+    // Another control plane may have been first.
+    let _ =
+        node.shared.lock().clusters[data.cluster].store.create("/api/v1/namespaces/kube-system/configmaps", published);
 }
 
 fn reject((code, reason): Rejection) -> Response {

@@ -101,7 +101,7 @@ fn reap() {
         for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
             let status = fs::read_to_string(entry.path().join("stat")).unwrap_or_default();
             if status.contains(") Z 1 ")
-                && ["(qemu-", "(kvm", "(dnsmasq", "(rpc-libvirtd"].iter().any(|name| status.contains(name))
+                && ["(qemu-", "(kvm", "(dnsmasq", "(swtpm", "(rpc-libvirtd"].iter().any(|name| status.contains(name))
             {
                 #[cfg(target_os = "linux")]
                 if let Ok(id) = entry.file_name().to_string_lossy().parse() {

@@ -13,6 +13,7 @@ use crate::printer::Printer;
 use crate::project::{Project, create_secrets};
 use crate::rules::BAD_ARGUMENT;
 use crate::run::Run;
+use crate::shared_secrets::shared_secrets_warning;
 use crate::show::{self, GREEN, counted};
 use crate::{Exit, Failure};
 
@@ -56,6 +57,7 @@ pub(super) async fn plan(
 ) -> Result<Exit, Failure> {
     let request = request(&project, goal)?;
     gather(&mut project, &request).await?;
+    project.warnings.extend(shared_secrets_warning(&project));
     let mut live = Live::of(&project).await?;
     let plan = live.plan(&request).await;
     // Of a node that cannot be seen, it cannot be said that it needs nothing.
@@ -85,6 +87,7 @@ pub(super) async fn plan(
 pub(super) async fn up(mut project: Project, goal: &Goal, pace: &Pace, printer: &Printer) -> Result<Exit, Failure> {
     let (request, started) = (request(&project, goal)?, Instant::now());
     gather(&mut project, &request).await?;
+    project.warnings.extend(shared_secrets_warning(&project));
     let (cluster, mut run) = (&project.cluster, Run::begin(&project, request, pace, printer)?);
     let had_secrets = project.has_secrets();
     let mut live = Live::of(&project).await?;
@@ -126,9 +129,18 @@ pub(super) async fn down(mut project: Project, pace: &Pace, printer: &Printer) -
     let mut live = if deletes { Live::to_delete(&project).await? } else { Live::of(&project).await? };
     let plan = live.plan(&run.request).await;
     run.agree(&plan)?;
+    let name = &project.cluster.name;
+    let is_incomplete = plan.findings.iter().any(|finding| finding.code() == "down-incomplete");
+    let place = live.watcher.observed().holdings().place().map(|place| format!(" in {place}")).unwrap_or_default();
     let success = |done| {
         let how = if deletes { counted(done, "object") + " deleted" } else { counted(done, "node") + " reset" };
-        format!("{GREEN}Done.{GREEN:#} {} is down: {how}.", project.cluster.name)
+        if is_incomplete {
+            format!("{how}. {name} may have other nodes: see the warnings above.")
+        } else if deletes && done == 0 {
+            format!("Nothing to delete: no machine of {name} was found{place}.")
+        } else {
+            format!("{GREEN}Done.{GREEN:#} {name} is down: {how}.")
+        }
     };
     Ok(run.carry_out(&live, &plan, success).await)
 }

@@ -82,7 +82,9 @@ fn check(project: Project, printer: &Printer) -> Result<Exit, Failure> {
     let is_locked = |finding: &Diagnostic| finding.code() == "sops-no-key";
     let softened =
         |finding: Diagnostic| if is_locked(&finding) { finding.with_severity(Severity::Info) } else { finding };
+    let shared = crate::shared_secrets::shared_secrets_warning(&project);
     let mut found: Vec<Diagnostic> = problems.into_iter().flatten().map(softened).chain(project.warnings).collect();
+    found.extend(shared);
     found.sort_by_key(Diagnostic::severity);
     printer.conclude(json!({}), &found);
     let exit = Exit::judging(&found);
@@ -96,6 +98,7 @@ fn check(project: Project, printer: &Printer) -> Result<Exit, Failure> {
 
 /// Offline commands start no runtime.
 fn dialling<T>(work: impl Future<Output = T>) -> Result<T, Diagnostic> {
+    ichor_engine::raise_open_file_limit();
     let runtime = tokio::runtime::Runtime::new().map_err(|error| {
         CANNOT_RUN
             .finding(format!("cannot start threads: {error}"))

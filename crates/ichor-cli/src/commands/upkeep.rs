@@ -87,8 +87,12 @@ async fn run(
 ) -> Result<Exit, Failure> {
     // None of these installs anything.
     project.cluster.addons.clear();
+    let secrets = project.secrets()?;
+    if let Some(snapshot) = &request.snapshot {
+        project.warnings.extend(ichor_engine::check_snapshot_owner(&project.cluster, &secrets, snapshot)?);
+    }
     let mut run = Run::begin(&project, request, pace, printer)?;
-    let mut live = Live::open(project.cluster.clone(), project.secrets()?).await?;
+    let mut live = Live::open(project.cluster.clone(), secrets).await?;
     let plan = live.plan(&run.request).await;
     run.agree(&plan)?;
     run.prepare(&live, &plan).await?;

@@ -1,11 +1,11 @@
 //! Whether there is one etcd cluster, with a quorum, of exactly the control planes.
 
-use ichor_planner::{Answer, Etcd, EtcdMember, Member, Stage};
+use ichor_planner::{Answer, Etcd, EtcdMember, Member, Stage, is_same_host};
 use ichor_yaml::Diagnostic;
 
 use super::boot::crash_loop;
 use super::chain::{Check, Link};
-use super::evidence::{Evidence, Patient, is_same_name};
+use super::evidence::{Evidence, Patient};
 use super::in_words;
 use super::log::quote;
 use super::rules::{
@@ -159,7 +159,7 @@ fn stuck(node: &Patient, what: &str) -> Diagnostic {
 
 fn is_its_entry(node: &Patient, member: &EtcdMember) -> bool {
     let mut own = node.held_addresses().chain(node.address.ip());
-    own.any(|address| member.addresses.contains(&address)) || is_same_name(&member.hostname, &node.name)
+    own.any(|address| member.addresses.contains(&address)) || is_same_host(&member.hostname, &node.name)
 }
 
 /// A control plane whose etcd is not healthy, while the cluster's is.
@@ -229,7 +229,7 @@ fn check_member(evidence: &Evidence, member: &EtcdMember) -> Option<Check> {
     }
     let who = if member.hostname.is_empty() { in_words(&member.addresses) } else { member.hostname.clone() };
     let is_ready_node =
-        evidence.api.nodes().into_iter().flatten().any(|it| it.ready && is_same_name(&it.name, &member.hostname));
+        evidence.api.nodes().into_iter().flatten().any(|it| it.ready && is_same_host(&it.name, &member.hostname));
     let answers = evidence.etcd_peers.get(&member.id).copied();
     if answers == Some(true) && node.is_none() && evidence.has_spec {
         let finding = ETCD_MEMBER_NOT_IN_SPEC

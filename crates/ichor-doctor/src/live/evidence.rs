@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::SystemTime;
 
-use ichor_planner::{Answer, Api, Etcd, Holdings, KubeNode, Machine, Member, Observed, Service};
+use ichor_planner::{Answer, Api, Etcd, Holdings, KubeNode, Machine, Member, Observed, Service, is_same_host};
 use ichor_spec::{Cluster, Host};
 use ichor_talos_config::{Role, Target};
 use ichor_yaml::{Diagnostic, Span};
@@ -169,7 +169,7 @@ impl Evidence {
             let elsewhere = || {
                 let machine = observed.machine_at(node.boot_address.as_ref()?)?;
                 let name = machine.member.as_ref().map(|member| member.node_name.as_deref().unwrap_or_default());
-                name.is_none_or(|name| is_same_name(name, node.name.as_str())).then_some(machine)
+                name.is_none_or(|name| is_same_host(name, node.name.as_str())).then_some(machine)
             };
             Patient {
                 name: node.name.to_string(),
@@ -222,7 +222,7 @@ impl Evidence {
         self.api
             .nodes()?
             .iter()
-            .find(|listed| own.map_or(is_same_name(&listed.name, &node.name), |it| it == listed.name))
+            .find(|listed| own.map_or(is_same_host(&listed.name, &node.name), |it| it == listed.name))
     }
 
     pub fn endpoint_host(&self) -> Option<Host> {
@@ -334,11 +334,4 @@ impl Patient {
         self.member()?.config.check(&Target::new(self.machine.as_ref()?.talos.as_ref()?), &mut found);
         found.into_iter().find(|finding| finding.is_error() && codes.contains(&finding.code()))
     }
-}
-
-/// etcd and Kubernetes may know a node with or without its domain.
-pub(super) fn is_same_name(one: &str, other: &str) -> bool {
-    let short = |name: &str| name.split('.').next().unwrap_or_default().to_lowercase();
-    let is_address = |name: &str| name.parse::<IpAddr>().is_ok();
-    one == other || (!is_address(one) && !is_address(other) && short(one) == short(other))
 }

@@ -1,11 +1,11 @@
 //! Whether a node's Talos API answers, and to whom.
 
-use ichor_planner::{Answer, Silence};
+use ichor_planner::{Answer, Silence, is_same_host};
 use ichor_talos_config::Role;
 use ichor_yaml::{Diagnostic, Severity};
 
 use super::chain::{Check, Link};
-use super::evidence::{Evidence, Patient, is_same_name};
+use super::evidence::{Evidence, Patient};
 use super::in_words;
 use super::rules::{
     ADDRESS_NOT_CERTIFIED, NODE_CLOCK, NODE_MOVED, NODE_UNCONFIGURED, NODE_UNREACHABLE, TALOS_API_CLOSED,
@@ -71,7 +71,7 @@ fn unreachable(evidence: &Evidence, node: &Patient, reason: &str) -> Check {
     let Patient { name, address, .. } = node;
     let registered = evidence.kube_node(node).filter(|listed| listed.ready).map(|listed| &listed.addresses);
     let mut peers = evidence.nodes.iter().flat_map(|other| &other.insight.peers);
-    let known = registered.or(peers.find(|peer| is_same_name(&peer.hostname, name)).map(|peer| &peer.addresses));
+    let known = registered.or(peers.find(|peer| is_same_host(&peer.hostname, name)).map(|peer| &peer.addresses));
     // A name, or an address that is translated on the way, was never the node's own.
     let are_dialled_directly = evidence.nodes.iter().any(Patient::holds_its_address);
     if let Some((known, own)) = known.zip(address.ip())

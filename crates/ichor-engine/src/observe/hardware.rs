@@ -10,18 +10,20 @@ use super::optional;
 const VIRTUAL_DISKS: [&str; 6] = ["loop", "dm-", "md", "ram", "zram", "rbd"];
 
 pub(crate) async fn read(client: &Client) -> Result<Hardware, Error> {
-    let (system, links, addresses, disks, system_disk, volumes) = tokio::join!(
+    let (system, links, addresses, disks, system_disk, volumes, nameservers) = tokio::join!(
         client.system_information(),
         client.links(),
         client.addresses(),
         client.disks(),
         client.system_disk(),
-        client.discovered_volumes()
+        client.discovered_volumes(),
+        client.nameservers()
     );
     let (system, addresses) = (optional(system)?.flatten(), addresses?);
     let (system_disk, volumes) = (optional(system_disk)?.flatten(), optional(volumes)?);
     let mut hardware = Hardware::default();
     hardware.nics = links?.into_iter().map(|link| nic(link, &addresses)).collect();
+    hardware.nameservers = optional(nameservers)?.unwrap_or_default();
     hardware.drives = drives(disks?, system_disk.as_deref(), volumes.as_deref());
     let macs = hardware.nics.iter().filter(|nic| nic.link.physical).filter_map(Nic::mac);
     hardware.identity = Identity::new(system.as_ref().map_or("", |system| &system.uuid), macs);

@@ -24,10 +24,9 @@ use probe::Probe;
 
 /// Looks once at each address, and at nothing else.
 pub async fn discover(access: &Access, addresses: Vec<Host>) -> Observed {
-    // A whole /24 at once, within the usual limit of 1,024 open files.
-    const AT_ONCE: usize = 512;
+    let at_once = crate::open_files::spare_connections(0);
     let look = |address| async move { Probe::new(address).look(access, Time::ZERO).await };
-    let mut looks = futures::stream::iter(addresses).map(look).buffer_unordered(AT_ONCE);
+    let mut looks = futures::stream::iter(addresses).map(look).buffer_unordered(at_once);
     let mut observed = Observed::default();
     while let Some(look) = looks.next().await {
         look.record(&mut observed);

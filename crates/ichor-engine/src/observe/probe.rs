@@ -89,7 +89,7 @@ impl Probe {
         {
             return Look::Machine(Box::new(machine));
         }
-        let read = match access.talos(&self.address).await {
+        let read = match access.talos_or_relay(&self.address).await {
             Err(answer) => Err(answer),
             Ok(Peer::Foreign { name }) => Err(Answer::Foreign(name)),
             Ok(Peer::Maintenance { client, fingerprint }) => {
@@ -137,6 +137,10 @@ impl Probe {
             member::read(&connection.client, &connection.boot_id, &mut self.configs),
             volumes::read(&connection.client, &machine.hardware)
         )?;
+        // A connection to a control plane outlives the boots of the worker that it relays to.
+        if connection.client.is_relayed() && connection.client.boot_id().await? != connection.boot_id {
+            return Err(Error::Lost("the node has rebooted".to_owned()));
+        }
         machine.volumes = volumes;
         // Early in a boot, links and disks are still being found.
         self.connection = member.runtime_up.then_some(connection);

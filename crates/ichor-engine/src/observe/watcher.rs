@@ -64,6 +64,7 @@ impl Watcher {
     pub async fn start(access: Access, cluster: &Cluster) -> Result<Self, Diagnostic> {
         let inventory = access.provider.inventory().await?;
         let addresses: BTreeSet<Host> = inventory.addresses.into_iter().collect();
+        crate::open_files::require(addresses.len())?;
         let shared = Arc::new(Shared {
             start: Instant::now(),
             observed: Mutex::default(),
@@ -150,16 +151,17 @@ impl Watcher {
                 |address| observed.sighting(address).is_some_and(|it| matches!(it.answer, Answer::Machine(_)));
             let has_cluster =
                 observed.machines().filter_map(|it| it.member.as_ref()).any(|it| it.has_etcd_data != Some(false));
+            let is_endpoint_taken = self.access.kubernetes.as_ref().is_some_and(Kubernetes::has_connected);
             cluster
                 .nodes
                 .iter()
                 .all(|node| is_machine(&node.address) || node.boot_address.as_ref().is_some_and(is_machine))
-                && (!has_cluster || *observed.api() != Api::Unknown)
+                && (!(has_cluster || is_endpoint_taken) || *observed.api() != Api::Unknown)
         };
         while !is_complete(&self.observed()) {
             if !is_enough(&self.observed()) {
                 self.news().await;
-            } else if timeout_at(self.shared.start + GRACE, self.news()).await.is_err() {
+            } else if timeout_at(self.shared.start + GRACE, self.news()).await.is_err() && is_enough(&self.observed()) {
                 return;
             }
         }

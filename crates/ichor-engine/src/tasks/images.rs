@@ -41,6 +41,7 @@ pub(super) async fn install(
             installer: &upgrade.installer,
             preserve: upgrade.path == UpgradePath::Preserving,
             force: upgrade.skips_etcd_check,
+            stage: upgrade.skips_drain,
         };
         return Ok(outcome(TRANSFER_TIMEOUT, client.self_upgrade(&request), None).await);
     }

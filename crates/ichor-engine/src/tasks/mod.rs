@@ -5,6 +5,7 @@ mod images;
 pub(crate) mod manifests;
 mod nodes;
 mod snapshot;
+mod snapshot_owner;
 mod taints;
 mod vip;
 
@@ -15,6 +16,7 @@ use ichor_talos_api::{ApplyMode, Client, Code, Error, RebootMode, Reset, Wipe};
 use ichor_talos_config::Impact;
 pub(crate) use snapshot::restore;
 pub use snapshot::{Recipients, check_snapshot};
+pub use snapshot_owner::check_snapshot_owner;
 use tokio::time::timeout;
 
 use crate::access::{Access, describe};

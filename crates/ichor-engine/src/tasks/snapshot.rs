@@ -45,7 +45,7 @@ impl Recipients {
 }
 
 /// Whoever can open the secrets can read all of etcd anyway.
-fn named(cluster: &Cluster) -> Vec<String> {
+pub(super) fn named(cluster: &Cluster) -> Vec<String> {
     Some(cluster.backups.recipients.clone())
         .filter(|named| !named.is_empty())
         .unwrap_or_else(|| ichor_sops::recipients_of(&cluster.secrets))
@@ -66,7 +66,7 @@ impl<'a> SnapshotFile<'a> {
         }
         let recipients = Recipients::of(cluster).map_err(failed)?;
         let file = tempfile::Builder::new().prefix(".partial-snapshot-").tempfile_in(folder);
-        let sealer = file.and_then(|file| Sealer::new(&recipients.keys, file));
+        let sealer = file.and_then(|file| Sealer::new(&recipients.keys, &cluster.name, file));
         Ok(Self { path, sealer: sealer.map_err(|error| unwritable(path, &error))? })
     }
 

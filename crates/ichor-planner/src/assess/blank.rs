@@ -1,9 +1,11 @@
 //! All that can be known of a machine in maintenance mode before it gets a config.
 
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
 use ichor_spec::{Bindings, NodeSpec, Unbound};
 use ichor_talos_config::Config;
+use ichor_talos_config::settings::NODE_ANNOTATIONS;
 use ichor_yaml::{Diagnostic, Findings};
 
 use super::{concerning, disk, link, render_beside, too_old};
@@ -35,6 +37,9 @@ pub(crate) fn blank(
     if offline.unbound.contains(&Unbound::Link) {
         bindings.link = link::choose(node, machine).map_err(|finding| found.push(finding)).ok();
     }
+    if !offline.config.uses_dhcp() {
+        bindings.nameservers = dhcp_nameservers(node, machine);
+    }
     let (config, _) = render_beside(desired, node, bindings, running);
     let erase = disk.and_then(|_| disk::erased(node, machine, &config)).unwrap_or_else(|finding| {
         found.push(finding);
@@ -55,6 +60,20 @@ pub(crate) fn blank(
         _ => Findings::new(),
     };
     BlankAssessment { config: Arc::new(config), erase, findings: concerning(desired, node, found), if_unattended }
+}
+
+/// The DNS servers that the machine has from DHCP, if it stays on the network that they were given for.
+fn dhcp_nameservers(node: &NodeSpec, machine: &Machine) -> Vec<IpAddr> {
+    const TALOS_DEFAULTS: [Ipv4Addr; 2] = [Ipv4Addr::new(1, 1, 1, 1), Ipv4Addr::new(8, 8, 8, 8)];
+    let mut leases = machine.hardware.nics.iter().flat_map(|nic| &nic.addresses);
+    let stays = leases.any(|lease| node.addresses.iter().any(|subnet| subnet.contains(lease)));
+    // They are noted in an annotation, which both the Talos that installs and the one that is installed must know.
+    let can_be_noted = node.image.version.minor() >= NODE_ANNOTATIONS
+        && machine.talos.as_ref().is_some_and(|runs| runs.minor() >= NODE_ANNOTATIONS);
+    if !stays || !can_be_noted || machine.hardware.nameservers == TALOS_DEFAULTS.map(IpAddr::V4) {
+        return Vec::new();
+    }
+    machine.hardware.nameservers.clone()
 }
 
 fn wrong_fingerprint(node: &NodeSpec, machine: &Machine) -> Option<Diagnostic> {

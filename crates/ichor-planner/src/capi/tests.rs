@@ -128,6 +128,19 @@ fn the_secrets_come_before_the_cluster_and_no_step_goes_to_a_node() {
 }
 
 #[test]
+fn a_pool_that_was_cloned_from_a_small_image_is_not_replaced_for_that_alone() {
+    let choices = Choices { small_image_pools: vec!["cp".to_owned(), "wk".to_owned()], ..Choices::default() };
+    let mut lab = Lab::empty();
+    let desired = lab.desired();
+    let choices = Choices { api: Management::api(ApiVersion::ALL, desired.cluster()).unwrap(), ..choices };
+    let made = Blueprint::of(desired.cluster(), &choices).unwrap();
+    lab = lab.with(|live| live.objects.extend(made.objects().cloned()));
+    let gets_new_image = |lab: &Lab| lab.plan().steps().any(|step| step.subject.to_string().starts_with("DataVolume"));
+    assert!(!gets_new_image(&lab), "{}", lab.outline());
+    assert!(gets_new_image(&lab.edited("count: 2}", "count: 2, disk: 30GiB}")));
+}
+
+#[test]
 fn a_run_that_is_cut_off_anywhere_has_only_the_rest_to_do() {
     for intent in [Intent::Up, Intent::Down] {
         let mut lab = if intent == Intent::Up { Lab::empty() } else { Lab::running() };

@@ -70,11 +70,22 @@ fn choices(site: &Site<'_, '_>) -> Choices {
     // A cluster that began from rendered manifests would otherwise have its control planes replaced.
     let control_plane = site.live.ours(&site.cluster.name).filter(|object| object.kind() == "TalosControlPlane");
     let mut patches = control_plane.flat_map(|it| changes::patches(changes::config_in(it)));
-    Choices {
+    let mut choices = Choices {
         api: Management::api(&site.live.served, site.cluster).unwrap_or_default(),
         service: site.live.balanced.clone(),
         carried: patches.find(|patch| is_carrier(patch)).map(str::to_owned),
+        small_image_pools: site.cluster.nodes.iter().map(|node| node.pool.clone()).collect(),
+    };
+    // A pool keeps its small image for as long as nothing else about its machines changes.
+    let pools = Blueprint::of(site.cluster, &choices).map(|blueprint| blueprint.pools).unwrap_or_default();
+    choices.small_image_pools.clear();
+    for pool in pools {
+        let live = site.live.twin(&pool.owner).and_then(|owner| Mould::of(owner).machine_template);
+        if live.as_deref() == Some(pool.machine_template.name()) {
+            choices.small_image_pools.push(pool.name);
+        }
     }
+    choices
 }
 
 /// All but the pools' owners. True once it is there.

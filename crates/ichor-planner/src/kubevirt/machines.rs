@@ -63,8 +63,7 @@ fn absent(site: &Site<'_, '_>, node: &Node<'_>, vm: &Vm, state: (bool, bool), de
     if let Some(going) = site.estate.parts_of(&vm.name).into_iter().find(|part| !stays(part)) {
         return decision.waits.push(site.wait(node.subject(), format!("the old {going} to be deleted")));
     }
-    let source = site.cluster.boot_source(node.spec);
-    let has_image = has_disk || source.is_some_and(|source| shared::image(site, &source, decision));
+    let has_image = has_disk || shared::image(site, node.spec, decision);
     if !has_service || !has_image {
         let reason = format!("the {} comes first", if has_service { "image" } else { "Service" });
         return decision.waits.push(situation.wait(Some(node), Awaited::Turn(reason)).behind_others());
@@ -150,6 +149,7 @@ fn update(site: &Site<'_, '_>, node: &Node<'_>, live: &Manifest) -> Option<Opera
     }
     let runs = instance.map_or(&live["spec"]["template"]["spec"], |instance| &instance["spec"]);
     let mut changes = changes(runs, &machine["spec"]["template"]["spec"]);
+    changes.extend(super::disks::change(instance, live, &machine));
     changes.extend(is_halted.then(|| "to run again".to_owned()));
     if changes.is_empty() {
         changes.push("its definition".to_owned());

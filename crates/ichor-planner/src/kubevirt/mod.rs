@@ -1,5 +1,6 @@
 //! What to do in a cluster that runs KubeVirt, from what it has.
 
+mod disks;
 mod down;
 mod estate;
 mod machines;
@@ -62,6 +63,7 @@ impl<'s, 'a> Site<'s, 'a> {
         }
         let has_service = shared::service(self, decision);
         machines::decide(self, was_founded && !is_new, has_service, decision);
+        disks::grow(self, decision);
         shared::sweep_images(self, decision);
         decision.refusals.extend(preflight::forbidden(self, decision, &["get", "create", "patch"]));
         has_service
@@ -70,6 +72,7 @@ impl<'s, 'a> Site<'s, 'a> {
     /// Restarts changed machines whose node does not answer. It comes last, and so sees what the others wait for.
     pub(crate) fn restart(&self, decision: &mut Decision) {
         machines::restart(self, decision);
+        disks::confirm(self, decision);
     }
 
     pub(crate) fn restart_of(&self, node: &Node<'_>) -> Result<Option<crate::Operation>, Awaited> {
@@ -87,7 +90,9 @@ impl<'s, 'a> Site<'s, 'a> {
     }
 
     fn wanted(&self, node: &NodeSpec) -> Manifest {
-        self.objects.machine(node, self.situation.desired.secrets())
+        let mut machine = self.objects.machine(node, self.situation.desired.secrets());
+        disks::note_growth(self, node, &mut machine);
+        machine
     }
 
     fn offer(&self, subject: Subject, operation: Operation, decision: &mut Decision) {

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use ichor_spec::kubevirt::Manifest;
-use ichor_talos_config::Config;
+use ichor_talos_config::{ByteSize, Config};
 
 use crate::operation::Effect;
 use crate::step::Step;
@@ -47,6 +47,12 @@ pub enum Operation {
         was_healthy: bool,
         summary: String,
     },
+    /// Raise the request of the claim behind a disk, so that the disk can be `to`.
+    GrowDisk {
+        claim: Manifest,
+        to: ByteSize,
+        request: ByteSize,
+    },
     DeleteMachine {
         parts: Vec<Manifest>,
         /// The names of the DataVolumes that stay for the machine that replaces it. The VirtualMachine owns them, and
@@ -80,6 +86,7 @@ impl Operation {
             Self::ApplySecret { .. } => "erase-first-config",
             Self::UpdateMachine { instance: Some(_), .. } => "restart",
             Self::UpdateMachine { .. } => "update-vm",
+            Self::GrowDisk { .. } => "grow-disk",
             Self::DeleteMachine { .. } => "delete",
             Self::Delete { object } if object.kind() == "Service" => "delete-service",
             Self::Delete { .. } => "delete-image",
@@ -102,7 +109,9 @@ impl fmt::Display for Operation {
             Self::ImportImage { source, .. } => write!(f, "have the host import {source}"),
             Self::CreateMachine { summary, .. } => write!(f, "create the VM ({summary})"),
             Self::ApplySecret { is_new: true, .. } => f.write_str("create again, as the VM cannot start without it"),
-            Self::ApplySecret { .. } => f.write_str("erase the first config, which the node has saved"),
+            Self::ApplySecret { .. } => {
+                f.write_str("erase the first config (the VM's cloud-init disk keeps its copy until the VM restarts)")
+            }
             Self::UpdateMachine { instance: Some(_), summary, .. } => {
                 write!(f, "change and restart the VM ({summary})")
             }
@@ -114,6 +123,7 @@ impl fmt::Display for Operation {
                 f.write_str("delete the VM and its disks")
             }
             Self::DeleteMachine { .. } => f.write_str("delete what is left of the VM"),
+            Self::GrowDisk { to, .. } => write!(f, "grow to {to}"),
             Self::Delete { object } => write!(f, "delete {}", object.name()),
         }
     }

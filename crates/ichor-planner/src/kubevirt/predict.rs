@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ichor_spec::NodeSpec;
-use ichor_spec::kubevirt::{Manifest, Names, Objects};
+use ichor_spec::kubevirt::{Manifest, Names, Objects, quantity};
 use serde_json::json;
 
 use super::{Estate, Operation};
@@ -66,6 +66,12 @@ pub(crate) fn after(
                     estate.put(part);
                 }
             }
+        }
+        Operation::GrowDisk { claim, request, .. } => {
+            let mut claim = claim.clone();
+            claim["spec"]["resources"]["requests"]["storage"] = json!(quantity(*request));
+            claim["status"]["capacity"]["storage"] = json!(quantity(*request));
+            estate.put(claim);
         }
         Operation::Delete { object } => estate.take(object),
     }

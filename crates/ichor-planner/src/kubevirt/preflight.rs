@@ -2,9 +2,8 @@
 
 use ichor_spec::kubevirt::{CLUSTER_LABEL, KEYS_ANNOTATION, Manifest, Names};
 use ichor_spec::{NodeSpec, Vm};
-use ichor_talos_config::{ByteSize, Secrets};
-use ichor_yaml::{Diagnostic, Findings, Severity};
-use serde_json::Value;
+use ichor_talos_config::Secrets;
+use ichor_yaml::{Diagnostic, Findings};
 
 use super::{Site, host_findings, survey};
 use crate::decision::Decision;
@@ -29,7 +28,7 @@ pub(super) fn findings(site: &Site<'_, '_>) -> Findings {
             let finding = VM_REJECTED.finding(format!("the host would refuse the VM {}: {why}", vm.name));
             finding.help("correct `vmPatches`; `ichor render` writes the VM as it would be sent")
         });
-        let kept = site.machine(node).into_iter().flat_map(|machine| kept_sizes(site, vm, machine));
+        let kept = super::disks::unresizable(site, node);
         found.extend(rejected.into_iter().chain(kept).map(|finding| finding.object(node.name.as_str())));
     }
     found.extend(left_over(site));
@@ -42,7 +41,7 @@ pub(super) fn conflicts(site: &Site<'_, '_>) -> Findings {
     for (node, vm) in selected(site) {
         let serials = [None].into_iter().chain(vm.data_disks.keys().map(|serial| Some(serial.as_str())));
         names.extend(serials.map(|serial| ("DataVolume", Names::disk(&vm.name, serial))));
-        names.extend(site.cluster.boot_source(node).map(|source| ("DataVolume", site.names.image(&source))));
+        names.extend(site.objects.image(node).map(|image| ("DataVolume", image.name().to_owned())));
         names.extend(["VirtualMachine", "VirtualMachineInstance"].map(|kind| (kind, vm.name.clone())));
         names.push(("Secret", Names::secret(&vm.name)));
     }
@@ -66,9 +65,12 @@ pub(super) fn conflicts(site: &Site<'_, '_>) -> Findings {
 pub(super) fn other_secrets(site: &Site<'_, '_>) -> Option<Diagnostic> {
     let secrets = Some(site.situation.desired.secrets()).filter(|secrets| **secrets != Secrets::placeholder())?;
     let (ours, name) = (ichor_spec::libvirt::fingerprint(secrets), &site.cluster.name);
-    let mut machines = site.estate.all("VirtualMachine").filter(|machine| machine.is_of(name));
+    // A disk may outlive its VM, and a new VM of that name would boot from it.
+    let machines = site.estate.all("VirtualMachine").chain(site.estate.all("DataVolume"));
+    let mut machines = machines.filter(|machine| machine.is_of(name));
     let other = machines.find(|machine| machine.annotation(KEYS_ANNOTATION).is_some_and(|keys| keys != ours))?;
-    let message = format!("the VM {} belongs to a cluster named {name} that has other secrets", other.name());
+    let kind = if other.kind() == "DataVolume" { "disk" } else { "VM" };
+    let message = format!("the {kind} {} belongs to a cluster named {name} that has other secrets", other.name());
     Some(OTHER_SECRETS.finding(message).help(crate::libvirt::OTHER_SECRETS_HELP))
 }
 
@@ -103,27 +105,6 @@ fn fixed(site: &Site<'_, '_>, node: &NodeSpec, live: &Manifest) -> Option<Diagno
     Some(
         finding.at(node.span.clone(), "").help("put it back; or build the cluster anew: `ichor down`, then `ichor up`"),
     )
-}
-
-fn kept_sizes(site: &Site<'_, '_>, vm: &Vm, live: &Manifest) -> Findings {
-    let size = |quantity: &Value| quantity.as_str()?.parse::<ByteSize>().ok();
-    let data = vm.data_disks.iter().map(|(serial, size)| (Some(serial.as_str()), *size));
-    let kept = [(None, vm.disk)].into_iter().chain(data).filter_map(|(serial, wanted)| {
-        let name = Names::disk(&vm.name, serial);
-        let disk = live.items("/spec/dataVolumeTemplates").iter().find(|disk| disk["metadata"]["name"] == name)?;
-        let made = size(&disk["spec"]["storage"]["resources"]["requests"]["storage"])?;
-        let claim = site.estate.find("PersistentVolumeClaim", &name);
-        let grown = claim.and_then(|claim| size(&claim["spec"]["resources"]["requests"]["storage"])).unwrap_or(made);
-        let help = match wanted < made {
-            true => "a disk cannot shrink; the new size holds for new nodes".to_owned(),
-            false => {
-                format!("where its storage class allows, raise the request of the claim {name}, and restart the VM")
-            }
-        };
-        let finding = VM_FIXED.finding(format!("the disk {name} keeps its {made}, and the spec says {wanted}"));
-        (wanted < made || wanted > grown.max(made)).then(|| finding.with_severity(Severity::Warning).help(help))
-    });
-    kept.collect()
 }
 
 fn left_over(site: &Site<'_, '_>) -> impl Iterator<Item = Diagnostic> {

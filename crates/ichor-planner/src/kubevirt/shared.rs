@@ -1,6 +1,6 @@
 //! What the machines stand on: the namespace, the Service and the images. Each says whether it is ready.
 
-use ichor_spec::Source;
+use ichor_spec::NodeSpec;
 use ichor_spec::kubevirt::{Manifest, ServiceType};
 use serde_json::Value;
 
@@ -62,8 +62,9 @@ pub(crate) fn holds(live: &Value, wanted: &Value) -> bool {
 }
 
 /// Several nodes may ask for one image, which is imported once.
-pub(super) fn image(site: &Site<'_, '_>, source: &Source, decision: &mut Decision) -> bool {
-    let name = site.names.image(source);
+pub(super) fn image(site: &Site<'_, '_>, node: &NodeSpec, decision: &mut Decision) -> bool {
+    let (Some(image), Some(source)) = (site.objects.image(node), site.cluster.boot_source(node)) else { return false };
+    let name = image.name().to_owned();
     let (subject, live) = (image_subject(&name), site.estate.own("DataVolume", &name));
     let is_decided = decision.steps.iter().any(|step| step.subject == subject)
         || decision.waits.iter().any(|wait| wait.subject == subject)
@@ -75,7 +76,7 @@ pub(super) fn image(site: &Site<'_, '_>, source: &Source, decision: &mut Decisio
         _ if is_decided => {}
         Some(Some(state)) => decision.waits.push(site.wait(subject, format!("the import of {name} ({state})"))),
         None => {
-            let operation = Operation::ImportImage { image: site.objects.image(source), source: source.to_string() };
+            let operation = Operation::ImportImage { image, source: source.to_string() };
             site.offer(subject, operation, decision);
         }
     }
@@ -84,10 +85,10 @@ pub(super) fn image(site: &Site<'_, '_>, source: &Source, decision: &mut Decisio
 
 /// An image that neither the spec nor a machine names would hold its space, or retry its download, for ever.
 pub(super) fn sweep_images(site: &Site<'_, '_>, decision: &mut Decision) {
-    let sources = site.cluster.nodes.iter().filter_map(|node| site.cluster.boot_source(node));
+    let images = site.cluster.nodes.iter().filter_map(|node| site.objects.image(node));
     let disks = site.estate.all("VirtualMachine").flat_map(|machine| machine.items("/spec/dataVolumeTemplates"));
     let cloned = disks.filter_map(|disk| disk["spec"]["source"]["pvc"]["name"].as_str()).map(str::to_owned);
-    let needed: Vec<String> = sources.map(|source| site.names.image(&source)).chain(cloned).collect();
+    let needed: Vec<String> = images.map(|image| image.name().to_owned()).chain(cloned).collect();
     for image in
         site.estate.images().filter(|image| !image.is_deleting() && !needed.iter().any(|it| it == image.name()))
     {

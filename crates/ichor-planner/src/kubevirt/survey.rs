@@ -16,6 +16,10 @@ use crate::host_rules::{DOMAIN_CLASH, HOST_LACKS, HOST_UNREAD, SUBNET_CLASH};
 pub struct Survey {
     /// The context and the namespace, for people.
     pub place: String,
+    /// Where the cluster's own objects are. Under Cluster API, that is the management cluster.
+    pub location: crate::HostLocation,
+    /// The spec names no context, and the kubeconfig has several.
+    pub follows_current_context: bool,
     /// Of `KubeVirt` and `CDI`, those whose kinds are not served.
     pub missing: Vec<&'static str>,
     pub has_namespace: Option<bool>,

@@ -23,8 +23,7 @@ fn with(mut object: Manifest, path: &str, value: Value) -> Manifest {
 fn estate(desired: &Desired, words: &str) -> Estate {
     let (cluster, owners) = (desired.cluster(), || json!([{"kind": "Owner"}]));
     let (objects, node) = (Objects::of(cluster).unwrap(), &cluster.nodes[0]);
-    let (image, machine) =
-        (objects.image(&cluster.boot_source(node).unwrap()), objects.machine(node, desired.secrets()));
+    let (image, machine) = (objects.image(node).unwrap(), objects.machine(node, desired.secrets()));
     let part = |kind: &str| {
         let disk = Manifest(machine["spec"]["dataVolumeTemplates"][0].clone());
         with(with(disk, "kind", json!(kind)), "status/phase", json!("Succeeded"))

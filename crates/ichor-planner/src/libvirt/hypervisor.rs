@@ -13,6 +13,7 @@ pub struct Hypervisor {
     /// The best that it has for each architecture of the spec. One that it cannot run is missing.
     pub accelerators: BTreeMap<Arch, Accelerator>,
     pub has_uefi: BTreeSet<Arch>,
+    pub has_tpm: BTreeSet<Arch>,
     pub total_memory: Option<ByteSize>,
     pub available_memory: Option<ByteSize>,
     /// Where ichor's own pool would be.

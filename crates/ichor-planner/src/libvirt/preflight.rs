@@ -219,6 +219,9 @@ fn unmakeable(site: &Site<'_, '_>, node: &NodeSpec, vm: &Vm) -> Option<Diagnosti
     if site.options.uses_uefi(node) && !site.host.has_uefi.contains(&arch) {
         return lacks("UEFI firmware", firmware);
     }
+    if node.image.secure_boot && !site.host.has_tpm.contains(&arch) {
+        return lacks("TPM emulator", "swtpm-tools");
+    }
     let source = site.cluster.boot_source(node)?;
     if matches!(source.location, ImageLocation::File { exists: false, .. }) {
         let finding = IMAGE_MISSING.finding(format!("there is no file {source}"));

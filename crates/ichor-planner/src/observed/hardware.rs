@@ -52,6 +52,8 @@ pub struct Hardware {
     pub product: String,
     pub drives: Vec<Drive>,
     pub nics: Vec<Nic>,
+    /// The DNS servers that it uses. In maintenance mode they are DHCP's, or else Talos's own defaults.
+    pub nameservers: Vec<IpAddr>,
 }
 
 impl Hardware {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ichor_spec::{Host, NodeSpec};
 
-use crate::kubevirt::{Estate, instance_address};
+use crate::kubevirt::{Estate, Survey, instance_address};
 use crate::libvirt::Hypervisor;
 
 #[derive(Clone, Debug, Default)]
@@ -42,6 +42,20 @@ impl Holdings {
             }
             Self::KubeVirt(estate) => !estate.machine_names().is_empty(),
             Self::Capi(live) => live.has_cluster(cluster),
+        }
+    }
+
+    /// The namespace and the context that were looked in, where the spec alone does not say.
+    pub fn place(&self) -> Option<String> {
+        let location = &self.survey()?.location;
+        Some(format!("the namespace {} of {}", location.namespace, location.context))
+    }
+
+    pub(crate) fn survey(&self) -> Option<&Survey> {
+        match self {
+            Self::KubeVirt(estate) => Some(estate.survey()),
+            Self::Capi(live) => Some(&live.survey),
+            _ => None,
         }
     }
 

@@ -16,7 +16,18 @@ pub enum Api {
     Ready(Vec<KubeNode>),
 }
 
+const OTHER_CA: &str = "its certificate is from another CA";
+
 impl Api {
+    /// What answers at the endpoint is not our API server, and so is as good as silent to all that needs one.
+    pub fn with_other_ca() -> Self {
+        Self::Silent(OTHER_CA.to_owned())
+    }
+
+    pub(crate) fn has_other_ca(&self) -> bool {
+        matches!(self, Self::Silent(reason) if reason == OTHER_CA)
+    }
+
     pub fn nodes(&self) -> Option<&[KubeNode]> {
         match self {
             Self::Ready(nodes) => Some(nodes),

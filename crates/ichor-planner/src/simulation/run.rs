@@ -28,8 +28,8 @@ pub(super) enum Ending {
 impl History {
     pub(super) fn plan(&mut self, request: &Request) -> (Plan, Watcher) {
         let mut watcher = Watcher::start(&mut self.world, self.spec);
-        // The engine looks at them only in a run that may remove them.
-        if request.prune || !Guard::PruneIsAsked.holds() {
+        // The engine looks at them again and again only in a run that may remove them or leave them behind.
+        if request.prune || request.intent == Intent::Down || !Guard::PruneIsAsked.holds() {
             watcher.watch_strays(&mut self.world);
         }
         (crate::plan(self.spec.desired(), request, &watcher.observed, &self.record, Time::ZERO), watcher)
@@ -205,7 +205,7 @@ impl History {
         }
         let lags = self.weather.is_laggy && until - before < Duration::from_secs(6) && self.world.rng.bool();
         run.watcher.refresh(&mut self.world, if lags { 40 } else { 0 });
-        if run.request.prune {
+        if run.request.prune || run.request.intent == Intent::Down {
             run.watcher.watch_strays(&mut self.world);
         }
         if run.wants_lock {

@@ -67,6 +67,20 @@ pub(super) fn is_called(situation: &Situation<'_>, node: &Node<'_>, hostname: &s
     is_its(node) && (node.is_control_plane() || !situation.control_planes().any(is_its))
 }
 
+/// The whole name of an etcd member that is another node, and has the name that this one would have in etcd.
+pub(crate) fn other_etcd_member_named_as<'a>(situation: &Situation<'a>, node: &Node<'_>) -> Option<&'a str> {
+    let node_name = situation.desired.node_name(node.spec)?;
+    for member in situation.members().flat_map(|member| member.etcd_members.iter().flatten()) {
+        if let ListedName::Whole(name) = ListedName::of_etcd_member(situation, &member.hostname, &member.addresses)
+            && is_same_host(&member.hostname, node_name)
+            && !is_same_host(name, node_name)
+        {
+            return Some(name);
+        }
+    }
+    None
+}
+
 /// The Node of a member, by the name that it gives itself.
 pub(crate) fn kube_node<'a>(situation: &Situation<'a>, member: &Member) -> Option<&'a KubeNode> {
     situation.observed.api().nodes()?.iter().find(|listed| member.node_name.as_ref() == Some(&listed.name))

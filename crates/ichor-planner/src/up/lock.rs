@@ -5,6 +5,7 @@
 
 use crate::decision::Decision;
 use crate::guard::Guard;
+use crate::identity::{ApiOwner, api_owner};
 use crate::observed::ClusterLock;
 use crate::operation::Effect;
 use crate::rules::CLUSTER_LOCKED;
@@ -13,7 +14,7 @@ use crate::step::{Action, Step};
 use crate::task::Task;
 use crate::wait::{Awaited, Wait};
 
-fn needs_lock(step: &Step) -> bool {
+pub(super) fn needs_lock(step: &Step) -> bool {
     match &step.action {
         Action::Update { .. } | Action::Keep { .. } | Action::Reset => true,
         Action::Task(task) => !matches!(task, Task::Pull(_) | Task::Backup(_)),
@@ -26,6 +27,10 @@ fn needs_lock(step: &Step) -> bool {
 pub(super) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
     let is_waived = situation.desired.cluster().waived(CLUSTER_LOCKED.code, None);
     if !decision.steps.iter().any(needs_lock) || is_waived {
+        return;
+    }
+    // Nothing is written to an API that may be another cluster's. The steps that rely on it wait for the proof instead.
+    if api_owner(situation) == ApiOwner::Unproven {
         return;
     }
     decision.wants_lock = true;

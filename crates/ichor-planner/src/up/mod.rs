@@ -25,11 +25,13 @@ mod strays;
 mod survivors;
 pub(crate) mod system_pods;
 mod talos;
+pub(crate) mod teardown;
 mod turn;
+pub(crate) mod wiped;
 
 pub(crate) use lifecycle::{may_create, restart_unreachable};
 pub use listed::is_same_host;
-pub(crate) use listed::{kube_node, kube_node_by_spec};
+pub(crate) use listed::{kube_node, kube_node_by_spec, other_etcd_member_named_as};
 pub(crate) use replace::{clears_way, superseded};
 pub(crate) use standing::CONTROLLERS_REACT;
 pub(crate) use strays::Leftover;
@@ -70,6 +72,7 @@ pub(crate) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
     ready::decide(situation, &founding, decision);
     Site::of(situation).iter().for_each(|site| site.resize(decision));
     kubevirt::Site::of(situation).iter().for_each(|site| site.restart(decision));
+    wiped::confirm_pruned(situation, decision);
     lock::decide(situation, decision);
     system_pods::decide(situation, decision);
 }

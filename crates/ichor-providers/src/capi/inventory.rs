@@ -81,6 +81,7 @@ impl Capi {
             self.rehearse().map(Ok),
         )?;
         (survey.denied, survey.rejected) = ([denied, denied_by_host].concat(), rejected);
+        management.locate(&mut survey).await?;
         (installed.components, installed.survey) = (components, survey);
         Ok(installed)
     }

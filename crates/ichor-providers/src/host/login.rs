@@ -5,6 +5,8 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use ichor_spec::Cluster;
 use ichor_spec::kubevirt::KubeVirt;
 use kube::config::{KubeConfigOptions, Kubeconfig};
@@ -18,6 +20,15 @@ const EARLIER: &str = "ICHOR_HOST_KUBECONFIG";
 pub(super) struct Connection {
     pub(super) client: kube::Client,
     pub(super) context: String,
+    /// A digest of the API server's URL and CA.
+    pub(super) server: String,
+    /// The spec names no context, and the kubeconfig has several.
+    pub(super) follows_current_context: bool,
+}
+
+/// The context that kubectl would use now, if there is one.
+pub fn current_context() -> Option<String> {
+    merged(&default_files()).ok()?.current_context.filter(|context| !context.is_empty())
 }
 
 /// The variable to set beside `KUBECONFIG`, so that ichor still finds the host when it is run there.
@@ -35,31 +46,49 @@ fn named_files() -> Vec<PathBuf> {
     if named.iter().any(is_ours) { files(EARLIER) } else { named }
 }
 
-pub(super) async fn connect(options: &KubeVirt) -> Result<Connection> {
-    let mut files = options.kubeconfig.clone().map_or_else(named_files, |path| vec![path]);
+fn default_files() -> Vec<PathBuf> {
+    let mut files = named_files();
     if files.is_empty() {
         files.push(env::home_dir().unwrap_or_default().join(".kube/config"));
     }
+    files
+}
+
+pub(super) async fn connect(options: &KubeVirt) -> Result<Connection> {
+    let files = options.kubeconfig.clone().map_or_else(default_files, |path| vec![path]);
+    let kubeconfig = merged(&files)?;
+    let follows_current_context = options.context.is_none() && kubeconfig.contexts.len() > 1;
     let (mut config, context) = if files.iter().any(|file| file.exists()) {
-        from_files(&files, options).await?
+        select_context(kubeconfig, options).await?
     } else {
         let own = kube::Config::incluster().ok().filter(|_| options.kubeconfig.is_none() && options.context.is_none());
         let missing = || Failure::Kubeconfig(format!("{} does not exist", files[0].display()));
         (own.ok_or_else(missing)?, "this pod's cluster".to_owned())
     };
+    let authorities = STANDARD.encode(config.root_cert.as_deref().unwrap_or_default().concat());
+    let server = ichor_spec::short_digest(&[&config.cluster_url.to_string(), &authorities]);
     // The planner decides what is tried again, and when.
     (config.connect_timeout, config.default_retry) = (Some(CONNECT_TIMEOUT), false);
     let builder = kube::client::ClientBuilder::try_from(config).map_err(|error| unusable(&error))?;
-    Ok(Connection { client: builder.with_layer(&ichor_engine::LogRequests("host")).build(), context })
+    Ok(Connection {
+        client: builder.with_layer(&ichor_engine::LogRequests("host")).build(),
+        context,
+        server,
+        follows_current_context,
+    })
 }
 
 /// As in kubectl, a file that is missing is passed over, and the first to name something wins.
-async fn from_files(files: &[PathBuf], options: &KubeVirt) -> Result<(kube::Config, String)> {
+fn merged(files: &[PathBuf]) -> Result<Kubeconfig> {
     let mut merged = Kubeconfig::default();
     for file in files.iter().filter(|file| file.exists()) {
         let next = Kubeconfig::read_from(file).and_then(|next| merged.merge(next));
         merged = next.map_err(|error| unusable(&format!("{}: {error}", file.display())))?;
     }
+    Ok(merged)
+}
+
+async fn select_context(merged: Kubeconfig, options: &KubeVirt) -> Result<(kube::Config, String)> {
     let context = options.context.clone().or(merged.current_context.clone()).unwrap_or_default();
     if merged.contexts.iter().all(|known| known.name != context) {
         return Err(Failure::NoContext { context, known: merged.contexts.into_iter().map(|it| it.name).collect() });

@@ -13,7 +13,8 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use http::Method;
-use ichor_spec::kubevirt::{KubeVirt, Manifest, Names};
+use ichor_spec::kubevirt::{CLUSTER_LABEL, KubeVirt, Manifest, Names, quantity};
+use ichor_talos_config::ByteSize;
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 use tokio::time::timeout;
@@ -22,7 +23,7 @@ pub use failure::RULES;
 pub(crate) use failure::{Failure, NOT_ON_HOST};
 pub(crate) use kind::{Kind, stamped};
 use login::Connection;
-pub use login::host_variable;
+pub use login::{current_context, host_variable};
 
 use crate::lock;
 
@@ -132,6 +133,18 @@ impl HostCluster {
         let verb = if body["metadata"].get("uid").is_some() { "patch" } else { "create" };
         let applied = self.send(Method::PATCH, &path, ("content-type", "application/apply-patch+yaml"), Some(&body));
         applied.await.map(drop).map_err(|failure| self.naming(failure, verb, kind))
+    }
+
+    /// Resizes this very claim. CDI made it, so it is patched in that one field and not applied.
+    pub(crate) async fn request_storage(&self, claim: &Manifest, size: ByteSize) -> Result<()> {
+        if claim.label(CLUSTER_LABEL) != Some(&self.cluster) {
+            return Err(Failure::NotOurs(claim.to_string()));
+        }
+        let resources = json!({"requests": {"storage": quantity(size)}});
+        let patch = json!({"metadata": {"uid": claim["metadata"]["uid"]}, "spec": {"resources": resources}});
+        let path = format!("{}/{}?fieldManager=ichor", self.path(Kind::CLAIM), claim.name());
+        let patched = self.send(Method::PATCH, &path, ("content-type", "application/merge-patch+json"), Some(&patch));
+        patched.await.map(drop).map_err(|failure| self.naming(failure, "patch", Kind::CLAIM))
     }
 
     /// Deletes this very object, and then what it owns. One that is gone, or was replaced, is no error.

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use futures::future::try_join_all;
 use http::Method;
+use ichor_planner::HostLocation;
 use ichor_planner::kubevirt::{Permission, Survey};
 use ichor_spec::kubevirt::{Binding, Manifest};
 use ipnet::IpNet;
@@ -16,6 +17,7 @@ impl HostCluster {
         let namespace = &self.options.namespace;
         let mut survey = Survey::default();
         survey.place = format!("the namespace {namespace} of {}", self.connect().await?.context);
+        self.locate(&mut survey).await?;
         for (name, kind) in [("KubeVirt", Kind::VM), ("CDI", Kind::DATA_VOLUME)] {
             survey.missing.extend((!self.serves(kind).await?).then_some(name));
         }
@@ -61,6 +63,18 @@ impl HostCluster {
         survey.has_namespace = own_namespace.map(|found| found.is_some());
         (survey.nodes, survey.storage_classes) = (nodes, classes);
         Ok(survey)
+    }
+
+    /// Notes this namespace as the one that holds the cluster's own objects.
+    pub(crate) async fn locate(&self, survey: &mut Survey) -> Result<()> {
+        let connection = self.connect().await?;
+        survey.location = HostLocation {
+            server: connection.server.clone(),
+            namespace: self.options.namespace.clone(),
+            context: connection.context.clone(),
+        };
+        survey.follows_current_context = connection.follows_current_context;
+        Ok(())
     }
 
     /// Those of these permissions that this user lacks in the namespace.

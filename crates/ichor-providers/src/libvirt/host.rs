@@ -54,6 +54,7 @@ pub(super) async fn facts(libvirt: &Libvirt) -> Result<Hypervisor, Failure> {
             host.accelerators.insert(arch, accelerator);
         }
         host.has_uefi.extend(parse::has_uefi(xml).then_some(arch));
+        host.has_tpm.extend(parse::has_tpm_emulator(xml).then_some(arch));
     }
 
     host.routes.extend(v4.iter().flat_map(|table| table.lines()).filter_map(route_v4));

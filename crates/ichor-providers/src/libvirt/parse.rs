@@ -57,6 +57,16 @@ fn mark(node: Node<'_, '_>) -> Option<Mark> {
     Some(mark)
 }
 
+/// libvirt lists the emulator only where swtpm is installed.
+pub(super) fn has_tpm_emulator(capabilities: &str) -> bool {
+    let has_emulator = |root: Node<'_, '_>| {
+        let choices = at(root, "devices/tpm").into_iter().flat_map(|tpm| children(tpm, "enum"));
+        let backends = choices.filter(|choice| choice.attribute("name") == Some("backendModel"));
+        backends.flat_map(|choice| children(choice, "value")).any(|value| value.text() == Some("emulator"))
+    };
+    read(capabilities, has_emulator).unwrap_or(false)
+}
+
 pub(super) fn has_uefi(capabilities: &str) -> bool {
     let has_efi = |root: Node<'_, '_>| {
         let choices = at(root, "os").into_iter().flat_map(|os| children(os, "enum"));

@@ -19,6 +19,8 @@ pub struct Choices {
     pub service: Vec<Host>,
     /// The last patch of the control planes: see [`carried_manifests`](super::carried_manifests).
     pub carried: Option<String>,
+    /// The pools whose machines are cloned from an image of 6 GiB, and are not to be replaced for that alone.
+    pub small_image_pools: Vec<String>,
 }
 
 impl Choices {
@@ -72,7 +74,11 @@ impl Blueprint {
         let drafter = Drafter::of(cluster, choices)?;
         let (mut hosted, mut pools) = (Vec::<Manifest>::new(), Vec::new());
         for (node, count) in patches::pools(cluster) {
-            let image = drafter.marked(drafter.objects.image(&cluster.boot_source(node)?));
+            let mut drafter = Drafter::of(cluster, choices)?;
+            if choices.small_image_pools.contains(&node.pool) {
+                drafter.objects = drafter.objects.with_small_images();
+            }
+            let image = drafter.marked(drafter.objects.image(node)?);
             pools.push(drafter.pool(node, count, image.name()));
             if hosted.iter().all(|known| known.name() != image.name()) {
                 hosted.push(image);

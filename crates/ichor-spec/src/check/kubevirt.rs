@@ -97,7 +97,7 @@ fn hardware(cluster: &Cluster, node: &NodeSpec) -> Findings {
     unfit(is_on_pods && node.link.dhcp == Some(false), "the pod network needs DHCP", "remove `link.dhcp`");
     unfit(node.image.secure_boot, "KubeVirt's firmware does not trust Talos's keys", "remove `image.secureBoot`");
     let is_small = node.vm.as_ref().is_some_and(|vm| vm.disk < IMAGE_SIZE);
-    unfit(is_small, &format!("the disk is a clone of an image of {IMAGE_SIZE}"), "raise `disk`");
+    unfit(is_small, &format!("a Talos image takes a disk of {IMAGE_SIZE}"), "raise `disk`");
     let Some(source) = cluster.boot_source(node) else { return found };
     let url = match &source.location {
         ImageLocation::Url(url) => url::Url::parse(url).ok(),

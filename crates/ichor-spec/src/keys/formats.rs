@@ -73,8 +73,14 @@ pub(super) static URI: Format = Format { what: "a libvirt URI", check: parses::<
 pub(super) static FACTORY: Format = Format { what: "a URL", check: parses::<Factory> };
 pub(super) static ARCH: Format = Format { what: "`amd64` or `arm64`", check: parses::<Arch> };
 pub(super) static MAC: Format = Format { what: "a MAC address", check: parses::<Mac> };
-pub(super) static SIZE: Format =
-    Format { what: "a size", check: |text| no_decimal_comma(text).and(parses::<ByteSize>(text)) };
+/// `1,500GiB` is one and a half to some and fifteen hundred to others.
+pub(super) static SIZE: Format = Format {
+    what: "a size",
+    check: |text| {
+        ensure(!text.contains(','), "write it with no comma, and a fraction with a point, as in `1.5GiB`")?;
+        parses::<ByteSize>(text)
+    },
+};
 pub(super) static SIZE_CONDITION: Format =
     Format { what: "a size to compare with", check: |text| no_decimal_comma(text).and(parses::<SizeCondition>(text)) };
 

@@ -109,7 +109,11 @@ static NETWORK: &[Key] = &[
         "Default: each subnet's first address. `[]` gives no default route.",
     ),
     Key::new("vip", Formatted(&IP), "An unused address that the control planes share."),
-    Key::new("nameservers", OneOrList(&Formatted(&IP)), "DNS servers. Default: those from DHCP, or else Talos's."),
+    Key::new(
+        "nameservers",
+        OneOrList(&Formatted(&IP)),
+        "DNS servers. Default: those from DHCP, which a node with a static address keeps from its first boot; or else Talos's.",
+    ),
     Key::new("timeServers", OneOrList(&Formatted(&HOST)), "NTP servers. Default: those from DHCP, or else Talos's."),
 ];
 

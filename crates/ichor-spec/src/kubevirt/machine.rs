@@ -46,8 +46,12 @@ impl Objects<'_> {
         let shape = short_digest(&[&canonical(&machine["spec"]["template"]).to_string()]);
         let mut definition = machine.0.clone();
         merge(&mut definition, &json!({"spec": {"dataVolumeTemplates": null}}));
+        let keys = crate::libvirt::fingerprint(secrets);
+        for disk in disk_templates(&mut machine) {
+            merge(disk, &json!({"metadata": {"annotations": {KEYS_ANNOTATION: keys}}}));
+        }
         let marks = json!({
-            KEYS_ANNOTATION: crate::libvirt::fingerprint(secrets),
+            KEYS_ANNOTATION: keys,
             SHAPE_ANNOTATION: short_digest(&[&canonical(&definition).to_string()]),
         });
         let template = json!({"metadata": {"annotations": {SHAPE_ANNOTATION: shape}}});
@@ -73,7 +77,7 @@ impl Objects<'_> {
     }
 
     fn spec(&self, node: &NodeSpec, vm: &Vm) -> Value {
-        let image = self.cluster.boot_source(node).map(|source| self.names.image(&source));
+        let image = self.image(node).map(|image| image.name().to_owned());
         let clone = json!({"pvc": {"namespace": self.options.namespace, "name": image}});
         let data = vm.data_disks.iter().map(|(serial, size)| (Some(serial.as_str()), json!({"blank": {}}), *size));
         let (mut templates, mut disks, mut volumes) = (Vec::new(), Vec::new(), Vec::new());

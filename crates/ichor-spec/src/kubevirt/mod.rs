@@ -16,7 +16,7 @@ use serde_json::Value;
 pub use manifest::{Manifest, to_yaml};
 pub use names::{CLUSTER_LABEL, KEYS_ANNOTATION, NODE_LABEL, Names, ROLE_LABEL, SHAPE_ANNOTATION};
 pub(crate) use objects::IMAGE_SIZE;
-pub use objects::{Objects, render};
+pub use objects::{Objects, quantity, render};
 pub(crate) use rules::{MASQUERADE_SHARED, POD_NETWORK_QUORUM, RULES, SERVICE_UNRESOLVED};
 
 use crate::model::Provider;

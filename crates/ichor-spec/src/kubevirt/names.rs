@@ -1,7 +1,9 @@
 //! What things are called on the host, and the labels that make them ours.
 
+use ichor_talos_config::ByteSize;
 use serde_json::{Value, json};
 
+use super::objects::{IMAGE_SIZE, quantity};
 use crate::vm::{Source, short_digest};
 
 pub const CLUSTER_LABEL: &str = "ichor/cluster";
@@ -40,9 +42,10 @@ impl Names {
         }
     }
 
-    /// A DataVolume's source cannot change, so each image has its own.
-    pub fn image(&self, source: &Source) -> String {
-        format!("{}-image-{}", self.prefix, source.id.chars().take(10).collect::<String>())
+    /// A DataVolume's source and size cannot change, so each image has its own for each size.
+    pub(super) fn image(&self, source: &Source, size: ByteSize) -> String {
+        let id = if size == IMAGE_SIZE { source.id.clone() } else { short_digest(&[&source.id, &quantity(size)]) };
+        format!("{}-image-{id:.10}", self.prefix)
     }
 
     pub fn secret(machine: &str) -> String {

@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 use super::names::{CLUSTER_LABEL, NODE_LABEL, Names, ROLE_LABEL};
 use super::{KubeVirt, Manifest, to_yaml};
 use crate::model::{Bindings, Cluster, NodeSpec};
-use crate::vm::{ImageLocation, Source};
+use crate::vm::ImageLocation;
 
-/// Holds the disk in any Talos image. No clone of it can be smaller.
+/// Holds the disk in any Talos image.
 pub(crate) const IMAGE_SIZE: ByteSize = ByteSize::gib(6);
 /// What Talos takes for the lack of a config.
 const NO_CONFIG: &str = "#cloud-config\n";
@@ -21,12 +21,24 @@ pub struct Objects<'a> {
     pub(super) cluster: &'a Cluster,
     pub(super) options: &'a KubeVirt,
     pub(super) names: Names,
+    /// Whether images are imported at [`IMAGE_SIZE`], whatever the disks' size.
+    has_small_images: bool,
 }
 
 impl<'a> Objects<'a> {
     /// `None` for a cluster that does not run on KubeVirt.
     pub fn of(cluster: &'a Cluster) -> Option<Self> {
-        Some(Self { cluster, options: cluster.provider.host()?, names: Names::new(&cluster.name) })
+        Some(Self {
+            cluster,
+            options: cluster.provider.host()?,
+            names: Names::new(&cluster.name),
+            has_small_images: false,
+        })
+    }
+
+    /// For machines that were cloned from an image of [`IMAGE_SIZE`], and that another image would replace.
+    pub(crate) fn with_small_images(self) -> Self {
+        Self { has_small_images: true, ..self }
     }
 
     /// An object in the cluster's namespace, with our labels and nothing else.
@@ -40,17 +52,22 @@ impl<'a> Objects<'a> {
         Manifest(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}))
     }
 
-    /// The DataVolume that the image is imported into once, and that each machine's disk is cloned from.
-    pub fn image(&self, source: &Source) -> Manifest {
+    /// The DataVolume that the node's disk is cloned from. Nodes with one image and one size of disk share it.
+    ///
+    /// It has the disk's size. CDI grows a disk image when it imports one, and not when it clones one; and on file
+    /// storage, KubeVirt before 1.9 does so only with the feature gate `ExpandDisks`.
+    pub fn image(&self, node: &NodeSpec) -> Option<Manifest> {
+        let source = self.cluster.boot_source(node)?;
+        let size = if self.has_small_images { IMAGE_SIZE } else { node.vm.as_ref()?.disk };
         let url = match &source.location {
             ImageLocation::Url(url) => url.clone(),
             ImageLocation::File { .. } => source.to_string(),
         };
-        let mut image = self.object("cdi.kubevirt.io/v1beta1", "DataVolume", &self.names.image(source));
+        let mut image = self.object("cdi.kubevirt.io/v1beta1", "DataVolume", &self.names.image(&source, size));
         // No machine ever uses it, so a class that waits for a first consumer would wait for ever.
         image["metadata"]["annotations"] = json!({"cdi.kubevirt.io/storage.bind.immediate.requested": "true"});
-        image["spec"] = self.data_volume(json!({"http": {"url": url}}), IMAGE_SIZE);
-        image
+        image["spec"] = self.data_volume(json!({"http": {"url": url}}), size);
+        Some(image)
     }
 
     /// The access mode is stated, since CDI knows none for local-path.
@@ -88,7 +105,7 @@ impl<'a> Objects<'a> {
 }
 
 /// As Kubernetes itself would write it.
-pub(super) fn quantity(size: ByteSize) -> String {
+pub fn quantity(size: ByteSize) -> String {
     let units = [("Ti", 40), ("Gi", 30), ("Mi", 20)];
     match units.into_iter().find(|(_, bits)| size.bytes().is_multiple_of(1 << bits)) {
         Some((unit, bits)) => format!("{}{unit}", size.bytes() >> bits),
@@ -99,9 +116,8 @@ pub(super) fn quantity(size: ByteSize) -> String {
 /// The file name and YAML of what `up` would apply on a new host.
 pub fn render(cluster: &Cluster, secrets: &Secrets) -> Vec<(String, String)> {
     let Some(objects) = cluster.provider.kubevirt().and(Objects::of(cluster)) else { return Vec::new() };
-    let sources = cluster.nodes.iter().filter_map(|node| cluster.boot_source(node));
-    let images: BTreeMap<String, Manifest> =
-        sources.map(|source| (source.id.clone(), objects.image(&source))).collect();
+    let images = cluster.nodes.iter().filter_map(|node| objects.image(node));
+    let images: BTreeMap<String, Manifest> = images.map(|image| (image.name().to_owned(), image)).collect();
     let images = ("images.yaml".to_owned(), to_yaml(&images.into_values().collect::<Vec<_>>()));
     let service = objects.options.network.is_pod().then(|| ("service.yaml".to_owned(), to_yaml(&[objects.service()])));
     let machine = |node: &NodeSpec| {

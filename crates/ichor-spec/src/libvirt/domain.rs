@@ -68,7 +68,7 @@ impl<'a> Domain<'a> {
             .child(features)
             .child(element("cpu").with("mode", cpu))
             .child(element("clock").with("offset", "utc"))
-            .child(element("devices").children(self.disks(folder)).children(self.other_devices()))
+            .child(element("devices").children(self.disks(folder)).children(self.other_devices()).children(self.tpm()))
             .to_string()
     }
 
@@ -104,10 +104,18 @@ impl<'a> Domain<'a> {
             let target = element("target").with("dev", "sda").with("bus", "scsi");
             disks.push(read_only("cdrom", path(Names::image(&self.source)), target).child(boot(2)));
             disks.push(element("controller").with("type", "scsi").with("model", "virtio-scsi"));
-        } else {
+        }
+        if self.node.delivery() == Delivery::AtCreation {
             disks.push(read_only("disk", path(names.cidata(domain)), virtio("vdz")));
         }
         disks
+    }
+
+    /// Talos seals a disk's key to the Secure Boot state, so a TPM is of use only with that.
+    fn tpm(&self) -> Option<Element> {
+        let model = if self.node.image.arch == Arch::Amd64 { "tpm-crb" } else { "tpm-tis" };
+        let backend = element("backend").with("type", "emulator").with("version", "2.0");
+        self.node.image.secure_boot.then(|| element("tpm").with("model", model).child(backend))
     }
 
     fn other_devices(&self) -> [Element; 5] {

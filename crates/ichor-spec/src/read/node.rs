@@ -133,6 +133,7 @@ pub(super) fn read(member: &Member<'_>, shared: &Shared<'_>, pool: &Scope<'_>) -
             installer,
             install_disk: disk,
             disk_is_patched,
+            nameservers_are_patched: patched.names_nameservers(),
             labels: entries("labels"),
             annotations: entries("annotations").filter(|annotations| takes_annotations(annotations, talos, scope)),
             taints: entries("taints"),

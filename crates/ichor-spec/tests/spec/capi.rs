@@ -42,8 +42,12 @@ fn patches(pool: &Pool) -> Vec<&str> {
 /// Any change to a template's name or to the control planes' patches replaces the machines of running clusters.
 #[test]
 fn the_defaults_never_move() {
+    let choices = Choices { small_image_pools: vec!["cp".to_owned(), "wk".to_owned()], ..Choices::default() };
+    let with_small_images = Blueprint::of(&cluster(&spec("")), &choices).unwrap();
+    let image = &blueprint(&cluster(&spec(""))).hosted[0];
+    assert_eq!(image["spec"]["storage"]["resources"]["requests"]["storage"], "20Gi");
     assert_eq!(
-        names("").join(", "),
+        with_small_images.objects().map(ToString::to_string).collect::<Vec<_>>().join(", "),
         "DataVolume lab-image-182409e026, Service lab-api, KubevirtCluster lab, Cluster lab, \
          KubevirtMachineTemplate lab-cp-0e484012, TalosControlPlane lab-control-plane, \
          KubevirtMachineTemplate lab-wk-7101b447, TalosConfigTemplate lab-wk-fd4f2373, MachineDeployment lab-wk"

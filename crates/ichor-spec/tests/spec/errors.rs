@@ -33,6 +33,7 @@ fn each_mistake_is_reported_once_at_its_line() {
         "defaults: {installDisk: {}} # spec-invalid-value every disk",
         "defaults: {installDisk: {serail: x}} # spec-unknown-key write `serial`",
         "defaults: {installDisk: {size: big}} # spec-invalid-value",
+        "defaults: {memory: '1,500GiB'} # spec-invalid-value with no comma",
         "defaults: {installDisk: {size: '> 1,5TB'}} # spec-invalid-value with a point",
         "defaults: {installDisk: {size: '500,107,862,016'}}",
         "defaults:\n  memory: 2,5GiB # spec-invalid-value with a point",

@@ -30,7 +30,8 @@ fn the_defaults_never_move() {
     assert!(source.to_string().ends_with("/v1.12.6/nocloud-amd64.qcow2"));
     let first = machine("", "lab-cp-1");
     assert_eq!(first["spec"]["template"]["metadata"]["annotations"][SHAPE_ANNOTATION], "7b7863bd0fdb6ad3");
-    let image = Objects::of(&lab).unwrap().image(&source);
+    let image = Objects::of(&lab).unwrap().image(&lab.nodes[0]).unwrap();
+    assert_eq!(image["spec"]["storage"]["resources"]["requests"]["storage"], "20Gi");
     assert_eq!(first["spec"]["dataVolumeTemplates"][0]["spec"]["source"]["pvc"]["name"], image.name());
 }
 

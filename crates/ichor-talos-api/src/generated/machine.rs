@@ -156,6 +156,8 @@ pub struct UpgradeRequest {
     pub image: ::prost::alloc::string::String,
     #[prost(bool, tag = "2")]
     pub preserve: bool,
+    #[prost(bool, tag = "3")]
+    pub stage: bool,
     #[prost(bool, tag = "4")]
     pub force: bool,
 }

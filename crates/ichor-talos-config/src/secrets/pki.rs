@@ -68,7 +68,8 @@ impl Pem {
         Some(Self { text: text.into(), first })
     }
 
-    pub(crate) fn base64(&self) -> String {
+    /// As configs and kubeconfigs hold it.
+    pub fn base64(&self) -> String {
         STANDARD.encode(self.text.as_bytes())
     }
 

@@ -31,6 +31,14 @@ impl Config {
         }
     }
 
+    pub fn node_annotations(&self) -> Option<&Node> {
+        self.moved("KubeNodeConfig", "annotations", "machine.nodeAnnotations")
+    }
+
+    pub fn names_nameservers(&self) -> bool {
+        self.moved("ResolverConfig", "nameservers", "machine.network.nameservers").is_some()
+    }
+
     pub fn installer(&self) -> Option<Located<String>> {
         parsed(self.moved("UnattendedInstallConfig", "installer.image", "machine.install.image")?)
     }

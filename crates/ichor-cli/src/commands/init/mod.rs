@@ -15,7 +15,8 @@ use self::starter::SCHEMA_NAME;
 use crate::args::{Init, ProviderName};
 use crate::printer::Printer;
 use crate::project::{Project, SPEC_NAME, create_secrets};
-use crate::rules::{BAD_ARGUMENT, PROJECT_EXISTS, SECRETS_LOST};
+use crate::rules::{BAD_ARGUMENT, PROJECT_EXISTS, SECRETS_LOST, SECRETS_SHARED};
+use crate::shared_secrets::{self, DEFAULT_BUNDLE, is_same_file};
 use crate::{Exit, Failure};
 
 pub(super) fn run(options: &Init, file: Option<&Path>, printer: &Printer) -> Result<Exit, Failure> {
@@ -28,6 +29,9 @@ pub(super) fn run(options: &Init, file: Option<&Path>, printer: &Printer) -> Res
     let folder = spec.parent().map(Path::to_owned).unwrap_or_default();
     let mut written = Vec::new();
     let had_spec = spec.exists();
+    if had_spec && let Some(finding) = shared_secrets::with_other_spec(&Project::load(Some(&spec))?) {
+        return Err(finding.into());
+    }
     if had_spec && (!options.discover.is_empty() || Project::load(Some(&spec))?.has_secrets()) {
         let finding = PROJECT_EXISTS.finding(format!("{} exists already, and nothing was changed", spec.display()));
         return Err(finding.help("give another folder; `ichor discover --yaml` prints nodes to add by hand").into());
@@ -37,14 +41,31 @@ pub(super) fn run(options: &Init, file: Option<&Path>, printer: &Printer) -> Res
         return Err(finding.help("restore the cluster's bundle; for a new cluster, remove `protect` for now").into());
     }
     if !had_spec {
-        let name = cluster_name(options.name.as_deref(), &folder)?;
-        let text = match options.provider {
+        let others = shared_secrets::specs_beside(&spec);
+        // Beside another spec, the folder's name is taken, and so the file gives the name.
+        let named_after = if others.is_empty() { folder.clone() } else { spec.with_extension("") };
+        let name = cluster_name(options.name.as_deref(), &named_after)?;
+        if let Some(other) = others.iter().find(|other| other.name == name) {
+            let finding = PROJECT_EXISTS.finding(format!("{} has a cluster named {name}", other.path.display()));
+            return Err(finding.help("give the new cluster another name with `--name`").into());
+        }
+        let context = ichor_providers::current_context;
+        let mut text = match options.provider {
             ProviderName::Libvirt => starter::libvirt(&name),
-            ProviderName::Kubevirt => starter::kubevirt(&name),
-            ProviderName::Capi => starter::capi(&name),
+            ProviderName::Kubevirt => starter::kubevirt(&name, context()),
+            ProviderName::Capi => starter::capi(&name, context()),
             ProviderName::Metal if options.discover.is_empty() => starter::metal(&name),
             ProviderName::Metal => starter::discovered(&name, &options.discover)?,
         };
+        let is_taken = |file: &str| others.iter().any(|other| is_same_file(&other.secrets, &folder.join(file)));
+        if is_taken(DEFAULT_BUNDLE) {
+            let own = format!("{name}.{DEFAULT_BUNDLE}");
+            if is_taken(&own) {
+                let finding = SECRETS_SHARED.finding(format!("another spec in this folder uses {own}"));
+                return Err(finding.help("give the new cluster another name with `--name`").into());
+            }
+            text = starter::with_secrets(&text, &own);
+        }
         create(&spec, &text, &mut written, printer)?;
     }
     create(&folder.join(SCHEMA_NAME), &format!("{:#}\n", ichor_spec::schema()), &mut written, printer)?;

@@ -36,6 +36,19 @@ kubernetes:
     )
 }
 
+/// Written out, so that the cluster stays where it is when kubectl is pointed elsewhere.
+fn context_line(context: Option<String>) -> String {
+    match context {
+        Some(context) => format!("context: {}", emit_inline(&context.into())),
+        None => "# context: my-host # default: kubectl's current one".to_owned(),
+    }
+}
+
+/// A starter with a bundle of its own.
+pub(super) fn with_secrets(spec: &str, file: &str) -> String {
+    spec.replacen("\ntalos:\n", &format!("\nsecrets: {file}\ntalos:\n"), 1)
+}
+
 pub(super) fn metal(name: &str) -> String {
     head(name, METAL, &TALOS, "https://192.168.1.10:6443 # the VIP", true)
         + "network: # without `subnet`, addresses are left to DHCP
@@ -78,12 +91,15 @@ pools:
 }
 
 /// One control plane: on the pod network, three survive less than one does if their host is a single machine.
-pub(super) fn kubevirt(name: &str) -> String {
-    let provider = "
+pub(super) fn kubevirt(name: &str, context: Option<String>) -> String {
+    let context = context_line(context);
+    let provider = &format!(
+        "
   kubevirt:
-    # context: my-host # default: kubectl's current one
+    {context}
     namespace: default # part of the endpoint
-    # storageClass: local-path # default: the host's";
+    # storageClass: local-path # default: the host's"
+    );
     let service = ichor_spec::kubevirt::Names::new(name).service();
     let endpoint = format!("https://{service}.default.svc.cluster.local:6443 # a Service that ichor makes");
     head(name, provider, &TALOS, &endpoint, true).replace("provider: \n", "provider:\n")
@@ -99,13 +115,16 @@ pools:
 }
 
 /// The endpoint is not written out: it follows from the name and the namespace, which are the cluster's identity.
-pub(super) fn capi(name: &str) -> String {
+pub(super) fn capi(name: &str, context: Option<String>) -> String {
     let name = if name.starts_with(|first: char| first.is_ascii_digit()) { &format!("cluster-{name}") } else { name };
-    let provider = "
+    let context = context_line(context);
+    let provider = &format!(
+        "
   capi: # Cluster API, with the KubeVirt provider and Talos's two
     namespace: default
-    # context: my-host # default: the current one
-    # storageClass: local-path # default: the host's";
+    {context}
+    # storageClass: local-path # default: the host's"
+    );
     head(name, provider, &TALOS, "", true).replace("provider: \n", "provider:\n").replace("  endpoint: \n", "")
         + "# defaults: # for every machine; pools take the same keys
 #   image: {extensions: [qemu-guest-agent]}

@@ -1,6 +1,7 @@
 //! The kubevirt provider, against a real API server. KubeVirt's controllers and the nodes are stand-ins.
 
 mod changes;
+mod disks;
 pub(crate) mod life;
 mod variants;
 

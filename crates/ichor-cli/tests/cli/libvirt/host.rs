@@ -157,6 +157,7 @@ fn a_pool_a_network_and_a_bridge_that_exist_are_used_and_kept() {
             assert_eq!(steps(&start_machines(&project)), [""; 0]);
             let xml = host.virsh("dumpxml lab-cp-1");
             assert_eq!((xml.contains("pflash"), xml.contains("secure='yes'")), (options.contains("uefi"), is_secure));
+            assert_eq!(xml.contains("<backend type='emulator' version='2.0'"), is_secure, "{xml}");
             project.run("down --yes").succeeds();
             assert_eq!(everything(&host), before);
         }

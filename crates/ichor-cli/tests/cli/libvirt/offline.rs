@@ -33,3 +33,14 @@ fn all_rendered_xml_passes_libvirts_schema() {
         assert_eq!(project.shell(script).succeeds().stdout.matches(" validates").count(), files, "{edits:?}");
     }
 }
+
+#[test]
+fn secure_boot_starts_from_an_image_that_enrols_its_keys_and_has_a_tpm() {
+    for (version, boots_iso) in [("v1.13.9", true), ("v1.14.0", false)] {
+        let project = project(&[("v1.13.9", version), ("defaults: {", "defaults: {image: {secureBoot: true}, ")]);
+        project.run("render").succeeds();
+        let xml = project.read("rendered/provider/domain-lab-cp-1.xml");
+        assert_eq!(xml.contains("cdrom"), boots_iso, "{xml}");
+        assert!(xml.contains("cidata.iso") && xml.contains("tpm-crb"), "{xml}");
+    }
+}

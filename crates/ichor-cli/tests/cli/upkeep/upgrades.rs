@@ -42,7 +42,10 @@ fn two_control_planes_are_upgraded_with_a_warning_of_the_outage() {
         let testbed = Testbed::light(five_machines().into_iter().take(2).map(|it| it.with_talos("v1.12.6")));
         project.run("up --yes").succeeds();
         project.edit("v1.12.6", "v1.13.9");
-        project.run("up --yes --no-backup").succeeds().says("the Kubernetes API will be down meanwhile");
+        project.run("up --yes --no-backup --no-drain").succeeds().says("the Kubernetes API will be down meanwhile");
+        let own_drains =
+            |node: ichor_testbed::Snapshot| node.console.iter().filter(|it| it.contains("AndDrain")).count();
+        assert_eq!(counts(&testbed, own_drains), [0, 0]);
         assert_eq!((talos_versions(&testbed), snapshots(&project).len()), (vec!["v1.13.9".to_owned(); 2], 0));
     });
 }

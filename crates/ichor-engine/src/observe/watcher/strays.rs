@@ -1,10 +1,12 @@
-//! Looking at the nodes that the cluster lists and the spec does not. Only a run that may remove them does.
+//! Looking at the nodes that the cluster lists and the spec does not. They say whose the cluster is.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::StreamExt;
 use ichor_planner::unwatched_addresses;
+use ichor_spec::Host;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
@@ -13,6 +15,18 @@ use super::{Probe, Watcher, lock};
 const PAUSE: Duration = Duration::from_millis(500);
 
 impl Watcher {
+    /// Looks once at those that are listed now.
+    pub async fn look_at_strays(&self) {
+        let mut addresses: BTreeSet<Host> = unwatched_addresses(&self.observed()).into_iter().collect();
+        addresses.retain(|address| !self.shared.nudges.contains_key(&Some(address.clone())));
+        let look = |address| async move { Probe::new(address).look(&self.access, self.now()).await };
+        let at_once = crate::open_files::spare_connections(self.shared.nudges.len());
+        let mut looks = futures::stream::iter(addresses).map(look).buffer_unordered(at_once);
+        while let Some(look) = looks.next().await {
+            look.record(&mut self.observed());
+        }
+    }
+
     /// Returns once the first look at those that are listed now is complete.
     pub async fn watch_strays(&mut self) {
         let (shared, access) = (Arc::clone(&self.shared), self.access.clone());

@@ -1,0 +1,92 @@
+//! Finding two clusters with one secrets bundle. Their nodes would trust each other, and Talos's discovery service
+//! would put them into one cluster.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use ichor_engine::StateFolder;
+use ichor_spec::Cluster;
+use ichor_talos_config::Secrets;
+use ichor_yaml::{Diagnostic, Severity, Source};
+
+use crate::credentials::Client;
+use crate::project::Project;
+use crate::rules::SECRETS_SHARED;
+
+pub(crate) const DEFAULT_BUNDLE: &str = "secrets.sops.yaml";
+
+/// Another spec in the same folder, read only as far as its name and its bundle.
+pub(crate) struct OtherSpec {
+    pub(crate) path: PathBuf,
+    pub(crate) name: String,
+    pub(crate) secrets: PathBuf,
+}
+
+/// What cannot be read as a spec is passed over: the folder has patches and manifests too.
+pub(crate) fn specs_beside(spec: &Path) -> Vec<OtherSpec> {
+    let folder = spec.parent().unwrap_or(Path::new(""));
+    let mut specs = Vec::new();
+    for entry in fs::read_dir(folder.join(".")).into_iter().flatten().flatten() {
+        let path = folder.join(entry.file_name());
+        let is_yaml = path.extension().is_some_and(|extension| extension == "yaml" || extension == "yml");
+        if !is_yaml || !path.is_file() || path.file_name() == spec.file_name() {
+            continue;
+        }
+        let documents = Source::read(&path).and_then(|source| ichor_yaml::parse(&source)).unwrap_or_default();
+        if let [document] = &documents[..]
+            && document.get("pools").is_some()
+            && let Some(name) = document.str_at("name")
+        {
+            let secrets = folder.join(document.str_at("secrets").unwrap_or(DEFAULT_BUNDLE));
+            specs.push(OtherSpec { path, name: name.to_owned(), secrets });
+        }
+    }
+    specs.sort_by(|one, other| one.path.cmp(&other.path));
+    specs
+}
+
+pub(crate) fn is_same_file(one: &Path, other: &Path) -> bool {
+    let whole = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
+    whole(one) == whole(other)
+}
+
+/// A spec of another cluster in the project's folder that has the same bundle.
+pub(crate) fn with_other_spec(project: &Project) -> Option<Diagnostic> {
+    let cluster = &project.cluster;
+    if cluster.waived(SECRETS_SHARED.code, None) {
+        return None;
+    }
+    let shares = |other: &OtherSpec| other.name != cluster.name && is_same_file(&other.secrets, &cluster.secrets);
+    let other = specs_beside(&project.path).into_iter().find(shares)?;
+    let message =
+        format!("{} and {} both use {}", project.path.display(), other.path.display(), cluster.secrets.display());
+    Some(SECRETS_SHARED.finding(message).help(format!(
+        "in the spec whose cluster is not built yet, name a new file, such as `secrets: {}.{DEFAULT_BUNDLE}`, and run \
+         `ichor init` for it",
+        cluster.name
+    )))
+}
+
+/// The other spec may be an old copy, or one that was never built.
+pub(crate) fn shared_secrets_warning(project: &Project) -> Option<Diagnostic> {
+    with_other_spec(project).map(|finding| finding.with_severity(Severity::Warning))
+}
+
+/// A cluster of another name that was built from this folder, or from the one that it is a copy of, with these secrets.
+pub(crate) fn with_running_cluster(cluster: &Cluster, secrets: &Secrets) -> Option<Diagnostic> {
+    if cluster.waived(SECRETS_SHARED.code, None) {
+        return None;
+    }
+    for (name, folder) in StateFolder::others_beside(cluster) {
+        let kubeconfig = fs::read_to_string(folder.path(Client::Kubernetes.file_name())).unwrap_or_default();
+        if folder.record().has_cluster() && kubeconfig.contains(&secrets.kubernetes_ca().base64()) {
+            let message = format!("the cluster {name} was built from {}", cluster.secrets.display());
+            return Some(SECRETS_SHARED.finding(message).help(format!(
+                "name a new file, such as `secrets: {}.{DEFAULT_BUNDLE}`, and run `ichor init`; if {name} is gone, \
+                 delete .ichor/{name}",
+                cluster.name
+            )));
+        }
+    }
+    None
+}

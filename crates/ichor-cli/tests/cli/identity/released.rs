@@ -1,0 +1,51 @@
+//! What ichor 0.1.0 stored still opens. It wrote the files in `released/`, so they are never regenerated.
+
+use std::fs;
+
+use ichor_testbed::{Machine, Testbed, isolated};
+
+use crate::project::{Project, one_node};
+
+/// A project that has the secrets which those files were made with.
+fn project(spec: &str) -> Project {
+    let project = Project::empty();
+    project.write("cluster.yaml", spec);
+    project.write("secrets.yaml", include_str!("released/secrets.sops.yaml"));
+    let config = if cfg!(target_os = "macos") { "Library/Application Support" } else { ".config" };
+    let folder = project.home().join(config).join("sops/age");
+    fs::create_dir_all(&folder).unwrap();
+    fs::write(folder.join("keys.txt"), include_str!("released/keys.txt")).unwrap();
+    project
+}
+
+#[test]
+fn its_snapshot_is_restored() {
+    isolated(|| {
+        let testbed = Testbed::light([Machine::new("192.168.1.11/24")]);
+        let project = project(&one_node(""));
+        fs::write(project.path("snapshot"), include_bytes!("released/lab.snapshot.age")).unwrap();
+        project.run("restore --yes snapshot").succeeds();
+        assert_eq!(testbed.etcd_clusters(), [["cp1"]]);
+    });
+}
+
+#[test]
+fn its_machines_have_the_marks_that_are_looked_for() {
+    let is_mark = |line: &&str| line.contains("ichor:mark") || line.contains(".ichor-") || line.contains("ichor/");
+    for (provider, file, stored) in [
+        ("kubevirt", "vm-lab-cp-1.yaml", include_str!("released/vm.yaml")),
+        ("libvirt", "domain-lab-cp-1.xml", include_str!("released/domain.xml")),
+    ] {
+        let project = project(&format!(
+            "{{version: 1, name: lab, provider: {provider}, secrets: secrets.yaml, kubernetes: {{version: v1.34.3}}, \
+             talos: {{version: v1.12.6, contract: v1.6}}, pools: {{cp: {{role: controlplane, count: 1}}}}}}"
+        ));
+        project.run("render").succeeds();
+        let rendered = project.read(&format!("rendered/provider/{file}"));
+        let marks: Vec<&str> = stored.lines().filter(is_mark).collect();
+        assert!(marks.iter().any(|mark| mark.contains("keys")));
+        for mark in marks {
+            assert!(rendered.contains(mark), "no {mark:?} for {provider}");
+        }
+    }
+}

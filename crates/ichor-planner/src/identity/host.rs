@@ -1,0 +1,75 @@
+//! Whether the host cluster behind a kubectl context is the one that this cluster was made in.
+
+use ichor_yaml::Diagnostic;
+use serde::{Deserialize, Serialize};
+
+use super::rules::{CONTEXT_NOT_PINNED, OTHER_HOST};
+use crate::decision::Decision;
+use crate::request::Intent;
+use crate::situation::Situation;
+
+/// One namespace of one Kubernetes cluster.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct HostLocation {
+    /// A digest of the API server's URL and CA. A context's name is only a label, and two kubeconfigs may share one.
+    pub server: String,
+    pub namespace: String,
+    pub context: String,
+}
+
+impl HostLocation {
+    fn is_same_place(&self, other: &Self) -> bool {
+        self.server == other.server && self.namespace == other.namespace
+    }
+}
+
+fn has_machines(situation: &Situation<'_>) -> bool {
+    situation.observed.holdings().has_machines_of(&situation.desired.cluster().name)
+}
+
+pub(super) fn other_host(situation: &Situation<'_>) -> Option<Diagnostic> {
+    let holdings = situation.observed.holdings();
+    let survey = holdings.survey()?;
+    let name = &situation.desired.cluster().name;
+    // Machines that are here are judged by their marks, however the way to them has changed.
+    if has_machines(situation) {
+        return None;
+    }
+    let here = &survey.location;
+    let place = holdings.place()?;
+    let message = match &situation.record.host {
+        Some(made) if made.is_same_place(here) => return None,
+        Some(made) if made.context == here.context && made.namespace == here.namespace => {
+            format!("the context {} leads to another cluster than the one that {name} was made in", here.context)
+        }
+        Some(made) => {
+            format!("{name} was made in the namespace {} of {}, and is not in {place}", made.namespace, made.context)
+        }
+        // The record knows of a cluster, and does not say where.
+        None if situation.record.bootstrapped && survey.follows_current_context => {
+            format!("{name} was made from this folder, and is not in {place}")
+        }
+        None => return None,
+    };
+    Some(OTHER_HOST.finding(message).help(format!(
+        "give the provider the cluster's `context` and `namespace`; if that cluster is gone, delete .ichor/{name}"
+    )))
+}
+
+pub(super) fn remember(situation: &Situation<'_>, decision: &mut Decision) {
+    let Some(survey) = situation.observed.holdings().survey() else { return };
+    if !decision.refusals.is_empty() {
+        return;
+    }
+    let is_new = !has_machines(situation);
+    // Until a machine is made, and once the last is deleted, the cluster is free to go elsewhere.
+    let is_making = decision.steps.iter().chain(situation.progress.in_flight()).any(super::endpoint::adds_node);
+    decision.record.host = (!is_new || is_making).then(|| survey.location.clone());
+    if is_new && situation.request.intent != Intent::Down && survey.follows_current_context {
+        let context = &survey.location.context;
+        let finding =
+            CONTEXT_NOT_PINNED.finding(format!("the cluster is made in {context}, kubectl's current context"));
+        decision.findings.push(finding.help(format!("add `context: {context}` to the provider")));
+    }
+}

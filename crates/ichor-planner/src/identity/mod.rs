@@ -1,0 +1,29 @@
+//! Proof that what a run is about to use is this cluster's. It stands around every other decision.
+
+mod endpoint;
+mod host;
+mod rules;
+
+pub(crate) use endpoint::{ApiOwner, api_owner};
+pub use host::HostLocation;
+pub use rules::RULES;
+pub(crate) use rules::{DOWN_INCOMPLETE, NODES_NOT_IN_SPEC, OWNER_UNPROVEN};
+
+use ichor_yaml::Findings;
+
+use crate::decision::Decision;
+use crate::situation::Situation;
+
+/// Reasons to decide nothing at all: any advice would be drawn from another cluster's state.
+pub(crate) fn refusals(situation: &Situation<'_>) -> Findings {
+    match host::other_host(situation) {
+        Some(finding) => vec![finding],
+        None => endpoint::refusals(situation),
+    }
+}
+
+/// Comes after the other decisions, and holds back the steps that rely on something unproven.
+pub(crate) fn review(situation: &Situation<'_>, decision: &mut Decision) {
+    endpoint::review(situation, decision);
+    host::remember(situation, decision);
+}
