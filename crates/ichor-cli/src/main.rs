@@ -5,6 +5,7 @@ mod commands;
 mod credentials;
 mod live;
 mod log;
+mod output;
 mod passage;
 mod printer;
 mod project;

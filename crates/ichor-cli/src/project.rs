@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use ichor_engine::Overwrite;
 use ichor_sops::Keys;
-use ichor_spec::{Cluster, Environment, NodeName, NodeSpec};
+use ichor_spec::{Cluster, Environment, Loaded, Need, NodeName, NodeSpec, Partial};
 use ichor_talos_config::{Minor, Secrets};
 use ichor_yaml::{Diagnostic, Findings, closest};
 
@@ -14,26 +14,47 @@ use crate::Failure;
 use crate::args::Selection;
 use crate::printer::Printer;
 use crate::rules::{self, BAD_ARGUMENT, CANNOT_RUN, NO_SPEC};
-use crate::show::spinner;
+use crate::show::{counted, spinner};
 
 pub(crate) const SPEC_NAME: &str = "cluster.yaml";
 
-/// A spec that has passed `check`.
+/// A spec that has passed `check`, or the part of one that a command needs.
 pub(crate) struct Project {
     pub(crate) cluster: Cluster,
     pub(crate) warnings: Findings,
     pub(crate) path: PathBuf,
     pub(crate) environment: Environment,
+    /// If set, the cluster's configs and add-ons are not the spec's, and must not be applied or compared.
+    pub(crate) partial: Option<Partial>,
 }
 
 impl Project {
     pub(crate) fn load(file: Option<&Path>) -> Result<Self, Failure> {
+        Self::load_with(file, ichor_spec::load)
+    }
+
+    /// For a command that builds no config. It goes on, with a note, past errors in what it does not need.
+    pub(crate) fn load_needed(file: Option<&Path>, need: Need, printer: &Printer) -> Result<Self, Failure> {
+        let project = Self::load_with(file, |path, environment| ichor_spec::load_needed(path, environment, need))?;
+        if let Some(errors) = project.partial.as_ref().map(|partial| &partial.errors)
+            && let Some(first) = errors.first()
+        {
+            printer.note(format_args!(
+                "note: skipped configs and add-ons, which this command does not need; `ichor check` shows their {} ({})",
+                counted(errors.len(), "error"),
+                first.code()
+            ));
+        }
+        Ok(project)
+    }
+
+    fn load_with(file: Option<&Path>, load: impl FnOnce(&Path, &Environment) -> Loaded) -> Result<Self, Failure> {
         let path = file.map_or_else(nearest_spec, |file| Ok(in_folder(file)))?;
         let environment = Environment::from_process().with_rules(rules::live());
-        let loaded = ichor_spec::load(&path, &environment);
-        match loaded.cluster {
-            Some(cluster) => Ok(Self { cluster, warnings: loaded.findings, path, environment }),
-            None => Err(Failure(loaded.findings)),
+        let Loaded { cluster, findings, partial, .. } = load(&path, &environment);
+        match cluster {
+            Some(cluster) => Ok(Self { cluster, warnings: findings, path, environment, partial }),
+            None => Err(Failure(findings)),
         }
     }
 

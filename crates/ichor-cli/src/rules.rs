@@ -12,8 +12,9 @@ ichor_yaml::rules! {
         "`init` only adds what is missing. It never replaces a spec, and never replaces secrets, since a cluster can \
          be reached only with those that it was made from.";
 
-    BAD_ARGUMENT = Error "bad-argument" "An argument names something that is not there",
-        "Nodes and pools are named as in the spec; `ichor nodes` lists them.";
+    BAD_ARGUMENT = Error "bad-argument" "An argument names something that is not there, or is in the way",
+        "Nodes and pools are named as in the spec; `ichor nodes` lists them. `-o` replaces only a file that is empty, or \
+         that ichor wrote for this cluster, unless `--force` is given. It never replaces the spec or the secrets.";
 
     SECRETS_LOST = Error "secrets-lost" "There are no secrets, and there may be a cluster",
         "`up` makes new secrets only while every node is seen to be blank. New ones cannot open an existing cluster.";
@@ -39,7 +40,8 @@ ichor_yaml::rules! {
          provider makes secrets of its own, and ichor's credentials do not open the cluster.";
 
     CANNOT_MERGE = Error "cannot-merge" "The file to merge into is not a kubeconfig or talosconfig",
-        "`--merge` adds one context to a file and keeps the rest, which it can do only if it can read the file.";
+        "`--merge` adds one context to a file and keeps the rest, which it can do only if it can read the file. \
+         Like kubectl, it holds `FILE.lock` while it writes.";
 
     NO_CONSOLE = Error "no-console" "There is no serial log of this node",
         "Only a virtual machine that ichor made has one. It starts anew each time the machine is switched on.";

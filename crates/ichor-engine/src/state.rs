@@ -1,15 +1,16 @@
 //! `.ichor/<cluster>/`: a lock, credentials and hints. Losing it loses nothing.
 
-use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
 
 use ichor_planner::Record;
 use ichor_spec::Cluster;
 use ichor_yaml::Diagnostic;
 
-use crate::rules::{ALREADY_RUNNING, CANNOT_WRITE};
+use crate::files::{Overwrite, cannot_write, create_private_folder, write_private};
+use crate::rules::ALREADY_RUNNING;
 
 #[derive(Clone, Debug)]
 pub struct StateFolder {
@@ -92,7 +93,8 @@ impl StateFolder {
         Ok(Lock { folder: self.clone(), _file: file })
     }
 
-    fn create(&self) -> Result<(), Diagnostic> {
+    /// Makes the folder if need be, and sees that git ignores it.
+    pub fn create(&self) -> Result<(), Diagnostic> {
         self.path.parent().into_iter().chain([&*self.path]).try_for_each(create_private_folder)
     }
 }
@@ -106,49 +108,4 @@ impl Lock {
         let json = serde_json::to_string_pretty(record);
         self.folder.write("record.json", &json.map_err(|error| cannot_write(&self.folder.path, &error.into()))?)
     }
-}
-
-/// What [`write_private`] does about a file that is already there.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Overwrite {
-    /// Fail, and flush to the disk: for what cannot be made again.
-    Never,
-    /// Replace it, and flush to the disk.
-    Durably,
-    /// Replace it without waiting for the disk: for what is made again in a moment.
-    Quickly,
-}
-
-/// Writes a file that only its owner can read. It appears whole or not at all.
-pub fn write_private(path: &Path, text: &str, overwrite: Overwrite) -> Result<(), Diagnostic> {
-    let write = || {
-        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(0o600)).tempfile_in(folder)?;
-        file.write_all(text.as_bytes())?;
-        if overwrite != Overwrite::Quickly {
-            file.as_file().sync_all()?;
-        }
-        if overwrite == Overwrite::Never {
-            file.persist_noclobber(path)?
-        } else {
-            file.persist(path)?
-        };
-        io::Result::Ok(())
-    };
-    write().map_err(|error| cannot_write(path, &error))
-}
-
-/// Makes a folder that only its owner can enter and that git ignores, whatever the repository's own rules say.
-pub fn create_private_folder(path: &Path) -> Result<(), Diagnostic> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(|error| cannot_write(path, &error))?;
-    let ignore = path.join(".gitignore");
-    if ignore.exists() { Ok(()) } else { fs::write(&ignore, "*\n").map_err(|error| cannot_write(&ignore, &error)) }
-}
-
-/// The finding for a write that failed.
-pub fn cannot_write(path: &Path, error: &io::Error) -> Diagnostic {
-    CANNOT_WRITE
-        .finding(format!("cannot write {}: {}", path.display(), crate::access::describe(error)))
-        .help("check that the folder exists, that you may write to it, and that the disk has room")
 }

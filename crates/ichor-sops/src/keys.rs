@@ -131,7 +131,7 @@ impl Keys {
         if !output.status.success() {
             return Err(format!("it ended with {}", output.status));
         }
-        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+        String::from_utf8(output.stdout).map_err(|_| "it printed bytes that are not UTF-8".to_owned())
     }
 }
 

@@ -35,7 +35,7 @@ impl<'a> Program<'a> {
         let output = self.run(Path::new("/dev/null"), "--decrypt", [format, "yaml"], source.text())?;
         // What sops says of a faulty file can quote a value, so only what it says of keys is passed on.
         match output.status.code() {
-            Some(0) => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
+            Some(0) => printed(output),
             Some(128) => Err(NO_KEY
                 .finding(format!("sops has no key that opens {name}"))
                 .help(format!("make one of the file's keys available. sops said: {}", complaint(&output)))),
@@ -60,7 +60,7 @@ impl<'a> Program<'a> {
                 .at(rule, "")
                 .help("make every key of the rule available, or take it out of the rule"));
         }
-        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+        printed(output)
     }
 
     fn run(&self, config: &Path, action: &str, [from, to]: [&str; 2], input: &str) -> Result<Output, Diagnostic> {
@@ -86,6 +86,12 @@ impl<'a> Program<'a> {
         }
         output.map_err(|error| PROGRAM.finding(format!("cannot run {}: {error}", self.path.display())).help(INSTALL))
     }
+}
+
+fn printed(output: Output) -> Result<String, Diagnostic> {
+    String::from_utf8(output.stdout).map_err(|_| {
+        PROGRAM.finding("sops printed bytes that are not UTF-8").help("check that the `sops` on PATH is the real one")
+    })
 }
 
 /// sops draws its errors as a wrapped tree. This is the same on one line.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt;
 
 use ichor_sops::Keys;
-use ichor_yaml::{Node, Resolved, Rule};
+use ichor_yaml::{Node, Rule, Scalar, Value};
 
 /// The variables behind `${{ env.X }}`, and the keys for encrypted files. The default has neither.
 pub struct Environment {
@@ -55,12 +55,10 @@ impl Environment {
         self.variables.get(name).map(String::as_str)
     }
 
-    /// What `${{ env.NAME }}` gives: a whole number or a boolean has its type, and all else is text.
+    /// What `${{ env.NAME }}` gives.
     pub fn value(&self, name: &str) -> Option<Node> {
         let text = self.var(name)?;
-        let bare = Node::plain(text);
-        let is_typed = bare.as_scalar().is_some_and(|it| matches!(it.resolve(), Resolved::Int(_) | Resolved::Bool(_)));
-        let mut value = if is_typed { bare } else { text.into() };
+        let mut value: Node = Value::Scalar(Scalar::from_environment(text)).into();
         if ichor_secrecy::variable_is_secret(name, text) {
             ichor_secrecy::hide(&mut value);
         }

@@ -11,6 +11,7 @@ mod limits;
 mod load;
 mod model;
 mod names;
+mod needs;
 mod read;
 mod render;
 mod report;
@@ -23,12 +24,13 @@ pub use addons::{Addon, Chart, Content, Location, Manage, Manifests, Object, Ori
 pub use environment::Environment;
 pub use ichor_talos_config::settings::Port;
 pub use keys::schema;
-pub use load::{Loaded, load, load_text};
+pub use load::{Loaded, Partial, load, load_needed, load_text};
 pub use model::{
     Auto, Bindings, Bond, Cluster, Image, Implicit, Kubernetes, LinkSpec, Network, NodeSpec, Provider, Rendered, Talos,
     Unbound,
 };
 pub use names::{Endpoint, Host, InvalidName, NodeName};
+pub use needs::Need;
 pub use read::default_contract;
 pub use rollout::{Backups, Gate, GateTest, ObjectGate, Rollout};
 pub use rules::{RULES, all_rules};

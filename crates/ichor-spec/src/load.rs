@@ -9,6 +9,7 @@ use ichor_yaml::{Diagnostic, Findings, Node, Source};
 use crate::environment::Environment;
 use crate::keys::{Conformer, SPEC};
 use crate::model::Cluster;
+use crate::needs::Need;
 use crate::report::Report;
 use crate::rules::{INVALID_VALUE, SECRETS_MISSING, UNSUPPORTED};
 use crate::variables::Scope;
@@ -22,6 +23,18 @@ pub struct Loaded {
     pub cluster: Option<Cluster>,
     /// Errors first. One that several nodes share is given once, with their names as its object.
     pub findings: Findings,
+    /// Set if `cluster` is only the part that a command needs. Its configs are then not the spec's.
+    pub partial: Option<Partial>,
+}
+
+/// Why only a part of the spec was read.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Partial {
+    /// The errors in the rest.
+    pub errors: Findings,
+    /// Whether the spec has add-ons, which are never in that part.
+    pub has_addons: bool,
 }
 
 /// Reads and checks the spec at `path`, the files that it names, and the configs that they give. Needs no secrets.
@@ -34,15 +47,48 @@ pub fn load_text(name: &str, text: &str, env: &Environment) -> Loaded {
     load_documents(Path::new(name), ichor_sops::open(&Source::new(name, text), env.keys()), env)
 }
 
-fn load_documents(path: &Path, documents: Result<Vec<Node>, Diagnostic>, env: &Environment) -> Loaded {
-    let spec = match documents.and_then(|documents| only_spec(path, documents)) {
+/// Like [`load`], but errors outside of what is needed leave a [`Loaded::partial`] cluster.
+pub fn load_needed(path: &Path, env: &Environment, need: Need) -> Loaded {
+    let spec = match ichor_sops::read(path, env.keys()).and_then(|documents| only_spec(path, documents)) {
         Ok(spec) => spec,
-        Err(finding) => return Loaded { cluster: None, findings: vec![finding] },
+        Err(finding) => return Loaded { cluster: None, findings: vec![finding], partial: None },
     };
+    let whole = load_spec(path, spec.clone(), env);
+    if whole.cluster.is_some() {
+        return whole;
+    }
+    let has_addons = spec.get("addons").is_some();
     let (report, spent) = (Report::default(), Cell::new(0));
-    let spec = Conformer { report: &report, who: None, raw: true }.conform(spec, SPEC, "");
-    let dir = path.parent().unwrap_or(Path::new(""));
-    let mut cluster = spec.and_then(|spec| read::cluster(&spec, dir, &Scope::new(env, &report, &spent)));
+    let mut scope = Scope::new(env, &report, &spent);
+    scope.need = Some(need);
+    let Some((mut cluster, pools)) = read_spec(path, need.cut_spec(spec), &scope) else { return whole };
+    let rules = Report::default();
+    check::cluster(&mut cluster, &pools, &rules);
+
+    let is_intact = report.is_intact();
+    let errors_of = |report: Report| {
+        let findings = report.finish(&path.display().to_string(), |code, node| cluster.waived(code, node));
+        findings.into_iter().filter(Diagnostic::is_error).collect::<Findings>()
+    };
+    // A rule may miss what was cut away, so it counts only if the whole spec breaks it too.
+    let is_in_whole = |error: &Diagnostic| whole.findings.iter().any(|it| it.message() == error.message());
+    if !is_intact || !errors_of(report).is_empty() || errors_of(rules).iter().any(is_in_whole) {
+        return whole;
+    }
+    let errors = whole.findings.into_iter().filter(Diagnostic::is_error).collect();
+    Loaded { cluster: Some(cluster), findings: Findings::new(), partial: Some(Partial { errors, has_addons }) }
+}
+
+fn load_documents(path: &Path, documents: Result<Vec<Node>, Diagnostic>, env: &Environment) -> Loaded {
+    match documents.and_then(|documents| only_spec(path, documents)) {
+        Ok(spec) => load_spec(path, spec, env),
+        Err(finding) => Loaded { cluster: None, findings: vec![finding], partial: None },
+    }
+}
+
+fn load_spec(path: &Path, spec: Node, env: &Environment) -> Loaded {
+    let (report, spent) = (Report::default(), Cell::new(0));
+    let mut cluster = read_spec(path, spec, &Scope::new(env, &report, &spent));
     if let Some((cluster, pools)) = &mut cluster {
         check::cluster(cluster, pools, &report);
     }
@@ -50,7 +96,14 @@ fn load_documents(path: &Path, documents: Result<Vec<Node>, Diagnostic>, env: &E
     let is_intact = report.is_intact();
     let findings = report
         .finish(&path.display().to_string(), |code, node| cluster.as_ref().is_some_and(|it| it.waived(code, node)));
-    Loaded { cluster: cluster.filter(|_| is_intact && !findings.iter().any(Diagnostic::is_error)), findings }
+    let cluster = cluster.filter(|_| is_intact && !findings.iter().any(Diagnostic::is_error));
+    Loaded { cluster, findings, partial: None }
+}
+
+/// Also gives `pools`, to point at.
+fn read_spec(path: &Path, spec: Node, scope: &Scope<'_>) -> Option<(Cluster, Node)> {
+    let spec = Conformer { report: scope.report, who: None, raw: true }.conform(spec, SPEC, "")?;
+    read::cluster(&spec, path.parent().unwrap_or(Path::new("")), scope)
 }
 
 /// The one document, unless it is of a format whose keys cannot be judged.

@@ -123,7 +123,7 @@ impl Node {
 
     /// What Go accepts in a boolean field: bare `true` and `false`, and `yes`, `off` and the like even in quotes.
     pub fn as_bool(&self) -> Option<bool> {
-        match self.as_scalar()?.resolve() {
+        match self.as_scalar()?.resolve_in_typed_field() {
             Resolved::Bool(value) => Some(value),
             Resolved::Text(text) => old_bool(text),
             _ => None,

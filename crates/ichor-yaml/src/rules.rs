@@ -7,7 +7,7 @@ crate::rules! {
          folder that holds the spec.";
 
     FILE_ENCODING = Error "file-encoding" "A file is not UTF-8 or UTF-16 text",
-        "Files may be UTF-8 or UTF-16, with or without a byte order mark, and with any line endings. In other \
+        "Files may be UTF-8, or UTF-16 with a byte order mark, and may have any line endings. In other \
          encodings the same bytes mean different letters on different machines, so ichor does not guess.";
 
     FILE_TOO_LARGE = Error "file-too-large" "A file is past a size limit",

@@ -7,6 +7,7 @@ use std::sync::Arc;
 pub struct Scalar {
     text: Arc<str>,
     plain: bool,
+    from_environment: bool,
 }
 
 /// What a scalar means where no field type says otherwise.
@@ -21,7 +22,23 @@ pub enum Resolved<'a> {
 
 impl Scalar {
     pub(crate) fn new(text: impl Into<Arc<str>>, plain: bool) -> Self {
-        Self { text: text.into(), plain }
+        Self { text: text.into(), plain, from_environment: false }
+    }
+
+    /// The value of an environment variable, which nobody could put in quotes. It is a number or a boolean only if
+    /// it would be written back with the same spelling, so `012345`, `1_000` and `TRUE` are text.
+    pub fn from_environment(text: &str) -> Self {
+        let is_integer = text.parse::<i64>().is_ok_and(|number| number.to_string() == text);
+        Self { text: text.into(), plain: is_integer || matches!(text, "true" | "false"), from_environment: true }
+    }
+
+    pub fn is_from_environment(&self) -> bool {
+        self.from_environment
+    }
+
+    /// What it means in a field that takes only numbers or only booleans. Quotes make it text even there.
+    pub fn resolve_in_typed_field(&self) -> Resolved<'_> {
+        if self.from_environment { resolve_plain(&self.text) } else { self.resolve() }
     }
 
     /// The spelling, without quotes or escapes.

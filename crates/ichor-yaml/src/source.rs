@@ -54,7 +54,7 @@ impl Source {
         Self::decode(name, &bytes)
     }
 
-    /// Decodes bytes as editors save them: UTF-8 or UTF-16, with or without a byte order mark.
+    /// Decodes bytes as UTF-8, or as UTF-16 if a byte order mark says so.
     pub fn decode(name: impl Into<String>, bytes: &[u8]) -> Result<Arc<Self>, Diagnostic> {
         let name = name.into();
         if bytes.len() > limits::FILE_BYTES {
@@ -62,25 +62,15 @@ impl Source {
                 .finding(format!("{name} is larger than {} MiB", limits::FILE_BYTES >> 20))
                 .help("split it into smaller files"));
         }
-        let decoded = match bytes {
-            [0xff, 0xfe, ..] | [1..=0xff, 0, ..] => utf16(bytes, u16::from_le_bytes),
-            [0xfe, 0xff, ..] | [0, 1..=0xff, ..] => utf16(bytes, u16::from_be_bytes),
-            _ => std::str::from_utf8(bytes)
-                .map(str::to_owned)
-                .map_err(|error| String::from_utf8_lossy(&bytes[..error.valid_up_to()]).into_owned()),
-        };
-        let readable = match decoded {
-            Ok(text) => match text.split_once('\0') {
-                None => return Ok(Self::new(name, &text)),
-                Some((before, _)) => before.to_owned(),
-            },
-            Err(readable) => readable,
-        };
-        let source = Self::new(name, &readable);
+        let (text, _, has_bad_bytes) = encoding_rs::UTF_8.decode(bytes);
+        // A zero byte is valid UTF-8, and no text has one.
+        let is_bad = |character| character == '\0' || (has_bad_bytes && character == char::REPLACEMENT_CHARACTER);
+        let Some(first_bad) = text.find(is_bad) else { return Ok(Self::new(name, &text)) };
+        let source = Self::new(name, &text[..first_bad]);
         source.mark_sensitive();
         let end = source.text.len();
         Err(FILE_ENCODING
-            .finding(format!("{} is not UTF-8 or UTF-16 text", source.name))
+            .finding(format!("{} is not UTF-8, nor UTF-16 with a byte order mark", source.name))
             .at(source.span(end..end), "the next byte is not valid")
             .help("save the file as UTF-8"))
     }
@@ -120,19 +110,6 @@ impl fmt::Debug for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.name)
     }
-}
-
-/// The text, or as much of it as came before the first invalid unit.
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, String> {
-    let (pairs, odd_byte) = bytes.as_chunks::<2>();
-    let mut text = String::with_capacity(pairs.len());
-    for decoded in char::decode_utf16(pairs.iter().copied().map(unit)) {
-        match decoded {
-            Ok(character) => text.push(character),
-            Err(_) => return Err(text),
-        }
-    }
-    if odd_byte.is_empty() { Ok(text) } else { Err(text) }
 }
 
 /// A stretch of a file.
@@ -204,10 +181,15 @@ mod tests {
             "a: é\rb: 2\r".as_bytes().to_vec(),
             wide("\u{feff}a: é\r\nb: 2\r\n", u16::to_le_bytes),
             wide("\u{feff}a: é\nb: 2\n", u16::to_be_bytes),
-            wide("a: é\nb: 2\n", u16::to_le_bytes),
-            wide("a: é\nb: 2\n", u16::to_be_bytes),
         ] {
             assert_eq!(Source::decode("f", &bytes).unwrap().text(), "a: é\nb: 2\n", "{bytes:?}");
+        }
+    }
+
+    #[test]
+    fn utf16_without_a_byte_order_mark_is_not_guessed() {
+        for bytes in [wide("a: 1\n", u16::to_le_bytes), wide("a: 1\n", u16::to_be_bytes)] {
+            assert_eq!(Source::decode("f", &bytes).unwrap_err().code(), "file-encoding");
         }
     }
 

@@ -62,8 +62,12 @@ pub(crate) enum Command {
     #[command(after_help = "Example:\n  ichor render -o /tmp/configs")]
     Render {
         /// Where to write [default: rendered/, beside the spec]
-        #[arg(short, long, value_name = "DIR")]
+        #[arg(short, long, value_name = "DIR", value_parser = values::local_folder())]
         output: Option<PathBuf>,
+
+        /// Replace files there even if ichor did not write them for this cluster
+        #[arg(long)]
+        force: bool,
 
         /// With the provider capi: write a clusterctl template, and nothing else
         #[arg(long)]
@@ -136,8 +140,8 @@ pub(crate) enum Command {
     /// Write a checked, encrypted snapshot of etcd
     #[command(after_help = "Example:\n  ichor backup -o /mnt/nas/home.snapshot.age")]
     Backup {
-        /// A new file, or a folder [default: backups/, beside the spec]
-        #[arg(short, long, value_name = "PATH")]
+        /// A new file, a folder, or `-` for standard output [default: backups/, beside the spec]
+        #[arg(short, long, value_name = "PATH", value_parser = values::local_path())]
         output: Option<PathBuf>,
     },
 
@@ -231,7 +235,10 @@ pub(crate) enum Command {
 
     /// Write the manual pages
     #[command(after_help = "Example:\n  ichor man ~/.local/share/man/man1")]
-    Man { dir: PathBuf },
+    Man {
+        #[arg(value_parser = values::local_folder())]
+        dir: PathBuf,
+    },
 }
 
 #[cfg(test)]

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use clap::ValueEnum;
 
-use super::values::{assignment, duration, object_name};
+use super::values::{assignment, duration, local_folder, local_path, object_name};
 
 #[derive(clap::Args)]
 pub(crate) struct Init {
     /// The project's folder, made if need be [default: here]
+    #[arg(value_parser = local_folder())]
     pub(crate) dir: Option<PathBuf>,
 
     /// Where the machines come from
@@ -85,7 +86,7 @@ pub(crate) struct Import {
     pub(crate) path: PathBuf,
 
     /// The folder for the spec, made if need be. Nothing in it is replaced
-    #[arg(short, long, value_name = "DIR")]
+    #[arg(short, long, value_name = "DIR", value_parser = local_folder())]
     pub(crate) output: PathBuf,
 
     /// talhelper's or topf's secrets bundle [default: where that tool looks]
@@ -201,11 +202,15 @@ pub(crate) struct Issue {
     #[arg(long, value_name = "DURATION", default_value = "365d", value_parser = duration)]
     pub(crate) ttl: Duration,
 
-    /// Write it to this file, which only you can read
-    #[arg(short, long, value_name = "FILE")]
+    /// Write it to this file, which only you can read; `-` is standard output
+    #[arg(short, long, value_name = "FILE", value_parser = local_path())]
     pub(crate) output: Option<PathBuf>,
 
     /// Add it to your usual file, or to the one given with -o, as the current context
     #[arg(long)]
     pub(crate) merge: bool,
+
+    /// Replace the file even if ichor did not write it for this cluster
+    #[arg(long, requires = "output", conflicts_with = "merge")]
+    pub(crate) force: bool,
 }

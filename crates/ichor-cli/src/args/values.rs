@@ -1,6 +1,30 @@
 //! Parsers for the values of flags.
 
+use std::path::PathBuf;
 use std::time::Duration;
+
+use clap::builder::{PathBufValueParser, TypedValueParser};
+
+/// A path to write to. `s3://bucket/x` is a valid relative path, and nobody means it as one.
+pub(super) fn local_path() -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new().try_map(|path| {
+        if path.to_string_lossy().contains("://") {
+            return Err(
+                "this is a URL, and ichor writes only to this machine; give a path, or pipe `-o -` to an uploader",
+            );
+        }
+        Ok(path)
+    })
+}
+
+pub(super) fn local_folder() -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new().try_map(|path| {
+        if path.as_os_str() == "-" || path.to_string_lossy().contains("://") {
+            return Err("this command writes several files, so it needs a folder on this machine");
+        }
+        Ok(path)
+    })
+}
 
 pub(super) fn object_name(text: &str) -> Result<String, String> {
     let is_plain = text.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"-.".contains(&byte));

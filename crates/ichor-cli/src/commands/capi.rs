@@ -3,14 +3,16 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use ichor_engine::{Overwrite, cannot_write, write_private};
+use ichor_engine::{Overwrite, cannot_write};
 use ichor_planner::Holdings;
 use ichor_spec::capi::{Blueprint, Choices, Files, carried_manifests};
-use ichor_spec::kubevirt::to_yaml;
+use ichor_spec::kubevirt::{CLUSTER_LABEL, to_yaml};
 use ichor_talos_config::Secrets;
-use ichor_yaml::{Diagnostic, Source};
+use ichor_yaml::{Diagnostic, Node, Source};
 use serde_json::json;
 
+use super::render::IN_THE_WAY;
+use crate::output::{Outputs, documents_in};
 use crate::printer::Printer;
 use crate::project::Project;
 use crate::rules::SECRET_LEFT_OUT;
@@ -35,10 +37,19 @@ pub(super) fn with_addresses(project: Project) -> Result<Project, Failure> {
 }
 
 /// `render --template`.
-pub(super) fn template(project: Project, output: Option<PathBuf>, printer: &Printer) -> Result<Exit, Failure> {
+pub(super) fn template(
+    mut project: Project,
+    output: Option<PathBuf>,
+    force: bool,
+    printer: &Printer,
+) -> Result<Exit, Failure> {
     let root = output.unwrap_or_else(|| project.cluster.dir.join("rendered"));
-    let (files, found) = ichor_spec::capi::template(&project.path, project.environment).map_err(Failure)?;
-    let paths = write(&root, &files)?;
+    let environment = std::mem::take(&mut project.environment);
+    let (files, found) = ichor_spec::capi::template(&project.path, environment).map_err(Failure)?;
+    let mut outputs = Outputs::new(&project, force, IN_THE_WAY);
+    let paths = add(&mut outputs, &root, &files, "${CLUSTER_NAME}")?;
+    create_folder(&root)?;
+    outputs.write(Overwrite::Quickly)?;
     printer.conclude(json!({"files": paths}), &[project.warnings, found].concat());
     printer.note(format_args!("Wrote {}", paths.join(" and ")));
     paths
@@ -88,13 +99,32 @@ pub(super) fn manifests(project: &mut Project, secrets: &Secrets, root: &Path) -
     Ok(files)
 }
 
-/// They are meant to be committed, so their folder does not hide itself from git.
-pub(super) fn write(root: &Path, files: &Files) -> Result<Vec<String>, Diagnostic> {
-    let folder = root.join("provider");
-    let write = |(name, text): &(&str, String)| {
-        fs::create_dir_all(&folder).map_err(|error| cannot_write(&folder, &error))?;
-        write_private(&folder.join(name), text, Overwrite::Quickly)?;
-        Ok(folder.join(name).display().to_string())
+/// Gives each file's path. A file that is there is ours if all its objects have ichor's label for `cluster`.
+pub(super) fn add(
+    outputs: &mut Outputs<'_>,
+    root: &Path,
+    files: &Files,
+    cluster: &str,
+) -> Result<Vec<String>, Diagnostic> {
+    let is_ours = |file: &Path| {
+        let objects = documents_in(file);
+        let has_label = |object: &Node| {
+            let label = object.at("metadata.labels").and_then(|labels| labels.get(CLUSTER_LABEL));
+            label.is_some_and(|label| label.spelling() == cluster)
+        };
+        !objects.is_empty() && objects.iter().all(has_label)
     };
-    files.iter().map(write).collect()
+    let mut paths = Vec::new();
+    for (name, text) in files {
+        let path = root.join("provider").join(name);
+        outputs.add(&path, text.clone(), is_ours)?;
+        paths.push(path.display().to_string());
+    }
+    Ok(paths)
+}
+
+/// The files are meant to be committed, so their folder does not hide itself from git.
+pub(super) fn create_folder(root: &Path) -> Result<(), Diagnostic> {
+    let folder = root.join("provider");
+    fs::create_dir_all(&folder).map_err(|error| cannot_write(&folder, &error))
 }

@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
 
-use ichor_engine::{Overwrite, StateFolder, write_private};
+use ichor_engine::{Destination, Overwrite, StateFolder};
 use ichor_spec::Cluster;
 use ichor_talos_config::Secrets;
 use ichor_yaml::{Diagnostic, Indent, emit};
@@ -15,6 +15,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::tunnel::next;
 use crate::args::{Issue, Shell};
 use crate::credentials::{Client, keep, merge};
+use crate::output::Outputs;
 use crate::passage::{Passage, Variables, files_in, tunnel_folder};
 use crate::printer::Printer;
 use crate::project::Project;
@@ -22,14 +23,18 @@ use crate::rules::{BAD_ARGUMENT, CANNOT_RUN};
 use crate::{Exit, Failure};
 
 pub(super) fn issue(project: &Project, client: Client, issue: &Issue, printer: &Printer) -> Result<Exit, Failure> {
-    let config = client.issue(&project.cluster, &project.secrets()?, issue.ttl)?;
+    let secrets = project.secrets()?;
+    let config = client.issue(&project.cluster, &secrets, issue.ttl)?;
     match &issue.output {
         _ if issue.merge => {
             let (path, context) = merge::into_file(client, &config, issue.output.as_deref())?;
             printer.note(format_args!("Merged into {}, as the current context {context}", path.display()));
         }
-        Some(path) if path.as_os_str() != "-" => {
-            write_private(path, &emit([&config], Indent::Two), Overwrite::Durably)?;
+        Some(path) if Destination::of(path)? != Destination::Stdout => {
+            let help = "add this cluster to it with `--merge`, or replace it with `--force`";
+            let mut outputs = Outputs::new(project, issue.force, help);
+            outputs.add(path, emit([&config], Indent::Two), |file| client.wrote(file, &project.cluster, &secrets))?;
+            outputs.write(Overwrite::Durably)?;
             printer.note(format_args!("Wrote {}", path.display()));
         }
         _ if printer.wants_json() => printer.file(format_args!("{:#}\n", config.to_json())),

@@ -18,6 +18,7 @@ mod status;
 mod tunnel;
 mod upkeep;
 
+use ichor_spec::Need;
 use ichor_yaml::{Diagnostic, Severity};
 use serde_json::json;
 
@@ -32,6 +33,8 @@ use crate::{Exit, Failure};
 pub(crate) fn run(args: Args, printer: &Printer) -> Result<Exit, Failure> {
     let file = args.file.as_deref();
     let project = || Project::load(file);
+    let needed = |need| Project::load_needed(file, need, printer);
+    let access = || needed(Need::Access);
     if matches!(args.command, Command::Plan { .. } | Command::Up { .. } | Command::Status(_)) {
         std::thread::spawn(ichor_engine::prepare_tls);
     }
@@ -39,8 +42,8 @@ pub(crate) fn run(args: Args, printer: &Printer) -> Result<Exit, Failure> {
         Command::Init(options) => init::run(&options, file, printer),
         Command::Import(options) => import::run(options, printer),
         Command::Check => check(project()?, printer),
-        Command::Render { output, template: true } => capi::template(project()?, output, printer),
-        Command::Render { output, .. } => render::run(project()?, output, printer),
+        Command::Render { output, force, template: true } => capi::template(project()?, output, force, printer),
+        Command::Render { output, force, .. } => render::run(project()?, output, force, printer),
         Command::Discover { targets, yaml } => discover::run(&targets, yaml, printer),
         Command::Plan { goal, exit_code, against: Some(path) } => {
             against::run(project()?, &path, &goal.selection, exit_code, printer)
@@ -48,24 +51,24 @@ pub(crate) fn run(args: Args, printer: &Printer) -> Result<Exit, Failure> {
         Command::Plan { goal, exit_code, .. } => dialling(converge::plan(project()?, &goal, exit_code, printer))?,
         Command::Up { goal, pace } => dialling(converge::up(project()?, &goal, &pace, printer))?,
         Command::Down(pace) => dialling(converge::down(project()?, &pace, printer))?,
-        Command::Status(selection) => dialling(status::run(capi::with_machines(project()?)?, &selection, printer))?,
+        Command::Status(selection) => dialling(status::run(capi::with_machines(access()?)?, &selection, printer))?,
         Command::Doctor(options) => doctor::run(&options, file, printer),
         Command::Reboot { selection, no_drain, pace } => {
             dialling(upkeep::reboot(project()?, &Goal { selection, no_drain, ..Goal::default() }, &pace, printer))?
         }
-        Command::Backup { output } => dialling(upkeep::backup(project()?, output, printer))?,
+        Command::Backup { output } => dialling(upkeep::backup(needed(Need::Backup)?, output, printer))?,
         Command::Restore { snapshot, replace, bootstrap, discard_data, pace } => {
             let goal = Goal { replace, bootstrap, discard_data, ..Goal::default() };
             dialling(upkeep::restore(project()?, snapshot, &goal, &pace, printer))?
         }
-        Command::Kubeconfig(issue) => credentials::issue(&project()?, Client::Kubernetes, &issue, printer),
-        Command::Talosconfig { issue, role } => credentials::issue(&project()?, Client::Talos(role), &issue, printer),
-        Command::Env { shell } => credentials::env(&project()?, shell, printer),
-        Command::Exec { command } => credentials::exec(&capi::with_addresses(project()?)?, &command),
-        Command::Tunnel(ports) => dialling(tunnel::run(project()?, &ports, printer))?,
-        Command::Console { node } => dialling(console::run(capi::with_machines(project()?)?, &node, printer))?,
-        Command::Nodes(selection) => nodes::run(&project()?, &selection, printer),
-        Command::Image { selection, register } => image::run(&project()?, &selection, register, printer),
+        Command::Kubeconfig(issue) => credentials::issue(&access()?, Client::Kubernetes, &issue, printer),
+        Command::Talosconfig { issue, role } => credentials::issue(&access()?, Client::Talos(role), &issue, printer),
+        Command::Env { shell } => credentials::env(&access()?, shell, printer),
+        Command::Exec { command } => credentials::exec(&capi::with_addresses(access()?)?, &command),
+        Command::Tunnel(ports) => dialling(tunnel::run(access()?, &ports, printer))?,
+        Command::Console { node } => dialling(console::run(capi::with_machines(access()?)?, &node, printer))?,
+        Command::Nodes(selection) => nodes::run(&access()?, &selection, printer),
+        Command::Image { selection, register } => image::run(&needed(Need::Images)?, &selection, register, printer),
         Command::Explain { code } => explain::run(code.as_deref(), printer),
         Command::Completions { shell } => Ok(manual::completions(shell, printer)),
         Command::Man { dir } => manual::pages(&dir, printer),

@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 use ichor_engine::{Overwrite, cannot_write, create_private_folder, write_private};
 use ichor_spec::{Bindings, Cluster, Unbound};
 use ichor_talos_config::{Secrets, TalosRole};
-use ichor_yaml::{Diagnostic, Findings};
+use ichor_yaml::{Diagnostic, Findings, Source};
 use serde_json::json;
 
 use crate::credentials::Client;
+use crate::output::{Outputs, documents_in};
 use crate::printer::Printer;
 use crate::project::Project;
 use crate::rules::{BAD_ARGUMENT, LEFT_BEHIND, LEFT_UNBOUND};
@@ -22,20 +23,40 @@ const TALOSCONFIG: &str = "talosconfig";
 /// A path under the output folder, and its text.
 type File = (PathBuf, String);
 
-pub(super) fn run(mut project: Project, output: Option<PathBuf>, printer: &Printer) -> Result<Exit, Failure> {
+pub(super) const IN_THE_WAY: &str = "give `-o` another folder, or replace it with `--force`";
+
+pub(super) fn run(
+    mut project: Project,
+    output: Option<PathBuf>,
+    force: bool,
+    printer: &Printer,
+) -> Result<Exit, Failure> {
     let secrets = project.secrets()?;
     let root = output.unwrap_or_else(|| project.cluster.dir.join("rendered"));
     let manifests = super::capi::manifests(&mut project, &secrets, &root)?;
-    let Project { cluster, warnings: mut found, .. } = project;
-    let private = private_files(&cluster, &secrets, &mut found)?;
-    prepare(&root, &private, !manifests.is_empty())?;
+    let (cluster, mut found) = (&project.cluster, project.warnings.clone());
+    let private = private_files(cluster, &secrets, &mut found)?;
 
-    let mut files = Vec::new();
-    for (name, text) in private {
-        write_private(&root.join(&name), &text, Overwrite::Quickly)?;
-        files.push(root.join(name).display().to_string());
+    // Only the talosconfig proves which cluster a folder was rendered for, so it vouches for the files beside it.
+    let is_our_talosconfig = |file: &Path| Client::Talos(TalosRole::Admin).wrote(file, cluster, &secrets);
+    let is_our_folder = is_our_talosconfig(&root.join(TALOSCONFIG));
+    let (mut outputs, mut files) = (Outputs::new(&project, force, IN_THE_WAY), Vec::new());
+    for (name, text) in &private {
+        let path = root.join(name);
+        let is_in_private_folder = path.parent().is_some_and(|folder| ignores(folder, &["*"]));
+        let is_ours = |file: &Path| {
+            if name == Path::new(TALOSCONFIG) {
+                return is_our_folder;
+            }
+            // What a symbolic link leads to lies outside the folder.
+            is_in_private_folder && file == path && (is_our_folder || has_our_ca(file, &secrets))
+        };
+        outputs.add(&path, text.clone(), is_ours)?;
+        files.push(path.display().to_string());
     }
-    files.extend(super::capi::write(&root, &manifests)?);
+    files.extend(super::capi::add(&mut outputs, &root, &manifests, &cluster.name)?);
+    prepare(&root, &private, !manifests.is_empty())?;
+    outputs.write(Overwrite::Quickly)?;
     found.extend(left_behind(&root, &files));
     printer.conclude(json!({"files": files}), &found);
     printer.note(format_args!("Wrote {} to {}", counted(cluster.nodes.len(), "machine config"), root.display()));
@@ -74,25 +95,41 @@ fn private_files(cluster: &Cluster, secrets: &Secrets, found: &mut Findings) -> 
     Ok(files)
 }
 
-/// Makes the folders for `files`, hidden from git. It changes nothing if a file could replace a person's, or be committed.
+/// Whether the file is a machine config of this cluster.
+fn has_our_ca(file: &Path, secrets: &Secrets) -> bool {
+    let bundle = secrets.to_yaml();
+    let Some(ours) = bundle.str_at("certs.os.crt") else { return false };
+    documents_in(file).iter().any(|document| document.str_at("machine.ca.crt") == Some(ours))
+}
+
+fn ignores(folder: &Path, wanted: &[&str]) -> bool {
+    let list = Source::read(&folder.join(".gitignore"));
+    list.is_ok_and(|list| list.text().lines().any(|line| wanted.contains(&line.trim())))
+}
+
+/// An empty file, as a full disk may have left, counts as none.
+fn has_content(path: &Path) -> bool {
+    path.metadata().is_ok_and(|metadata| metadata.is_dir() || metadata.len() > 0)
+}
+
+/// Makes the folders for `files`, hidden from git. It changes nothing if that would hide a person's files, or if one of
+/// ours could be committed.
 fn prepare(root: &Path, files: &[File], has_public_files: bool) -> Result<(), Diagnostic> {
-    let is_used = |folder: &Path| folder.read_dir().is_ok_and(|mut entries| entries.next().is_some());
-    let ignores = |folder: &Path, wanted: &[&str]| {
-        let list = fs::read_to_string(folder.join(".gitignore")).unwrap_or_default();
-        list.lines().any(|line| wanted.contains(&line.trim()))
+    let is_used = |folder: &Path| {
+        let mut entries = folder.read_dir().into_iter().flatten().flatten();
+        entries.any(|entry| entry.file_name() != ".gitignore" || has_content(&entry.path()))
     };
     let folders: BTreeSet<&Path> = files.iter().filter_map(|(name, _)| name.parent()).collect();
     let folders: Vec<_> = folders.into_iter().filter(|it| *it != Path::new("")).map(|it| root.join(it)).collect();
-    let (ignore, talosconfig) = (root.join(".gitignore"), root.join(TALOSCONFIG));
+    let ignore = root.join(".gitignore");
 
     let is_hidden = ignores(root, &["*", "/talosconfig", TALOSCONFIG]);
-    let foreign = folders.iter().find(|folder| is_used(folder) && !ignores(folder, &["*"]));
-    if let Some(path) = foreign.or((!is_hidden && talosconfig.exists()).then_some(&talosconfig)) {
+    if let Some(folder) = folders.iter().find(|folder| is_used(folder) && !ignores(folder, &["*"])) {
         let finding =
-            BAD_ARGUMENT.finding(format!("{} was not made by `ichor render`, and is in its way", path.display()));
+            BAD_ARGUMENT.finding(format!("{} was not made by `ichor render`, and is in its way", folder.display()));
         return Err(finding.help("give `-o` another folder, or move that away"));
     }
-    if !is_hidden && ignore.exists() {
+    if !is_hidden && has_content(&ignore) {
         let finding = BAD_ARGUMENT.finding(format!("{} would let git commit the talosconfig", ignore.display()));
         return Err(finding.help("add the line `/talosconfig` to it, or give `-o` another folder"));
     }
@@ -100,7 +137,10 @@ fn prepare(root: &Path, files: &[File], has_public_files: bool) -> Result<(), Di
     // A folder that has other things in it must not be hidden from git whole.
     if !is_hidden && (is_used(root) || has_public_files) {
         fs::create_dir_all(root).map_err(|error| cannot_write(root, &error))?;
-        write_private(&ignore, "/talosconfig\n", Overwrite::Never)?;
+        write_private(&ignore, "/talosconfig\n", Overwrite::Durably)?;
+    }
+    if has_public_files {
+        super::capi::create_folder(root)?;
     }
     create_private_folder(root)?;
     folders.iter().try_for_each(|folder| create_private_folder(folder))

@@ -18,7 +18,10 @@ pub(super) async fn run(mut project: Project, selection: &Selection, printer: &P
     let unread = ichor_engine::gather_manifests(&mut project.cluster).await;
     let live = Live::of(&project).await?;
     let observed = live.watcher.observed().clone();
-    let nodes = ichor_planner::status(&live.desired, &request, &observed);
+    let mut nodes = ichor_planner::status(&live.desired, &request, &observed);
+    if project.partial.is_some() {
+        nodes.iter_mut().for_each(|node| node.changes = None);
+    }
     let (cluster, endpoint) = (&project.cluster.name, &project.cluster.kubernetes.endpoint.url);
     let (api, reason) = match observed.api() {
         Api::Ready(_) => ("ready", None),
@@ -35,9 +38,13 @@ pub(super) async fn run(mut project: Project, selection: &Selection, printer: &P
 
     let stranger =
         |node: &NodeStatus<'_>| if let State::Stranger(finding) = &node.state { Some(finding.clone()) } else { None };
-    let unread = unread.into_iter().map(|finding| finding.with_severity(Severity::Warning));
+    let skipped = project.partial.iter().flat_map(|partial| partial.errors.clone());
+    let unread = unread.into_iter().chain(skipped).map(|finding| finding.with_severity(Severity::Warning));
     let found: Findings = nodes.iter().filter_map(stranger).chain(unread).collect();
     let healthy = api == "ready" && nodes.iter().all(is_healthy) && addons.iter().all(show::addons::is_healthy);
+    // Add-ons that were not looked at may be broken, so the answer is then unknown.
+    let skipped_addons = project.partial.as_ref().is_some_and(|partial| partial.has_addons);
+    let healthy = if healthy && skipped_addons { None } else { Some(healthy) };
     let addons = show::addons::json(&addons);
     let nodes: Value = nodes.iter().map(|node| node_json(node, &observed)).collect();
     printer.conclude(

@@ -1,9 +1,11 @@
 //! `reboot`, `backup` and `restore`: the loop of `up`, with other aims.
 
+use std::fs::File;
+use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use ichor_engine::StateFolder;
+use ichor_engine::{Destination, StateFolder, cannot_write};
 use ichor_planner::{Intent, Request};
 use ichor_yaml::Diagnostic;
 
@@ -30,22 +32,45 @@ pub(super) async fn reboot(project: Project, goal: &Goal, pace: &Pace, printer: 
 }
 
 pub(super) async fn backup(project: Project, output: Option<PathBuf>, printer: &Printer) -> Result<Exit, Failure> {
-    let path = match output {
+    let names_folder = output.as_ref().is_some_and(|path| path.is_dir() || path.to_string_lossy().ends_with('/'));
+    let path = match output.as_deref().map(Destination::of).transpose()? {
         None => snapshot_in(&project.cluster.backups.folder, &project),
-        Some(folder) if folder.is_dir() || folder.to_string_lossy().ends_with('/') => snapshot_in(&folder, &project),
-        Some(file) => file,
+        Some(Destination::File(folder)) if names_folder => snapshot_in(&folder, &project),
+        Some(Destination::File(file)) => file,
+        Some(stream) => return backup_to_stream(project, &stream, printer).await,
     };
     if let Some(refusal) = unfit_for_snapshot(&path) {
         return Err(refusal.into());
     }
-    let mut request = Request::default();
-    (request.intent, request.backup_to) = (Intent::Backup, Some(path.clone()));
-    let pace = Pace { timeout: Some(Duration::from_secs(60)), yes: false };
-    let exit = run(project, request, &pace, "The snapshot is checked and saved.", printer).await?;
+    let exit = take_snapshot(project, &path, "The snapshot is checked and saved.", printer).await?;
     if matches!(exit, Exit::Success) {
         printer.text(format_args!("{}\n", path.display()));
     }
     Ok(exit)
+}
+
+/// A transfer that breaks is begun again, and a stream cannot be rewound. So the reader gets nothing until the
+/// snapshot is whole in a temporary file, where it is encrypted like any other.
+async fn backup_to_stream(project: Project, stream: &Destination, printer: &Printer) -> Result<Exit, Failure> {
+    if *stream == Destination::Stdout && (printer.wants_json() || io::stdout().is_terminal()) {
+        let finding = BAD_ARGUMENT.finding("a snapshot is binary, and needs standard output to itself");
+        return Err(finding.help("pipe it to a command or redirect it to a file, without `--json`").into());
+    }
+    let folder = tempfile::tempdir().map_err(|error| cannot_write(&std::env::temp_dir(), &error))?;
+    let path = snapshot_in(folder.path(), &project);
+    let exit =
+        take_snapshot(project, &path, "The snapshot matches its checksum, and is passed on now.", printer).await?;
+    if matches!(exit, Exit::Success) {
+        stream.send(&mut File::open(&path).map_err(|error| cannot_write(&path, &error))?)?;
+    }
+    Ok(exit)
+}
+
+async fn take_snapshot(project: Project, path: &Path, success: &str, printer: &Printer) -> Result<Exit, Failure> {
+    let mut request = Request::default();
+    (request.intent, request.backup_to) = (Intent::Backup, Some(path.to_owned()));
+    let pace = Pace { timeout: Some(Duration::from_secs(60)), yes: false };
+    run(project, request, &pace, success, printer).await
 }
 
 fn unfit_for_snapshot(path: &Path) -> Option<Diagnostic> {

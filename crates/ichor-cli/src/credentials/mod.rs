@@ -1,8 +1,9 @@
 //! Kubeconfigs and talosconfigs: issuing them, and keeping a current pair in the state folder.
 
+mod entries;
 pub(crate) mod merge;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use ichor_engine::StateFolder;
@@ -10,6 +11,7 @@ use ichor_spec::{Cluster, NodeSpec};
 use ichor_talos_config::{ClientCertificate, Secrets, TalosRole};
 use ichor_yaml::{Diagnostic, Indent, Node, Source};
 
+use crate::output::documents_in;
 use crate::rules::BAD_ARGUMENT;
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
@@ -88,6 +90,17 @@ impl Client {
         }
     }
 
+    /// Whether the file is one that ichor issued for this cluster, with nothing added. Its addresses may be old ones.
+    pub(crate) fn wrote(self, file: &Path, cluster: &Cluster, secrets: &Secrets) -> bool {
+        let [found] = &documents_in(file)[..] else { return false };
+        let certificate = match self {
+            Self::Kubernetes => ClientCertificate::from_kubeconfig(found),
+            Self::Talos(_) => ClientCertificate::from_talosconfig(found),
+        };
+        let Some(certificate) = certificate.filter(|certificate| secrets.issued(certificate)) else { return false };
+        without_addresses(self.config(cluster, &certificate)) == without_addresses(found.clone())
+    }
+
     /// Whether a kept file still fits the spec and the secrets. What `kubectl config` added to it does not count.
     fn is_current(self, kept: &Node, cluster: &Cluster, secrets: &Secrets) -> bool {
         let (certificate, addresses) = match self {
@@ -102,9 +115,20 @@ impl Client {
     }
 }
 
+/// Also drops the empty `preferences` that kubectl adds to a file which it rewrites.
+fn without_addresses(mut config: Node) -> Node {
+    config.visit_mut(&mut |node| {
+        if let Some(map) = node.as_map_mut() {
+            map.retain(|key, _| !["server", "endpoints", "nodes", "preferences"].contains(&key));
+        }
+    });
+    config
+}
+
 /// Makes sure that the state folder has both files, and gives each one's variable and whole path.
 pub(crate) fn keep(cluster: &Cluster, secrets: &Secrets) -> Result<Vec<(&'static str, PathBuf)>, Diagnostic> {
     let folder = StateFolder::of(cluster);
+    folder.create()?;
     let kept = [Client::Kubernetes, Client::Talos(TalosRole::Admin)].into_iter().map(|client| {
         let path = folder.path(client.file_name());
         let documents = Source::read(&path).and_then(|source| ichor_yaml::parse(&source)).unwrap_or_default();

@@ -69,9 +69,12 @@ fn rendering_into_a_folder_in_use_hides_only_the_rendered_files_from_git() {
 
 #[test]
 fn rendering_replaces_no_persons_file_and_leaves_no_credentials_for_git() {
-    for (theirs, said) in
-        [("nodes/cp1.yaml", "in its way"), ("talosconfig", "in its way"), (".gitignore", "`/talosconfig`")]
-    {
+    for (theirs, said) in [
+        ("nodes/cp1.yaml", "`--force`"),
+        ("nodes/notes", "in its way"),
+        ("talosconfig", "`--force`"),
+        (".gitignore", "`/talosconfig`"),
+    ] {
         let project = Project::new(FIVE_NODES);
         project.write(theirs, "mine\n");
         project.run("render -o .").fails("bad-argument").says(said);

@@ -15,11 +15,12 @@ use url::Url;
 
 use super::Setback;
 use super::release::{DIGEST_LABEL, REVISION_LABEL};
+use crate::files::{Overwrite, create_private_folder, write_private};
 use crate::forward::Forward;
 use crate::program::{Failure, run, succeed};
 use crate::provider::Provider;
 use crate::rules::{ADDON_UNAVAILABLE, TOOL_MISSING};
-use crate::state::{Overwrite, StateFolder, create_private_folder, write_private};
+use crate::state::StateFolder;
 
 /// A chart's hooks run in pods, which on a new cluster wait for the CNI and for their images.
 const HOOKS: &str = "--timeout=10m";

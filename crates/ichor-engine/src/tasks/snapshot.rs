@@ -16,8 +16,8 @@ use super::TRANSFER_TIMEOUT;
 use crate::access::describe;
 use crate::database;
 use crate::execute::{STEP_TIMEOUT, outcome};
+use crate::files::{cannot_write, create_private_folder};
 use crate::rules::SNAPSHOT_UNUSABLE;
-use crate::state::{cannot_write, create_private_folder};
 
 const PIECE: usize = 1 << 20;
 /// A database is made of whole pages, and a page of whole blocks of this size.

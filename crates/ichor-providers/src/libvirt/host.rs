@@ -81,7 +81,7 @@ async fn ask_host(libvirt: &Libvirt, line: &'static str) -> Option<String> {
         ichor_engine::program::output(&mut command, &[], TIMEOUT).await.ok()
     };
     let output = tokio::time::timeout(TIMEOUT, ask).await.ok()??;
-    output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into_owned())
+    String::from_utf8(output.stdout).ok().filter(|_| output.status.success())
 }
 
 /// Whether QEMU's user, such as `+64055:+104`, cannot open a device that is `mode:owner:group`.

@@ -10,7 +10,7 @@ pub(super) const POOL: &str = "1c402000-7a10-8000-8000-706f6f6c0002";
 pub(super) async fn read(libvirt: &Libvirt, log: &str) -> Result<Option<String>, Failure> {
     let download = ["vol-download", "--pool", POOL, "--vol", log, "--file", "/dev/stdout"];
     with_logs(libvirt, async |logs| match logs.contains(&log) {
-        true => libvirt.virsh.run(&download).await.map(Some),
+        true => libvirt.virsh.run_lossy(&download).await.map(Some),
         false => Ok(None),
     })
     .await
@@ -36,7 +36,7 @@ async fn with_logs<T>(libvirt: &Libvirt, work: impl AsyncFnOnce(&[&str]) -> Resu
         // An interrupted run may have left it.
         virsh.run(&["pool-refresh", "--pool", POOL]).await.map_err(|_| failure)?;
     }
-    let result = match virsh.run(&["vol-list", "--pool", POOL]).await {
+    let result = match virsh.run_lossy(&["vol-list", "--pool", POOL]).await {
         Ok(table) => work(&parse::volume_names(&table)).await,
         Err(failure) => Err(failure),
     };

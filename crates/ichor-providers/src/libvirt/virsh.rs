@@ -67,6 +67,15 @@ impl Virsh {
         if !output.status.success() {
             return Err(Failure::of(&output));
         }
+        String::from_utf8(output.stdout).map_err(|_| Failure::Refused("virsh printed bytes that are not UTF-8".into()))
+    }
+
+    /// For output that is only shown or searched, and may hold any bytes: a console log, or other people's file names.
+    pub(super) async fn run_lossy(&self, arguments: &[&str]) -> Result<String, Failure> {
+        let output = self.output(TIMEOUT, arguments, &[]).await?;
+        if !output.status.success() {
+            return Err(Failure::of(&output));
+        }
         Ok(String::from_utf8_lossy(&output.stdout).into_owned())
     }
 
@@ -83,6 +92,7 @@ impl Virsh {
             let line = |query: &Vec<&str>| query.iter().map(|word| quoted(word)).collect::<Vec<_>>().join(" ");
             let script: String = queries.iter().map(|query| format!("{}; echo '{SEPARATOR}'; ", line(query))).collect();
             let output = self.output(TIMEOUT, &[script], &[]).await?;
+            // A pool may list other people's files, whose names need not be UTF-8. Nothing here is written back.
             let text = String::from_utf8_lossy(&output.stdout);
             // The status is only the last command's.
             let has_failed = String::from_utf8_lossy(&output.stderr).lines().any(|line| line.starts_with("error:"));

@@ -68,7 +68,7 @@ pub(super) async fn upload_image(
     let (virsh, _storage) = (&libvirt.virsh, libvirt.storage.lock().await);
     meter.set("uploading to libvirt", 0, None);
     let whole = WholeImage { volume, format: image.format, size: image.size };
-    let table = virsh.run(&["vol-list", "--pool", pool]).await?;
+    let table = virsh.run_lossy(&["vol-list", "--pool", pool]).await?;
     let listed = || parse::volume_names(&table).into_iter();
     let markers = || listed().filter(|name| WholeImage::from_marker(name).is_some_and(|it| it.volume == whole.volume));
     let is_there = listed().any(|name| name == whole.volume);

@@ -34,7 +34,7 @@ use crate::keys::{SPEC, Shape};
 use crate::model::{Cluster, Implicit, Kubernetes, Provider, Talos};
 use crate::names::{Endpoint, Host};
 use crate::render::Recipe;
-use crate::rules::{NO_SHARED_ENDPOINT, WAIVER_UNKNOWN, all_rules};
+use crate::rules::{INVALID_VALUE, NO_SHARED_ENDPOINT, WAIVER_UNKNOWN, all_rules};
 use crate::variables::Scope;
 
 const API_PORT: u16 = 6443;
@@ -67,6 +67,11 @@ pub(crate) fn cluster(spec: &Node, dir: &Path, outer: &Scope<'_>) -> Option<(Clu
     let files = Files::new(dir);
     let mut scope = outer.nested(None, None);
     for path in items(outer.settle(&[spec], SPEC, "varsFrom").as_ref()) {
+        // The file may override those before it, so their variables are unknown too.
+        if outer.need.is_some() && ichor_sops::read(&dir.join(path.spelling()), outer.env.keys()).is_err() {
+            scope = outer.nested(None, None);
+            continue;
+        }
         scope = files.vars(path, outer).iter().fold(scope, |scope, vars| scope.nested(Some(vars), None));
     }
     let defaults = section(spec, "defaults", &scope);
@@ -142,8 +147,8 @@ pub(crate) fn cluster(spec: &Node, dir: &Path, outer: &Scope<'_>) -> Option<(Clu
         dir: if dir.as_os_str().is_empty() { ".".into() } else { dir.to_owned() },
         provider: provider.clone(),
         protect: top("protect").and_then(|protect| protect.as_bool()).unwrap_or(false),
-        secrets: dir.join(top("secrets").as_ref().and_then(Node::as_str).unwrap_or("secrets.sops.yaml")),
-        backups: rollout::backups(&or_empty("backup"), dir),
+        secrets: dir.join(top("secrets").as_ref().and_then(|it| local_path(it, &scope)).unwrap_or("secrets.sops.yaml")),
+        backups: rollout::backups(&or_empty("backup"), dir, &scope),
         network: network.model(vip.and_then(parsed::<IpAddr>)),
         recipe: Recipe {
             endpoint_host: Node::from(endpoint.host.to_string()).derived_from(url),
@@ -207,6 +212,20 @@ fn waivers(codes: Option<&Node>, scope: &Scope<'_>) -> Vec<&'static str> {
         })
     };
     items(codes).iter().filter_map(waiver).collect()
+}
+
+/// A path that ichor writes to. `s3://bucket/etcd` and `~/backups` are valid relative paths, and nobody means them so.
+fn local_path<'a>(path: &'a Node, scope: &Scope<'_>) -> Option<&'a str> {
+    let text = path.as_str()?;
+    let (what, fix) = if text.contains("://") {
+        ("is a URL, and this key takes a path", "write a path on this machine, relative to the spec")
+    } else if text.starts_with("~/") {
+        ("starts with `~`, which only a shell expands", "start it with `${{ env.HOME }}`")
+    } else {
+        return Some(text);
+    };
+    scope.refuse(INVALID_VALUE.finding(format!("this {what}")).at(path, "").help(fix));
+    None
 }
 
 /// The items of a list, or a lone value as the only one.

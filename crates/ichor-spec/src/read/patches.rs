@@ -90,7 +90,8 @@ impl<'a> Patches<'a> {
         if let Some(last) = last.as_ref().filter(|last| !last.file.uses_variables) {
             return Some(Rc::clone(last));
         }
-        let documents: Vec<_> = file.documents.iter().map(|document| scope.expand(document)).collect();
+        let needed = |document: &Node| scope.need.map_or(Some(document.clone()), |need| need.cut_patch(document));
+        let documents: Vec<_> = file.documents.iter().filter_map(needed).map(|it| scope.expand(&it)).collect();
         let documents: Vec<Node> = documents.into_iter().collect::<Option<_>>()?;
         if let Some(last) = last.filter(|last| all_identical(&last.documents, &documents)) {
             return Some(last);

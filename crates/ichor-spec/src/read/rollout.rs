@@ -24,8 +24,9 @@ pub(super) fn read(member: &Member<'_>, gates: Option<&Node>, scope: &Scope<'_>)
     Rollout { max_unavailable, gates: items(gates).iter().filter_map(|keys| gate(keys, scope)).collect() }
 }
 
-pub(super) fn backups(keys: &Node, dir: &Path) -> Backups {
-    Backups { folder: dir.join(keys.str_at("folder").unwrap_or("backups")), recipients: texts(keys.get("recipients")) }
+pub(super) fn backups(keys: &Node, dir: &Path, scope: &Scope<'_>) -> Backups {
+    let folder = keys.get("folder").and_then(|folder| super::local_path(folder, scope));
+    Backups { folder: dir.join(folder.unwrap_or("backups")), recipients: texts(keys.get("recipients")) }
 }
 
 fn texts(value: Option<&Node>) -> Vec<String> {

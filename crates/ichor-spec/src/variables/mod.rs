@@ -16,6 +16,7 @@ use crate::capi::rules::PER_NODE;
 use crate::environment::Environment;
 use crate::keys::Shape;
 use crate::limits::{EXPANSION_DEPTH, NODE_EXPANSION, TOTAL_EXPANSION, VALUE_BYTES};
+use crate::needs::Need;
 use crate::report::{Report, Who};
 use crate::rules::{TOO_LARGE, VARIABLE_EMPTY, VARIABLE_INVALID, VARIABLE_UNKNOWN};
 
@@ -26,6 +27,8 @@ pub(crate) struct Scope<'a> {
     pub(crate) env: &'a Environment,
     pub(crate) report: &'a Report,
     pub(crate) who: Option<Who>,
+    /// Set while only a part of the spec is read.
+    pub(crate) need: Option<Need>,
     /// The `vars` maps, from the farthest to the nearest.
     vars: Vec<Node>,
     /// What `node.*` gives so far.
@@ -48,12 +51,24 @@ pub(crate) fn uses_variables(tree: &Node) -> bool {
 impl<'a> Scope<'a> {
     pub(crate) fn new(env: &'a Environment, report: &'a Report, spent_in_all: &'a Cell<usize>) -> Self {
         let (spent, depth, pending) = Default::default();
-        Self { env, report, who: None, vars: Vec::new(), facts: Vec::new(), spent, spent_in_all, depth, pending }
+        Self {
+            env,
+            report,
+            who: None,
+            need: None,
+            vars: Vec::new(),
+            facts: Vec::new(),
+            spent,
+            spent_in_all,
+            depth,
+            pending,
+        }
     }
 
     /// A scope inside this one, in which `vars` are the nearest.
     pub(crate) fn nested(&self, vars: Option<&Node>, who: Option<Who>) -> Self {
         let mut inner = Self { who, facts: self.facts.clone(), ..Self::new(self.env, self.report, self.spent_in_all) };
+        inner.need = self.need;
         inner.vars.clone_from(&self.vars);
         inner.vars.extend(vars.and_then(|vars| self.open_as(vars, Shape::Map(&Shape::Any), "vars")));
         inner

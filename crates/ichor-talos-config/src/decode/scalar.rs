@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use ichor_yaml::{Node, Resolved, closest};
+use ichor_yaml::{Node, Resolved, Scalar, closest};
 
 use super::duration;
 use crate::fields::Type;
@@ -27,7 +27,7 @@ pub(super) fn decode(value_type: Type, node: &Node) -> Option<Node> {
         Type::Manifest => text.trim_start_matches(['\t', '\n', '\x0b', '\x0c', '\r']).into(),
         Type::Bool => node.as_bool()?.into(),
         Type::Int { min, max } => integer(node).filter(|value| (min.into()..=max.into()).contains(value))?.into(),
-        Type::Mode => Node::plain(format!("0o{:o}", u32::try_from(integer(node)?).ok()?)),
+        Type::Mode => Node::plain(format!("0o{:o}", u32::try_from(mode(node)?).ok()?)),
         Type::OneOf(names) => choose(names, text)?.into(),
         Type::RoutingTable => routing_table(text)?.into(),
         Type::Duration => duration::normalised(text)?.into(),
@@ -108,6 +108,9 @@ pub(super) fn advice(value_type: Type, node: &Node) -> Option<String> {
         return is_text.then(|| "put the value in quotes, or after `|` if it has several lines".to_owned());
     };
     match value_type {
+        Type::Int { .. } if node.as_scalar().is_some_and(Scalar::is_from_environment) => {
+            Some("set the environment variable to decimal digits alone, with no leading zero".to_owned())
+        }
         _ if decode(value_type, &Node::plain(text)).is_some() => Some("remove the quotes".to_owned()),
         Type::OneOf(names) if text == "false" && choices(names).any(|name| name == "off") => {
             Some("write \"off\", in quotes so that no YAML tool turns it into false".to_owned())
@@ -130,6 +133,14 @@ fn integer(node: &Node) -> Option<i128> {
         Resolved::Int(value) => Some(value),
         Resolved::Float(value) if value.fract() == 0.0 => Some(value as i128),
         _ => None,
+    }
+}
+
+/// Only in a file mode is a leading zero from the environment meant as octal.
+fn mode(node: &Node) -> Option<i128> {
+    match node.as_scalar()?.resolve_in_typed_field() {
+        Resolved::Int(value) => Some(value),
+        _ => integer(node),
     }
 }
 

@@ -26,9 +26,11 @@ pub(super) async fn of_spec(project: Project) -> Result<Diagnosis, Failure> {
     };
     let (mut evidence, observed) = ichor_engine::examine(&access, cluster).await;
     // Why `up` would not set up a blank machine is why it is still blank.
-    let (desired, record) = (Desired::new(cluster.clone(), secrets), StateFolder::of(cluster).record());
-    let plan = ichor_planner::plan(&desired, &Request::default(), &observed, &record, Time::ZERO);
-    evidence.add_objections(plan.refusals.iter().chain(&plan.findings));
+    if project.partial.is_none() {
+        let (desired, record) = (Desired::new(cluster.clone(), secrets), StateFolder::of(cluster).record());
+        let plan = ichor_planner::plan(&desired, &Request::default(), &observed, &record, Time::ZERO);
+        evidence.add_objections(plan.refusals.iter().chain(&plan.findings));
+    }
     let mut diagnosis = diagnose(&evidence);
     diagnosis.causes.retain(|cause| {
         let node = cause.node.as_ref().and_then(|name| cluster.node(name));

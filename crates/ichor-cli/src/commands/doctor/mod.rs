@@ -10,6 +10,7 @@ use std::path::Path;
 
 use ichor_doctor::files::examine;
 use ichor_providers::Guest;
+use ichor_spec::Need;
 
 use super::{capi, dialling};
 use crate::args::Doctor;
@@ -25,7 +26,8 @@ pub(super) fn run(options: &Doctor, spec: Option<&Path>, printer: &Printer) -> R
         (.., Some(path)) => dialling(live::of_talosconfig(path))??,
         _ => {
             // If the machines cannot be listed, the examination says why.
-            let project = capi::with_machines(Project::load(spec)?).or_else(|_| Project::load(spec))?;
+            let load = || Project::load_needed(spec, Need::Access, printer);
+            let project = capi::with_machines(load()?).or_else(|_| load())?;
             dialling(live::of_spec(project))??
         }
     };

@@ -2,10 +2,10 @@
 
 mod starter;
 
-use std::fs::{self, File};
-use std::io::Write;
+use std::fs;
 use std::path::{Path, PathBuf};
 
+use ichor_engine::{Overwrite, Readers, StagedFile, cannot_write};
 use ichor_spec::NodeName;
 
 use ichor_yaml::Diagnostic;
@@ -107,11 +107,10 @@ fn create(path: &Path, text: &str, written: &mut Vec<PathBuf>, printer: &Printer
     if path.symlink_metadata().is_ok() {
         return Ok(());
     }
-    let write = || {
-        path.parent().map(fs::create_dir_all).transpose()?;
-        File::create_new(path)?.write_all(text.as_bytes())
-    };
-    write().map_err(|error| ichor_engine::cannot_write(path, &error))?;
+    if let Some(folder) = path.parent() {
+        fs::create_dir_all(folder).map_err(|error| cannot_write(folder, &error))?;
+    }
+    StagedFile::new(path, text, Readers::Anyone, Overwrite::Never)?.commit()?;
     printer.note(format_args!("Wrote {}", path.display()));
     written.push(path.to_owned());
     Ok(())

@@ -1,6 +1,6 @@
 //! One chart: where it is, and its values.
 
-use ichor_yaml::{Diagnostic, Map, Node};
+use ichor_yaml::{Diagnostic, Map, Node, Scalar};
 
 use super::local_chart::{self, digest};
 use crate::addons::rules::CHART_NOT_FOUND;
@@ -94,6 +94,19 @@ fn values(layers: &[Node], files: &Files<'_>, scope: &Scope<'_>) -> Node {
         }
     }
     settle_booleans(&mut values);
+    quote_long_numbers(&mut values);
     ichor_secrecy::mark(&mut values);
     values
+}
+
+/// helm reads every number as a float, and a template prints 1234567 as `1.234567e+06`. In a file one can add quotes,
+/// and in the environment one cannot.
+fn quote_long_numbers(values: &mut Node) {
+    const SMALLEST_WITH_EXPONENT: i128 = 1_000_000;
+    values.visit_mut(&mut |node| {
+        let is_from_environment = node.as_scalar().is_some_and(Scalar::is_from_environment);
+        if is_from_environment && node.as_int().is_some_and(|number| number.abs() >= SMALLEST_WITH_EXPONENT) {
+            *node = Node::from(node.spelling()).derived_from(node);
+        }
+    });
 }
