@@ -160,7 +160,11 @@ impl Cluster {
         }
         let documents = ichor_sops::read_secret(&self.secrets, env.keys()).map_err(|finding| vec![finding])?;
         let bundle = documents.into_iter().find(|document| !document.is_null()).unwrap_or_else(Node::null);
-        let mut found = Findings::new();
+        let mut found = check::placeholders::in_bundle(&bundle);
+        if !found.is_empty() {
+            let help = "name the bundle that has the secrets themselves, and not a template of it";
+            return Err(found.into_iter().map(|finding| finding.help(help)).collect());
+        }
         Secrets::from_yaml(&bundle, &mut found).ok_or(found)
     }
 }

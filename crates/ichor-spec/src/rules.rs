@@ -58,6 +58,11 @@ ichor_yaml::rules! {
         "A variable is a dotted name between `${{` and `}}`, with no operators. It cannot depend on itself, and a \
          list or map can only replace a whole value. Write `$${{` for a literal `${{`.";
 
+    PLACEHOLDER_AS_SECRET = Error "placeholder-as-secret" "A placeholder stands where a secret belongs",
+        "ichor fills in only `${{ ... }}`, and only in the spec, patches and helm values. `${VAR}`, `op://...`, \
+         `ref+vault://...` and `{{ ... }}` would reach the cluster as the password itself, and so would `${{ ... }}` in a \
+         manifest. Scripts, and variables that a chart's values give to its pods, are left alone.";
+
     WAIVER_UNKNOWN = Error "waiver-unknown" "A waiver names no rule",
         "A waiver takes the code that a finding shows in brackets. One that names no rule would waive nothing.";
 

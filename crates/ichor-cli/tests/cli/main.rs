@@ -24,6 +24,7 @@ mod log;
 mod needs;
 mod offline;
 mod output;
+mod placeholders;
 mod pods;
 mod project;
 mod real_cluster;

@@ -17,9 +17,10 @@ const LIMIT: Duration = Duration::from_secs(3 * 60);
 /// Fills in the objects of such add-ons. One that fails is left without.
 pub async fn gather_manifests(cluster: &mut Cluster) -> Findings {
     let results = futures::future::join_all(cluster.addons.iter_mut().map(gather)).await;
-    let mut contested = cluster.contested_objects();
-    contested.retain(|finding| !cluster.waived(finding.code(), None));
-    results.into_iter().filter_map(Result::err).flatten().chain(contested).collect()
+    let mut found = cluster.contested_objects();
+    found.extend(cluster.placeholders_in_addons());
+    found.retain(|finding| !cluster.waived(finding.code(), None));
+    results.into_iter().filter_map(Result::err).flatten().chain(found).collect()
 }
 
 async fn gather(addon: &mut Addon) -> Result<(), Findings> {

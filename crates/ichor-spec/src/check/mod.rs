@@ -9,6 +9,7 @@ mod cilium;
 mod control_planes;
 mod kubevirt;
 mod libvirt;
+pub(crate) mod placeholders;
 
 use ichor_talos_config::{Config, Role, Secrets, Target};
 use ichor_yaml::{Diagnostic, Findings, Node};
@@ -44,6 +45,7 @@ pub(crate) fn cluster(cluster: &mut Cluster, pools: &Node, report: &Report) {
             found.clear();
         }
         found.extend(role(node, &config));
+        placeholders::in_config(&config, node.role, &mut found);
         addresses::check(node, &config, &cluster.network, report, &mut found);
         kubevirt::config(cluster, &config, &mut found);
         census.count(node, &config, &mut found);
@@ -52,6 +54,7 @@ pub(crate) fn cluster(cluster: &mut Cluster, pools: &Node, report: &Report) {
     }
     cluster.nodes = nodes;
     first_control_plane.iter().for_each(|config| addons::check(cluster, config, report));
+    cluster.placeholders_in_addons().into_iter().for_each(|finding| report.add(finding, None));
     census.check(cluster, report);
     libvirt::check(cluster, report);
     kubevirt::check(cluster, pools, report);
