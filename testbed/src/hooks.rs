@@ -54,6 +54,8 @@ pub enum Phase {
     JoiningEtcd,
     /// etcd is healthy, and kube-apiserver is not started yet.
     StartingApiServer,
+    /// An API server answers again, and the kubelet has yet to restart the controller manager and the scheduler.
+    BackingOff,
     /// Its kubelet reaches the API, and has not registered yet.
     RegisteringNode,
     /// It has agreed to reboot, and is still up.

@@ -10,6 +10,7 @@ use crate::config::network::Network;
 use crate::hooks::{Hooks, Rpc, UpgradeFailure};
 use crate::kubernetes::store::Store;
 use crate::machine::{self, BootMedium, Machine};
+use crate::node::api_clients::ApiClients;
 use crate::node::images::Images;
 use crate::node::kubelet_service::KubeletService;
 use crate::node::static_pods::StaticPods;
@@ -191,6 +192,7 @@ pub(crate) struct Boot {
     pub(crate) kubelet: bool,
     pub(crate) kubelet_service: KubeletService,
     pub(crate) static_pods: StaticPods,
+    pub(crate) api_clients: ApiClients,
     /// The cluster that its kubelet has registered with.
     pub(crate) registered: Option<usize>,
     /// Its kubelet has seen a DaemonSet that would put a CNI on it.

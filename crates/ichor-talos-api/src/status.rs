@@ -129,6 +129,8 @@ pub struct ContainerStatus {
     pub restarts: u32,
     /// Why it is not running, such as `CrashLoopBackOff` or `ImagePullBackOff`.
     pub waiting: Option<String>,
+    /// When it was started, in RFC 3339, if it is running.
+    pub started_at: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -161,6 +163,13 @@ struct ContainerSpec {
 #[serde(default)]
 struct ContainerState {
     waiting: Option<Waiting>,
+    running: Option<Running>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Running {
+    started_at: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -250,6 +259,7 @@ impl Client {
             image: spec.image,
             id: spec.container_id,
             restarts: spec.restart_count,
+            started_at: spec.state.running.and_then(|running| running.started_at),
             waiting: spec.state.waiting.map(|waiting| waiting.reason),
         };
         let pod = |(id, spec): (String, PodSpec)| StaticPodStatus {

@@ -1,10 +1,15 @@
 //! The containers that a node's runtime lists, and their logs.
 
+use std::time::SystemTime;
+
 use ichor_talos_api::proto::common::{ContainerDriver, Data};
 use ichor_talos_api::proto::machine as wire;
+use serde_json::Value;
 use tonic::Status;
 
 use super::Call;
+use crate::kubernetes::system_pods;
+use crate::node::static_pods::{self, API_SERVER, COMPONENTS};
 use crate::pki;
 use crate::transport::{Messages, messages};
 use crate::world::{NodeState, World};
@@ -14,7 +19,7 @@ const NAMESPACE: &str = "k8s.io";
 /// One run of a container.
 struct Run {
     pod: String,
-    name: &'static str,
+    name: String,
     /// How many runs came before it.
     number: u32,
     is_running: bool,
@@ -29,19 +34,63 @@ impl Run {
     }
 }
 
-fn runs(_: &World, node: &NodeState) -> Vec<Run> {
-    let name = "kube-apiserver";
-    let pod = format!("kube-system/{name}-{}", node.node_name());
-    match &node.boot.api_server_error {
-        Some(error) => {
-            let line = format!(
-                "2026-01-01T00:00:00.0Z stderr F E0101 00:00:00.000000 1 run.go:72] \"command failed\" err={error:?}"
-            );
-            vec![Run { pod, name, number: 4, is_running: false, log: vec![line] }]
-        }
-        None if node.boot.api_server => vec![Run { pod, name, number: 0, is_running: true, log: Vec::new() }],
-        None => Vec::new(),
+/// A line as Kubernetes's programs log it. `level` is `I` or `E`.
+fn klog(level: char, message: &str) -> String {
+    format!("{level}0101 00:00:00.000000       1 run.go:72] {message}")
+}
+
+fn stored(time: SystemTime, line: &str) -> String {
+    format!("{} stderr F {line}", jiff::Timestamp::try_from(time).unwrap_or_default())
+}
+
+/// A mistake in the flags is reported before the logger is set up.
+fn last_words(error: &str) -> String {
+    if error.starts_with("unknown flag") {
+        return format!("Error: {error}");
     }
+    klog('E', &format!("\"command failed\" err={error:?}"))
+}
+
+/// The kubelet keeps the last run that exited, also beside one that runs.
+fn runs(world: &World, node: &NodeState) -> Vec<Run> {
+    let (now, mut runs) = (SystemTime::now(), Vec::new());
+    let running = |pod: &str, name: &str, number| Run {
+        pod: format!("kube-system/{pod}"),
+        name: name.to_owned(),
+        number,
+        is_running: true,
+        log: vec![stored(now, &klog('I', "attempting to acquire leader lease"))],
+    };
+    let exited = |pod: &str, name: &str, number, time, line: &str| Run {
+        is_running: false,
+        log: vec![stored(time, &klog('I', "Version: v1")), stored(time, line)],
+        ..running(pod, name, number)
+    };
+    let clients = &node.boot.api_clients;
+    for name in node.boot.static_pods.running.keys() {
+        let pod = format!("{name}-{}", node.node_name());
+        if let Some(error) = static_pods::error(node, name) {
+            runs.push(exited(&pod, name, 0, now, &last_words(&error)));
+        } else if *name == API_SERVER {
+            runs.push(running(&pod, name, 0));
+        } else {
+            runs.extend((!clients.backs_off).then(|| running(&pod, name, clients.restarts + 1)));
+            let exit =
+                clients.last_exit.map(|(time, error)| exited(&pod, name, clients.restarts, time, &klog('E', error)));
+            runs.extend(exit);
+        }
+    }
+    let pods = node.boot.registered.map(|cluster| system_pods::modelled(world, cluster)).unwrap_or_default();
+    for pod in pods.iter().filter(|pod| pod["spec"]["nodeName"] == node.node_name()) {
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let (name, container) = (text(&pod["metadata"]["name"]), text(&pod["spec"]["containers"][0]["name"]));
+        if let Some(error) = system_pods::error(pod) {
+            runs.push(exited(&name, &container, 0, now, &last_words(&error)));
+        } else if pod["status"]["phase"] == "Running" && !COMPONENTS.contains(&container.as_str()) {
+            runs.push(running(&name, &container, 0));
+        }
+    }
+    runs
 }
 
 fn require_cri(call: &Call, namespace: &str, driver: ContainerDriver) -> Result<(), Status> {
@@ -74,7 +123,7 @@ pub(super) fn list(call: &Call) -> Result<Messages, Status> {
         containers.push(info(pod, pod, pod, "SANDBOX_READY"));
         for run in of_one_pod {
             let status = if run.is_running { "CONTAINER_RUNNING" } else { "CONTAINER_EXITED" };
-            containers.push(info(&run.id(), pod, run.name, status));
+            containers.push(info(&run.id(), pod, &run.name, status));
         }
     }
     Ok(messages([wire::ContainersResponse { messages: vec![wire::Container { containers }] }]))
@@ -83,6 +132,11 @@ pub(super) fn list(call: &Call) -> Result<Messages, Status> {
 /// Given no run's id, Talos takes whichever run the runtime lists first. Here that is the newest.
 pub(super) fn logs(call: &Call) -> Result<Messages, Status> {
     let request: wire::LogsRequest = call.request()?;
+    if request.id == "kubelet" {
+        let error = call.node.read(|_, state| state.boot.kubelet_service.error.clone());
+        let line = error.map(|error| last_words(&format!("failed to parse kubelet flag: {error}")));
+        return Ok(messages(line.map(|line| Data { bytes: format!("{line}\n").into_bytes() })));
+    }
     require_cri(call, &request.namespace, request.driver())?;
     let is_asked = |run: &Run| request.id == run.id() || request.id == format!("{}:{}", run.pod, run.name);
     let run = call.node.read(runs).into_iter().filter(is_asked).max_by_key(|run| run.number);

@@ -11,8 +11,9 @@ use super::Call;
 use super::etcd::require_control_plane;
 use crate::kubernetes::kubeconfig_text;
 use crate::node::images;
+use crate::node::kubelet_service::State;
 use crate::node::real_etcd::internal;
-use crate::node::status::{MOVABLE_VOLUMES, Service, services};
+use crate::node::status::{MOVABLE_VOLUMES, Service, services, started_kubelet};
 use crate::pki::{self, Authority, Subject};
 use crate::transport::{Messages, messages};
 use crate::world::{NodeState, Sequence, Stage, World};
@@ -39,12 +40,25 @@ pub(super) fn version(call: &Call) -> Messages {
 pub(super) fn service_list(call: &Call) -> Messages {
     let now = Some(std::time::SystemTime::now().into());
     let kubelet_checked = call.node.read(|_, state| state.boot.kubelet_service.health_changed.map(Into::into));
+    let kubelet_exits = call.node.read(|_, state| state.boot.kubelet_service.exits);
+    let history = |service: &Service| {
+        let mut events = Vec::new();
+        for _ in 0..if service.id == "kubelet" { kubelet_exits } else { 0 } {
+            events.extend([State::Starting, State::Exited].map(started_kubelet).map(|it| (it.state, it.event)));
+        }
+        events.push((service.state, service.event));
+        events.dedup();
+        events
+    };
+    let event = |(state, message): &(&str, &str)| wire::ServiceEvent {
+        msg: (*message).into(),
+        state: (*state).into(),
+        ts: now,
+    };
     let info = |service: Service| wire::ServiceInfo {
         id: service.id.into(),
         state: service.state.into(),
-        events: Some(wire::ServiceEvents {
-            events: vec![wire::ServiceEvent { msg: service.event.into(), state: service.state.into(), ts: now }],
-        }),
+        events: Some(wire::ServiceEvents { events: history(&service).iter().map(event).collect() }),
         health: Some(wire::ServiceHealth {
             unknown: service.healthy.is_none(),
             healthy: service.healthy == Some(true),

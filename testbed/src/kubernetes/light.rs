@@ -142,6 +142,7 @@ fn worked_out(world: &World, cluster: usize, path: &str) -> Option<Value> {
         "/apis/apps/v1/deployments" | DEPLOYMENTS => {
             ("DeploymentList", "apps/v1", store.list(DEPLOYMENTS).map(with_status).collect())
         }
+        "/api/v1/events" => ("EventList", "v1", system_pods::events(world, cluster)),
         LEASES => ("LeaseList", LEASE_GROUP, modelled_leases(world, cluster)),
         _ => {
             let (collection, name) = locate(path).filter(|(it, _)| [DAEMON_SETS, DEPLOYMENTS].contains(it))?;

@@ -78,13 +78,14 @@ fn kubelet_of<'a>(world: &'a World, cluster: usize, name: &Value) -> Option<&'a 
 }
 
 /// Light mode's pods: mirror pods, one on each Node for each DaemonSet, and a Deployment's on Nodes that take pods.
-pub(super) fn modelled(world: &World, cluster: usize) -> Vec<Value> {
+pub(crate) fn modelled(world: &World, cluster: usize) -> Vec<Value> {
     let store = &world.clusters[cluster].store;
     let pod = |owner: &Value, suffix: &str, node: Option<&Value>| {
         let mut pod = owner["spec"]["template"].clone();
         let (name, kind) = (owner["metadata"]["name"].as_str().unwrap_or_default(), &owner["kind"]);
         pod["metadata"]["name"] = json!(format!("{name}-{suffix}"));
         pod["metadata"]["namespace"] = json!("kube-system");
+        pod["metadata"]["uid"] = pod["metadata"]["name"].clone();
         pod["metadata"]["ownerReferences"] =
             json!([{"apiVersion": "apps/v1", "kind": kind, "name": name, "uid": "", "controller": true}]);
         pod["spec"]["nodeName"] = node.map_or(Value::Null, |node| node["metadata"]["name"].clone());
@@ -111,6 +112,24 @@ pub(super) fn modelled(world: &World, cluster: usize) -> Vec<Value> {
     let registered = world.nodes.iter().filter(|state| state.boot.registered == Some(cluster));
     pods.extend(registered.flat_map(|state| mirror_pods(world, state)));
     pods
+}
+
+/// Light mode's events: one for each pod that is waiting for its network.
+pub(super) fn events(world: &World, cluster: usize) -> Vec<Value> {
+    const MESSAGE: &str = "Failed to create pod sandbox: rpc error: code = Unknown desc = failed to setup network for \
+        sandbox \"3f0c\": plugin type=\"flannel\" failed (add): loadFlannelSubnetEnv failed: open \
+        /run/flannel/subnet.env: no such file or directory";
+    let mut events = Vec::new();
+    for pod in modelled(world, cluster) {
+        if pod["status"]["containerStatuses"][0]["state"]["waiting"]["reason"] == "ContainerCreating" {
+            let about = ["name", "namespace", "uid"].map(|key| (key.to_owned(), pod["metadata"][key].clone()));
+            events.push(json!({
+                "metadata": {}, "involvedObject": about.into_iter().collect::<Value>(), "count": 8,
+                "reason": "FailedCreatePodSandBox", "message": MESSAGE, "source": {"host": pod["spec"]["nodeName"]},
+            }));
+        }
+    }
+    events
 }
 
 /// A DaemonSet or a Deployment of light mode, with the status that its controller would write.

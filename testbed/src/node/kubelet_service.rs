@@ -30,6 +30,8 @@ pub(crate) struct KubeletService {
     pub(crate) config: Option<Arc<Config>>,
     /// Why it keeps exiting.
     pub(crate) error: Option<String>,
+    /// How often it has exited with the config that it has now.
+    pub(crate) exits: usize,
     pub(crate) health_changed: Option<SystemTime>,
     /// The version of Talos's `KubeletSpec`, and when that was written.
     pub(crate) spec: Option<(u64, SystemTime)>,
@@ -100,6 +102,7 @@ pub(crate) async fn supervise(node: &Context, real: Option<&RealKubelet<'_>>) ->
 
 async fn run(node: &Context, config: &Arc<Config>) -> Result<()> {
     let error = config.error_of(KUBELET);
+    node.note(|state| state.boot.kubelet_service.exits = 0);
     loop {
         node.update(|state| {
             state.boot.kubelet = true;
@@ -112,6 +115,7 @@ async fn run(node: &Context, config: &Arc<Config>) -> Result<()> {
         }
         node.update(|state| {
             state.boot.kubelet_service.error.clone_from(&error);
+            state.boot.kubelet_service.exits += 1;
             stop(state, State::Exited);
         });
         node.delay(|delays| delays.service_restart).await;

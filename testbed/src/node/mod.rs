@@ -2,6 +2,7 @@
 //!
 //! Ending a boot drops its runtime, and with that every socket, task and child process, as losing power does.
 
+pub(crate) mod api_clients;
 mod boot;
 pub(crate) mod etcd;
 pub(crate) mod images;
@@ -166,6 +167,8 @@ impl Context {
             Phase::TimeSync => delays.time_sync,
             Phase::FoundingEtcd | Phase::JoiningEtcd => delays.etcd,
             Phase::StartingApiServer => delays.api_server,
+            // On Talos it takes anything up to five minutes, so a test that cares holds the node here.
+            Phase::BackingOff => Duration::ZERO,
             Phase::RegisteringNode => delays.kubelet,
             Phase::Rebooting | Phase::Resetting => delays.shutdown,
         };

@@ -10,7 +10,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::status::api_server_ready;
-use super::{Context, troubles};
+use super::{Context, api_clients, troubles};
 use crate::config::Config;
 use crate::world::{Etcd, NodeState, World};
 
@@ -25,6 +25,7 @@ pub(crate) struct StaticPods {
     pub(crate) rendered: Manifests,
     /// Those that the kubelet has taken up.
     pub(crate) running: Manifests,
+    pub(crate) api_server_started: Option<jiff::Timestamp>,
     /// Talos's `StaticPodStatus` resources.
     pub(crate) reported: BTreeMap<&'static str, Value>,
 }
@@ -70,6 +71,7 @@ pub(super) fn start(node: &Context) {
     node.spawn("static pod controller", render);
     node.spawn("static pod sync", sync);
     node.spawn("static pod status", report);
+    node.spawn("controller manager and scheduler", api_clients::run);
 }
 
 /// Talos renders only while it takes etcd for healthy, and removes the pods when etcd stops.
@@ -111,19 +113,23 @@ async fn sync(node: Context) -> Result<()> {
             // The old pod is gone before the new one is made.
             if pods.running.get(API_SERVER) != pods.rendered.get(API_SERVER) {
                 (state.boot.api_server, state.boot.api_server_error) = (false, None);
+                pods.api_server_started = Some(jiff::Timestamp::now());
             }
             pods.running = pods.rendered.clone();
         });
     }
 }
 
+/// Whether KubePrism on this node leads to an API server.
+pub(super) fn reaches_api(world: &World, state: &NodeState) -> bool {
+    let mut servers = [state].into_iter().chain(world.control_planes_known_to(state));
+    servers.any(|server| api_server_ready(world, server))
+}
+
 /// The kubelet authorizes Talos's request through an API server, so with none the last answer stays, or there is none.
 async fn report(node: Context) -> Result<()> {
     let news = |world: &World, state: &NodeState| {
-        let is_authorized = [state]
-            .into_iter()
-            .chain(world.control_planes_known_to(state))
-            .any(|server| api_server_ready(world, server));
+        let is_authorized = reaches_api(world, state);
         let answers = state.boot.kubelet_service.is_healthy() && !troubles::kubelet_awaits_approval(state);
         if !is_authorized || !answers {
             return None;
@@ -152,12 +158,18 @@ pub(crate) fn error(state: &NodeState, component: &str) -> Option<String> {
 /// The status of a pod that the kubelet has taken up, as the kubelet knows it now.
 pub(crate) fn status(world: &World, state: &NodeState, component: &str) -> Value {
     let Some(manifest) = state.boot.static_pods.running.get(component) else { return Value::Null };
-    let crashes = error(state, component).is_some();
+    let clients = (component != API_SERVER).then_some(&state.boot.api_clients);
+    let crashes = error(state, component).is_some() || clients.is_some_and(|clients| clients.backs_off);
     // Up to Talos 1.13 the API server has no readiness probe, so it is ready from the moment that it is started.
     let is_probed = component == API_SERVER && state.minor() >= 14;
     let ready = !crashes && (!is_probed || api_server_ready(world, state));
-    let (restarts, container_state) =
-        if crashes { (4, json!({"waiting": {"reason": "CrashLoopBackOff"}})) } else { (0, json!({"running": {}})) };
+    let restarts = clients.map_or(0, |clients| clients.restarts) + u32::from(error(state, component).is_some());
+    let started = state.boot.static_pods.api_server_started.map(|time| time.strftime("%FT%TZ").to_string());
+    let container_state = if crashes {
+        json!({"waiting": {"reason": "CrashLoopBackOff"}})
+    } else {
+        json!({"running": {"startedAt": started}})
+    };
     json!({
         "phase": "Running",
         "conditions": [{"type": "Ready", "status": if ready { "True" } else { "False" }}],

@@ -56,7 +56,7 @@ pub(crate) fn services(_: &World, node: &NodeState) -> Vec<Service> {
     services
 }
 
-fn started_kubelet(state: State) -> Service {
+pub(crate) fn started_kubelet(state: State) -> Service {
     const EXITED: &str =
         "Error running Containerd(kubelet), going to restart forever: task \"kubelet\" failed: exit code 1";
     let (state, healthy, event) = match state {

@@ -63,6 +63,12 @@ fn cause_of<'a>(diagnosis: &'a Diagnosis, wait: &Wait) -> Option<&'a Cause> {
         |cause: &Cause| matches!(wait.awaited, Awaited::Resource(_)) && cause.is_incurable && cause.link <= Link::Disk;
     let errors =
         || diagnosis.causes.iter().filter(|cause| (is_for_health || is_on_host(cause)) && cause.finding.is_error());
+    // The cluster waits for these pods as a whole, and each fails on some node.
+    if matches!(wait.awaited, Awaited::SystemPods(_))
+        && let Some(cause) = errors().find(|cause| cause.link == Link::Cni)
+    {
+        return Some(cause);
+    }
     let own = errors().find(|cause| node.is_some() && cause.node.as_deref() == node);
     let is_its = |cause: &&Cause| cause.reaches(node) && (node.is_some() || wait.subject == Subject::Cluster);
     // What holds up the whole cluster also holds up a node that shows nothing of its own.

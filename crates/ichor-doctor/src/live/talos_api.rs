@@ -97,7 +97,7 @@ fn unreachable(evidence: &Evidence, node: &Patient, reason: &str) -> Check {
             let there = match silence {
                 Silence::PortClosed => "the port is closed",
                 Silence::NoHandshake => "no TLS handshake in time",
-                Silence::Unreachable(reason) => reason,
+                Silence::Unreachable(reason) | Silence::HandshakeFailed(reason) => reason,
                 _ => "no answer",
             };
             format!(

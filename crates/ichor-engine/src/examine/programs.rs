@@ -34,6 +34,8 @@ async fn pod(
         if let Some(container) = status.containers.iter().find(|container| container.name == component) {
             pod.image.clone_from(&container.image);
             pod.waiting.clone_from(&container.waiting);
+            let started = container.started_at.as_ref().and_then(|time| time.parse::<jiff::Timestamp>().ok());
+            pod.started = started.map(Into::into);
         }
     }
 

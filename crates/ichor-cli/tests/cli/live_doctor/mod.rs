@@ -2,6 +2,7 @@
 
 mod boot;
 mod cluster;
+mod crashes;
 mod first_boot;
 mod reach;
 
