@@ -40,8 +40,8 @@ pub use addons::{AddonState, AddonStatus, Deed, addon_status};
 pub use decision::{Decision, Verdict};
 pub use desired::Desired;
 pub use host_rules::HOST_RULES;
-pub use observed::BootMode;
 pub use identity::{HostLocation, RULES as IDENTITY_RULES};
+pub use observed::BootMode;
 pub use observed::{Adopter, Installed, Presence, Release, ReleaseState};
 pub use observed::{
     Answer, Api, Condition, Drive, Etcd, EtcdMember, Hardware, Holdings, Identity, Inventory, KubeNode, Machine,

@@ -47,7 +47,8 @@ pub(super) fn run(
         printer.text(format_args!("No changes: for {compared}, the spec gives the configs in {}.\n", path.display()));
     }
     let node = |it: &Compared| {
-        let changes: Value = it.changes.iter().map(|change| show::plan::change_json(change, printer.secrets())).collect();
+        let changes: Value =
+            it.changes.iter().map(|change| show::plan::change_json(change, printer.secrets())).collect();
         json!({"node": it.node.as_str(), "file": it.file.display().to_string(), "reboot": it.impact.needs_reboot, "changes": changes, "risks": risks(it), "notInPlace": not_in_place(it)})
     };
     printer.conclude(json!({"nodes": comparison.nodes.iter().map(node).collect::<Value>()}), &comparison.findings);

@@ -58,8 +58,7 @@ async fn backup_to_stream(project: Project, stream: &Destination, printer: &Prin
     }
     let folder = tempfile::tempdir().map_err(|error| cannot_write(&std::env::temp_dir(), &error))?;
     let path = snapshot_in(folder.path(), &project);
-    let exit =
-        take_snapshot(project, &path, "The snapshot is checked, and is passed on now.", printer).await?;
+    let exit = take_snapshot(project, &path, "The snapshot is checked, and is passed on now.", printer).await?;
     if matches!(exit, Exit::Success) {
         stream.send(&mut File::open(&path).map_err(|error| cannot_write(&path, &error))?)?;
     }

@@ -3,7 +3,6 @@
 mod absent;
 mod classes;
 mod compare;
-mod credentials;
 mod etcd_keys;
 mod fixed;
 mod free_text;
