@@ -8,6 +8,7 @@ use ichor_talos_config::Secrets;
 use crate::Failure;
 use crate::project::Project;
 use crate::rules::SECRETS_LOST;
+use crate::shared_secrets;
 
 /// A cluster that is being observed.
 pub(crate) struct Live {
@@ -85,7 +86,8 @@ impl Live {
         }
         let is_new = plan.steps().any(|step| matches!(step.action, Action::Bootstrap { .. }));
         if is_new {
-            plan.refusals.extend(crate::shared_secrets::with_running_cluster(cluster, self.desired.secrets()));
+            let with_running_cluster = shared_secrets::with_running_cluster(cluster, self.desired.secrets());
+            plan.refusals.extend(with_running_cluster.or_else(|| shared_secrets::with_other_spec(cluster)));
         }
         plan.refusals.extend(ichor_engine::check_helm(plan.steps()).await.err());
         plan

@@ -170,7 +170,8 @@ fn write_data(to: &mut dyn Write, data: impl Display) {
     if let Err(error) = to.write_all(data.to_string().as_bytes()).and_then(|()| to.flush())
         && error.kind() != io::ErrorKind::BrokenPipe
     {
-        let _ = writeln!(io::stderr(), "error: cannot write the output: {error}");
+        let failure = ichor_engine::cannot_write(std::path::Path::new("the output"), &error);
+        let _ = writeln!(io::stderr(), "error: {}", failure.message());
         std::process::exit(1);
     }
 }

@@ -15,7 +15,7 @@ use crate::rules::SECRETS_SHARED;
 
 pub(crate) const DEFAULT_BUNDLE: &str = "secrets.sops.yaml";
 
-/// Another spec in the same folder, read only as far as its name and its bundle.
+/// A spec, read only as far as its name and its bundle.
 pub(crate) struct OtherSpec {
     pub(crate) path: PathBuf,
     pub(crate) name: String,
@@ -23,13 +23,12 @@ pub(crate) struct OtherSpec {
 }
 
 /// What cannot be read as a spec is passed over: the folder has patches and manifests too.
-pub(crate) fn specs_beside(spec: &Path) -> Vec<OtherSpec> {
-    let folder = spec.parent().unwrap_or(Path::new(""));
+pub(crate) fn specs_in(folder: &Path) -> Vec<OtherSpec> {
     let mut specs = Vec::new();
     for entry in fs::read_dir(folder.join(".")).into_iter().flatten().flatten() {
         let path = folder.join(entry.file_name());
         let is_yaml = path.extension().is_some_and(|extension| extension == "yaml" || extension == "yml");
-        if !is_yaml || !path.is_file() || path.file_name() == spec.file_name() {
+        if !is_yaml || !path.is_file() {
             continue;
         }
         let documents = Source::read(&path).and_then(|source| ichor_yaml::parse(&source)).unwrap_or_default();
@@ -50,16 +49,20 @@ pub(crate) fn is_same_file(one: &Path, other: &Path) -> bool {
     whole(one) == whole(other)
 }
 
-/// A spec of another cluster in the project's folder that has the same bundle.
-pub(crate) fn with_other_spec(project: &Project) -> Option<Diagnostic> {
-    let cluster = &project.cluster;
+/// The folders in which another cluster with the same bundle is looked for: the spec's, and the bundle's.
+fn folders(cluster: &Cluster) -> Vec<&Path> {
+    let of_bundle = cluster.secrets.parent().filter(|folder| !is_same_file(&folder.join("."), &cluster.dir.join(".")));
+    [cluster.dir.as_path()].into_iter().chain(of_bundle).collect()
+}
+
+/// A spec of another cluster that has the same bundle.
+pub(crate) fn with_other_spec(cluster: &Cluster) -> Option<Diagnostic> {
     if cluster.waived(SECRETS_SHARED.code, None) {
         return None;
     }
     let shares = |other: &OtherSpec| other.name != cluster.name && is_same_file(&other.secrets, &cluster.secrets);
-    let other = specs_beside(&project.path).into_iter().find(shares)?;
-    let message =
-        format!("{} and {} both use {}", project.path.display(), other.path.display(), cluster.secrets.display());
+    let other = folders(cluster).into_iter().flat_map(specs_in).find(shares)?;
+    let message = format!("{} uses {} too, for {}", other.path.display(), cluster.secrets.display(), other.name);
     Some(SECRETS_SHARED.finding(message).help(format!(
         "in the spec whose cluster is not built yet, name a new file, such as `secrets: {}.{DEFAULT_BUNDLE}`, and run \
          `ichor init` for it",
@@ -69,7 +72,7 @@ pub(crate) fn with_other_spec(project: &Project) -> Option<Diagnostic> {
 
 /// The other spec may be an old copy, or one that was never built.
 pub(crate) fn shared_secrets_warning(project: &Project) -> Option<Diagnostic> {
-    with_other_spec(project).map(|finding| finding.with_severity(Severity::Warning))
+    with_other_spec(&project.cluster).map(|finding| finding.with_severity(Severity::Warning))
 }
 
 /// A cluster of another name that was built from this folder, or from the one that it is a copy of, with these secrets.
@@ -77,7 +80,7 @@ pub(crate) fn with_running_cluster(cluster: &Cluster, secrets: &Secrets) -> Opti
     if cluster.waived(SECRETS_SHARED.code, None) {
         return None;
     }
-    for (name, folder) in StateFolder::others_beside(cluster) {
+    for (name, folder) in folders(cluster).into_iter().flat_map(|it| StateFolder::others_in(it, cluster)) {
         let kubeconfig = fs::read_to_string(folder.path(Client::Kubernetes.file_name())).unwrap_or_default();
         if folder.record().has_cluster() && kubeconfig.contains(&secrets.kubernetes_ca().base64()) {
             let message = format!("the cluster {name} was built from {}", cluster.secrets.display());

@@ -55,7 +55,7 @@ pub(crate) async fn succeed(command: &mut Command, input: &str, limit: Duration)
         return Ok(output.stdout);
     }
     // Warnings come first, and the error last.
-    let said = ichor_secrecy::scrub(&String::from_utf8_lossy(&output.stderr));
+    let said = ichor_secrecy::scrub_untrusted(&String::from_utf8_lossy(&output.stderr));
     let error = ["Error: ", "error: "].into_iter().find_map(|mark| Some(said.split_once(mark)?.1)).unwrap_or(&said);
     let error = error.lines().map(str::trim).filter(|line| !line.is_empty()).collect::<Vec<_>>().join(" ");
     Err(Failure::Refused(if error.is_empty() { format!("it ended with {}", output.status) } else { error }))

@@ -3,7 +3,7 @@
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use ichor_planner::Record;
 use ichor_spec::Cluster;
@@ -30,10 +30,10 @@ impl StateFolder {
         Self { path: cluster.dir.join(".ichor").join(&cluster.name) }
     }
 
-    /// The folders of the other clusters that were managed from the same project folder, with their names.
-    pub fn others_beside(cluster: &Cluster) -> Vec<(String, Self)> {
+    /// The folders of the other clusters that were managed from the folder `project`, with their names.
+    pub fn others_in(project: &Path, cluster: &Cluster) -> Vec<(String, Self)> {
         let mut others = Vec::new();
-        for entry in fs::read_dir(cluster.dir.join(".ichor")).into_iter().flatten().flatten() {
+        for entry in fs::read_dir(project.join(".ichor")).into_iter().flatten().flatten() {
             let name = entry.file_name().to_string_lossy().into_owned();
             if name != cluster.name {
                 others.push((name, Self { path: entry.path() }));

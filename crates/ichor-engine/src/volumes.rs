@@ -51,6 +51,8 @@ pub(crate) fn find_local(volumes: &[PersistentVolume], nodes: &[Node], pods: &[P
             Some(used_on) if path.is_some() && possible.len() > 1 => {
                 used_on.iter().map(|node| vec![node.clone()]).collect()
             }
+            // With no pod to tell, any of them may have the only data.
+            None if path.is_some() => possible.into_iter().map(|node| vec![node]).collect(),
             _ => vec![possible],
         };
         for nodes in places.into_iter().filter(|nodes: &Vec<String>| !nodes.is_empty()) {
@@ -209,7 +211,7 @@ mod tests {
             (pinned(local(), hostname, &["deleted"]), &[], &["deleted"]),
             (pinned(local(), "disk", &["fast"]), &["b"], &["b"]),
             (host_path(), &["a.example.net", "b"], &["a.example.net", "b"]),
-            (host_path(), &[], &["a.example.net+b"]),
+            (host_path(), &[], &["a.example.net", "b"]),
             (pinned(csi(), "openebs.io/nodeid", &["id-b"]), &[], &["b"]),
             (pinned(csi(), "example.net/machine", &["b"]), &[], &["b"]),
             (pinned(csi(), hostname, &["a", "b"]), &["b"], &["a.example.net+b"]),

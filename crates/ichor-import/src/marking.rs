@@ -32,7 +32,7 @@ pub(crate) fn mark_project(project: &mut Project, work: &mut Work<'_>) {
         for (key, value) in machine.settings.as_map_mut().into_iter().flat_map(|settings| settings.iter_mut()) {
             match key {
                 "vars" => mark_variables(value, &secret_variables),
-                "annotations" => ichor_secrecy::mark(value),
+                "annotations" | "labels" => ichor_secrecy::mark(value),
                 _ => {}
             }
         }
@@ -47,14 +47,17 @@ pub(crate) fn mark_project(project: &mut Project, work: &mut Work<'_>) {
 pub(crate) fn mark_patch(document: &mut Node) {
     mark_secrets(document);
     document.visit_mut(&mut |node| {
-        // What is committed cannot be taken back, so a file that only its owner may read is taken for a secret.
-        let is_private = matches!(node.get("permissions").and_then(Node::as_int), Some(0o600 | 0o400));
+        // What is committed cannot be taken back. So a file is taken for a secret if only its owner may read it, or if
+        // it so much as mentions one.
         let is_containerd_config = node.str_at("path").is_some_and(|path| path.starts_with("/etc/cri/"));
-        if is_private
-            && !is_containerd_config
-            && let Some(content) = node.as_map_mut().and_then(|file| file.get_mut("content"))
-        {
-            ichor_secrecy::hide(content);
+        let mode = node.get("permissions").and_then(Node::as_int);
+        let is_private = matches!(mode, Some(0o600 | 0o400)) && !is_containerd_config;
+        if let Some(content) = node.as_map_mut().and_then(|file| file.get_mut("content")) {
+            // A text with variables gets its secrets from those, and stays readable.
+            let is_literal = references(content.spelling()).next().is_none();
+            if is_private || (is_literal && ichor_secrecy::mentions_secret(content.spelling())) {
+                ichor_secrecy::hide(content);
+            }
         }
     });
     document.visit_mut(&mut |node| {

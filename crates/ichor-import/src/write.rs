@@ -1,8 +1,8 @@
 //! Puts the project on the disk: all of it or nothing, and over no file.
 
-use std::fs::{self, OpenOptions};
+use std::fs::{self, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use ichor_yaml::{Diagnostic, Node};
@@ -68,7 +68,9 @@ pub(crate) fn all(
         let path = root.join(name);
         if let Err(error) = create(&path, file, &mut done) {
             done.iter().for_each(|path| drop(fs::remove_file(path)));
-            let finding = OUTPUT.finding(format!("cannot write {}: {error}", path.display()));
+            let is_full = matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
+            let reason = if is_full { "the disk is full".to_owned() } else { error.to_string() };
+            let finding = OUTPUT.finding(format!("cannot write {}: {reason}", path.display()));
             return Err(finding.help("check that you may write there, and that the disk has room"));
         }
     }
@@ -80,9 +82,13 @@ fn exists(path: &Path) -> bool {
 }
 
 fn create(path: &Path, file: &File, done: &mut Vec<PathBuf>) -> io::Result<()> {
-    path.parent().map(fs::create_dir_all).transpose()?;
-    let mode = if file.is_private { 0o600 } else { 0o666 };
-    let mut handle = OpenOptions::new().write(true).create_new(true).mode(mode).open(path)?;
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    fs::create_dir_all(folder)?;
+    // It gets its name only once it is whole, so that a kill leaves no half of a file.
+    let permissions = Permissions::from_mode(if file.is_private { 0o600 } else { 0o666 });
+    let mut staged = tempfile::Builder::new().permissions(permissions).tempfile_in(folder)?;
+    staged.write_all(&file.bytes)?;
+    staged.persist_noclobber(path)?;
     done.push(path.to_owned());
-    handle.write_all(&file.bytes)
+    Ok(())
 }

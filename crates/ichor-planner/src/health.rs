@@ -49,6 +49,14 @@ impl Node<'_> {
         self.member().is_some_and(|member| self.api_server_fault(member).is_some())
     }
 
+    /// Whether it is a control plane whose API server has not been seen to run with its latest config.
+    pub(crate) fn api_server_is_unproven(&self) -> bool {
+        let Some(member) = self.member() else { return false };
+        let Some(control_plane) = &member.control_plane else { return false };
+        let mut api_servers = control_plane.rendered.iter().filter(|pod| pod.name == API_SERVER);
+        api_servers.any(|pod| unproven_pod(member, control_plane, pod).is_some())
+    }
+
     /// What is waited for until [`Self::is_working`].
     pub(crate) fn missing_evidence(&self, member: &Member) -> Option<Awaited> {
         if let Some(fault) = self.fault(member) {

@@ -8,6 +8,7 @@ use crate::desired::Desired;
 use crate::guard::Guard;
 use crate::observed::{Answer, Machine, Member, Observed, Silence, Time};
 use crate::progress::Attempt;
+use crate::request::Intent;
 use crate::rules::{FOREIGN_NODE, WRONG_MACHINE};
 use crate::step::Step;
 
@@ -33,6 +34,7 @@ pub(crate) fn locate<'a>(
     node: &'a NodeSpec,
     observed: &'a Observed,
     last: Option<&'a Attempt>,
+    intent: Intent,
 ) -> Found<'a> {
     let not_before = match last.map(|last| (last, last.ended_at())) {
         Some((last, None)) => return Found::Busy(&last.step),
@@ -51,6 +53,8 @@ pub(crate) fn locate<'a>(
     });
     let away = match away {
         member @ Some(Found::Member(..)) => member,
+        // In a copied project that node is the original's, so nothing is wiped on the strength of a name.
+        other if intent == Intent::Down => other,
         other => search.at_former_address().or(other),
     };
     match (home, away) {
@@ -133,7 +137,10 @@ impl<'a> Search<'a> {
         for machine in self.observed.machines().filter(|machine| machine.at >= self.not_before) {
             let Some(member) = machine.member.as_ref().filter(|member| goes_by(member, hostname)) else { continue };
             let is_edited = member.config.static_addresses().iter().all(|own| own.value.addr() != wanted);
-            if is_edited && let found @ Found::Member(..) = self.judge(machine) {
+            if is_edited
+                && member.config.cluster_name().is_some()
+                && let found @ Found::Member(..) = self.judge(machine)
+            {
                 return Some(found);
             }
         }

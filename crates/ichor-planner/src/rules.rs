@@ -162,6 +162,13 @@ ichor_yaml::rules! {
         "With `cluster.network.cni.name: none`, a kubelet reports NotReady until something installs a network \
          plugin, so ichor waits only for the nodes to register.";
 
+    VOLUME_NOT_READY = Error "volume-not-ready" "A volume of the config has failed on a node",
+        "Talos calls a node ready without its user, raw and swap volumes. A volume fails if no disk fits its selector \
+         or has room, or if its partition exists with another encryption or file system.";
+
+    SECURE_BOOT_OFF = Error "secure-boot-off" "A VM with `secureBoot: true` does not enforce Secure Boot",
+        "Its firmware has no keys enrolled, so it would boot anything. Keys are enrolled only as a VM is made.";
+
     NODE_NOT_IN_SPEC = Warning "node-not-in-spec" "The cluster has a node that the spec does not name",
         "Taking a node out of the spec does not take it out of the cluster. `ichor up --prune` does.";
 

@@ -64,7 +64,7 @@ impl<'a> Situation<'a> {
         let node = |spec: &'a NodeSpec| {
             let history = progress.history(&Subject::Node(spec.name.clone()));
             let last = history.last();
-            let found = locate(desired, spec, observed, last);
+            let found = locate(desired, spec, observed, last, request.intent);
             Node { spec, found, last, history, selected: request.selects(spec), api_servers_are_hidden }
         };
         let mut nodes: Vec<Node<'a>> = desired.cluster().nodes.iter().map(node).collect();

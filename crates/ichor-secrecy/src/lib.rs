@@ -13,10 +13,11 @@ mod values;
 #[cfg(test)]
 mod tests;
 
-pub use names::{names_secret, variable_is_secret};
+pub use names::{mentions_secret, names_secret, variable_is_secret};
 pub use scrubber::{Scrubber, remember, scrub, scrub_untrusted};
 pub use text::{holds_secret, may_hold_secret};
 pub use tree::{
-    hide, is_sensitive, mark, mark_entry, mark_secret_file, mark_typed, mark_variables, visit_secret_places,
+    hide, is_sensitive, mark, mark_entry, mark_secret_file, mark_typed, mark_variables, never_quote,
+    visit_secret_places,
 };
-pub use values::is_ordinary;
+pub use values::{is_ordinary, is_reference};

@@ -26,14 +26,14 @@ const ABOUT: &str = "file files path dir directory folder name names namespace r
     server address port type kind mode method methods format ttl expiration expiry age duration seconds timeout \
     interval period length size bits count limit config issuer audience policy provider backend driver store class \
     enabled version algorithm header field label labels annotations prefix suffix id user username email command \
-    image tag repository mount role scope scopes realm domain region create operator";
+    image tag repository mount role scope scopes realm domain region create operator strategy refresh profile";
 /// A name that starts with one of these is of a switch, a limit, or a reference to a Kubernetes Secret.
 const SWITCHES: &str = "enable disable skip allow require use show hide with without no has is automount existing \
     create generate rotate max min num";
 /// Before `key`, these make it the key of a map or a public key.
 const PLAIN_KEYS: &str = "topology label annotation taint toleration selector partition sort cache foreign primary \
-    public pub host authorized gpg tag map config data password token user username name id cert crt ca certificate \
-    group hash object remote lock leader election index field context path hot";
+    public pub host authorized gpg tag map config data password token username name id cert crt ca certificate \
+    group object remote lock leader election index field context path hot";
 const SECRET_FILES: &str = "netrc pgpass htpasswd shadow kubeconfig talosconfig keytab p12 pfx jks keyfile keyring \
     rsa ecdsa ed25519";
 
@@ -90,6 +90,11 @@ fn hint_of_words(words: &[&str], is_variable: bool) -> Hint {
         [rest @ .., "data" | "value" | "hash" | "b" | "base" | "hex" | "pem" | "json" | "string" | "plain"] => {
             hint_of_words(rest, is_variable)
         }
+        // iSCSI has a password for each direction.
+        [.., "password", "in" | "out"] => Hint::Strong,
+        // Some services call a credential so, and some charts the key of a Secret's entry.
+        [.., "user" | "hash", "key"] => Hint::Weak,
+        ["create" | "generate", _, .., "password" | "token"] => Hint::Strong,
         [.., last] if is_in(ABOUT, last) => Hint::None,
         [.., "pull", "secret" | "secrets"] => Hint::Weak,
         [first, _, ..] if is_in(SWITCHES, first) => {
@@ -124,17 +129,30 @@ pub(crate) fn holds_secrets(name: &str) -> bool {
     let owned = words(name);
     let words: Vec<&str> = owned.iter().map(String::as_str).collect();
     match words.as_slice() {
-        [.., "pull", "secrets"] | ["existing", ..] => false,
-        [.., "secrets" | "credentials" | "passwords" | "tokens"] => true,
+        [.., "pull", "secret" | "secrets"] | [.., "external" | "sealed", "secret" | "secrets"] => false,
+        ["existing", ..] => false,
+        [.., "secret" | "secrets" | "credentials" | "password" | "passwords" | "chpasswd" | "tokens"] => true,
+        [.., "basic", "auth"] => true,
         [.., "secret", "data" | "env" | "files" | "contents" | "values"] | [.., "api", "keys"] => true,
-        ["string", "data"] | ["secure", "json", "data"] | ["env", "render", "secret"] => true,
+        ["string", "data"] | ["secure", "json", "data"] => true,
         _ => false,
     }
 }
 
 /// Whether the name is of something about a secret, such as `name` or `mountPath`.
 pub(crate) fn is_about_secret(name: &str) -> bool {
-    words(name).last().is_some_and(|last| is_in(ABOUT, last) || last == "key")
+    // Among secrets, a variable such as `DATABASE_URL` is one of them.
+    let is_variable = !name.contains(|character: char| character.is_ascii_lowercase());
+    let words = words(name);
+    let is_reference = words.first().is_some_and(|first| first == "existing");
+    is_reference || (!is_variable && words.last().is_some_and(|last| is_in(ABOUT, last) || last == "key"))
+}
+
+/// Whether any word of the text sounds like a secret, whatever stands beside it.
+pub fn mentions_secret(text: &str) -> bool {
+    let sounds_secret = |word: &String| is_secret_word(word) || is_secret_word(word.trim_end_matches('s'));
+    let mut names = text.split(|character: char| !character.is_ascii_alphanumeric());
+    names.any(|name| may_have_secret_word(name) && words(name).iter().any(sounds_secret))
 }
 
 /// Whether the file at this path is a secret whatever is in it.

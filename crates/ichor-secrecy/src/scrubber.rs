@@ -103,7 +103,11 @@ fn spellings(secret: &str) -> Vec<String> {
         trimmed.replace('\'', "''"),
     ];
     all.extend(trimmed.get(..QUOTED_BY_GO).map(|start| format!("`{start}...`")));
-    all.extend(trimmed.lines().map(|line| line.trim().to_owned()).filter(|line| line.len() >= SHORTEST_INSIDE_WORD));
+    // Every manifest has lines such as `metadata:`, so of a manifest only the secret parts are sought.
+    if !trimmed.contains("apiVersion") {
+        let lines = trimmed.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_INSIDE_WORD);
+        all.extend(lines.map(str::to_owned));
+    }
     // The password of `user:password` is often repeated alone.
     if let Some((_, password)) = trimmed.split_once(':').filter(|_| !trimmed.contains(['/', ' ', '\n'])) {
         all.push(password.to_owned());

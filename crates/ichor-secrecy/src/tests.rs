@@ -81,6 +81,14 @@ const FORMS: &[&str] = &[
     "hvs.HUSH",
     "use ghp_HUSH here",
     "glpat-HUSH",
+    "curl -H \"Authorization: Token HUSH\" https://example.net",
+    "curl -uadmin:HUSH https://example.net",
+    "protocol bgp { password \"HUSH\"; }",
+    "define('DB_PASSWORD', 'HUSH');",
+    "node.session.auth.password_in = HUSH",
+    "discord://HUSH@123",
+    "ip ospf message-digest-key 1 md5 HUSH",
+    "user default on >HUSH",
 ];
 
 #[test]
@@ -126,6 +134,10 @@ fn what_only_speaks_of_secrets_is_left_alone() {
         "PublicKey = xTIBA5rboUvnH4htodjb6e697QjLERt1NAB4mZqp8Dg=",
         "TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256 /dev/disk/by-id/nvme-eui.0025385b71b07e2f",
         "User \"system:serviceaccount:a:b\" cannot get resource \"secrets\"",
+        "name: keycloak:me@example.com",
+        "https://myorg@dev.azure.com/myorg/a",
+        "AUTH_STRATEGY=openid TOKEN_REFRESH=5m",
+        "required: [\"password\", \"username\"]",
         "docker run -u 1000:1000 -p 80:80 nginx",
     ];
     let hidden: Vec<_> = plain.into_iter().filter(|text| may_hold_secret(text)).collect();
@@ -158,6 +170,19 @@ fn trees_are_marked_by_names_neighbours_and_kinds() {
         ("{kind: Secret, type: Opaque, data: {name: a}}", "{kind: Secret, type: Opaque, data: {name: (secret)}}"),
         ("{path: /root/.netrc, content: a}", "{path: /root/.netrc, content: (secret)}"),
         ("{x: 9f8a7c6e5d4b3a2f1e0d, tag: 9f8a7c6e5d4b3a2f1e0d}", "{x: (secret), tag: 9f8a7c6e5d4b3a2f1e0d}"),
+        ("{password: {admin: a}, apiKeys: [b]}", "{password: {admin: (secret)}, apiKeys: [(secret)]}"),
+        ("{credentials: {aws: {key: a}}}", "{credentials: {aws: {key: (secret)}}}"),
+        ("{credentials: {name: a, key: b}, secrets: [c]}", "{credentials: {name: a, key: b}, secrets: [c]}"),
+        ("{secrets: {db: {value: a}}}", "{secrets: {db: {value: (secret)}}}"),
+        ("{secretEnv: {DATABASE_URL: a}}", "{secretEnv: {DATABASE_URL: (secret)}}"),
+        ("{basicAuth: {users: ['me:a']}}", "{basicAuth: {users: [(secret)]}}"),
+        (
+            "{secret: {secretName: a, items: [{key: b, path: c}]}}",
+            "{secret: {secretName: a, items: [{key: b, path: c}]}}",
+        ),
+        (r#"{a: "values:\n  credentials: {cloud: b}\n"}"#, "{a: (secret)}"),
+        (r#"{a: "name: x\nenv:\n- value: b\n  name: DB_PASSWORD\n"}"#, "{a: (secret)}"),
+        (r#"{a: '{"tokens": ["b"]}'}"#, "{a: (secret)}"),
         ("{key: dedicated, value: gpu}", "{key: dedicated, value: gpu}"),
         ("{imagePullSecrets: [{name: regcred}]}", "{imagePullSecrets: [{name: regcred}]}"),
         ("{secret: {secretName: a}, existingSecret: b}", "{secret: {secretName: a}, existingSecret: b}"),

@@ -13,6 +13,10 @@ use crate::values::could_be_secret;
 
 /// Marks every value in here as secret, whatever it looks like, and keeps findings from quoting its file.
 pub fn hide(tree: &mut Node) {
+    // A slip such as `password: {x}` makes the secret a key, and then there is no value to mark.
+    if tree.as_scalar().is_none() {
+        never_quote(tree);
+    }
     tree.visit_mut(&mut flag);
     remember(tree);
 }
@@ -20,9 +24,14 @@ pub fn hide(tree: &mut Node) {
 fn flag(node: &mut Node) {
     if node.as_str().is_some_and(|text| !text.is_empty()) {
         node.secret = true;
-        if let Some(span) = &node.span {
-            span.source().mark_sensitive();
-        }
+        never_quote(node);
+    }
+}
+
+/// Keeps findings from quoting the file that the node is in.
+pub fn never_quote(node: &Node) {
+    if let Some(span) = &node.span {
+        span.source().mark_sensitive();
     }
 }
 
@@ -48,6 +57,10 @@ pub fn mark_typed(value: &mut Node) {
 pub fn mark_secret_file(file: &mut Node) {
     if !is_secret_file(file) {
         return;
+    }
+    if file.get("path").or(file.get("mountPath")).is_some() {
+        // The content may stand under a misspelled key.
+        never_quote(file);
     }
     for (key, value) in file.as_map_mut().into_iter().flat_map(|map| map.iter_mut()) {
         // An inline manifest has a name, not a path, and shows by its kind whether it is a Secret.
@@ -119,6 +132,8 @@ fn walk(node: &mut Node, place: Place<'_>, visit: &mut impl FnMut(&mut Node, Pla
         return visit(node, place);
     }
     let is_collection_of_secrets = place.is_secret || names::holds_secrets(place.name);
+    // Beside a name, `key` selects one entry of a Secret or a ConfigMap.
+    let is_reference = ["name", "secretName", "path"].iter().any(|key| node.get(key).is_some());
     let is_kubernetes_secret = node.str_at("kind") == Some("Secret");
     let label = ["name", "key", "path"].iter().find_map(|key| node.str_at(key)).unwrap_or_default().to_owned();
     let is_secret_file = is_secret_file(node);
@@ -127,8 +142,10 @@ fn walk(node: &mut Node, place: Place<'_>, visit: &mut impl FnMut(&mut Node, Pla
         Value::List(items) => {
             let items = Arc::make_mut(items);
             mark_arguments(items);
+            // A list called `secrets` has the names of Secrets.
+            let lists_secrets = is_collection_of_secrets && !place.name.to_ascii_lowercase().ends_with("secrets");
             for item in items {
-                walk(item, place, visit);
+                walk(item, Place { is_secret: place.is_secret || lists_secrets, ..place }, visit);
             }
         }
         Value::Map(map) => {
@@ -137,7 +154,8 @@ fn walk(node: &mut Node, place: Place<'_>, visit: &mut impl FnMut(&mut Node, Pla
                     "data" | "stringData" if is_kubernetes_secret => true,
                     "content" | "contents" if is_secret_file => !value.spelling().contains("apiVersion"),
                     _ if place.is_secret && ["data", "stringData"].contains(&place.name) => true,
-                    _ => is_collection_of_secrets && value.as_scalar().is_some() && !names::is_about_secret(key),
+                    "key" => is_collection_of_secrets && !is_reference,
+                    _ => is_collection_of_secrets && !names::is_about_secret(key),
                 };
                 let name = match key {
                     "value" | "values" if label.is_empty() => place.name,
@@ -171,7 +189,9 @@ fn mark_text(node: &mut Node, find: fn(&str) -> text::Spans) {
     let search = |find: fn(&str) -> text::Spans| {
         let spans = find(text);
         spans.iter().for_each(|span| remember_text(&text[span.clone()]));
-        !spans.is_empty()
+        // Both run, so that every secret in it is remembered.
+        let has_secret_value = documents_hold_secret(text);
+        has_secret_value || !spans.is_empty()
     };
     let holds_secret = if text.len() < LONG {
         search(find)
@@ -186,6 +206,27 @@ fn mark_text(node: &mut Node, find: fn(&str) -> text::Spans) {
     if holds_secret {
         flag(node);
     }
+}
+
+/// Judges a text that is YAML or JSON, such as an inline manifest, as it would be judged in a file of its own.
+fn documents_hold_secret(text: &str) -> bool {
+    if !text.contains(':') || !(text.contains('\n') || text.starts_with(['{', '['])) {
+        return false;
+    }
+    let mut holds_secret = false;
+    for mut document in ichor_yaml::parse(&Source::new("", text)).unwrap_or_default() {
+        // A schema describes secrets, and has none.
+        if document.as_scalar().is_some() || document.str_at("kind") == Some("CustomResourceDefinition") {
+            continue;
+        }
+        walk(&mut document, Place { name: "", is_secret: false }, &mut |node, place| {
+            if place.announces_secret(node.spelling()) {
+                remember_text(node.spelling());
+                holds_secret = true;
+            }
+        });
+    }
+    holds_secret
 }
 
 /// In `[--token, X]`, an item is secret because of the one before it.

@@ -35,13 +35,17 @@ fn is_quantity(text: &str) -> bool {
 }
 
 /// Whether the text stands for a value that is elsewhere, or has been hidden already.
-pub(crate) fn is_reference(text: &str) -> bool {
-    const WRAPPED: [(&str, &str); 7] =
-        [("${", "}"), ("$(", ")"), ("{{", "}}"), ("<", ">"), ("ENC[", "]"), ("%(", ")s"), ("\u{fdd0}", "\u{fdd1}")];
+pub fn is_reference(text: &str) -> bool {
+    const WRAPPED: [(&str, &str); 6] =
+        [("${", "}"), ("$(", ")"), ("{{", "}}"), ("ENC[", "]"), ("%(", ")s"), ("\u{fdd0}", "\u{fdd1}")];
     let is_shell_variable = text
         .strip_prefix('$')
         .is_some_and(|name| !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_'));
+    let is_blank_to_fill =
+        text.starts_with('<') && text.ends_with('>') && !text.contains(|it: char| it.is_ascii_digit());
     is_shell_variable
+        || is_blank_to_fill
+        || text.starts_with("<path:")
         || text.starts_with(REDACTED)
         || text.bytes().all(|byte| byte == b'*')
         || ["op://", "ref+", "vault:"].iter().any(|start| text.starts_with(start))

@@ -96,7 +96,7 @@ impl Keys {
 
     fn load(&self) -> Vec<Place> {
         let given = match self.variable(KEY) {
-            Some(text) => Place::parse(KEY, &text.to_string_lossy()),
+            Some(text) => Place::decode(KEY, text.as_encoded_bytes()),
             None => Place::empty(KEY, State::Absent("not set")),
         };
         let named = match self.variable(KEY_FILE).map(PathBuf::from) {

@@ -19,16 +19,14 @@ pub enum Need {
 
 const UNNEEDED: [&str; 5] =
     ["addons", "kubernetes.audit", "kubernetes.certSANs", "network.nameservers", "network.timeServers"];
-const UNNEEDED_OF_NODES: [&str; 5] = ["labels", "annotations", "taints", "vmPatches", "gates"];
+const UNNEEDED_OF_NODES: [&str; 6] = ["installDisk", "labels", "annotations", "taints", "vmPatches", "gates"];
 const IMAGE_CONTENTS: [&str; 5] =
     ["image.extensions", "image.kernelArgs", "image.overlay", "image.schematic", "image.installer"];
 
-const NEEDED_OF_MAIN_DOCUMENT: [&str; 8] = [
+const NEEDED_OF_MAIN_DOCUMENT: [&str; 6] = [
     "cluster.clusterName",
     "cluster.controlPlane.endpoint",
     "cluster.controlPlane.localAPIServerPort",
-    "machine.install.disk",
-    "machine.install.diskSelector",
     "machine.network.hostname",
     "machine.network.interfaces",
     "machine.type",

@@ -90,9 +90,14 @@ impl Client {
         }
     }
 
-    /// Whether the file is one that ichor issued for this cluster, with nothing added. Its addresses may be old ones.
+    /// Whether the file is one that ichor issued for this cluster, with nothing added or edited.
+    ///
+    /// A talosconfig's addresses may be old ones, since they change with each node.
     pub(crate) fn wrote(self, file: &Path, cluster: &Cluster, secrets: &Secrets) -> bool {
         let [found] = &documents_in(file)[..] else { return false };
+        if found.span.as_ref().is_some_and(|span| span.source().text().contains('#')) {
+            return false;
+        }
         let certificate = match self {
             Self::Kubernetes => ClientCertificate::from_kubeconfig(found),
             Self::Talos(_) => ClientCertificate::from_talosconfig(found),
@@ -119,7 +124,7 @@ impl Client {
 fn without_addresses(mut config: Node) -> Node {
     config.visit_mut(&mut |node| {
         if let Some(map) = node.as_map_mut() {
-            map.retain(|key, _| !["server", "endpoints", "nodes", "preferences"].contains(&key));
+            map.retain(|key, _| !["endpoints", "nodes", "preferences"].contains(&key));
         }
     });
     config

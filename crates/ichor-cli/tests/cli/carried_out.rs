@@ -76,6 +76,27 @@ fn flannel_is_deleted_once_another_cni_is_installed() {
 }
 
 #[test]
+fn a_volume_that_talos_cannot_set_up_is_no_success() {
+    isolated(|| {
+        let _testbed = Testbed::light(five_machines().into_iter().take(1));
+        let project = Project::new(&one_node("installDisk: /dev/sda"));
+        let volume = |more: &str| {
+            let provisioning = "provisioning: {diskSelector: {match: system_disk}, minSize: 1GiB}";
+            format!("{{apiVersion: v1alpha1, kind: UserVolumeConfig, name: db, {provisioning}{more}}}")
+        };
+        project.patch(&volume(""));
+        project.run("up --yes").succeeds();
+        project.patch("{}");
+        project.run("up --yes").succeeds();
+        // Its partition is still there, and is not encrypted.
+        project.patch(&volume(", encryption: {provider: luks2, keys: [{slot: 0, nodeID: {}}]}"));
+        project.run("up --yes").fails("volume-not-ready").says("u-db");
+        project.patch(&volume(""));
+        project.run("up --yes").succeeds();
+    });
+}
+
+#[test]
 fn a_running_worker_gains_and_loses_taints() {
     isolated(|| {
         let (project, testbed) = running();

@@ -80,12 +80,39 @@ fn a_bad_kubelet_flag_stops_at_the_first_node_however_long_the_old_kubelet_stays
         let (project, testbed) = running();
         slow_down(&testbed, |delays| (delays.kubelet_stop, delays.health_check) = (4 * SECOND, 3 * SECOND));
         project.patch("machine: {kubelet: {extraArgs: {no-such-flag: '1'}}}");
-        project.run("up --yes --pool wk --timeout 20s").exits(1);
+        project.run("up --yes --pool wk").exits(1).says("unknown flag: --no-such-flag");
         assert_eq!(have(&testbed, "no-such-flag"), [0, 0, 0, 1, 0]);
 
         slow_down(&testbed, |delays| (delays.kubelet_stop, delays.health_check) = (Duration::ZERO, Duration::ZERO));
         project.patch("machine: {kubelet: {extraArgs: {v: '2'}}}");
         project.run("up --yes --pool wk").succeeds();
+    });
+}
+
+#[test]
+fn a_second_run_does_not_carry_a_bad_flag_from_the_only_control_plane_to_a_worker() {
+    isolated(|| {
+        let machines = five_machines();
+        let testbed = Testbed::light([machines[0].clone(), machines[3].clone()]);
+        let lines = FIVE_NODES.lines().filter(|line| !["cp2:", "cp3:", "wk2:"].iter().any(|node| line.contains(node)));
+        let project = Project::new(&lines.map(|line| line.to_owned() + "\n").collect::<String>());
+        project.run("up --yes").succeeds();
+        project.patch("machine: {kubelet: {extraArgs: {no-such-flag: '1'}}}");
+        for _ in 0..2 {
+            project.run("up --yes --timeout 8s").exits(1);
+            assert_eq!(have(&testbed, "no-such-flag"), [1, 0]);
+        }
+    });
+}
+
+#[test]
+fn kubespan_is_not_kept_before_it_has_taken_over_the_traffic() {
+    isolated(|| {
+        let (project, testbed) = running();
+        project.patch("machine: {network: {kubespan: {enabled: true}}}");
+        project.run("up --yes --timeout 8s").exits(1);
+        assert_eq!(have(&testbed, "kubespan"), [1, 0, 0, 0, 0]);
+        assert!(!testbed.node(0).inspect().saved_config.unwrap().contains("kubespan"));
     });
 }
 

@@ -55,6 +55,7 @@ fn each_command_is_stopped_by_just_what_it_needs() {
             "addons: {charts: [{name: a, chart: 'oci://r.test/a', version: 1.0.0, values: {x: '${{ env.UNSET }}'}}]}",
             &[][..],
         ),
+        ("defaults: {patches: [{machine: {install: {diskSelector: {serial: '${{ env.UNSET }}'}}}}]}", &[]),
         ("defaults: {labels: {zone: '${{ env.UNSET }}'}}", &[]),
         ("varsFrom: [absent.yaml]\ndefaults: {patches: [{machine: {env: {A: '${{ vars.a }}'}}}]}", &[]),
         ("defaults: {image: {kernelArgs: ['a=${{ env.UNSET }}']}}", &["image"]),

@@ -45,6 +45,9 @@ fn a_placeholder_where_a_secret_belongs_is_an_error() {
         assert!(is_refused("values", &format!("database: {{password: '{form}'}}")), "{form}");
         assert!(is_refused("manifest", &secret(&format!("{{harbor: '{form}'}}"))), "{form}");
     }
+    for form in ["${PW-def}", "${var.pw}", "$(pass show harbor)", "vault:secret/data/a#b", "<password>", "(secret)"] {
+        assert!(is_refused("patch", &registry(form)), "{form}");
+    }
     let extension = "{apiVersion: v1alpha1, kind: ExtensionServiceConfig, name: t, environment: ['TS_AUTHKEY=${TS}']}";
     let inline = format!("cluster: {{inlineManifests: [{{name: s, contents: \"{}\"}}]}}", secret("{a: '${A}'}"));
     for (kind, text) in [

@@ -191,10 +191,15 @@ fn follows_control_plane(object: &Object) -> bool {
         )
 }
 
-/// Whether Flux, Argo CD, Helm or a tool with another inventory now looks after the object.
+/// Whether Flux, Argo CD, Helm, `kubectl apply` or any other tool that applies objects now looks after this one.
 fn is_taken_over(metadata: &Value) -> bool {
     let annotations = &metadata["annotations"];
+    let is_other_apply = |entry: &Value| {
+        entry["operation"] == "Apply" && entry["manager"] != MANAGER && entry.get("subresource").is_none()
+    };
     adopter(metadata).is_some()
+        || metadata["managedFields"].as_array().is_some_and(|entries| entries.iter().any(is_other_apply))
+        || annotations.get("kubectl.kubernetes.io/last-applied-configuration").is_some()
         || annotations.get("meta.helm.sh/release-name").is_some()
         || annotations.get(inventory::ANNOTATION).is_some_and(|owner| owner != inventory::NAME)
 }

@@ -3,8 +3,9 @@
 use ichor_planner::{SystemRole, Workload, WorkloadPod};
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
 use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
+use k8s_openapi::jiff::Timestamp;
 use kube::api::ListParams;
 use kube::core::Selector;
 use kube::{Api, Client, ResourceExt};
@@ -114,8 +115,23 @@ pub(super) fn is_ready(pod: &Pod) -> bool {
 }
 
 fn workload_pod(pod: Pod) -> WorkloadPod {
-    let problem = (!is_ready(&pod)).then(|| why_not_ready(&pod));
+    let problem = if is_ready(&pod) { recent_crash(&pod, Timestamp::now()) } else { Some(why_not_ready(&pod)) };
     WorkloadPod { name: pod.name_any(), node: pod.spec.and_then(|spec| spec.node_name), problem }
+}
+
+/// Flannel and kube-proxy have no readiness probe, so a crash loop is Ready between its crashes. A container that last
+/// failed soon after its start counts only once it has outlived that run.
+fn recent_crash(pod: &Pod, now: Timestamp) -> Option<String> {
+    const LONGEST_CRASHING_RUN: i64 = 60;
+    const MARGIN: i64 = 5;
+    let has_crashed = |container: &ContainerStatus| {
+        let last = container.last_state.as_ref()?.terminated.as_ref()?;
+        let last_run = last.finished_at.as_ref()?.0.as_second() - last.started_at.as_ref()?.0.as_second();
+        let this_run = now.as_second() - container.state.as_ref()?.running.as_ref()?.started_at.as_ref()?.0.as_second();
+        let has_failed = last.reason.as_deref() == Some("Error") && last_run < LONGEST_CRASHING_RUN;
+        (has_failed && this_run < last_run + MARGIN).then(|| format!("restarted after exit code {}", last.exit_code))
+    };
+    pod.status.as_ref()?.container_statuses.iter().flatten().find_map(has_crashed)
 }
 
 fn why_not_ready(pod: &Pod) -> String {
@@ -131,5 +147,31 @@ fn why_not_ready(pod: &Pod) -> String {
         (Some(message), _) => message,
         (None, Some("Running")) => "running, and not ready".to_owned(),
         (None, _) => "Pending".to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_container_between_two_crashes_does_not_count_as_ready() {
+        let at = |second: i64| Timestamp::from_second(second).unwrap();
+        for (reason, last_start, now, is_crashing) in [
+            ("Error", 970, 1_020, true),
+            ("Error", 970, 1_050, false),
+            ("Error", 100, 1_011, false),
+            ("Unknown", 970, 1_011, false),
+        ] {
+            let last = json!({"exitCode": 1, "reason": reason, "startedAt": at(last_start), "finishedAt": at(1_000)});
+            let container = json!({
+                "name": "a", "image": "a", "imageID": "", "ready": true, "restartCount": 1,
+                "state": {"running": {"startedAt": at(1_010)}}, "lastState": {"terminated": last},
+            });
+            let pod = serde_json::from_value(json!({"status": {"containerStatuses": [container]}})).unwrap();
+            assert_eq!(recent_crash(&pod, at(now)).is_some(), is_crashing, "{reason} {last_start} {now}");
+        }
     }
 }

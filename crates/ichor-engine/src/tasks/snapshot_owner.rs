@@ -29,7 +29,7 @@ enum Authority {
     Absent,
 }
 
-/// Fails for another cluster's snapshot. Gives a warning for one that does not say whose it is.
+/// Fails for another cluster's snapshot. Gives a warning for one that has only our name to show.
 pub fn check_snapshot_owner(
     cluster: &Cluster,
     secrets: &Secrets,
@@ -50,19 +50,28 @@ pub fn check_snapshot_owner(
     };
     let open = || File::open(path).map(BufReader::new).map_err(unreadable);
     let label = ichor_sops::label_of(open()?);
-    if let Some(name) = label.as_ref().filter(|name| **name != cluster.name) {
+    if let Some(name) = label.as_deref().or(name_in_file_name(path)).filter(|name| *name != cluster.name) {
         return Err(foreign(format!("it was taken of the cluster {name:?}")));
     }
     let data = ichor_sops::unseal(open()?, &super::snapshot::named(cluster), &Keys::discover()).map_err(unreadable)?;
     match find_authority(data, secrets.kubernetes_ca().text()).map_err(unreadable)? {
         Authority::Ours => Ok(None),
         Authority::Other => Err(foreign(format!("its Kubernetes CA is not the one in {}", cluster.secrets.display()))),
+        Authority::Absent if label.is_none() => {
+            Err(foreign("it has no cluster's name, and no Kubernetes CA".to_owned()))
+        }
         Authority::Absent => Ok(Some(
             SNAPSHOT_UNPROVEN
                 .finding(format!("{shown} holds no Kubernetes CA, so it cannot be proved to be {}'s", cluster.name))
                 .help("make sure that it is the file that you mean"),
         )),
     }
+}
+
+/// A snapshot without a label may still have the name that `backup` gave it: `<cluster>-<time>.snapshot.age`.
+fn name_in_file_name(path: &Path) -> Option<&str> {
+    let (name, time) = path.file_name()?.to_str()?.strip_suffix("Z.snapshot.age")?.rsplit_once('-')?;
+    time.bytes().all(|byte| byte.is_ascii_digit() || byte == b'T' || byte == b'.').then_some(name)
 }
 
 fn find_authority(mut data: impl Read, certificate: &str) -> io::Result<Authority> {

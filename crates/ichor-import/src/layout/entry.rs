@@ -34,6 +34,10 @@ pub(super) fn entry(piece: &Piece, listed: usize, work: &mut Work<'_>) -> Node {
         None => None,
     };
     let text = text.unwrap_or_else(|| to_text(&documents));
+    if text.trim().is_empty() && !piece.is_opaque {
+        // The old tool passed over an empty file, which a spec may not name.
+        return ichor_yaml::Map::new().into();
+    }
     let has_comments = text.lines().any(|line| line.trim_start().starts_with('#') || line.contains(" # "));
     let stem = match (&piece.origin, documents.as_slice()) {
         (Origin::File(path), _) if piece.is_opaque && piece.text.is_none() => return path.into(),

@@ -86,7 +86,7 @@ fn a_module_block_is_read_and_what_has_no_place_is_named() {
         "module \"talos\" {{\n  source = \"./m\"{}iso_path = \"/a.iso\"\nflavour = var.x\n}}\n",
         SOUND.replace("vda", "sda")
     );
-    let site = Site::new(&[("main.tf", &call), ("patches/a.yaml", "")]);
+    let site = Site::new(&[("main.tf", &call), ("patches/a.yaml", "# Nothing yet.\n")]);
     let found = brief(&site.attempt(Terraform, "old/main.tf").unwrap());
     assert_eq!(found, ["not-carried main.tf:23", "not-carried main.tf:4", "not-carried main.tf:22"]);
 }

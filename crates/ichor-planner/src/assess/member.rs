@@ -64,6 +64,10 @@ pub(crate) fn member(
     }
     if impact.touches_network {
         found.extend(link::missing(node, machine, &config));
+        if impact.needs_reboot {
+            let why = "Talos cannot try it in a change that reboots; to have it tried, make it in an edit of its own";
+            impact.add_risk("the change of the network", why);
+        }
     }
     let method = if impact.needs_reboot {
         Method::Reboot

@@ -25,6 +25,7 @@ pub(super) fn check(site: &Site<'_, '_>, blueprint: &Blueprint, decision: &mut D
     found.extend(selected().find_map(|pool| kubernetes_jump(site, blueprint, pool)));
     found.extend(selected().find_map(|pool| talos_downgrade(site, pool)));
     found.extend(blueprint.pools.first().into_iter().flat_map(|control_planes| implicit(site, control_planes)));
+    found.extend(selected().find_map(|pool| fixed_in_config(site, pool)));
     found.into_iter().filter(|it| !site.situation.desired.waives(it)).for_each(|finding| decision.object(finding));
 
     // Not to be waived: these would have us touch what is not ours, or break what runs.
@@ -125,6 +126,19 @@ fn fixed(site: &Site<'_, '_>, blueprint: &Blueprint) -> Option<Diagnostic> {
             finding.help("put it back, or make the cluster anew with `ichor down` and `ichor up`")
         })
     })
+}
+
+/// A rollout makes new machines, but they join the cluster of the old ones.
+fn fixed_in_config(site: &Site<'_, '_>, pool: &Pool) -> Option<Diagnostic> {
+    let (live, wanted) = (changes::live_config(site, pool)?, changes::wanted_config(pool));
+    if changes::patches(live).eq(changes::patches(wanted)) {
+        return None;
+    }
+    let [old, new] = [live, wanted].map(|fields| changes::config(site, pool.role, fields));
+    let impact = old.impact(&new, site.cluster.talos.version.minor(), &[]);
+    let fixed = impact.fixed.iter().find(|fixed| fixed.setting.is_of_cluster())?;
+    let finding = CHANGE_NOT_IN_PLACE.finding(format!("the {} cannot change in a running cluster", fixed.subject()));
+    Some(finding.help("put it back, or build a new cluster with `ichor down` and `ichor up`"))
 }
 
 fn implicit(site: &Site<'_, '_>, control_planes: &Pool) -> Findings {

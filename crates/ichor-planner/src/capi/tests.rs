@@ -209,7 +209,12 @@ fn what_would_break_the_cluster_is_refused() {
         (
             "v1.34.3}",
             "v1.34.1}\nwaive: [capi-version-jump]",
-            "roll-out TalosControlPlane!; roll-out MachineDeployment!",
+            "roll-out TalosControlPlane!; roll-out MachineDeployment!, sync-manifests the",
+        ),
+        (
+            "role: controlplane",
+            "role: controlplane, patches: [{cluster: {secretboxEncryptionSecret: {$patch: delete}}}]",
+            "change-not-in-place",
         ),
         ("v1.12.6", "v1.12.5", "capi-version-jump"),
         (

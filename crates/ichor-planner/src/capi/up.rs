@@ -2,13 +2,15 @@
 
 use ichor_spec::capi::{Blueprint, Choices, Pool, is_carrier};
 use ichor_spec::kubevirt::{Manifest, Objects};
-use ichor_talos_config::Role;
+use ichor_talos_config::{ByteSize, Role};
+use ichor_yaml::{Diagnostic, Severity};
 
 use super::follow::{self, Cni};
 use super::machine::Mould;
 use super::operation::{Deed, Operation, subject};
 use super::{Management, Site, changes, manifests, preflight, replicas, surplus, volumes};
 use crate::decision::Decision;
+use crate::host_rules::DISK_TOO_SMALL;
 use crate::kubevirt::import_state;
 use crate::observed::Api;
 use crate::rules::NO_CNI;
@@ -26,7 +28,9 @@ enum Front {
 }
 
 pub(super) fn decide(site: &Site<'_, '_>, decision: &mut Decision) {
-    let Some(mut blueprint) = Blueprint::of(site.cluster, &choices(site)) else { return };
+    let choices = choices(site);
+    let Some(mut blueprint) = Blueprint::of(site.cluster, &choices) else { return };
+    decision.findings.extend(choices.small_image_pools.iter().filter_map(|pool| small_disks(site, pool)));
     preflight::check(site, &blueprint, decision);
     if !decision.refusals.is_empty() {
         return;
@@ -63,6 +67,16 @@ pub(super) fn decide(site: &Site<'_, '_>, decision: &mut Decision) {
     if matches!(clearance, Clearance::Pending(_)) {
         volumes::await_list(site, decision);
     }
+}
+
+/// Such a pool's disks are clones of an image of 6 GiB. They are not replaced unasked.
+fn small_disks(site: &Site<'_, '_>, pool: &str) -> Option<Diagnostic> {
+    let node = site.cluster.nodes.iter().find(|node| node.pool == pool)?;
+    let disk = node.vm.as_ref()?.disk;
+    let message = format!("on file storage, the machines of the pool {pool} may have 6 GiB of their {disk}");
+    let finding = DISK_TOO_SMALL.finding(message).with_severity(Severity::Warning);
+    let finding = finding.help("change the pool's `disk`, which replaces its machines; or waive this rule");
+    (disk > ByteSize::gib(6) && !site.situation.desired.waives(&finding)).then_some(finding)
 }
 
 /// What is read back from the live objects, so that it changes nothing.

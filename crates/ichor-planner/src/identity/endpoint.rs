@@ -15,6 +15,7 @@ use crate::locate::Found;
 use crate::observed::{Api, KubeNode, Machine, Member};
 use crate::operation::Effect;
 use crate::request::Intent;
+use crate::rules::CHANGE_NOT_IN_PLACE;
 use crate::situation::Situation;
 use crate::step::{Action, Step};
 use crate::task::Task;
@@ -138,6 +139,13 @@ pub(super) fn refusals(situation: &Situation<'_>) -> Findings {
         return found;
     }
     let ApiOwner::Other(evidence) = api_owner(situation) else { return found };
+    // If our own control planes have another CA than the bundle, the API is ours and the bundle has changed.
+    for (_, _, assessment) in situation.assessed() {
+        found.extend(assessment.findings.iter().filter(|it| it.code() == CHANGE_NOT_IN_PLACE.code).cloned());
+        if !found.is_empty() {
+            return found;
+        }
+    }
     for node in situation.selected() {
         if let Found::Stranger(finding) = &node.found {
             found.push(finding.clone());

@@ -47,7 +47,7 @@ pub(super) fn other_host(situation: &Situation<'_>) -> Option<Diagnostic> {
             format!("{name} was made in the namespace {} of {}, and is not in {place}", made.namespace, made.context)
         }
         // The record knows of a cluster, and does not say where.
-        None if situation.record.bootstrapped && survey.follows_current_context => {
+        None if situation.record.bootstrapped => {
             format!("{name} was made from this folder, and is not in {place}")
         }
         None => return None,

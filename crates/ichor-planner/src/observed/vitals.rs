@@ -82,6 +82,11 @@ impl Observed {
         self.vitals.are_assumed || heard_after.is_some_and(|heard_after| heard_after >= time)
     }
 
+    /// Whether this is a plan's prediction, in which nothing goes wrong and no time passes.
+    pub(crate) fn is_predicted(&self) -> bool {
+        self.vitals.are_assumed
+    }
+
     pub fn saw_system_pods(&mut self, workloads: Result<Vec<Workload>, String>, at: Time) {
         self.vitals.system_pods = Some((workloads, at));
     }

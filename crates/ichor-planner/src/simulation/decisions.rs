@@ -180,16 +180,20 @@ fn talos_and_kubernetes_go_in_the_order_that_keeps_each_pair_supported() {
     let on = |versions| Spec { versions: Some(versions), ..Spec::new(SHAPES[0], Edit::None) };
     let request = || Request { no_drain: true, ..Request::default() };
     let plans = UPGRADES.map(|(before, after)| change(on(before), on(after), request()));
-    assert_eq!(plans[0], "backup etcd; update cp1; upgrade cp1; update wk1; upgrade wk1");
+    const PULLS: &str = "pull-images images on cp1, pull-images images on wk1";
+    assert_eq!(plans[0], format!("{PULLS}; backup etcd; update cp1; upgrade cp1; update wk1; upgrade wk1"));
     let talos = "update cp1; upgrade cp1; reboot cp1; update wk1; upgrade wk1; reboot wk1";
-    assert_eq!(plans[1], format!("backup etcd; {talos}; {KUBERNETES}"));
-    assert_eq!(plans[2], format!("update cp1; update wk1; backup etcd; {KUBERNETES}; upgrade cp1; upgrade wk1"));
+    assert_eq!(plans[1], format!("{PULLS}; backup etcd; {talos}; {KUBERNETES}"));
+    assert_eq!(
+        plans[2],
+        format!("{PULLS}; update cp1; update wk1; backup etcd; {KUBERNETES}; upgrade cp1; upgrade wk1")
+    );
     // Only the installer that the configs name goes back.
     assert_eq!(plans[3], "update cp1; update wk1");
 
     let (before, after) = UPGRADES[0];
     let newer = change(on(before), Spec { edit: Edit::Newer, ..on(after) }, request());
-    assert_eq!(newer, "backup etcd; upgrade cp1; update cp1; upgrade wk1; update wk1");
+    assert_eq!(newer, format!("{PULLS}; backup etcd; upgrade cp1; update cp1; upgrade wk1; update wk1"));
     let (before, after) = UPGRADES[2];
     let narrowed = Request { only: Some([name(0)].into()), ..request() };
     assert_eq!(change(on(before), on(after), narrowed), "upgrade-unsupported");
@@ -239,7 +243,8 @@ fn nodes_that_left_the_spec_go_only_when_pruned() {
     assert_eq!(change(before, after, Request::default()), "");
     assert_eq!(
         change(before, after, Request { prune: true, ..Request::default() }),
-        "drain wk2; reset wk2; delete-node wk2; backup etcd; drain cp3; leave-etcd cp3; reset cp3; delete-node cp3"
+        "drain wk2; reset wk2; delete-node wk2; backup etcd; drain cp3; release-vip cp3; leave-etcd cp3; reset cp3; \
+         delete-node cp3"
     );
 }
 

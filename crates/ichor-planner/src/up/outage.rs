@@ -1,6 +1,6 @@
 //! Which steps take the Kubernetes API away, so that the plan can say so.
 
-use ichor_talos_config::Change;
+use ichor_talos_config::Impact;
 
 use crate::observed::Machine;
 use crate::situation::{Node, Situation};
@@ -23,9 +23,11 @@ pub(super) fn during_live_change(
     situation: &Situation<'_>,
     node: &Node<'_>,
     machine: &Machine,
-    changes: &[Change],
+    impact: &Impact,
 ) -> bool {
-    changes.iter().any(restarts_api_server) && during_api_server_restart(situation, node, machine)
+    // The version of the scheduler's config is in an annotation of the API server's pod.
+    let restarts_api_server = ["kube-apiserver", "kube-scheduler"].iter().any(|pod| impact.restarts.contains(pod));
+    restarts_api_server && during_api_server_restart(situation, node, machine)
 }
 
 pub(super) fn during_upgrade_of(
@@ -35,7 +37,6 @@ pub(super) fn during_upgrade_of(
     component: Component,
 ) -> bool {
     match component {
-        // The version of the scheduler's config is in an annotation of the API server's pod.
         Component::ApiServer | Component::Scheduler => during_api_server_restart(situation, node, machine),
         // A node gives up the VIP while its kubelet restarts, which matters only if no other can take it.
         Component::Kubelet => node.is_control_plane() && is_alone(situation),
@@ -49,14 +50,4 @@ fn is_alone(situation: &Situation<'_>) -> bool {
 
 fn is_the_endpoint(situation: &Situation<'_>, node: &Node<'_>) -> bool {
     situation.desired.cluster().kubernetes.endpoint.host == node.spec.address
-}
-
-fn restarts_api_server(change: &Change) -> bool {
-    const SECTIONS: [&str; 5] =
-        ["cluster.acceptedCAs", "cluster.apiServer", "cluster.controlPlane", "cluster.etcd.ca", "cluster.scheduler"];
-    const KINDS: [&str; 5] = ["KubeA", "KubeCluster", "KubeEtcdEncryption", "KubeScheduler", "KubeServiceAccount"];
-    match &change.document {
-        Some(document) => KINDS.iter().any(|start| document.starts_with(start)),
-        None => SECTIONS.iter().any(|section| change.path.starts_with(section)),
-    }
 }

@@ -2,12 +2,38 @@
 //!
 //! That ichor still reaches the node proves nothing of that: the way between nodes may be another link, VLAN or route.
 
+use std::time::Duration;
+
+use ichor_talos_config::Change;
+
 use super::listed::kube_node;
 use crate::guard::Guard;
 use crate::observed::{Member, Time};
 use crate::situation::{Node, Situation};
 
-/// `since` is when the config was applied. The node is healthy.
+/// KubeSpan takes over the traffic to a peer only once it has discovered that peer, which it looks for every 30 seconds.
+const KUBESPAN_TAKES_OVER: Duration = Duration::from_secs(40);
+
+/// Whether the node's peers are reached with `changes`, which were in force at `since`. The node is healthy.
+pub(super) fn are_reached_with(
+    situation: &Situation<'_>,
+    node: &Node<'_>,
+    member: &Member,
+    changes: &[Change],
+    since: Time,
+) -> bool {
+    let is_of_kubespan = |change: &Change| {
+        change.document.as_deref() == Some("KubeSpanConfig") || change.path.starts_with("machine.network.kubespan")
+    };
+    if !changes.iter().any(is_of_kubespan) {
+        return are_reached(situation, node, member, since);
+    }
+    let since = since + KUBESPAN_TAKES_OVER;
+    let has_taken_over = situation.observed.is_predicted() || situation.now >= since;
+    has_taken_over && are_reached(situation, node, member, since)
+}
+
+/// `since` is when the config was in force. The node is healthy.
 pub(super) fn are_reached(situation: &Situation<'_>, node: &Node<'_>, member: &Member, since: Time) -> bool {
     if !Guard::TrialReachesPeers.holds() {
         return true;

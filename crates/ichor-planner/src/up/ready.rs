@@ -1,6 +1,7 @@
 //! Waiting for the cluster to be usable: etcd, then the API, then the nodes.
 
-use ichor_talos_config::Cni;
+use ichor_talos_config::{Cni, VolumePhase};
+use ichor_yaml::Findings;
 
 use super::bootstrap::{self, Founding};
 use super::is_decided;
@@ -9,7 +10,8 @@ use crate::addons;
 use crate::decision::Decision;
 use crate::locate::Found;
 use crate::observed::{Api, Etcd, KubeNode, Member, Stage};
-use crate::rules::{NO_CNI, NODE_NOT_IN_SPEC};
+use crate::request::Intent;
+use crate::rules::{NO_CNI, NODE_NOT_IN_SPEC, SECURE_BOOT_OFF, VOLUME_NOT_READY};
 use crate::situation::{Node, Situation};
 use crate::wait::{Awaited, Wait};
 
@@ -31,6 +33,9 @@ pub(super) fn decide(situation: &Situation<'_>, founding: &Founding, decision: &
             }
             _ => situation.wait_for_answer(node),
         };
+        if is_live && wait.is_none() && !is_decided(decision, node) {
+            decision.findings.extend(not_in_effect(situation, node));
+        }
         decision.waits.extend(wait);
     }
     if is_live {
@@ -39,6 +44,28 @@ pub(super) fn decide(situation: &Situation<'_>, founding: &Founding, decision: &
     if let Some(listed) = api.nodes() {
         remark(situation, listed, decision);
     }
+}
+
+/// What the spec asks of a node that is otherwise done, and that Talos's readiness does not cover.
+fn not_in_effect(situation: &Situation<'_>, node: &Node<'_>) -> Findings {
+    let mut found = Findings::new();
+    let Found::Member(machine, _) = node.found else { return found };
+    // A plan cannot tell whether a step will be the cure.
+    if situation.request.intent != Intent::Up || (situation.observed.is_predicted() && node.last.is_some()) {
+        return found;
+    }
+    let name = &node.spec.name;
+    for volume in machine.volumes.iter().filter(|volume| volume.phase == VolumePhase::Failed) {
+        let finding = VOLUME_NOT_READY.finding(format!("Talos could not set up the volume {} on {name}", volume.id));
+        found.push(finding.help("`ichor doctor` shows Talos's reason; correct the volume's config, or add its disk"));
+    }
+    let is_on_libvirt = situation.desired.cluster().provider.libvirt().is_some();
+    if is_on_libvirt && node.spec.image.secure_boot && !machine.boot.secure_boot {
+        let finding = SECURE_BOOT_OFF.finding(format!("the firmware of {name} does not enforce Secure Boot"));
+        found.push(finding.help(format!("shut its VM down, and run `ichor up --replace {name}`")));
+    }
+    let placed = found.into_iter().map(|finding| finding.at(node.spec.span.clone(), "").object(name.as_str()));
+    placed.filter(|finding| !situation.desired.waives(finding)).collect()
 }
 
 pub(super) fn awaited_api(api: &Api) -> Option<Awaited> {

@@ -89,6 +89,11 @@ fn may_erase(situation: &Situation<'_>, is_resumed: bool, decision: &mut Decisio
         erasures.push(Erasure::of_node(situation, node, extent));
     }
     let is_unread = survivors::find(situation).iter().any(|survivor| survivor.database.is_none());
+    let has_data = |node: &Node<'_>| node.member().is_some_and(|member| member.has_etcd_data == Some(true));
+    let has_unreadable_data = !is_resumed
+        && !situation.control_planes().any(was_wiped)
+        && situation.control_planes().any(has_data)
+        && situation.observed.databases().next().is_none();
     let clearance = match (situation.observed.api(), situation.observed.volumes()) {
         (Api::Ready(_) | Api::Unknown, _) => volumes::check(situation, &erasures, Time::ZERO, decision),
         // This run has taken the API down since.
@@ -96,6 +101,8 @@ fn may_erase(situation: &Situation<'_>, is_resumed: bool, decision: &mut Decisio
             volumes::judge(situation, &erasures, listed, decision)
         }
         _ if is_unread => Clearance::Pending(Awaited::Task("etcd's databases to be read".to_owned())),
+        // A snapshot lacks the volumes that were made since, so it cannot clear a disk that has been in use.
+        _ if has_unreadable_data => volumes::judge_unknown(situation, &erasures, "etcd's data is unreadable", decision),
         _ => match stored_volumes(situation) {
             Some(stored) => volumes::judge(situation, &erasures, stored, decision),
             // There is nothing to restore from either, which is reported.

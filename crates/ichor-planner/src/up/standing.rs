@@ -164,14 +164,14 @@ impl Seen<'_, '_> {
         match self.node.latest(|action| matches!(action, Action::Update { .. })) {
             // A node that was broken before may have had no peers to lose, and the change may be half of its cure.
             Some(Attempt { step: Step { action: Action::Update { was_healthy: false, .. }, .. }, .. }) => true,
-            Some(update) => {
+            Some(update @ Attempt { step: Step { action: Action::Update { changes, .. }, .. }, .. }) => {
                 let applied = update.ended_at().unwrap_or(self.situation.now) + CONTROLLERS_REACT;
-                peers::are_reached(self.situation, self.node, self.member, applied)
+                peers::are_reached_with(self.situation, self.node, self.member, changes, applied)
             }
             // An earlier run began the trial, and what the node was like before it is not known.
-            None if !self.is_on_trial() => true,
-            None if !self.node.is_healthy() => false,
-            None => peers::are_reached(self.situation, self.node, self.member, Duration::ZERO),
+            _ if !self.is_on_trial() => true,
+            _ if !self.node.is_healthy() => false,
+            _ => peers::are_reached(self.situation, self.node, self.member, Duration::ZERO),
         }
     }
 
@@ -219,7 +219,7 @@ impl Seen<'_, '_> {
             let (changes, method) = (Arc::clone(&assessment.changes), assessment.method);
             let interrupts_api = match method {
                 Method::Reboot => self.interrupts_api(),
-                _ => outage::during_live_change(self.situation, node, self.machine, &changes),
+                _ => outage::during_live_change(self.situation, node, self.machine, &assessment.impact),
             };
             return Ok(Some(Action::Update {
                 config,

@@ -56,7 +56,7 @@ struct Scope<'a> {
     /// Those that are Ready, and that this run may change.
     nodes: Vec<&'a str>,
     /// A pod on a Node that is not Ready is never replaced.
-    not_ready: usize,
+    not_ready: Vec<&'a str>,
     is_whole_cluster: bool,
 }
 
@@ -68,7 +68,7 @@ impl<'a> Scope<'a> {
         let counted = nodes.iter().filter(|node| node.ready && (is_whole_cluster || selected.contains(&&node.name)));
         Self {
             nodes: counted.map(|node| node.name.as_str()).collect(),
-            not_ready: nodes.iter().filter(|node| !node.ready).count(),
+            not_ready: nodes.iter().filter(|node| !node.ready).map(|node| node.name.as_str()).collect(),
             is_whole_cluster,
         }
     }
@@ -86,8 +86,14 @@ fn problem(workload: &Workload, scope: &Scope<'_>) -> Option<String> {
     if !scope.is_whole_cluster {
         return None;
     }
-    if !workload.is_observed || workload.outdated > scope.not_ready {
-        return Some(format!("{name} is rolling out"));
+    if !workload.is_observed || workload.outdated > scope.not_ready.len() {
+        // A DaemonSet replaces one pod at a time, and its pod on a dead Node takes that turn for good.
+        return Some(match scope.not_ready.first().filter(|_| workload.is_observed) {
+            Some(dead) => {
+                format!("{name} is rolling out, and may be held up by {dead}, which is not Ready: fix or prune it")
+            }
+            None => format!("{name} is rolling out"),
+        });
     }
     let has_ready_pod = workload.pods.iter().any(|pod| pod.problem.is_none());
     if workload.desired > 0 && !has_ready_pod {
@@ -114,12 +120,15 @@ mod tests {
 
     #[test]
     fn only_pods_that_can_run_are_waited_for() {
-        let scope = Scope { nodes: vec!["a", "b"], not_ready: 1, is_whole_cluster: true };
+        let scope = Scope { nodes: vec!["a", "b"], not_ready: vec!["dead"], is_whole_cluster: true };
         for (workload, expected) in [
             (workload(2, 0, "a b"), None),
             (workload(2, 0, "a b:CrashLoopBackOff"), Some("the pod p of w on b: CrashLoopBackOff")),
             (workload(3, 1, "a b dead:Pending"), None),
-            (workload(3, 2, "a b dead:Pending"), Some("w is rolling out")),
+            (
+                workload(3, 2, "a b dead:Pending"),
+                Some("w is rolling out, and may be held up by dead, which is not Ready: fix or prune it"),
+            ),
             (workload(2, 0, "a -:Unschedulable"), None),
             (workload(2, 0, "-:Unschedulable -:Unschedulable"), Some("w has no ready pod: Unschedulable")),
             (workload(0, 0, ""), None),
@@ -127,7 +136,7 @@ mod tests {
         ] {
             assert_eq!(problem(&workload, &scope).as_deref(), expected, "{workload:?}");
         }
-        let narrow = Scope { nodes: vec!["a"], not_ready: 0, is_whole_cluster: false };
+        let narrow = Scope { nodes: vec!["a"], not_ready: Vec::new(), is_whole_cluster: false };
         assert_eq!(problem(&workload(2, 1, "a b:CrashLoopBackOff"), &narrow), None);
     }
 }

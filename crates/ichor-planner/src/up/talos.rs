@@ -102,7 +102,8 @@ pub(super) fn wanted_upgrade(
             runs if runs < Minor::v1(13) => UpgradePath::ByNode,
             _ => UpgradePath::InstallOnly,
         },
-        skips_drain: situation.request.no_drain,
+        // The pods of the only node have nowhere to go.
+        skips_drain: situation.request.no_drain || situation.nodes.len() == 1,
         skips_etcd_check: control_planes == Some(2),
         interrupts_api: outage::during_reboot(situation, node),
         note_on: listed.map(|listed| listed.name.clone()),

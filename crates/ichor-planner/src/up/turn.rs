@@ -107,9 +107,19 @@ pub(super) fn hindrance(situation: &Situation<'_>, node: &Node<'_>, step: &Step)
         {
             Some("no control plane is healthy".to_owned())
         }
+        // The same change may be what broke the only control plane, in an earlier run.
+        Action::Update { .. }
+            if !node.is_control_plane() && node.is_healthy() && every_control_plane_is_broken(situation) =>
+        {
+            Some("no control plane is healthy".to_owned())
+        }
         _ => unhealthy_peer(situation, node),
     };
     reason.map(|reason| situation.wait(Some(node), Awaited::Turn(reason)))
+}
+
+fn every_control_plane_is_broken(situation: &Situation<'_>) -> bool {
+    situation.control_planes().all(|node| node.selected && node.member().is_some() && !node.is_healthy())
 }
 
 /// A healthy node is not changed while another of its role is not: the same change may be what broke that one.
@@ -135,8 +145,10 @@ fn unready(situation: &Situation<'_>, node: &Node<'_>, peer: &Node<'_>) -> Optio
             .then(|| format!("{name} is not healthy"));
     }
     if !node.is_healthy() {
-        let is_relied_on = node.serves_api() && peer.api_server_is_down();
-        return is_relied_on.then(|| format!("the API server of {name} is not ready"));
+        // The old API server of a peer that was just changed goes on answering until the kubelet replaces it.
+        let is_in_doubt =
+            peer.api_server_is_down() || (peer.latest(is_deed).is_some() && peer.api_server_is_unproven());
+        return (node.serves_api() && is_in_doubt).then(|| format!("the API server of {name} is not ready"));
     }
     match peer.found {
         Found::Member(machine, _) if !situation.is_recent(machine) => Some(format!("{name} has not been seen lately")),

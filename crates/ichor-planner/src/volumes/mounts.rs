@@ -29,7 +29,7 @@ pub(super) fn surviving(node: &NodeSpec, config: &Config, extent: Extent) -> Vec
             Some("disk") => true,
             _ => extent == Extent::Ephemeral || avoids_system_disk(node, volume),
         };
-        if survives {
+        if survives && (extent == Extent::Ephemeral || opens_on_a_new_system_disk(node, volume)) {
             mounts.extend(mount_point(volume));
         }
     }
@@ -38,6 +38,17 @@ pub(super) fn surviving(node: &NodeSpec, config: &Config, extent: Extent) -> Vec
         mounts.extend(config.of_kind("ExistingVolumeConfig").filter_map(mount_point));
     }
     mounts
+}
+
+/// A key that is locked to STATE is lost with it, and so is one in the TPM of a VM that is deleted. A VM keeps its UUID.
+fn opens_on_a_new_system_disk(node: &NodeSpec, volume: &Node) -> bool {
+    let keys = volume.items_at("encryption.keys");
+    let outlives = |key: &Node| {
+        let has = |kind: &str| key.get(kind).is_some_and(|value| !value.is_null());
+        let is_locked_to_state = key.get("lockToState").and_then(Node::as_bool) == Some(true);
+        !is_locked_to_state && (has("static") || (node.vm.is_some() && (has("kms") || has("nodeID"))))
+    };
+    keys.is_empty() || keys.iter().any(outlives)
 }
 
 /// Whether one of the conditions that the volume's disk must meet rules out the system disk.
@@ -73,6 +84,7 @@ mod tests {
         let cluster = loaded.cluster.unwrap_or_else(|| panic!("{:?}", loaded.findings));
         let volume = |settings: &str| format!("{{apiVersion: v1alpha1, kind: UserVolumeConfig, name: db, {settings}}}");
         let on = |selector: &str| volume(&format!("provisioning: {{diskSelector: {{match: \"{selector}\"}}}}"));
+        let encrypted = |key: &str| volume(&format!("volumeType: disk, encryption: {{keys: [{key}]}}"));
         let disks =
             "{version: v1alpha1, machine: {disks: [{device: /dev/vdb, partitions: [{mountpoint: /var/mnt/db}]}]}}";
         // The config, the volume's path, and whether it outlives a wipe of EPHEMERAL and a new system disk.
@@ -82,6 +94,9 @@ mod tests {
             (disks.to_owned(), "/var/mnt/db/../../local", [false, false]),
             (volume("volumeType: directory"), "/var/mnt/db", [false, false]),
             (volume("volumeType: disk"), "/var/mnt/db", [true, true]),
+            (encrypted("{static: {passphrase: a}}"), "/var/mnt/db", [true, true]),
+            (encrypted("{static: {passphrase: a}, lockToState: true}"), "/var/mnt/db", [true, false]),
+            (encrypted("{tpm: {}}"), "/var/mnt/db", [true, false]),
             (on("system_disk"), "/var/mnt/db", [true, false]),
             (on("disk.transport == 'virtio'"), "/var/mnt/db", [true, false]),
             (on("disk.size > 5u * GB && !system_disk"), "/var/mnt/db", [true, true]),

@@ -20,7 +20,7 @@ fn find_in_document(text: &str, spans: &mut Spans) {
     let mut announced: Option<&str> = None;
     let mut unnamed_value: Option<&str> = None;
     let mut is_kubernetes_secret = false;
-    let mut data_start = None;
+    let mut data = Spans::new();
     let mut covered_until = 0;
     for (index, sign) in text.match_indices([':', '=', '>']) {
         if index < covered_until {
@@ -30,7 +30,14 @@ fn find_in_document(text: &str, spans: &mut Spans) {
         let mut name = assignment.name;
         match name {
             "kind" => is_kubernetes_secret |= assignment.word() == "Secret",
-            "data" | "stringData" => data_start = data_start.or(Some(index + 1)),
+            "data" | "stringData" if data.last().is_none_or(|last| last.end <= index) => {
+                let is_block = until(assignment.rest, |character| character == '\n').trim().is_empty();
+                let entries = match assignment.column.filter(|_| is_block) {
+                    Some(column) => block_below(assignment.rest, column),
+                    None => assignment.rest.trim_end(),
+                };
+                data.push(span_of(text, entries));
+            }
             "name" | "path" | "key" => {
                 announced = Some(assignment.word());
                 // The value may also come first.
@@ -55,8 +62,8 @@ fn find_in_document(text: &str, spans: &mut Spans) {
             spans.extend(could_be_secret(value).then(|| span_of(text, value)));
         }
     }
-    if let Some(start) = data_start.filter(|_| is_kubernetes_secret) {
-        spans.push(start..text.trim_end().len().max(start));
+    if is_kubernetes_secret {
+        spans.extend(data.into_iter().filter(|entries| !entries.is_empty()));
     }
 }
 

@@ -20,6 +20,9 @@ const WEBHOOKS: [&str; 12] = [
     "/api/v1/heartbeat/",
 ];
 
+const ACCOUNT_SCHEMES: [&str; 12] =
+    ["ssh", "ssh2", "tcp", "tls", "ftp", "rsync", "smb", "git", "postgres", "postgresql", "mysql", "mongodb"];
+
 pub(super) fn find(text: &str, spans: &mut Spans) {
     if !text.contains(['@', '/']) {
         return;
@@ -58,9 +61,11 @@ fn user_info<'a>(before: &str, rest: &'a str) -> Option<&'a str> {
     };
     match user_info.split_once(':') {
         Some((user, password)) => (!is_reference(password) || looks_like_password(user)).then_some(user_info),
-        // A lone user is a token for HTTP, and an account for SSH and for databases.
-        None if before.ends_with("http") || before.ends_with("https") => (user_info != "git").then_some(user_info),
-        None => looks_like_password(user_info).then_some(user_info),
+        // A lone user is an account for SSH and for databases, and a token for HTTP and for notification services.
+        None if ACCOUNT_SCHEMES.iter().any(|scheme| before.ends_with(scheme)) => {
+            looks_like_password(user_info).then_some(user_info)
+        }
+        None => (user_info != "git" && !authority.ends_with("@dev.azure.com")).then_some(user_info),
     }
 }
 
@@ -73,7 +78,9 @@ fn bare_user_info(word: &str) -> Option<&str> {
         !user.is_empty() && !user.contains('/') && !["mailto", "system", "user", "group", "oidc"].contains(&user);
     let is_host = host.starts_with(|first: char| first.is_ascii_alphanumeric()) && !host.starts_with("sha256:");
     let has_port = host.contains(':') || host.contains('(');
-    (is_host && (is_user || has_port) && could_be_secret(password)).then_some(password)
+    // An identity such as `keycloak:me@example.com` has the same shape.
+    let is_login = has_port || (is_user && looks_like_password(password));
+    (is_host && is_login && could_be_secret(password)).then_some(password)
 }
 
 fn query_values(url: &str) -> impl Iterator<Item = &str> {

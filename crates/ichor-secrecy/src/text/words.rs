@@ -1,6 +1,6 @@
 //! Secrets that only a space parts from their names: `--token X`, `Bearer X`, netrc, and the like.
 
-use super::{Spans, quoted, span_of};
+use super::{Spans, last_name, quoted, span_of, tail};
 use crate::names::{is_secret_pair, names_secret};
 use crate::values::{could_be_secret, looks_like_password};
 
@@ -25,8 +25,11 @@ pub(super) fn find(text: &str, spans: &mut Spans) {
         let mut found = in_directive(&words);
         let mut password_flag = None;
         for (index, word) in words.iter().copied().enumerate() {
-            if follows_flag(flag, word) || password_flag == Some(flag) || follows_word(&words[..index], word) {
+            let is_announced = follows_flag(flag, word) || password_flag == Some(flag);
+            if is_announced || follows_word(&words[..index], word) || is_quoted_after_name(line, word) {
                 found.push(word);
+            } else if let Some(login) = word.strip_prefix("-u").filter(|login| follows_flag("-u", login)) {
+                found.push(login);
             } else if password_flag == Some("-p") && word.len() > 2 {
                 found.extend(word.strip_prefix("-p"));
             }
@@ -66,6 +69,20 @@ fn words_of(line: &str) -> Vec<&str> {
     words
 }
 
+/// As in `password "x";` and `define('DB_PASSWORD', 'x')`. `word` is a part of `line`.
+fn is_quoted_after_name(line: &str, word: &str) -> bool {
+    let Some(before) = tail(&line[..span_of(line, word).start]).strip_suffix(['"', '\'']) else { return false };
+    let before = before.trim_end();
+    let name = match before.strip_suffix("',").or(before.strip_suffix("\",")).map(last_name) {
+        // In a list of names, such as `["password", "user"]`, the next item is no value.
+        Some(name) if name.contains(|character: char| character.is_ascii_lowercase()) => return false,
+        Some(constant) => constant,
+        None => last_name(before),
+    };
+    // `secret "regcred"` names a Kubernetes object.
+    names_secret(name) && !name.eq_ignore_ascii_case("secret")
+}
+
 fn follows_flag(flag: &str, word: &str) -> bool {
     if !flag.starts_with('-') || flag.contains(['=', ':', '`']) || word.starts_with('-') || word.ends_with(':') {
         return false;
@@ -85,6 +102,11 @@ fn follows_word(before: &[&str], word: &str) -> bool {
     match before {
         [.., "Bearer" | "bearer"] => word.len() >= 8 && !word.bytes().all(|byte| byte.is_ascii_lowercase()),
         [.., "PASSWORD" | "PSK"] | [.., "IDENTIFIED", "BY"] => !word.starts_with(['=', ':']),
+        [.., "Authorization:" | "Proxy-Authorization:", scheme] => !could_be_secret(scheme) || *scheme == "ApiKey",
+        // OSPF's and NTP's keys.
+        [.., number, "md5"] => number.parse::<u32>().is_ok(),
+        // Redis's access lists.
+        ["user", _, ..] if word.starts_with('>') => word.len() > 1,
         [.., "Basic"] => looks_like_password(word),
         [.., "login" | "machine" | "neighbor" | "user" | "username", _, "password" | "insecure-password"] => true,
         [.., "password" | "passwd" | "passphrase" | "password:" | "token:"] => looks_like_password(word),

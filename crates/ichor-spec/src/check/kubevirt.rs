@@ -43,9 +43,12 @@ pub(super) fn check(cluster: &Cluster, pools: &Node, report: &Report) {
         report.add(finding.at(pools, "").help("use `network: bridge`, which is the default"), None);
     } else if control_planes > 1 {
         let most = control_planes / 2 + 1;
-        let finding = POD_NETWORK_QUORUM
-            .finding(format!("on the pod network, etcd is lost if {most} control planes' VMs restart at once"));
-        let help = "keep etcd snapshots and add `waive: [pod-network-quorum]`; or use `network: {multus: NAME}`";
+        let finding = POD_NETWORK_QUORUM.finding(format!(
+            "on the pod network, etcd loses its quorum if {most} control planes' VMs restart at once"
+        ));
+        let recovery =
+            if cluster.provider.capi().is_some() { "a snapshot recovers it" } else { "`ichor restore` recovers it" };
+        let help = format!("use `network: {{multus: NAME}}`; or, since {recovery}, add `waive: [pod-network-quorum]`");
         report.add(finding.at(pools, "").help(help), None);
     }
     let (host, own) = (cluster.kubernetes.endpoint.host.to_string(), options.names_of(&service));

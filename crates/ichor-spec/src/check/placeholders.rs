@@ -33,6 +33,8 @@ enum Form<'a> {
     Template,
     /// `ENC[...]`, copied out of a file that sops encrypted.
     Encrypted,
+    /// Any other way to stand for a value, such as `$(command)`, `${var.name}` or `<password>`.
+    Other,
 }
 
 struct Placeholder<'a> {
@@ -89,8 +91,9 @@ fn in_object(object: &Node, reader: Reader) -> Findings {
     let is_exempt = |value: &Node| {
         let text = value.spelling();
         let is_ours = text.contains("${{") && reader == Reader::Kubernetes;
+        let is_in_a_store = kind == "Secret" && (text.contains("op://") || text.contains("ENC["));
         // Operators fill in templates, as in an ExternalSecret.
-        !is_ours && (text.trim().contains('\n') || (kind != "Secret" && text.starts_with("{{")))
+        !is_ours && !is_in_a_store && (text.trim().contains('\n') || (kind != "Secret" && text.starts_with("{{")))
     };
     search(object, reader, &is_exempt, &is_expanded)
 }
@@ -131,10 +134,13 @@ fn search(
     ichor_secrecy::visit_secret_places(tree, &mut |node| {
         secret_places.insert(identity(node));
     });
-    let mut commands = HashSet::new();
+    let (mut commands, mut pod_variables) = (HashSet::new(), HashSet::new());
     tree.visit(&mut |node| {
         let words = ["command", "args"].into_iter().flat_map(|key| node.items_at(key));
         commands.extend(words.map(identity));
+        let is_executable = node.get("permissions").and_then(Node::as_int).is_some_and(|mode| mode & 0o100 != 0);
+        commands.extend(node.get("content").filter(|_| is_executable).map(identity));
+        pod_variables.extend(node.items_at("env").iter().filter_map(|variable| variable.get("value")).map(identity));
     });
 
     let mut found = Findings::new();
@@ -148,6 +154,11 @@ fn search(
                 Form::Ours(_) => reader == Reader::Kubernetes,
                 Form::Template => reader != Reader::Helm && placeholder.text == text.trim(),
                 Form::Reference(_) | Form::Encrypted => true,
+                // Kubernetes fills in `$(NAME)` in a pod's variables, and charts have forms of their own.
+                Form::Other => {
+                    let is_for_pod = is_script || pod_variables.contains(&identity(value));
+                    return is_secret_place && reader == Reader::Talos && !is_for_pod;
+                }
             };
             is_left && (is_secret_place || stands_for_secret(line, placeholder))
         };
@@ -181,6 +192,11 @@ fn may_have_placeholder(text: &str) -> bool {
         || text.contains("{{")
         || text.contains("ENC[")
         || REFERENCES.iter().any(|(start, _)| text.contains(start))
+        || stands_for_a_value(text)
+}
+
+fn stands_for_a_value(text: &str) -> bool {
+    !text.is_empty() && ichor_secrecy::is_reference(text)
 }
 
 /// `line` is a line of the value `whole`.
@@ -221,6 +237,9 @@ fn placeholders_in<'a>(line: &'a str, whole: &str) -> Vec<Placeholder<'a>> {
     if line.trim().starts_with("{{") && line.trim().ends_with("}}") {
         found.push(Placeholder { text: line.trim(), form: Form::Template });
     }
+    if found.is_empty() && line == whole && !line.starts_with("${{") && stands_for_a_value(line) {
+        found.push(Placeholder { text: line, form: Form::Other });
+    }
     found
 }
 
@@ -237,6 +256,7 @@ fn finding(value: &Node, placeholder: &Placeholder<'_>, reader: Reader) -> Diagn
         Form::Reference(tool) => format!("a reference for {tool}, which ichor does not look up"),
         Form::Template => "a template, which ichor does not render".to_owned(),
         Form::Encrypted => "a value from sops, in a file that sops did not encrypt".to_owned(),
+        Form::Other => "a placeholder, which ichor does not fill in".to_owned(),
     };
     let fix = match (placeholder.form, reader) {
         (_, Reader::Kubernetes) => "write the secret itself, and encrypt the manifest with sops",

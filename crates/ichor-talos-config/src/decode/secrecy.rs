@@ -105,9 +105,13 @@ pub(crate) fn at_pointer(pointer: &str, value: &Node) -> Node {
 
 /// For a scalar that stands where a section with secrets should, and may be one of them.
 pub(super) fn hide_if_any_field_is_secret(section: &Field, value: &Node) {
-    if value.as_scalar().is_some() && section.children.iter().any(|field| field.secrecy == Secrecy::Secret) {
+    if value.as_scalar().is_some() && has_secret_field(section) {
         ichor_secrecy::hide(&mut value.clone());
     }
+}
+
+fn has_secret_field(section: &Field) -> bool {
+    section.children.iter().any(|field| field.secrecy == Secrecy::Secret || has_secret_field(field))
 }
 
 /// Where no field says, goes by keys' names and by the text.

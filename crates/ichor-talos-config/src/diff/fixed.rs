@@ -31,6 +31,8 @@ pub enum FixedSetting {
     ClusterSecret,
     ServiceAccountKey,
     EtcdEncryptionKey,
+    /// Where in etcd the API server keeps its objects.
+    EtcdPrefix,
     /// Only a lower minor version.
     EtcdVersion,
     /// Whether a volume is encrypted, and with which cipher.
@@ -40,6 +42,20 @@ pub enum FixedSetting {
     VolumeLayout,
     VolumeDisk,
     VolumeSize,
+}
+
+impl FixedSetting {
+    /// Whether all nodes must agree on it, so that not even a new machine may differ.
+    pub fn is_of_cluster(self) -> bool {
+        match self {
+            Self::Hostname | Self::Role | Self::Address | Self::InstallDisk | Self::NodeName => false,
+            Self::Encryption | Self::EncryptionKeys | Self::VolumeLayout | Self::VolumeDisk | Self::VolumeSize => false,
+            Self::PodSubnets | Self::ServiceSubnets | Self::DnsDomain | Self::ClusterName => true,
+            Self::TalosCa | Self::KubernetesCa | Self::AggregatorCa | Self::EtcdCa => true,
+            Self::ClusterId | Self::ClusterSecret | Self::ServiceAccountKey => true,
+            Self::EtcdEncryptionKey | Self::EtcdPrefix | Self::EtcdVersion => true,
+        }
+    }
 }
 
 impl fmt::Display for FixedSetting {
@@ -62,6 +78,7 @@ impl fmt::Display for FixedSetting {
             Self::ClusterSecret => "cluster secret",
             Self::ServiceAccountKey => "service account key",
             Self::EtcdEncryptionKey => "key that encrypts Secrets",
+            Self::EtcdPrefix => "etcd prefix",
             Self::EtcdVersion => "etcd version",
             Self::Encryption => "encryption",
             Self::EncryptionKeys => "encryption keys",
@@ -226,6 +243,10 @@ pub(super) fn changes(running: &Config, wanted: &Config) -> Vec<Fixed> {
         let (old, new) = (read(running), read(wanted));
         if !old.is_empty() && !new.is_empty() && differ(&old, &new) {
             changes.push((setting, old, new));
+        } else if setting == FixedSetting::ServiceAccountKey && !old.is_empty() && new.is_empty() && !wanted.is_worker()
+        {
+            // A control plane cannot do without it.
+            changes.push((setting, old, vec![Located { value: "none".to_owned(), node: Node::null() }]));
         }
     }
     if changes.is_empty() {

@@ -9,7 +9,7 @@ use std::ops::Range;
 use ichor_secrecy::is_ordinary;
 use ichor_yaml::{Node, REDACTED, Source, Value};
 
-use crate::fields;
+use crate::fields::{self, Shape, Type};
 
 /// How much is known about what a value can hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,8 +45,9 @@ impl Class {
     /// The class of the fields of a Talos document or a Kubernetes object.
     pub(super) fn of_document(document: &Node) -> Self {
         let is_built_in = |api_version: &str| match api_version.split_once('/') {
-            Some((group, _)) => !group.contains('.') || group.ends_with(".k8s.io"),
-            None => api_version == "v1",
+            Some((group, _)) => !group.contains('.') || (group.ends_with(".k8s.io") && !group.contains(".config.")),
+            // A kubeconfig only looks like an object.
+            None => api_version == "v1" && document.str_at("kind") != Some("Config"),
         };
         if fields::of_document(document).is_some() || document.str_at("apiVersion").is_some_and(is_built_in) {
             Self::Typed
@@ -55,8 +56,25 @@ impl Class {
         }
     }
 
+    /// The class of the value at `keys`. Talos's schema says nothing of what it passes on without reading it.
+    pub(super) fn in_document(document: &Node, keys: &[&str]) -> Self {
+        let Some(mut field) = fields::of_document(document) else { return Self::of_document(document).at(keys) };
+        let mut rest = keys.iter();
+        while field.value_type() == Type::Section
+            && let Some(child) = rest.next().and_then(|key| field.child(key))
+        {
+            field = child;
+            if field.shape == Shape::Map {
+                rest.next();
+            }
+        }
+        // These have Kubernetes's own schemas.
+        let is_passed_on = field.value_type() == Type::Any && !["pods", "pod", "auditPolicy"].contains(&field.name);
+        if is_passed_on { Self::Setting } else { Self::Typed }.at(keys)
+    }
+
     /// The class of the value at `keys`, in a document of this class.
-    pub(super) fn at(self, keys: &[&str]) -> Self {
+    fn at(self, keys: &[&str]) -> Self {
         match keys {
             // A container's variables are listed by name, and may refer to other objects.
             [.., "containers" | "initContainers", "env", "name"] => Self::Typed,
@@ -100,8 +118,7 @@ impl<'a> ClearText<'a> {
         if text.trim().contains('\n') {
             return self.without(text, std::iter::once(0..text.len()).collect());
         }
-        match text.split_once('=').filter(|(name, value)| is_setting_name(name) && !value.trim_matches('=').is_empty())
-        {
+        match text.split_once('=').filter(|(name, value)| is_setting_name(name) && !is_padding(value)) {
             Some((_, value)) if is_ordinary(value) => text.to_owned(),
             Some((name, _)) => format!("{name}={REDACTED}"),
             None => REDACTED.to_owned(),
@@ -176,6 +193,11 @@ impl<'a> ClearText<'a> {
         }
         shown
     }
+}
+
+/// Whether this is all that follows the first `=` of some base64.
+fn is_padding(text: &str) -> bool {
+    text.trim().trim_matches('=').is_empty()
 }
 
 fn is_bare_flag(text: &str) -> bool {

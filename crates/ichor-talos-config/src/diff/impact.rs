@@ -10,7 +10,7 @@ use super::compare::{self, Difference, Step};
 use super::fixed::{self, Fixed};
 use super::taints::TaintChanges;
 use super::volumes::{self, VolumeStatus};
-use super::{absent, etcd_keys, manifests};
+use super::{absent, arguments, etcd_keys, manifests};
 use crate::fields::{self, Shape, Type};
 use crate::view::{is_true, kind};
 use crate::{Config, Minor};
@@ -72,6 +72,7 @@ impl Config {
         }
         let mut impact = classifier.impact;
         impact.fixed = fixed::changes(self, wanted);
+        arguments::assess(self, wanted, &mut impact);
         volumes::assess(self, wanted, volumes, &mut impact);
         TaintChanges::assess(self, wanted, &mut impact);
         if wanted.is_worker() {

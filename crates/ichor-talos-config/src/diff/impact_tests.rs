@@ -78,6 +78,8 @@ fn some_changes_need_consent() {
         {kind: KubeClusterConfig, endpoint: a} | {kind: KubeClusterConfig, endpoint: b} | KubeClusterConfig endpoint
         {} | cluster: {controlPlane: {localAPIServerPort: 6443}} | nothing
         {} | cluster: {controlPlane: {localAPIServerPort: 443}} | cluster.controlPlane.localAPIServerPort
+        cluster: {controlPlane: {endpoint: a}} | cluster: {controlPlane: {endpoint: a}, apiServer: {extraArgs: {service-account-issuer: b}}} | the flag service-account-issuer
+        cluster: {controlPlane: {endpoint: a}} | cluster: {controlPlane: {endpoint: a}, apiServer: {extraArgs: {service-account-issuer: [b, a]}}} | nothing
         machine: {token: a} | machine: {token: b} | machine.token
         {} | machine: {acceptedCAs: [{crt: YQ==}]} | nothing
         machine: {acceptedCAs: [{crt: YQ==}]} | {} | machine.acceptedCAs.crt
@@ -162,6 +164,13 @@ const FIXED: &str = r#"
     {kind: UserVolumeConfig, name: a, provisioning: {maxSize: 1GiB}} | {kind: UserVolumeConfig, name: a, provisioning: {maxSize: 2GiB, grow: true}} | nothing
     {kind: VolumeConfig, name: EPHEMERAL} | {kind: VolumeConfig, name: EPHEMERAL, provisioning: {maxSize: 9GiB}} | maximum size of the volume EPHEMERAL: no limit -> 9GiB
     {} | {kind: VolumeConfig, name: EPHEMERAL, provisioning: {diskSelector: {match: b}}} | disk of the volume EPHEMERAL: system_disk -> b
+    {kind: UserVolumeConfig, name: a, provisioning: {minSize: 1GiB}} | {kind: UserVolumeConfig, name: a, provisioning: {minSize: 2GiB}} | layout of the volume a: minSize 1GiB -> 2GiB
+    {kind: UserVolumeConfig, name: a, provisioning: {minSize: 2GiB}} | {kind: UserVolumeConfig, name: a, provisioning: {minSize: 1GiB}} | nothing
+    cluster: {serviceAccount: {key: YQ==}} | {} | service account key: sha256:ca978112ca1bbdca -> none
+    {} | cluster: {apiServer: {extraArgs: {etcd-prefix: /a}}} | etcd prefix: the default -> /a
+    {} | cluster: {apiServer: {extraArgs: {etcd-prefix: /registry, service-cluster-ip-range: 10.96.0.0/12}}} | nothing
+    {} | {kind: KubeAPIServerConfig, extraArgs: {service-cluster-ip-range: 10.43.0.0/16}} | service subnets: the default -> 10.43.0.0/16
+    machine: {kubelet: {extraArgs: {hostname-override: a}}} | {} | Node name: a -> the default
     {kind: LVMLogicalVolumeConfig, name: a} | {kind: LVMLogicalVolumeConfig, name: a, type: raid1} | layout of the volume a: type linear -> raid1
     {kind: RAIDArrayConfig, name: a, level: raid1} | {kind: RAIDArrayConfig, name: a, level: raid0} | layout of the volume a: level raid1 -> raid0
 "#;

@@ -1,6 +1,7 @@
 //! How one config differs from another, and what that means for a running node.
 
 mod absent;
+mod arguments;
 mod classes;
 mod compare;
 mod etcd_keys;
@@ -11,9 +12,9 @@ mod impact;
 mod impact_tests;
 mod manifests;
 mod redact;
-mod taints;
 #[cfg(test)]
 mod redact_tests;
+mod taints;
 #[cfg(test)]
 mod tests;
 mod volumes;

@@ -85,7 +85,6 @@ impl<'a> Redactor<'a> {
             Origin::Cluster
         };
         let new_origin = if replaces_secret { Origin::Secret } else { Origin::Project };
-        let class = Class::of_document(document);
         let (kind, name) = (kind(document), document.get("name"));
         Change {
             document: (!kind.is_empty()).then(|| match name {
@@ -93,8 +92,8 @@ impl<'a> Redactor<'a> {
                 None => kind.to_owned(),
             }),
             path: self.path(trail),
-            old: old.map(|old| self.value(old, class, &mut keys(trail), old_origin)),
-            new: new.map(|new| self.value(new, class, &mut keys(trail), new_origin)),
+            old: old.map(|old| self.value(old, document, &mut keys(trail), old_origin)),
+            new: new.map(|new| self.value(new, document, &mut keys(trail), new_origin)),
             concealed: Concealed(Some([old.cloned(), new.cloned()])),
         }
     }
@@ -132,15 +131,15 @@ impl<'a> Redactor<'a> {
     }
 
     /// A copy without secrets, and without positions, through which the whole source could be read.
-    fn value(&self, node: &'a Node, class: Class, keys: &mut Vec<&'a str>, origin: Origin) -> Node {
+    fn value(&self, node: &'a Node, document: &Node, keys: &mut Vec<&'a str>, origin: Origin) -> Node {
         let text = match &node.value {
             Value::Scalar(scalar) => scalar.text(),
-            Value::List(items) => return Node::list(items.iter().map(|item| self.value(item, class, keys, origin))),
+            Value::List(items) => return Node::list(items.iter().map(|item| self.value(item, document, keys, origin))),
             Value::Map(map) => {
                 let mut shown = Vec::new();
                 for (key, value) in map.entries() {
                     keys.push(key.spelling());
-                    shown.push((self.key(key), self.value(value, class, keys, origin)));
+                    shown.push((self.key(key), self.value(value, document, keys, origin)));
                     keys.pop();
                 }
                 return shown.into_iter().collect::<Map>().into();
@@ -152,7 +151,7 @@ impl<'a> Redactor<'a> {
         } else if node.secret || self.is_known(text) {
             REDACTED.to_owned()
         } else {
-            self.text(text, class.at(keys), origin)
+            self.text(text, Class::in_document(document, keys), origin)
         };
         if shown == REDACTED {
             Node { secret: true, ..REDACTED.into() }
@@ -169,7 +168,9 @@ impl<'a> Redactor<'a> {
             (Origin::Project, _) => text.to_owned(),
             // Nothing tells which parameter of a URL is its token.
             (_, Class::Typed) | (Origin::Replaced, Class::Setting) => match text.split_once('?') {
-                Some((url, _)) if url.contains("://") && !self.clear_text().has(text) => format!("{url}?{REDACTED}"),
+                Some((url, _)) if (url.contains("://") || url.starts_with('/')) && !self.clear_text().has(text) => {
+                    format!("{url}?{REDACTED}")
+                }
                 _ => text.to_owned(),
             },
             _ => self.clear_text().shown(text),

@@ -63,7 +63,10 @@ fn free_text_that_only_the_node_has_is_hidden() {
         content: "a\n  hush\nc\n" | content: "a\n  b\nc\n" | ~ content: "a\n  (secret)\nc\n" -> "a\n  b\nc\n"
         extraArgs: {a: old, b: hush} | extraArgs: {a: new} | ~ extraArgs.a: old -> new; - extraArgs.b: (secret)
         pods: [{name: p, containers: [{image: i, args: [--v, hush], env: [{name: A, value: hush}]}]}] | {} | - pods[p]: {name: p, containers: [{image: i, args: [--v, (secret)], env: [{name: A, value: (secret)}]}]}
-        cluster: {extraManifests: ['https://h/x?t=hush']} | {} | - cluster.extraManifests[0]: "https://h/x?(secret)"
+        cluster: {extraManifests: ['https://h/x?t=hush']} | {} | - cluster.extraManifests[0]: https://h/x?(secret)
+        machine: {kubelet: {extraConfig: {a: hush, maxPods: 200}}} | {} | - machine.kubelet.extraConfig.a: (secret); - machine.kubelet.extraConfig.maxPods: 200
+        content: "apiVersion: v1\nkind: Config\na: hush\n" | {} | - content: "apiVersion: v1\nkind: Config\na: (secret)\n"
+        content: "hush=\n" | {} | - content: (secret)
         {} --- {kind: Newer, name: a, setting: hush} | {} | - Newer a: {kind: Newer, name: a, setting: (secret)}
         "#,
     );
@@ -79,6 +82,16 @@ fn typed_fields_and_plain_objects_stay_readable() {
         contents: "apiVersion: v1\nkind: ConfigMap\ndata:\n  a: hush\n  b: >\n    hush\n    hush\nimmutable: true\n" | {} | - contents: "apiVersion: v1\nkind: ConfigMap\ndata:\n  a: (secret)\n  b: >\n    (secret)\n    (secret)\nimmutable: true\n"
         "#,
     );
+}
+
+#[test]
+fn a_secret_hides_no_manifest_but_its_own() {
+    let manifest = |name: &str, rest: &str| {
+        format!(r#"{{name: {name}, contents: "apiVersion: v1\n{rest}metadata:\n  name: a\n"}}"#)
+    };
+    let (secret, plain) = (manifest("a", r"data:\n  b: hush\nkind: Secret\n"), manifest("b", r"kind: Namespace\n"));
+    let shown = lines(marked("{}").diff(&marked(&format!("cluster: {{inlineManifests: [{secret}, {plain}]}}"))));
+    assert!(!shown.contains("hush") && shown.contains("kind: Namespace"), "{shown}");
 }
 
 #[test]

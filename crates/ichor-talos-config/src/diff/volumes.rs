@@ -137,6 +137,7 @@ pub(super) fn assess(old: &Config, new: &Config, statuses: &[VolumeStatus], impa
         change.assess_layout();
         change.assess_disk();
         change.assess_size();
+        change.assess_min_size();
     }
 }
 
@@ -229,6 +230,24 @@ impl VolumeChange<'_> {
         let shown =
             |volume: &Volume<'_>| volume.at(SELECTOR).map_or("system_disk".into(), |it| it.shown().into_owned());
         self.refuse(FixedSetting::VolumeDisk, shown(self.old), shown(self.new), self.new.at(SELECTOR));
+    }
+
+    /// Talos reads the minimum only as it makes a volume.
+    fn assess_min_size(&mut self) {
+        const MIN_SIZE: &str = "provisioning.minSize";
+        let (old, Some(new)) = (self.old.text(MIN_SIZE), self.new.text(MIN_SIZE)) else { return };
+        let bytes = |text: &str| text.parse().ok().map(ByteSize::bytes);
+        let reported = self.status.map(|status| status.size).filter(|size| *size > 0);
+        let size = reported.or(self.old.max_size().and_then(bytes)).or(old.and_then(bytes));
+        if old == Some(new) || size.zip(bytes(new)).is_none_or(|(size, min)| size >= min) {
+            return;
+        }
+        if self.new.grows() {
+            self.impact.needs_reboot = true;
+        } else {
+            let old = format!("minSize {}", old.unwrap_or("none"));
+            self.refuse(FixedSetting::VolumeLayout, old, new, self.new.at(MIN_SIZE));
+        }
     }
 
     fn assess_size(&mut self) {

@@ -74,6 +74,8 @@ impl Patch {
 
 fn check_heading(document: &Node, talos: Minor) -> Result<(), Diagnostic> {
     if document.as_map().is_none() {
+        // It may be a file with a password, named by mistake.
+        ichor_secrecy::never_quote(document);
         return Err(PATCH_MALFORMED
             .finding(format!("a patch is a map or a list, and this is {}", document.sort()))
             .at(document, "not a patch")

@@ -29,7 +29,7 @@ pub(super) fn run(options: &Init, file: Option<&Path>, printer: &Printer) -> Res
     let folder = spec.parent().map(Path::to_owned).unwrap_or_default();
     let mut written = Vec::new();
     let had_spec = spec.exists();
-    if had_spec && let Some(finding) = shared_secrets::with_other_spec(&Project::load(Some(&spec))?) {
+    if had_spec && let Some(finding) = shared_secrets::with_other_spec(&Project::load(Some(&spec))?.cluster) {
         return Err(finding.into());
     }
     if had_spec && (!options.discover.is_empty() || Project::load(Some(&spec))?.has_secrets()) {
@@ -41,9 +41,11 @@ pub(super) fn run(options: &Init, file: Option<&Path>, printer: &Printer) -> Res
         return Err(finding.help("restore the cluster's bundle; for a new cluster, remove `protect` for now").into());
     }
     if !had_spec {
-        let others = shared_secrets::specs_beside(&spec);
+        let others = shared_secrets::specs_in(&folder);
         // Beside another spec, the folder's name is taken, and so the file gives the name.
-        let named_after = if others.is_empty() { folder.clone() } else { spec.with_extension("") };
+        let has_bundle = folder.join(DEFAULT_BUNDLE).symlink_metadata().is_ok();
+        let is_first = others.is_empty() && (!has_bundle || spec.ends_with(SPEC_NAME));
+        let named_after = if is_first { folder.clone() } else { spec.with_extension("") };
         let name = cluster_name(options.name.as_deref(), &named_after)?;
         if let Some(other) = others.iter().find(|other| other.name == name) {
             let finding = PROJECT_EXISTS.finding(format!("{} has a cluster named {name}", other.path.display()));
@@ -57,14 +59,21 @@ pub(super) fn run(options: &Init, file: Option<&Path>, printer: &Printer) -> Res
             ProviderName::Metal if options.discover.is_empty() => starter::metal(&name),
             ProviderName::Metal => starter::discovered(&name, &options.discover)?,
         };
-        let is_taken = |file: &str| others.iter().any(|other| is_same_file(&other.secrets, &folder.join(file)));
+        // A bundle that is there already may be that of a spec elsewhere, or of one that does not parse.
+        let is_taken = |file: &str| {
+            let path = folder.join(file);
+            path.symlink_metadata().is_ok() || others.iter().any(|other| is_same_file(&other.secrets, &path))
+        };
         if is_taken(DEFAULT_BUNDLE) {
             let own = format!("{name}.{DEFAULT_BUNDLE}");
             if is_taken(&own) {
-                let finding = SECRETS_SHARED.finding(format!("another spec in this folder uses {own}"));
+                let finding = SECRETS_SHARED.finding(format!("{own} may be the bundle of another cluster"));
                 return Err(finding.help("give the new cluster another name with `--name`").into());
             }
             text = starter::with_secrets(&text, &own);
+            printer.note(format_args!(
+                "{DEFAULT_BUNDLE} may be another cluster's, so this one gets {own}. To use that one, edit `secrets`."
+            ));
         }
         create(&spec, &text, &mut written, printer)?;
     }
@@ -77,7 +86,7 @@ pub(super) fn run(options: &Init, file: Option<&Path>, printer: &Printer) -> Res
         let path = folder.join(name);
         create(&path, lines, &mut written, printer)?;
         let there = fs::read_to_string(&path).unwrap_or_default();
-        for line in lines.lines().filter(|line| !there.contains(line)) {
+        for line in lines.lines().filter(|line| !there.lines().any(|written| written.trim() == *line)) {
             printer.alert(format_args!("Left {} as it is; add this line to it: {line}", path.display()));
         }
     }

@@ -33,6 +33,8 @@ fn only_this_clusters_snapshot_is_restored() {
         assert_eq!(counts(&testbed, |node| node.bootstraps), [1]);
 
         project.write("secrets.yaml", &own);
+        fs::copy(project.path("plain"), project.path("staging-20260102T030405.678Z.snapshot.age")).unwrap();
+        project.run("restore --yes staging-20260102T030405.678Z.snapshot.age").fails("foreign-snapshot");
         project.run("restore --yes plain").succeeds().never_says("snapshot-unproven");
     });
 }

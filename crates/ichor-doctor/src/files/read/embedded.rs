@@ -20,10 +20,11 @@ impl Embedded {
         Some(Self { text: text.to_owned(), outer: node.span.clone(), lines: lines.unwrap_or_default() })
     }
 
-    /// None if it is not base64.
+    /// None if it is not the base64 of text.
     pub(in crate::files) fn base64(node: &Node) -> Option<Self> {
         let bytes = STANDARD.decode(node.as_str()?.replace(['\n', '\r'], "")).ok()?;
-        Some(Self { text: String::from_utf8_lossy(&bytes).into_owned(), outer: node.span.clone(), lines: Vec::new() })
+        let text = Source::decode("", &bytes).ok()?.text().to_owned();
+        Some(Self { text, outer: node.span.clone(), lines: Vec::new() })
     }
 
     pub(in crate::files) fn documents(&self) -> Result<Vec<Node>, Diagnostic> {
