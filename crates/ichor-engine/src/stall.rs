@@ -84,6 +84,7 @@ impl<'a> Stall<'a> {
             }
             // The VIP stays on a node whose API server keeps exiting, which takes the endpoint down with it.
             if matches!(wait.awaited, Awaited::Api(_)) && name.is_none() && has_broken_api_server {
+                has_incurable_wait = true;
                 continue;
             }
             if name.is_some() && wait.held.as_ref().is_some_and(may_be_a_cure) {

@@ -22,4 +22,4 @@ pub use keys::Keys;
 pub use label::label_of;
 pub use new_key::{OwnKey, ensure_key};
 pub use rules::RULES;
-pub use stream::{Sealer, is_recipient, recipients_of, unseal};
+pub use stream::{Sealer, is_recipient, is_sealed, recipients_of, unseal};

@@ -49,6 +49,11 @@ impl<W: Write> Sealer<W> {
     }
 }
 
+/// Whether the input is an age file. Nothing of it is consumed.
+pub fn is_sealed(mut input: impl BufRead) -> io::Result<bool> {
+    Ok(input.fill_buf()?.starts_with(MAGIC))
+}
+
 /// The contents of `input`, decrypted if it is an age file. A key command is asked for the keys of `recipients`.
 ///
 /// It fails with [`io::ErrorKind::PermissionDenied`] if no key fits. A file that was altered fails as it is read.
@@ -57,7 +62,7 @@ pub fn unseal<'a>(
     recipients: &[String],
     keys: &Keys,
 ) -> io::Result<Box<dyn Read + Send + 'a>> {
-    if !input.fill_buf()?.starts_with(MAGIC) {
+    if !is_sealed(&mut input)? {
         return Ok(Box::new(input));
     }
     let asked = recipients.iter().map(String::as_str).chain(recipients.is_empty().then_some(""));

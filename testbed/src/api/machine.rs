@@ -68,7 +68,7 @@ pub(super) fn service_list(call: &Call) -> Messages {
                 _ => "",
             }
             .into(),
-            last_change: if service.id == "kubelet" { kubelet_checked } else { now },
+            last_change: if service.id == "kubelet" { kubelet_checked } else { None },
         }),
     };
     let services = call.node.read(services).into_iter().map(info).collect();

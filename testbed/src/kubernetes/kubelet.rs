@@ -68,7 +68,7 @@ pub(crate) async fn run(node: Context) -> Result<()> {
             () = node.until(|world, state| Registration::of(world, state, server.cluster).as_ref() != Some(&wanted)) => {}
             () = node.until(|world, state| self::server(world, state).is_some_and(|it| it.cluster != server.cluster)) => {}
             () = tokio::time::sleep(Duration::from_secs(10)), if is_real => {}
-            () = until_cni(&server), if is_real && !wanted.has_cni => node.update(|state| state.boot.cni_installed = true),
+            () = until_cni(&server), if !wanted.has_cni => node.update(|state| state.boot.cni_installed = true),
         }
     }
 }

@@ -22,6 +22,8 @@ use crate::transport::{self, Response, respond, respond_json};
 use crate::world::World;
 
 const CONFIG_MAPS: &str = "/api/v1/namespaces/kube-system/configmaps";
+/// Kubernetes 1.32 removes this kind, so no API server that the tests install has it.
+const REMOVED_KIND: &str = "/apis/resource.k8s.io/v1alpha3/podschedulingcontexts";
 const LEASE_GROUP: &str = "coordination.k8s.io/v1";
 
 pub(super) async fn serve(node: &Context, settings: &Settings, authority: &Authority) -> Result<()> {
@@ -157,7 +159,7 @@ fn locate(path: &str) -> Option<(&str, Option<&str>)> {
     let is_collection = |path: &str| {
         let namespaced =
             path.strip_prefix("/apis/coordination.k8s.io/v1/namespaces/").and_then(|rest| rest.split_once('/'));
-        [NODES, VOLUMES, DAEMON_SETS, DEPLOYMENTS, CONFIG_MAPS].contains(&path)
+        [NODES, VOLUMES, DAEMON_SETS, DEPLOYMENTS, CONFIG_MAPS, REMOVED_KIND].contains(&path)
             || namespaced.is_some_and(|(_, rest)| rest == "leases")
     };
     if is_collection(path) {

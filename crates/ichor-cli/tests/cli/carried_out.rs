@@ -126,7 +126,7 @@ fn inline(objects: &[&str]) -> String {
     json!({"cluster": {"inlineManifests": [{"name": "app", "contents": objects.join("\n---\n")}]}}).to_string()
 }
 
-/// A real API server keeps track of who owns each field, serves any kind, and counts requests.
+/// A real API server keeps track of who owns each field, and serves any kind.
 #[test]
 fn what_leaves_the_manifests_is_deleted_unless_it_holds_data_or_has_another_owner() {
     isolated(|| {
@@ -134,9 +134,13 @@ fn what_leaves_the_manifests_is_deleted_unless_it_holds_data_or_has_another_owne
         let project = Project::new(&one_node("installDisk: /dev/sda").replace("v1.34.3", "v1.31.4"));
         let config_map = |name: &str, data: Value| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "namespace": "shop"}, "data": data});
         let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "shop"}});
-        let objects = ["edited", "removed", "adopted"].map(|name| config_map(name, json!({"a": "1", "b": "2"})));
+        let objects =
+            ["edited", "removed", "adopted", "applied"].map(|name| config_map(name, json!({"a": "1", "b": "2"})));
         project.patch(&inline(
-            &[&namespace, &objects[0], &objects[1], &objects[2]].map(Value::to_string).each_ref().map(String::as_str),
+            &[&namespace, &objects[0], &objects[1], &objects[2], &objects[3]]
+                .map(Value::to_string)
+                .each_ref()
+                .map(String::as_str),
         ));
         project.run("up --yes").succeeds();
         // This is how Talos up to 1.12 creates them.
@@ -150,13 +154,15 @@ fn what_leaves_the_manifests_is_deleted_unless_it_holds_data_or_has_another_owne
         edit(&testbed, &format!("{config_maps}/adopted"), |object| {
             object["metadata"]["annotations"] = json!({"meta.helm.sh/release-name": "shop"});
         });
+        project.write("applied.json", &objects[3].to_string());
+        project.run("exec -- kubectl apply -f applied.json").succeeds();
 
         project.patch(&inline(&[&config_map("edited", json!({"a": "3"})).to_string()]));
         project.run("up").fails("not-confirmed").says("ConfigMap shop/removed");
         project.run("up --yes").succeeds();
         let find = |name: &str| get(&testbed, &format!("{config_maps}/{name}"));
         assert_eq!(find("edited").unwrap()["data"], json!({"a": "3"}));
-        assert!(find("removed").is_none() && find("adopted").is_some());
+        assert!(find("removed").is_none() && find("adopted").is_some() && find("applied").is_some());
         assert_eq!(get(&testbed, "/api/v1/namespaces/shop").unwrap()["status"]["phase"], "Active");
 
         // From 1.13, Talos lists what it has created. An upgrade of Kubernetes deletes what it no longer renders.
@@ -170,28 +176,19 @@ fn what_leaves_the_manifests_is_deleted_unless_it_holds_data_or_has_another_owne
         assert!(find("old").is_none() && find("edited").is_some());
         let inventory = get(&testbed, &format!("/api/v1/namespaces/kube-system/configmaps/{name}")).unwrap();
         assert_eq!(inventory["data"], json!({"shop_edited__ConfigMap": "", "_shop__Namespace": ""}));
+    });
+}
 
-        // The API server at hand no longer has this kind, so a definition stands in for it.
-        let schema = json!({"openAPIV3Schema": {"type": "object"}});
-        let definition = json!({
-            "metadata": {
-                "name": "podschedulingcontexts.resource.k8s.io",
-                "annotations": {"api-approved.kubernetes.io": "unapproved, for a test"},
-            },
-            "spec": {
-                "group": "resource.k8s.io",
-                "scope": "Cluster",
-                "names": {"plural": "podschedulingcontexts", "kind": "PodSchedulingContext"},
-                "versions": [{"name": "v1alpha3", "served": true, "storage": true, "schema": schema}],
-            },
-        });
-        create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", &definition);
-        let contexts = "/apis/resource.k8s.io/v1alpha3/podschedulingcontexts";
-        wait_until("the kind to be served", || get(&testbed, contexts).is_some());
-        project.edit("v1.31.5", "v1.32.1");
+#[test]
+fn an_upgrade_is_refused_while_objects_of_a_removed_kind_exist() {
+    isolated(|| {
+        let testbed = Testbed::light(five_machines().into_iter().take(1));
+        let project = Project::new(&one_node("").replace("v1.34.3", "v1.31.4"));
+        project.run("up --yes").succeeds();
+        project.edit("v1.31.4", "v1.32.1");
         project.run("plan").succeeds();
-        let context = json!({"apiVersion": "resource.k8s.io/v1alpha3", "kind": "PodSchedulingContext", "metadata": {"name": "a"}});
-        create(contexts, &context);
+        let contexts = "/apis/resource.k8s.io/v1alpha3/podschedulingcontexts";
+        assert_eq!(testbed.kubernetes("POST", contexts, &json!({"metadata": {"name": "a"}})).0, 201);
         project.run("up --yes").fails("api-removed").says("podschedulingcontexts");
     });
 }

@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::project::{Project, Ran, repository};
 
 fn findings(project: &Project, arguments: &[&std::ffi::OsStr]) -> Vec<Value> {
-    let mut command = project.command(env!("CARGO_BIN_EXE_ichor"));
+    let mut command = project.command(crate::project::binary());
     let ran = Ran::of(command.args(["doctor", "--json"]).args(arguments).spawn().unwrap());
     let found = serde_json::from_str::<Value>(&ran.stdout).unwrap()["findings"].as_array().unwrap().clone();
     assert_eq!(ran.code, Some(i32::from(found.iter().any(|finding| finding["severity"] == "error"))));

@@ -42,7 +42,7 @@ fn overlay(base: &mut Node, part: &Node) {
 fn every_example_passes_check() {
     let project = Project::empty();
     for example in files_in("examples") {
-        let mut check = project.command(env!("CARGO_BIN_EXE_ichor"));
+        let mut check = project.command(crate::project::binary());
         Ran::of(check.arg("check").arg("-f").arg(example).spawn().unwrap()).succeeds();
     }
 }

@@ -102,10 +102,10 @@ fn a_config_that_is_wrong_about_a_volume_is_refused_until_it_is_corrected() {
         let (project, testbed) = running_with("# nothing yet");
         let force_encryption = || {
             project.patch(&encrypted("STATE", OLD_KEY));
-            project.edit("/dev/sda", "/dev/sda, waive: [change-not-in-place]");
+            project.edit("pools:", "waive: [change-not-in-place]\npools:");
             project.run("up").fails("not-confirmed");
             project.run("up --yes").succeeds();
-            project.edit(", waive: [change-not-in-place]", "");
+            project.edit("waive: [change-not-in-place]\n", "");
         };
         force_encryption();
         project.run("plan").fails("change-not-in-place");

@@ -20,13 +20,17 @@ fn only_a_file_that_ichor_wrote_for_this_cluster_is_replaced() {
     for command in ["kubeconfig", "talosconfig"] {
         let own = project.run(command).succeeds().stdout;
         let with_addition = format!("{own}extra: setting\n");
-        for theirs in [THEIR_KUBECONFIG, "notes\n", &namesake.run(command).succeeds().stdout, &with_addition] {
+        let (with_comment, moved) = (format!("# Mine.\n{own}"), own.replace("192.168.1.1", "192.168.7.1"));
+        // A talosconfig's addresses change with each node, and a kubeconfig's server is edited for a VPN.
+        let (edited, outdated) = if command == "kubeconfig" { (&moved, &own) } else { (&with_comment, &moved) };
+        let namesakes = namesake.run(command).succeeds().stdout;
+        for theirs in [THEIR_KUBECONFIG, "notes\n", &namesakes, &with_addition, &with_comment, edited] {
             project.write("out", theirs);
             project.run(&format!("{command} -o out")).fails("bad-argument").says("`--merge`").says("`--force`");
             assert_eq!(project.read("out"), theirs);
         }
         project.run(&format!("{command} -o out --force")).succeeds();
-        for replaceable in ["", &own.replace("192.168.1.1", "192.168.7.1")] {
+        for replaceable in ["", outdated] {
             project.write("out", replaceable);
             project.run(&format!("{command} -o out")).succeeds();
             assert!(project.read("out").contains("192.168.1.1"));
@@ -80,7 +84,7 @@ fn a_url_or_a_dash_is_never_taken_for_a_folder() {
     project.run("render -o -").exits(2);
     project.run("kubeconfig --merge -o -").fails("cannot-merge");
     project.edit("pools:", "backup: {folder: 's3://bucket/etcd'}\npools:");
-    project.run("check").fails("invalid-value").says("is a URL");
+    project.run("check").fails("spec-invalid-value").says("is a URL");
     assert_eq!(names(), before);
 }
 
@@ -90,8 +94,8 @@ fn a_snapshot_goes_to_standard_output_whole_and_once() {
         let (project, testbed) = running();
         testbed.nodes().iter().take(2).for_each(|node| node.cut_next_snapshot_short());
         project.shell("ichor backup -o - | cat >piped; test ! -e ./-; test ! -e backups").succeeds();
-        // `restore` checks the whole file before it sees that the cluster needs no restoring.
-        project.run("restore piped --yes").fails("restore-needless");
+        // `restore` checks the whole file before it asks.
+        project.run("restore piped").fails("not-confirmed");
     });
 }
 

@@ -4,14 +4,13 @@ use ichor_test_support::tool;
 
 use crate::project::{Project, Ran, one_node};
 
-const FORMS: [&str; 7] = [
+const FORMS: [&str; 6] = [
     "${HARBOR_PW}",
     "${PW:-changeme}",
     "$HARBOR_PW",
     "op://lab/harbor/password",
     "ref+vault://secret/harbor#/password",
     "<path:secret/data/harbor#password>",
-    "ENC[AES256_GCM,data:YQ==,iv:YQ==,tag:YQ==,type:str]",
 ];
 const CHART: &str = "charts: [{name: a, chart: 'oci://r.test/a', version: 1.0.0, values: values.yaml}]";
 

@@ -53,7 +53,7 @@ fn a_closed_pipe_is_no_failure() {
     {
         let (reader, writer) = std::io::pipe().unwrap();
         drop(reader);
-        let mut command = project.command(env!("CARGO_BIN_EXE_ichor"));
+        let mut command = project.command(crate::project::binary());
         let status = command.args(line.split(' ')).stdout(writer.try_clone().unwrap()).stderr(writer).status().unwrap();
         assert_eq!(status.code(), Some(0), "{line}");
     }

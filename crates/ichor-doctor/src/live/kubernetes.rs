@@ -68,7 +68,9 @@ fn unheld_vip(evidence: &Evidence) -> Option<(Diagnostic, bool)> {
     let answers_at =
         |vip| evidence.api.nodes().is_some() && evidence.endpoint_host().and_then(|it| it.ip()) == Some(vip);
     let is_held = |vip| answers_at(vip) || members.iter().any(|(node, _)| node.held_addresses().any(|it| it == vip));
-    let (node, member, vip) = members.iter().find_map(|(node, member)| {
+    // A node gives the VIP up as it shuts down.
+    let mut candidates = members.iter().filter(|(_, member)| member.stage.is_steady());
+    let (node, member, vip) = candidates.find_map(|(node, member)| {
         Some((node, member, member.config.vips().into_iter().map(|vip| vip.value).find(|vip| !is_held(*vip))?))
     })?;
     let nics = &node.machine.as_ref()?.hardware.nics;

@@ -29,7 +29,7 @@ enum Authority {
     Absent,
 }
 
-/// Fails for another cluster's snapshot. Gives a warning for one that has only our name to show.
+/// Fails for another cluster's snapshot. Gives a warning for one of ichor's that holds no Kubernetes CA.
 pub fn check_snapshot_owner(
     cluster: &Cluster,
     secrets: &Secrets,
@@ -57,8 +57,9 @@ pub fn check_snapshot_owner(
     match find_authority(data, secrets.kubernetes_ca().text()).map_err(unreadable)? {
         Authority::Ours => Ok(None),
         Authority::Other => Err(foreign(format!("its Kubernetes CA is not the one in {}", cluster.secrets.display()))),
-        Authority::Absent if label.is_none() => {
-            Err(foreign("it has no cluster's name, and no Kubernetes CA".to_owned()))
+        // Any program's etcd could have written it.
+        Authority::Absent if !ichor_sops::is_sealed(open()?).map_err(unreadable)? => {
+            Err(foreign("ichor did not take it, and it holds no Kubernetes CA".to_owned()))
         }
         Authority::Absent => Ok(Some(
             SNAPSHOT_UNPROVEN

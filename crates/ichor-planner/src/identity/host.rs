@@ -46,8 +46,8 @@ pub(super) fn other_host(situation: &Situation<'_>) -> Option<Diagnostic> {
         Some(made) => {
             format!("{name} was made in the namespace {} of {}, and is not in {place}", made.namespace, made.context)
         }
-        // The record knows of a cluster, and does not say where.
-        None if situation.record.bootstrapped => {
+        // The record knows of a cluster, and does not say where. `down` passes through that state.
+        None if situation.record.bootstrapped && situation.progress.is_empty() => {
             format!("{name} was made from this folder, and is not in {place}")
         }
         None => return None,

@@ -16,10 +16,17 @@ use crate::situation::Situation;
 
 /// Reasons to decide nothing at all: any advice would be drawn from another cluster's state.
 pub(crate) fn refusals(situation: &Situation<'_>) -> Findings {
-    match host::other_host(situation) {
-        Some(finding) => vec![finding],
-        None => endpoint::refusals(situation),
+    if let Some(finding) = host::other_host(situation) {
+        return vec![finding];
     }
+    let found = endpoint::refusals(situation);
+    if found.is_empty() {
+        return found;
+    }
+    // VMs of this name that were made from other secrets are the cause, and their endpoint only follows from it.
+    let on_kubevirt = crate::kubevirt::Site::of(situation).and_then(|site| site.other_secrets());
+    let on_libvirt = crate::libvirt::Site::of(situation).and_then(|site| site.other_secrets());
+    on_kubevirt.or(on_libvirt).map_or(found, |finding| vec![finding])
 }
 
 /// Comes after the other decisions, and holds back the steps that rely on something unproven.

@@ -79,6 +79,10 @@ impl<'s, 'a> Site<'s, 'a> {
         machines::restart_of(self, node)
     }
 
+    pub(crate) fn other_secrets(&self) -> Option<ichor_yaml::Diagnostic> {
+        preflight::other_secrets(self)
+    }
+
     pub(crate) fn remove(&self, decision: &mut Decision) {
         down::decide(self, decision);
         decision.refusals.extend(preflight::forbidden(self, decision, &["delete"]));

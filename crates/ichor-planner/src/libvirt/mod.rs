@@ -65,6 +65,10 @@ impl<'s, 'a> Site<'s, 'a> {
         resize::restart(self, node, decision)
     }
 
+    pub(crate) fn other_secrets(&self) -> Option<ichor_yaml::Diagnostic> {
+        preflight::other_secrets(self)
+    }
+
     pub(crate) fn remove(&self, decision: &mut Decision) {
         down::decide(self, decision);
     }

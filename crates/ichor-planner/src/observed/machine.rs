@@ -133,7 +133,7 @@ pub enum Stage {
 
 impl Stage {
     /// Whether the node is staying up, rather than on its way to a reboot.
-    pub(crate) fn is_steady(self) -> bool {
+    pub fn is_steady(self) -> bool {
         matches!(self, Self::Booting | Self::Running)
     }
 }

@@ -68,10 +68,10 @@ fn a_cluster_is_made_scaled_rolled_and_deleted_through_the_controllers() {
         assert_eq!(count("machines"), 4);
 
         let old: Vec<String> = all(&host, "guests", "machines").iter().map(name).collect();
+        let holder = healthy_nodes(&project).last().unwrap()["name"].as_str().unwrap().to_owned();
         project.edit("v1.34.3", "v1.35.0");
         project.edit("v1.12.6", "v1.12.7");
         project.run("up").fails("not-confirmed").says("replace 3 machines").says("v1.35.0");
-        let holder = healthy_nodes(&project).last().unwrap()["name"].as_str().unwrap().to_owned();
         let volume = local_volume("orders", &holder, "/var/local/orders");
         project.write("volume.json", &volume.to_string());
         project.run(&format!("exec -- kubectl create --raw {VOLUMES} -f volume.json")).succeeds();

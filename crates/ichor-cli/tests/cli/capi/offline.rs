@@ -53,7 +53,7 @@ fn manifests_for_gitops_hold_the_secrets_only_encrypted() {
 #[test]
 fn the_example_gives_a_template_without_any_secrets() {
     let project = Project::empty();
-    let mut render = project.command(env!("CARGO_BIN_EXE_ichor"));
+    let mut render = project.command(crate::project::binary());
     render.args(["render", "--template", "-o", "out", "-f"]).arg(repository().join("examples/capi-template"));
     Ran::of(render.spawn().unwrap()).succeeds().never_says("warning");
     let template = project.read("out/provider/cluster-template.yaml");

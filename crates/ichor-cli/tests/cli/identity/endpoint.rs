@@ -33,7 +33,8 @@ fn a_copied_project_stays_out_of_the_original_cluster() {
 fn an_edited_address_is_a_change_that_cannot_be_made_in_place() {
     isolated(|| {
         let _testbed = Testbed::light([11, 21].map(|host| Machine::new(&format!("192.168.1.{host}/24"))));
-        let worker = "  wk:\n    role: worker\n    nodes:\n      wk1: {address: 192.168.1.21}\n";
+        let worker =
+            "  wk:\n    role: worker\n    installDisk: /dev/sda\n    nodes:\n      wk1: {address: 192.168.1.21}\n";
         let project = Project::new(&(one_node("") + worker));
         project.run("up --yes").succeeds();
         project.edit("192.168.1.21", "192.168.1.31");

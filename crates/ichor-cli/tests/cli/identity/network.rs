@@ -8,7 +8,8 @@ use crate::project::{Project, counts, one_node};
 fn a_worker_that_only_a_control_plane_can_reach_is_reached_through_it() {
     isolated(|| {
         let testbed = Testbed::light([11, 21].map(|host| Machine::new(&format!("192.168.1.{host}/24"))));
-        let worker = "  wk:\n    role: worker\n    nodes:\n      wk1: {address: 192.168.1.21}\n";
+        let worker =
+            "  wk:\n    role: worker\n    installDisk: /dev/sda\n    nodes:\n      wk1: {address: 192.168.1.21}\n";
         let project = Project::new(&(one_node("") + worker));
         project.run("up --yes").succeeds();
 

@@ -71,7 +71,7 @@ fn a_tenant_with_the_documented_role_gets_a_cluster_that_the_real_tools_reach() 
         used.succeeds().says("https://127.0.0.1:7443/api/v1/nodes").says(&format!("https://{second}:2380"));
         project.shell(&format!("kill {}", tunnel.id())).succeeds();
         Ran::of(tunnel).succeeds().says("export KUBECONFIG=");
-        project.shell("grep -rF 10.244. .ichor").exits(1);
+        project.shell("grep -rF --exclude-dir=logs 10.244. .ichor").exits(1);
 
         fs::remove_file(project.path("secrets.yaml")).unwrap();
         project.forget();

@@ -58,6 +58,14 @@ fn a_deployment_keeps_serving_through_a_rolling_reboot_and_a_kubernetes_upgrade(
         kubectl("apply -f web.yaml");
         kubectl("rollout status deployment/web --timeout=5m");
         assert_eq!(running_versions(), every_component_at(OLD));
+        let reaches_service_by_name = || {
+            wait_until("a pod to reach the Service by its name", || {
+                let ran = project.run("exec -- kubectl exec deployment/web -- wget -qO- http://web");
+                print!("{}", ran.stderr);
+                ran.stdout.starts_with("web-")
+            });
+        };
+        reaches_service_by_name();
         let traffic = Traffic::start(testbed.nodes(), &addresses);
         traffic.wait_for_every_node();
         let first_pods = kubectl("get pods -o name");
@@ -72,9 +80,7 @@ fn a_deployment_keeps_serving_through_a_rolling_reboot_and_a_kubernetes_upgrade(
         project.edit(OLD, NEW);
         ichor("up --yes");
         assert_eq!(running_versions(), every_component_at(NEW));
-        wait_until("a pod to reach the Service by its name", || {
-            project.run("exec -- kubectl exec deployment/web -- wget -qO- http://web").stdout.starts_with("web-")
-        });
+        reaches_service_by_name();
 
         let report = traffic.finish();
         println!("{} answers from {:?}", report.answers, report.pods);

@@ -70,7 +70,7 @@ fn kill_at(project: &Project, testbed: &Testbed, command: &str, point: Point) ->
 #[track_caller]
 fn kill_once_said(project: &Project, command: &str, text: &str) {
     let log = std::fs::File::create(project.path("log")).unwrap();
-    let mut run = project.command(env!("CARGO_BIN_EXE_ichor")).args(command.split(' ')).stderr(log).spawn().unwrap();
+    let mut run = project.command(crate::project::binary()).args(command.split(' ')).stderr(log).spawn().unwrap();
     ichor_testbed::wait_until(text, || project.read("log").contains(text) || run.try_wait().unwrap().is_some());
     run.kill().unwrap();
     run.wait().unwrap();

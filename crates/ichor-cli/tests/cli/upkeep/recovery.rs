@@ -12,6 +12,11 @@ use crate::project::{FIVE_NODES, Project, assert_one_healthy_cluster, counts, fi
 fn a_healthy_cluster_goes_back_to_a_snapshot_and_forward_again() {
     isolated(|| {
         let (project, testbed) = running();
+        // A machine that booted faster than the others are told to reset would join them again.
+        testbed
+            .nodes()
+            .iter()
+            .for_each(|node| node.change_machine(|it| it.delays.firmware = std::time::Duration::from_secs(3)));
         let early = testbed.keep_writing().stop();
         project.run("backup -o early").succeeds();
         let late = testbed.keep_writing().stop();

@@ -31,7 +31,7 @@ const OUTAGE: Duration = Duration::from_secs(4);
 
 fn crash_under(soak: &mut Soak, command: &str, point: Point) {
     let hold = soak.testbed.hold(point);
-    let mut run = soak.project.command(env!("CARGO_BIN_EXE_ichor"));
+    let mut run = soak.project.command(crate::project::binary());
     let mut run = run.args(command.split(' ')).stderr(Stdio::inherit()).spawn().unwrap();
     let node = hold.wait();
     node.power_off();
