@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::pin::Pin;
 use std::time::Duration;
 
-use ichor_doctor::live::{self, Diagnosis, Link};
+use ichor_doctor::live::{self, Diagnosis};
 use ichor_planner::{Awaited, Decision, Holdings, Inventory, Step, Subject, Task, Time, Wait};
 use ichor_spec::Cluster;
 use ichor_yaml::{Diagnostic, Findings};
@@ -73,18 +73,12 @@ impl<'a> Stall<'a> {
     /// Whether all that is still waited for has a cause that neither time nor a later step will mend.
     pub(crate) fn is_hopeless(&self, waits: &[Wait], now: Time) -> bool {
         let Some(diagnosis) = &self.diagnosis else { return false };
-        let has_broken_api_server = diagnosis.causes.iter().any(|it| it.is_incurable && it.link == Link::ApiServer);
         let mut has_incurable_wait = false;
         for wait in waits.iter().filter(|wait| wait.deadline.is_some()) {
             let name = wait.subject.node().map(|name| name.as_str());
             let is_broken = diagnosis.causes.iter().any(|cause| cause.is_incurable && cause.node.as_deref() == name);
             // A node that only waits for the others to be healthy has no more hope than they have.
             if matches!(wait.awaited, Awaited::Turn(_)) && !is_broken {
-                continue;
-            }
-            // The VIP stays on a node whose API server keeps exiting, which takes the endpoint down with it.
-            if matches!(wait.awaited, Awaited::Api(_)) && name.is_none() && has_broken_api_server {
-                has_incurable_wait = true;
                 continue;
             }
             if name.is_some() && wait.held.as_ref().is_some_and(may_be_a_cure) {

@@ -63,6 +63,13 @@ fn cause_of<'a>(diagnosis: &'a Diagnosis, wait: &Wait) -> Option<&'a Cause> {
         |cause: &Cause| matches!(wait.awaited, Awaited::Resource(_)) && cause.is_incurable && cause.link <= Link::Disk;
     let errors =
         || diagnosis.causes.iter().filter(|cause| (is_for_health || is_on_host(cause)) && cause.finding.is_error());
+    // The VIP stays on a node whose API server keeps exiting, which takes the endpoint down with it.
+    if matches!(wait.awaited, Awaited::Api(_))
+        && node.is_none()
+        && let Some(cause) = errors().find(|cause| cause.is_incurable && cause.link == Link::ApiServer)
+    {
+        return Some(cause);
+    }
     // The cluster waits for these pods as a whole, and each fails on some node.
     if matches!(wait.awaited, Awaited::SystemPods(_))
         && let Some(cause) = errors().find(|cause| cause.link == Link::Cni)

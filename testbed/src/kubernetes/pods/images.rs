@@ -107,6 +107,9 @@ fn kube_proxy_layer(programs: &Path, kube_proxy: &Path) -> Result<Layer> {
     let mut layer = Layer::new();
     layer.add_program("usr/local/bin/kube-proxy", kube_proxy)?;
     layer.add_program("usr/local/bin/nft", &nft)?;
+    // Without these names `nft` lists protocols by number. A kube-proxy that restarts then takes each of its own map
+    // entries for a stale one, and deletes it.
+    layer.add_file("etc/protocols", b"tcp 6 TCP\nudp 17 UDP\nsctp 132 SCTP\n")?;
     let listing = process::run(Command::new("ldd").arg(&nft).env("LD_LIBRARY_PATH", programs.join("lib")), "")?;
     for library in listing.split_whitespace().filter(|word| word.starts_with('/')).map(PathBuf::from) {
         let name = library.file_name().context("a library has a name")?.to_string_lossy();

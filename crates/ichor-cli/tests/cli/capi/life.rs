@@ -89,8 +89,12 @@ fn a_cluster_is_made_scaled_rolled_and_deleted_through_the_controllers() {
             nodes.len() == 4
                 && nodes.iter().all(|it| it["kubeletVersion"] == "v1.35.0" && it["talosVersion"] == "v1.12.7")
         );
-        let proxy = project.run("exec -- kubectl get daemonset kube-proxy -n kube-system -o yaml").succeeds();
-        proxy.says("kube-proxy:v1.35.0").never_says("v1.34.3");
+        let proxy = "/apis/apps/v1/namespaces/kube-system/daemonsets/kube-proxy";
+        project
+            .run(&format!("exec -- kubectl get --raw {proxy}"))
+            .succeeds()
+            .says("kube-proxy:v1.35.0")
+            .never_says("v1.34.3");
         assert!(all(&host, "guests", "machines").iter().all(|machine| !old.contains(&name(machine))));
         assert_eq!((count("kubevirtmachinetemplates"), count("talosconfigtemplates")), (2, 1));
         assert!(host.testbed.nodes().iter().all(|node| node.inspect().applies == 0));
