@@ -173,6 +173,8 @@ pub struct Diagnosis {
     pub links: Vec<LinkState>,
     /// The most likely root cause first, and warnings last.
     pub causes: Vec<Cause>,
+    /// Whether some control plane still has etcd's data, which `restore` can rebuild the cluster from.
+    pub(super) has_survivor: bool,
 }
 
 impl Cause {
@@ -206,7 +208,8 @@ impl Cause {
 
 impl Diagnosis {
     pub(super) fn fold(evidence: &Evidence, mut checks: Vec<Check>) -> Self {
-        let mut diagnosis = Self { cluster: evidence.cluster.clone(), ..Self::default() };
+        let has_survivor = super::etcd::has_survivor(evidence);
+        let mut diagnosis = Self { cluster: evidence.cluster.clone(), has_survivor, ..Self::default() };
         checks.sort_by_key(|check| check.link);
         for checks in checks.chunk_by(|one, other| one.link == other.link) {
             diagnosis.links.push(LinkState::of(checks));

@@ -119,7 +119,7 @@ fn absent(evidence: &Evidence) -> Diagnostic {
     }
 }
 
-fn has_survivor(evidence: &Evidence) -> bool {
+pub(super) fn has_survivor(evidence: &Evidence) -> bool {
     evidence.control_planes().filter_map(Patient::member).any(|member| member.has_etcd_data == Some(true))
 }
 

@@ -44,6 +44,11 @@ fn endpoint(evidence: &Evidence) -> Vec<Check> {
         let help = "it follows etcd and the API server; `talosctl containers -k` lists what runs";
         return vec![Check::symptom(link, finding.help(help)).after(evidence.outage())];
     }
+    // A node gives up the VIP as it begins to shut down, while its API server still runs.
+    if evidence.control_planes().all(|node| node.member().is_some_and(|member| !member.stage.is_steady())) {
+        let finding = finding.help("every control plane is shutting down or upgrading");
+        return vec![Check::symptom(link, finding).after(Some(Link::Boot))];
+    }
     vec![match (unheld_vip(evidence), evidence.endpoint_parts()) {
         (Some((finding, is_incurable)), _) => Check::cause(link, finding).incurable_if(is_incurable),
         (None, Some((_, None))) => {
@@ -68,9 +73,7 @@ fn unheld_vip(evidence: &Evidence) -> Option<(Diagnostic, bool)> {
     let answers_at =
         |vip| evidence.api.nodes().is_some() && evidence.endpoint_host().and_then(|it| it.ip()) == Some(vip);
     let is_held = |vip| answers_at(vip) || members.iter().any(|(node, _)| node.held_addresses().any(|it| it == vip));
-    // A node gives the VIP up as it shuts down.
-    let mut candidates = members.iter().filter(|(_, member)| member.stage.is_steady());
-    let (node, member, vip) = candidates.find_map(|(node, member)| {
+    let (node, member, vip) = members.iter().find_map(|(node, member)| {
         Some((node, member, member.config.vips().into_iter().map(|vip| vip.value).find(|vip| !is_held(*vip))?))
     })?;
     let nics = &node.machine.as_ref()?.hardware.nics;

@@ -170,7 +170,9 @@ pub(super) fn review(situation: &Situation<'_>, decision: &mut Decision) {
         ApiOwner::Unknown => {
             // The first try ends by itself, so this wait never runs out.
             let wait = situation.wait_from(situation.now, Awaited::News.patience(), None, Awaited::News);
-            hold(decision, adds_node, &wait);
+            // Whether `--replace` is refused depends on the API, and only a run that has done nothing is refused.
+            let is_held: fn(&Step) -> bool = if situation.request.replace.is_empty() { adds_node } else { |_| true };
+            hold(decision, is_held, &wait);
         }
         ApiOwner::Unproven => {
             let cluster = situation.desired.cluster();

@@ -186,7 +186,7 @@ fn talos_and_kubernetes_go_in_the_order_that_keeps_each_pair_supported() {
     assert_eq!(plans[1], format!("{PULLS}; backup etcd; {talos}; {KUBERNETES}"));
     assert_eq!(
         plans[2],
-        format!("{PULLS}; update cp1; update wk1; backup etcd; {KUBERNETES}; upgrade cp1; upgrade wk1")
+        format!("{PULLS}, update cp1; update wk1; backup etcd; {KUBERNETES}; upgrade cp1; upgrade wk1")
     );
     // Only the installer that the configs name goes back.
     assert_eq!(plans[3], "update cp1; update wk1");

@@ -183,10 +183,14 @@ impl History {
     /// Adds the flags that the findings name, and says whether there were any new ones.
     fn heed(&self, ending: &Ending, request: &mut Request) -> bool {
         let Ending::Stopped(findings, waits) = ending else { return false };
-        let before = (request.replace.len(), request.bootstrap.is_some());
+        let flags = |it: &Request| (it.replace.len(), it.bootstrap.is_some(), it.discard_data.len());
+        let before = flags(request);
         for help in findings.iter().filter_map(|finding| finding.help_text()) {
             let named = |slot: &&Slot| help.contains(&format!("--replace {}", NAMES[**slot]));
             request.replace.extend(self.spec.slots.iter().filter(named).map(|slot| name(*slot)));
+            if let Some((_, names)) = help.split_once("--discard-data ") {
+                request.discard_data.extend(names.trim_end_matches('`').split(',').map(str::to_owned));
+            }
             if help.contains("--bootstrap NODE") {
                 request.bootstrap = self.spec.control_planes().last().map(name);
             }
@@ -194,7 +198,7 @@ impl History {
         // The doctor's finding for this wait names the flag.
         let unanswered = waits.iter().filter(|wait| wait.awaited == Awaited::Membership);
         request.replace.extend(unanswered.filter_map(|wait| wait.subject.node().cloned()));
-        before != (request.replace.len(), request.bootstrap.is_some())
+        before != flags(request)
     }
 
     /// The faults stop, and the user runs the command until it is through.

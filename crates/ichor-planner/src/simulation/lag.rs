@@ -6,7 +6,7 @@ use super::machine::{Machine, Phase};
 use super::specs::{Edit, NAMES, Setup, Slot};
 use super::world::World;
 use crate::{
-    Api, ApiServer, Condition, ControlPlane, Etcd, Member, MirrorPod, Observed, RenderedPod, Service, StaticPod, Time,
+    Api, ApiServer, Condition, ControlPlane, Etcd, Member, MirrorPod, Observed, RenderedPod, Service, StaticPod, SystemRole, Time, Workload, WorkloadPod,
 };
 
 /// Talos checks etcd every 20 seconds, and gives each check 15.
@@ -154,7 +154,7 @@ impl World {
         ControlPlane { rendered, api_server }
     }
 
-    /// Shows the kubelets' heartbeats, and a cluster with no system pods to wait for.
+    /// Shows the kubelets' heartbeats, and system pods that run.
     pub(super) fn show_vitals(&self, observed: &mut Observed, at: Time) {
         if !matches!(self.api(), Api::Ready(_)) {
             return;
@@ -169,6 +169,10 @@ impl World {
         let renewed = (self.now.as_secs() / HEARTBEAT).to_string();
         let leases = (0..NAMES.len()).filter(is_heard).map(|slot| (NAMES[slot].to_owned(), renewed.clone()));
         observed.saw_heartbeats(leases, at);
-        observed.saw_system_pods(Ok(Vec::new()), at);
+        let running = |role| {
+            let pods = vec![WorkloadPod { name: String::new(), node: None, problem: None }];
+            Workload { role, name: String::new(), is_observed: true, desired: 1, outdated: 0, pods }
+        };
+        observed.saw_system_pods(Ok([SystemRole::Cni, SystemRole::KubeProxy, SystemRole::CoreDns].map(running).into()), at);
     }
 }

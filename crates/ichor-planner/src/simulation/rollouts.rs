@@ -108,7 +108,11 @@ impl History {
         }
         let is_foreseeable = self.weather.is_calm() && self.last_upset + BLIND_SPOT < grounds.at;
         let has_peers = grounds.spec.slots.contains(&slot) && grounds.spec.control_planes().count() >= 3;
-        let is_rolled = matches!(step.action, Action::Update { .. } | Action::Task(Task::Reboot { .. }));
+        // The API server of a broken node may come up between the decision and its request.
+        let is_rolled = matches!(
+            step.action,
+            Action::Update { was_healthy: true, .. } | Action::Task(Task::Reboot { was_healthy: true, .. })
+        );
         if is_rolled && step.action.reboots() && is_foreseeable && has_peers && self.world.serves_api(slot) {
             let is_served = grounds.spec.control_planes().any(|other| other != slot && self.world.serves_api(other));
             require(is_served, Promise::ApiIsKept, || format!("{who} reboots with the only API server"))?;

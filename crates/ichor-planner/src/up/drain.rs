@@ -10,6 +10,7 @@ use crate::guard::Guard;
 use crate::observed::{Api, Member};
 use crate::progress::Attempt;
 use crate::situation::{Node, Situation};
+use crate::step::Action;
 use crate::task::Task;
 use crate::wait::Awaited;
 
@@ -44,7 +45,10 @@ pub(super) fn preparation(
     member: &Member,
 ) -> Result<Option<Task>, Awaited> {
     let gates = &node.spec.rollout.gates;
-    let has_passed = node.last.is_some_and(|it| it.is_done() && matches!(it.step.action.task(), Some(Task::Gates(_))));
+    // A config that needs the new Talos, and a reboot, is part of the same turn as the upgrade.
+    let is_of_upgrade = |action: &Action| matches!(action.task(), Some(Task::Upgrade(_) | Task::Reboot { into: Some(_), .. }));
+    let before = node.latest(|action| !is_of_upgrade(action));
+    let has_passed = before.is_some_and(|it| it.is_done() && matches!(it.step.action.task(), Some(Task::Gates(_))));
     // A node that is drained or down may itself be what keeps a gate closed.
     if !gates.is_empty()
         && !has_passed

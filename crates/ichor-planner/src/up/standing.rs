@@ -23,7 +23,7 @@ use crate::request::Intent;
 use crate::retry::{self, Retry};
 use crate::rules::{CHANGE_UNDONE, UPGRADE_UNDONE};
 use crate::situation::{Node, Situation};
-use crate::step::{Action, Method, Step};
+use crate::step::{Action, Method, Step, TRIAL};
 use crate::task::{Task, Upgrade, UpgradePath};
 use crate::wait::{Awaited, Wait};
 
@@ -170,7 +170,8 @@ impl Seen<'_, '_> {
             }
             // An earlier run began the trial, and what the node was like before it is not known.
             _ if !self.is_on_trial() => true,
-            _ if !self.node.is_healthy() => false,
+            // A config that still runs after the longest trial is no longer on one.
+            _ if !self.node.is_healthy() => self.machine.at > TRIAL,
             _ => peers::are_reached(self.situation, self.node, self.member, Duration::ZERO),
         }
     }

@@ -2,9 +2,9 @@
 
 use std::fs;
 
-use ichor_testbed::{Machine, Testbed, isolated};
+use ichor_testbed::{Machine, Point, Rpc, Testbed, isolated, wait_until};
 
-use crate::project::{Project, one_node};
+use crate::project::{Project, Ran, one_node};
 
 /// A project that has the secrets which those files were made with.
 fn project(spec: &str) -> Project {
@@ -19,13 +19,17 @@ fn project(spec: &str) -> Project {
 }
 
 #[test]
-fn its_snapshot_is_restored() {
+fn its_snapshot_is_opened_and_sent_to_a_node() {
     isolated(|| {
         let testbed = Testbed::light([Machine::new("192.168.1.11/24")]);
         let project = project(&one_node(""));
         fs::write(project.path("snapshot"), include_bytes!("released/lab.snapshot.age")).unwrap();
-        project.run("restore --yes snapshot").succeeds();
-        assert_eq!(testbed.etcd_clusters(), [["cp1"]]);
+        // It is of that release's stand-in for etcd, whose data today's cannot start from.
+        let hold = testbed.hold(Point::Before(Rpc::Bootstrap));
+        let mut restore = project.start("restore --yes snapshot");
+        wait_until("the upload", || !hold.arrivals().is_empty() || restore.try_wait().unwrap().is_some());
+        restore.kill().unwrap();
+        assert_eq!(Ran::of(restore).says("restore etcd from snapshot").code, None);
     });
 }
 

@@ -121,6 +121,8 @@ fn both_versions_change_across_a_kill_at_every_request() {
             for point in [Point::After(rpc), Point::Before(rpc)] {
                 kill_at(&project, &testbed, "up --yes", point);
                 project.forget();
+                // All nodes are told to pull at once, and the killed run's other requests are still on their way.
+                std::thread::sleep(std::time::Duration::from_secs(1));
             }
         }
         // The last image is in, and only a note on the Nodes says that the manifests are not.
