@@ -154,7 +154,9 @@ impl History {
         let holders: Vec<Slot> = (0..INTRUDER).filter(holds).collect();
         let is_hidden = |slot: &Slot| {
             let gist = grounds.gists[*slot];
-            !grounds.spec.slots.contains(slot) || gist.blank || (is_vouched && !gist.member)
+            // Waiting for one that boots the installer would only have shown it blank.
+            let looks_blank = gist.blank || (self.world.machines[*slot].boots_iso && !gist.member);
+            !grounds.spec.slots.contains(slot) || looks_blank || (is_vouched && !gist.member)
         };
         let are_hidden = holders.iter().all(is_hidden);
         (holders, are_hidden)

@@ -1,7 +1,7 @@
 //! Changing, upgrading and rebooting running nodes, each in its turn.
 
 use super::pulls::Pulls;
-use super::standing::{Move, Standing};
+use super::standing::{Move, Standing, is_install};
 use super::{backup, turn};
 use crate::decision::Decision;
 use crate::situation::{Node, Situation};
@@ -22,9 +22,15 @@ pub(super) fn decide(situation: &Situation<'_>, pace: Pace, decision: &mut Decis
     let standings: Vec<(&Node<'_>, Standing)> =
         situation.selected().map(|node| (node, Standing::of(situation, node, pace, decision))).collect();
     let turns = turn::Turns::new(situation, &standings);
+    let failed = standings.iter().find(|(_, standing)| matches!(standing, Standing::Failed(_)));
     for (node, standing) in &standings {
         match standing {
             Standing::Current => {}
+            // A broken node may have gone ahead of this one, and shown that the upgrade does not work.
+            Standing::Continuing(step) if is_install(&step.action) && let Some((other, _)) = failed => {
+                let wait = situation.wait(Some(node), Awaited::Turn(format!("{} has failed", other.spec.name)));
+                decision.waits.push(wait.behind_others().holding(step.clone()));
+            }
             Standing::Continuing(step) => decision.steps.push(step.clone()),
             Standing::Underway(wait) | Standing::Returning(wait) => decision.waits.extend(wait.clone()),
             Standing::Failed(finding) => decision.findings.push(finding.clone()),

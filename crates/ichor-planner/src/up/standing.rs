@@ -59,7 +59,7 @@ pub(super) fn is_deed(action: &Action) -> bool {
         || restart::is_restart(action)
 }
 
-fn is_install(action: &Action) -> bool {
+pub(super) fn is_install(action: &Action) -> bool {
     matches!(action.task(), Some(Task::Upgrade(_)))
 }
 
@@ -88,6 +88,10 @@ impl Standing {
                 Some(_) => Self::Underway(situation.wait_for_answer(node)),
                 None if matches!(node.found, Found::Silent { .. }) && drain::marked(situation, node).is_some() => {
                     Self::Returning(situation.wait_for_answer(node))
+                }
+                // It counts as away until it is replaced, which deletes its Node.
+                None if matches!(node.found, Found::Blank(_)) && drain::marked(situation, node).is_some() => {
+                    Self::Returning(None)
                 }
                 None => Self::Current,
             };
@@ -171,7 +175,7 @@ impl Seen<'_, '_> {
             // An earlier run began the trial, and what the node was like before it is not known.
             _ if !self.is_on_trial() => true,
             // A config that still runs after the longest trial is no longer on one.
-            _ if !self.node.is_healthy() => self.machine.at > TRIAL,
+            _ if !self.node.is_healthy() => self.machine.at > TRIAL || self.situation.observed.is_predicted(),
             _ => peers::are_reached(self.situation, self.node, self.member, Duration::ZERO),
         }
     }
