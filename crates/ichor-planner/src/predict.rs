@@ -125,7 +125,11 @@ pub(crate) fn meanwhile(observed: &mut Observed, is_lost: bool, now: Time) {
         return;
     }
     let is_control_plane = |member: &Member| member.config.role().is_some_and(|role| role.value == Role::ControlPlane);
-    let is_new = |member: &Member| member.has_kubelet_certificate == Some(false);
+    // A control plane's kubelet may register before its etcd has joined.
+    let is_new = |member: &Member| {
+        member.has_kubelet_certificate == Some(false)
+            || (is_control_plane(member) && member.has_etcd_data == Some(false) && member.stage != Stage::Running)
+    };
     let name_of = |member: &Member| member.node_name.clone().unwrap_or_default();
     let mut in_etcd = members().find_map(|member| member.etcd_members.clone()).unwrap_or_default();
     let mut in_kubernetes = observed.api().nodes().unwrap_or_default().to_vec();

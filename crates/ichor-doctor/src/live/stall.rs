@@ -23,9 +23,12 @@ pub fn reason_for(cluster: &Cluster, diagnosis: &Diagnosis, wait: &Wait) -> Diag
         Some(name) => WAIT_TIMED_OUT
             .finding(format!("{name} is blank, and the cluster does not say whether it is a member"))
             .help(if diagnosis.has_survivor {
-                "bring the control planes back; `ichor doctor` says whether etcd has a quorum, and what to do".to_owned()
+                "bring the control planes back; `ichor doctor` says whether etcd has a quorum, and what to do"
+                    .to_owned()
             } else {
-                format!("bring the control planes back; or, to set it up whatever it was, run `ichor up --replace {name}`")
+                format!(
+                    "bring the control planes back; or, to set it up whatever it was, run `ichor up --replace {name}`"
+                )
             }),
         None => WAIT_TIMED_OUT
             .finding(format!("{} is still waiting for {}", wait.subject, wait.awaited))

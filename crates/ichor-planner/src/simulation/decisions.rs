@@ -188,8 +188,8 @@ fn talos_and_kubernetes_go_in_the_order_that_keeps_each_pair_supported() {
         plans[2],
         format!("{PULLS}, update cp1; update wk1; backup etcd; {KUBERNETES}; upgrade cp1; upgrade wk1")
     );
-    // Only the installer that the configs name goes back.
-    assert_eq!(plans[3], "update cp1; update wk1");
+    // A spec that is behind the cluster lowers nothing, not even the installer that the configs name.
+    assert_eq!(plans[3], "");
 
     let (before, after) = UPGRADES[0];
     let newer = change(on(before), Spec { edit: Edit::Newer, ..on(after) }, request());

@@ -6,7 +6,8 @@ use super::machine::{Machine, Phase};
 use super::specs::{Edit, NAMES, Setup, Slot};
 use super::world::World;
 use crate::{
-    Api, ApiServer, Condition, ControlPlane, Etcd, Member, MirrorPod, Observed, RenderedPod, Service, StaticPod, SystemRole, Time, Workload, WorkloadPod,
+    Api, ApiServer, Condition, ControlPlane, Etcd, Member, MirrorPod, Observed, RenderedPod, Service, StaticPod,
+    SystemRole, Time, Workload, WorkloadPod,
 };
 
 /// Talos checks etcd every 20 seconds, and gives each check 15.
@@ -173,6 +174,7 @@ impl World {
             let pods = vec![WorkloadPod { name: String::new(), node: None, problem: None }];
             Workload { role, name: String::new(), is_observed: true, desired: 1, outdated: 0, pods }
         };
-        observed.saw_system_pods(Ok([SystemRole::Cni, SystemRole::KubeProxy, SystemRole::CoreDns].map(running).into()), at);
+        observed
+            .saw_system_pods(Ok([SystemRole::Cni, SystemRole::KubeProxy, SystemRole::CoreDns].map(running).into()), at);
     }
 }

@@ -39,8 +39,6 @@ impl History {
         note!(self.world, "RUN {request:?} with {:?} and {:?}", self.spec, self.record);
         self.has_named_founder |= request.bootstrap.is_some();
         let is_smooth = self.weather.is_calm() && self.flights.is_empty() && self.world.next_event().is_none();
-        // No plan can know whether an installer that an earlier run started has finished.
-        let is_smooth = is_smooth && self.record.installing.is_empty();
         let (plan, mut watcher) = self.plan(&request);
         // No plan can show what a worker needs whose API opens only once a control plane is up.
         let is_in_sight = self.spec.slots.iter().all(|slot| watcher.gist(*slot).member || watcher.gist(*slot).blank);
@@ -66,7 +64,13 @@ impl History {
         };
         let ending = self.converge(&mut run);
         self.runs += 1;
-        if is_smooth && is_in_sight && matches!(ending, Ok(Ending::Done)) {
+        // Only the reboot tells whether an earlier run's installer finished, and a plan takes it that it did.
+        let count = |is_it: fn(&Task) -> bool| {
+            plan.steps().filter_map(|step| step.action.task()).filter(|it| is_it(it)).count()
+        };
+        let resumes_install = count(|task| matches!(task, Task::Reboot { into: Some(_), .. }))
+            > count(|task| matches!(task, Task::Upgrade(_)));
+        if is_smooth && is_in_sight && !resumes_install && matches!(ending, Ok(Ending::Done)) {
             let (shown, done) = (deeds(plan.steps()), deeds(run.done.iter()));
             require(shown == done, Promise::AsPlanned, || format!("the plan was {shown:?}, and the run {done:?}"))?;
         }

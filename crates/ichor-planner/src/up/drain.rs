@@ -46,7 +46,8 @@ pub(super) fn preparation(
 ) -> Result<Option<Task>, Awaited> {
     let gates = &node.spec.rollout.gates;
     // A config that needs the new Talos, and a reboot, is part of the same turn as the upgrade.
-    let is_of_upgrade = |action: &Action| matches!(action.task(), Some(Task::Upgrade(_) | Task::Reboot { into: Some(_), .. }));
+    let is_of_upgrade =
+        |action: &Action| matches!(action.task(), Some(Task::Upgrade(_) | Task::Reboot { into: Some(_), .. }));
     let before = node.latest(|action| !is_of_upgrade(action));
     let has_passed = before.is_some_and(|it| it.is_done() && matches!(it.step.action.task(), Some(Task::Gates(_))));
     // A node that is drained or down may itself be what keeps a gate closed.

@@ -49,7 +49,8 @@ pub(crate) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
         if !has_quorum || is_past_wiping {
             configure::decide(situation, &founding, decision);
         }
-        if !is_wiping {
+        let is_saved = is_past_wiping || source.as_ref().is_some_and(|source| source.is_saved);
+        if !is_wiping && is_saved {
             bootstrap::decide(situation, &founding, decision);
         }
     }

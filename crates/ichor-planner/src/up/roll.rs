@@ -2,9 +2,11 @@
 
 use super::pulls::Pulls;
 use super::standing::{Move, Standing, is_install};
-use super::{backup, turn};
+use super::{backup, drain, turn};
 use crate::decision::Decision;
 use crate::situation::{Node, Situation};
+use crate::step::Step;
+use crate::task::Task;
 use crate::wait::Awaited;
 
 /// What else is going on that a rollout gives way to.
@@ -22,16 +24,16 @@ pub(super) fn decide(situation: &Situation<'_>, pace: Pace, decision: &mut Decis
     let standings: Vec<(&Node<'_>, Standing)> =
         situation.selected().map(|node| (node, Standing::of(situation, node, pace, decision))).collect();
     let turns = turn::Turns::new(situation, &standings);
-    let failed = standings.iter().find(|(_, standing)| matches!(standing, Standing::Failed(_)));
     for (node, standing) in &standings {
         match standing {
             Standing::Current => {}
-            // A broken node may have gone ahead of this one, and shown that the upgrade does not work.
-            Standing::Continuing(step) if is_install(&step.action) && let Some((other, _)) = failed => {
-                let wait = situation.wait(Some(node), Awaited::Turn(format!("{} has failed", other.spec.name)));
-                decision.waits.push(wait.behind_others().holding(step.clone()));
-            }
-            Standing::Continuing(step) => decision.steps.push(step.clone()),
+            Standing::Continuing(step) => match overtaken(situation, &standings, node, step) {
+                Some(reason) => {
+                    let wait = situation.wait(Some(node), Awaited::Turn(reason));
+                    decision.waits.push(wait.behind_others().holding(step.clone()));
+                }
+                None => decision.steps.push(step.clone()),
+            },
             Standing::Underway(wait) | Standing::Returning(wait) => decision.waits.extend(wait.clone()),
             Standing::Failed(finding) => decision.findings.push(finding.clone()),
             Standing::Behind(Move { deed, .. }) if pace.is_pruning && node.is_healthy() => {
@@ -55,4 +57,26 @@ pub(super) fn decide(situation: &Situation<'_>, pace: Pace, decision: &mut Decis
         }
     }
     standings.iter().all(|(_, standing)| matches!(standing, Standing::Current))
+}
+
+/// Why a node whose turn has begun may not go on, by what has become known since.
+fn overtaken(
+    situation: &Situation<'_>,
+    standings: &[(&Node<'_>, Standing)],
+    node: &Node<'_>,
+    step: &Step,
+) -> Option<String> {
+    // A broken node may have gone ahead of this one, and shown that the upgrade does not work.
+    if is_install(&step.action) {
+        let (failed, _) = standings.iter().find(|(_, standing)| matches!(standing, Standing::Failed(_)))?;
+        return Some(format!("{} has failed", failed.spec.name));
+    }
+    // While the API was down, nothing showed that an earlier run had left another control plane drained.
+    let is_drained = |other: &Node<'_>| other.is_control_plane() && drain::marked(situation, other).is_some();
+    let begins_drain = matches!(step.action.task(), Some(Task::Drain { .. })) && !is_drained(node);
+    if begins_drain && node.is_control_plane() && node.is_healthy() {
+        let drained = situation.selected().find(|other| is_drained(other))?;
+        return Some(format!("{} goes first", drained.spec.name));
+    }
+    None
 }

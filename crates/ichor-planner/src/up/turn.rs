@@ -98,7 +98,10 @@ pub(super) fn hindrance(situation: &Situation<'_>, node: &Node<'_>, step: &Step)
     }
     // Only the API can tell that a worker still reaches its peers, so without it the trial could only run out.
     let is_on_trial = matches!(step.action, Action::Update { method: Method::Try, .. });
-    if is_on_trial && !node.is_control_plane() && node.is_healthy() && member.has_kubelet_certificate != Some(false)
+    if is_on_trial
+        && !node.is_control_plane()
+        && node.is_healthy()
+        && member.has_kubelet_certificate != Some(false)
         && let Some(awaited) = super::ready::awaited_api(situation.observed.api())
     {
         return Some(situation.wait(Some(node), awaited).behind_others());

@@ -29,7 +29,7 @@ fn its_snapshot_is_opened_and_sent_to_a_node() {
         let mut restore = project.start("restore --yes snapshot");
         wait_until("the upload", || !hold.arrivals().is_empty() || restore.try_wait().unwrap().is_some());
         restore.kill().unwrap();
-        assert_eq!(Ran::of(restore).says("restore etcd from snapshot").code, None);
+        assert!(!hold.arrivals().is_empty(), "{}", Ran::of(restore).stderr);
     });
 }
 

@@ -63,7 +63,9 @@ fn revision_of(situation: &Situation<'_>, node: &Node<'_>) -> Option<(i64, bool)
     if let Some(attempt) = copy
         && let Some(Task::CopyDatabase { revision, .. }) = attempt.step.action.task()
     {
-        return revision.map(|revision| (revision, attempt.is_done()));
+        // A killed run's wipe may arrive while this run copies, and then there is no copy to be had.
+        let is_gone = node.member().is_some_and(|member| member.has_etcd_data == Some(false));
+        return revision.filter(|_| attempt.is_done() || !is_gone).map(|revision| (revision, attempt.is_done()));
     }
     let member = node.member().filter(|member| member.has_etcd_data == Some(true))?;
     let contents = situation.observed.database(member)?.as_ref().ok()?;
