@@ -13,15 +13,18 @@ pub(crate) fn run() -> Result<()> {
         Support::Installed(folder) => folders.push((pods::VARIABLE, folder)),
         Support::Lacks(need) => eprintln!("xtask: the tests with real pods are skipped: they need {need}"),
     }
+    // Most tests spend their time waiting for a cluster.
+    let threads = std::thread::available_parallelism().map_or(2, |cores| 2 * cores.get()).to_string();
+    let threads = std::env::var("RUST_TEST_THREADS").unwrap_or(threads);
     for arguments in [
         "fmt --all --check",
         "clippy --workspace --all-targets --locked -- --deny warnings",
         "test --workspace --locked --no-fail-fast",
     ] {
         eprintln!("xtask: cargo {arguments}");
-        crate::run(
-            cargo().args(arguments.split(' ')).envs(folders.clone()).env("PATH", &path).env("ICHOR_TEST_STRICT", "1"),
-        )?;
+        let mut command = cargo();
+        command.args(arguments.split(' ')).envs(folders.clone()).env("PATH", &path);
+        crate::run(command.env("ICHOR_TEST_STRICT", "1").env("RUST_TEST_THREADS", &threads))?;
     }
     Ok(())
 }

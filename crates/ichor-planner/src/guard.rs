@@ -19,7 +19,7 @@ macro_rules! guards {
 guards! {
     /// Data on any control plane means that etcd was bootstrapped.
     EtcdDataIsEvidence,
-    /// So does an API server with our certificate.
+    /// So does an API server with our certificate. Until it proves to be this cluster's, no node is set up beside it.
     EndpointIsEvidence,
     /// So does a kubelet that has joined.
     KubeletIsEvidence,

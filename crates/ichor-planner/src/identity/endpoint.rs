@@ -11,6 +11,7 @@ use ichor_yaml::{Diagnostic, Findings};
 
 use super::rules::{ETCD_NAME_TAKEN, FOREIGN_ENDPOINT};
 use crate::decision::Decision;
+use crate::guard::Guard;
 use crate::locate::Found;
 use crate::observed::{Api, KubeNode, Machine, Member};
 use crate::operation::Effect;
@@ -174,13 +175,13 @@ pub(super) fn review(situation: &Situation<'_>, decision: &mut Decision) {
             let is_held: fn(&Step) -> bool = if situation.request.replace.is_empty() { adds_node } else { |_| true };
             hold(decision, is_held, &wait);
         }
-        ApiOwner::Unproven => {
+        ApiOwner::Unproven if Guard::EndpointIsEvidence.holds() => {
             let cluster = situation.desired.cluster();
             let url = &cluster.kubernetes.endpoint.url;
             let awaited = format!("a node of the Kubernetes API at {url} to answer as a node of {}", cluster.name);
             hold(decision, needs_proof, &situation.wait(None, Awaited::Task(awaited)));
         }
-        ApiOwner::Nobody | ApiOwner::Us | ApiOwner::Other(_) => {}
+        ApiOwner::Nobody | ApiOwner::Us | ApiOwner::Unproven | ApiOwner::Other(_) => {}
     }
 }
 

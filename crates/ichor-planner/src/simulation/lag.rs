@@ -126,7 +126,14 @@ impl World {
         let mut pods = Vec::new();
         for (name, version) in STATIC_PODS.into_iter().zip(config.kubernetes.iter().flatten()) {
             let ready = !crashes || name != STATIC_PODS[0];
-            pods.push(StaticPod { name: name.into(), image: format!("{name}:{version}"), ready, ..Default::default() });
+            let container_id = if old.is_some() { "old" } else { "new" }.to_owned();
+            pods.push(StaticPod {
+                name: name.into(),
+                image: format!("{name}:{version}"),
+                ready,
+                container_id,
+                ..Default::default()
+            });
         }
         pods
     }
@@ -134,6 +141,7 @@ impl World {
     fn control_plane(&self, slot: Slot) -> ControlPlane {
         let machine = &self.machines[slot];
         let api_server = match (machine.boot.api_server, self.etcd_is_healthy(slot)) {
+            _ if self.hides_api_servers => ApiServer::Unreachable,
             (true, true) => ApiServer::Ready,
             (true, false) => ApiServer::NotReady("etcd".to_owned()),
             (false, _) => ApiServer::Refused,

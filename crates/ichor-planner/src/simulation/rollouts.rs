@@ -18,6 +18,7 @@ impl History {
         self.start_from(whole);
         let edit = [Edit::ApiServerFlag, Edit::KubeletFlag, Edit::Route][self.world.rng.usize(..3)];
         self.world.fatal_edit = self.world.chance(70).then_some(edit);
+        self.world.hides_api_servers = edit == Edit::Route && self.world.rng.bool();
         self.spec.edit = edit;
         self.weather = Weather::interruptions(&mut self.world);
         for _ in 0..self.world.rng.u32(1..4) {

@@ -63,6 +63,8 @@ pub(super) struct World {
     pub(super) environment_is_fatal: bool,
     /// The edit of a flag or a route that breaks what it touches.
     pub(super) fatal_edit: Option<Edit>,
+    /// A firewall lets only the endpoint through, so no node's own API server can be asked.
+    pub(super) hides_api_servers: bool,
     /// The most seconds between a healthy etcd and a ready API server.
     pub(super) longest_api_start: u64,
     /// The most seconds between accepting Bootstrap and the first write.
@@ -93,6 +95,7 @@ impl World {
             nameserver_is_fatal: false,
             environment_is_fatal: false,
             fatal_edit: None,
+            hides_api_servers: false,
             longest_api_start: 3,
             longest_pull: 60,
             gate_closed_until: Time::ZERO,
