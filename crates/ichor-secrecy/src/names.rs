@@ -26,7 +26,7 @@ const ABOUT: &str = "file files path dir directory folder name names namespace r
     server address port type kind mode method methods format ttl expiration expiry age duration seconds timeout \
     interval period length size bits count limit config issuer audience policy provider backend driver store class \
     enabled version algorithm header field label labels annotations prefix suffix id user username email command \
-    image tag repository mount role scope scopes realm domain region create operator strategy refresh profile";
+    image tag repository mount role scope scopes realm domain region create operator strategy refresh profile source";
 /// A name that starts with one of these is of a switch, a limit, or a reference to a Kubernetes Secret.
 const SWITCHES: &str = "enable disable skip allow require use show hide with without no has is automount existing \
     create generate rotate max min num";

@@ -9,7 +9,7 @@ use ichor_yaml::{Node, Source, Value};
 use crate::names::{self, Hint, hint, is_secret_pair, variable_is_secret};
 use crate::scrubber::{remember, remember_text};
 use crate::text;
-use crate::values::could_be_secret;
+use crate::values::{could_be_secret, is_ordinary};
 
 /// Marks every value in here as secret, whatever it looks like, and keeps findings from quoting its file.
 pub fn hide(tree: &mut Node) {
@@ -132,8 +132,9 @@ fn walk(node: &mut Node, place: Place<'_>, visit: &mut impl FnMut(&mut Node, Pla
         return visit(node, place);
     }
     let is_collection_of_secrets = place.is_secret || names::holds_secrets(place.name);
-    // Beside a name, `key` selects one entry of a Secret or a ConfigMap.
-    let is_reference = ["name", "secretName", "path"].iter().any(|key| node.get(key).is_some());
+    // Beside a name, or under `secret`, `key` selects one entry of a Secret or a ConfigMap.
+    let is_reference =
+        place.name == "secret" || ["name", "secretName", "path"].iter().any(|key| node.get(key).is_some());
     let is_kubernetes_secret = node.str_at("kind") == Some("Secret");
     let label = ["name", "key", "path"].iter().find_map(|key| node.str_at(key)).unwrap_or_default().to_owned();
     let is_secret_file = is_secret_file(node);
@@ -220,7 +221,8 @@ fn documents_hold_secret(text: &str) -> bool {
             continue;
         }
         walk(&mut document, Place { name: "", is_secret: false }, &mut |node, place| {
-            if place.announces_secret(node.spelling()) {
+            // A small number among secrets is a setting, such as `iterations`.
+            if place.announces_secret(node.spelling()) && !is_ordinary(node.spelling()) {
                 remember_text(node.spelling());
                 holds_secret = true;
             }

@@ -47,6 +47,8 @@ fn a_placeholder_where_a_secret_belongs_is_an_error() {
     for form in ["${PW-def}", "${var.pw}", "$(pass show harbor)", "vault:secret/data/a#b", "<password>", "(secret)"] {
         assert!(is_refused("patch", &registry(form)), "{form}");
     }
+    let collector = "{apiVersion: a.io/v1, kind: Collector, metadata: {name: a}, spec: {api-key: '${env:KEY}'}}";
+    assert!(!is_refused("patch", &format!("cluster: {{inlineManifests: [{{name: a, contents: \"{collector}\"}}]}}")));
     let extension = "{apiVersion: v1alpha1, kind: ExtensionServiceConfig, name: t, environment: ['TS_AUTHKEY=${TS}']}";
     let inline = format!("cluster: {{inlineManifests: [{{name: s, contents: \"{}\"}}]}}", secret("{a: '${A}'}"));
     for (kind, text) in [

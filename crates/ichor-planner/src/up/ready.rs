@@ -1,5 +1,7 @@
 //! Waiting for the cluster to be usable: etcd, then the API, then the nodes.
 
+use std::time::Duration;
+
 use ichor_talos_config::{Cni, VolumePhase};
 use ichor_yaml::Findings;
 
@@ -14,6 +16,9 @@ use crate::request::Intent;
 use crate::rules::{NO_CNI, NODE_NOT_IN_SPEC, SECURE_BOOT_OFF, VOLUME_NOT_READY};
 use crate::situation::{Node, Situation};
 use crate::wait::{Awaited, Wait};
+
+/// Talos tries a failed volume again this often, so just after a change or a boot its failure may be old news.
+const VOLUMES_RETRIED: Duration = Duration::from_secs(30);
 
 pub(super) fn decide(situation: &Situation<'_>, founding: &Founding, decision: &mut Decision) {
     let is_live = *founding == Founding::Live;
@@ -34,7 +39,13 @@ pub(super) fn decide(situation: &Situation<'_>, founding: &Founding, decision: &
             _ => situation.wait_for_answer(node),
         };
         if is_live && wait.is_none() && !is_decided(decision, node) {
-            decision.findings.extend(not_in_effect(situation, node));
+            let found = not_in_effect(situation, node);
+            let changed = node.last.and_then(|last| last.ended_at());
+            if found.is_empty() || changed.is_none_or(|at| situation.now >= at + VOLUMES_RETRIED) {
+                decision.findings.extend(found);
+            } else {
+                decision.waits.push(situation.wait(Some(node), Awaited::Settling));
+            }
         }
         decision.waits.extend(wait);
     }

@@ -79,8 +79,12 @@ fn is_quoted_after_name(line: &str, word: &str) -> bool {
         Some(constant) => constant,
         None => last_name(before),
     };
-    // `secret "regcred"` names a Kubernetes object.
-    names_secret(name) && !name.eq_ignore_ascii_case("secret")
+    // In `secret "regcred"`, `create token "flux"` and `auth.bearer "grafana" {`, the word is a name.
+    let ends_statement = line[span_of(line, word).end..].trim_start_matches(['"', '\'']).starts_with([';', ')']);
+    let is_password = name.to_ascii_lowercase().contains("pass");
+    names_secret(name)
+        && !name.eq_ignore_ascii_case("secret")
+        && (ends_statement || is_password || looks_like_password(word))
 }
 
 fn follows_flag(flag: &str, word: &str) -> bool {

@@ -143,6 +143,9 @@ fn search(
         pod_variables.extend(node.items_at("env").iter().filter_map(|variable| variable.get("value")).map(identity));
     });
 
+    // An operator may fill in any form in its own objects.
+    let takes_text_as_it_is = tree.get("metadata").is_none() || tree.str_at("kind") == Some("Secret");
+
     let mut found = Findings::new();
     for value in suspects {
         let text = value.spelling();
@@ -157,7 +160,7 @@ fn search(
                 // Kubernetes fills in `$(NAME)` in a pod's variables, and charts have forms of their own.
                 Form::Other => {
                     let is_for_pod = is_script || pod_variables.contains(&identity(value));
-                    return is_secret_place && reader == Reader::Talos && !is_for_pod;
+                    return is_secret_place && reader == Reader::Talos && !is_for_pod && takes_text_as_it_is;
                 }
             };
             is_left && (is_secret_place || stands_for_secret(line, placeholder))
