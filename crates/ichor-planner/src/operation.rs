@@ -93,7 +93,9 @@ pub(crate) fn offer(situation: &Situation<'_>, step: Step, decision: &mut Decisi
     let wait = |awaited| Wait { subject: step.subject.clone(), ..situation.wait(None, awaited) };
     let (seen_at, failure) = situation.observed.inventory_state();
     if seen_at < ended {
-        return decision.waits.push(wait(failure.map_or(Awaited::News, |reason| Awaited::Provider(reason.to_owned()))));
+        return decision
+            .waits
+            .push(wait(failure.map_or(Awaited::Inventory, |reason| Awaited::Provider(reason.to_owned()))));
     }
     if last.step.action.name() != step.action.name() {
         return decision.steps.push(step);

@@ -152,7 +152,9 @@ impl<'a> Situation<'a> {
     }
 
     pub(crate) fn wait_from(&self, start: Time, patience: Duration, node: Option<&Node<'_>>, awaited: Awaited) -> Wait {
-        let deadline = start.saturating_add(self.request.timeout.unwrap_or(patience));
+        // `--timeout` limits how long the cluster may take. It does not cut off a question that ichor is still asking.
+        let timeout = if awaited == Awaited::Inventory { patience } else { self.request.timeout.unwrap_or(patience) };
+        let deadline = start.saturating_add(timeout);
         Wait { subject: node.map_or(Subject::Cluster, Node::subject), awaited, deadline: Some(deadline), held: None }
     }
 

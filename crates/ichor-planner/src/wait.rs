@@ -25,6 +25,8 @@ pub struct Wait {
 pub enum Awaited {
     /// A new look at the subject.
     News,
+    /// The provider's inventory, as it is after the last step. It has been asked for, and is answered or fails by itself.
+    Inventory,
     /// Any answer from the Talos API.
     #[non_exhaustive]
     Answer {
@@ -83,10 +85,15 @@ impl Awaited {
             Self::News | Self::Provider(_) | Self::Usable(_) | Self::Membership | Self::Retry(_) => 2 * MINUTE,
             Self::Answer { silence: Silence::Unreachable(_), .. } => MINUTE,
             Self::LeavingMaintenance | Self::Settling | Self::TimeSync | Self::Maintenance(_) => 5 * MINUTE,
-            Self::Task(_) => 5 * MINUTE,
+            Self::Task(_) | Self::Inventory => 5 * MINUTE,
             Self::Addon(_) => 10 * MINUTE,
             _ => 15 * MINUTE,
         }
+    }
+
+    /// Whether it only lasts until ichor has looked again, and so is not worth showing.
+    pub fn is_momentary(&self) -> bool {
+        matches!(self, Self::News | Self::Inventory)
     }
 
     /// Whether it can be a wait for a program whose image is still being downloaded.
@@ -126,7 +133,7 @@ impl Wait {
 impl fmt::Display for Awaited {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::News => f.write_str("an answer"),
+            Self::News | Self::Inventory => f.write_str("an answer"),
             Self::Answer { address, silence: Silence::PortClosed } => {
                 write!(f, "the Talos API at {address} (the port is closed)")
             }

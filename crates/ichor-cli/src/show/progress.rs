@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use ichor_engine::{Audience, Event, Transfer};
-use ichor_planner::{Awaited, Outcome, Step, Subject, Task, Wait};
+use ichor_planner::{Outcome, Step, Subject, Task, Wait};
 use ichor_yaml::{Diagnostic, Severity};
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 
@@ -125,7 +125,7 @@ impl<'a> Progress<'a> {
             let name = &wait.subject;
             resting.remove(name);
             // A fresh look follows every step, and takes no time worth a line.
-            if wait.awaited != Awaited::News && said.insert(name) {
+            if !wait.awaited.is_momentary() && said.insert(name) {
                 self.say(name, &format!("waiting for {}", wait.awaited), None);
             }
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use ichor_log::Changes;
-use ichor_planner::{Awaited, Decision, Outcome, Record, Step};
+use ichor_planner::{Decision, Outcome, Record, Step};
 use tracing::info;
 
 const TARGET: &str = "ichor::decide";
@@ -24,7 +24,7 @@ impl DecisionLog {
         }
         let mut reasons = BTreeSet::new();
         // A fresh look follows every step, and the observation that it brings is logged.
-        for wait in decision.waits.iter().filter(|wait| wait.awaited != Awaited::News) {
+        for wait in decision.waits.iter().filter(|wait| !wait.awaited.is_momentary()) {
             reasons.insert(format!("{} waits for {}", wait.subject, wait.awaited));
         }
         reasons.extend(decision.refusals.iter().map(|refusal| format!("refused: {refusal}")));

@@ -28,7 +28,7 @@ pub(super) fn decide(site: &Site<'_, '_>, was_founded: bool, has_service: bool, 
         let last = node.last.filter(|last| matches!(last.step.action, Action::Provide(_)));
         let (seen_at, failure) = situation.observed.inventory_state();
         if last.and_then(|last| last.ended_at()).is_some_and(|ended| seen_at < ended) {
-            let awaited = failure.map_or(Awaited::News, |reason| Awaited::Provider(reason.to_owned()));
+            let awaited = failure.map_or(Awaited::Inventory, |reason| Awaited::Provider(reason.to_owned()));
             decision.waits.push(crate::Wait { subject: node.subject(), ..situation.wait(None, awaited) });
             continue;
         }

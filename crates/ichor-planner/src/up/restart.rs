@@ -24,9 +24,9 @@ pub(super) fn is_restart(action: &Action) -> bool {
 /// `decision` has what the provider is about to do besides.
 pub(super) fn of(situation: &Situation<'_>, node: &Node<'_>, decision: &Decision) -> Restart {
     let last = node.latest(is_restart);
-    let (inventory_at, _) = situation.observed.inventory_state();
+    let (inventory_at, failure) = situation.observed.inventory_state();
     if last.and_then(|last| last.ended_at()) > Some(inventory_at) {
-        return Restart::Pending(Awaited::News);
+        return Restart::Pending(failure.map_or(Awaited::Inventory, |reason| Awaited::Provider(reason.to_owned())));
     }
     let needed = if let Some(site) = libvirt::Site::of(situation) {
         site.restart_of(node, decision)
