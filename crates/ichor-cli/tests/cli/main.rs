@@ -31,5 +31,6 @@ mod real_cluster;
 mod resume;
 mod safety;
 mod secrecy;
+mod snapshots;
 mod terminal;
 mod upkeep;

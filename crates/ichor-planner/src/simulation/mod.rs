@@ -84,6 +84,23 @@ fn promises_hold_in_every_history() {
     assert!(excused.values().sum::<u64>() <= (seeds.end - seeds.start).div_ceil(25), "too many were cut short");
 }
 
+/// The steps of the first histories, so that a change to the planner shows what it changes in practice.
+#[test]
+fn traces_are_as_recorded() {
+    let mut recorded = String::new();
+    for seed in 0..200 {
+        let story = story(seed);
+        let steps = story.lines().filter_map(|line| line.split_once("  start ")).map(|(_, step)| step);
+        // A step's first word is enough to tell it from the others, and keeps the file small.
+        let mut steps: Vec<String> = steps.map(|step| step.split(' ').take(2).collect::<String>()).collect();
+        steps.dedup();
+        recorded += &format!("{seed}: {}\n", steps.join(" "));
+    }
+    insta::with_settings!({prepend_module_to_snapshot => false, omit_expression => true}, {
+        insta::assert_snapshot!("traces", recorded);
+    });
+}
+
 #[test]
 fn every_guard_keeps_a_promise() {
     let is_idle = |guard: &&Guard| {

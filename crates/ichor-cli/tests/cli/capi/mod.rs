@@ -27,11 +27,11 @@ pools:
 
 const OLD: ClusterApi = ClusterApi { v1beta2: false, bootstrap: 11, control_plane: 10 };
 
-fn management(release: ClusterApi, capacity: usize) -> Option<HostCluster> {
+pub(crate) fn management(release: ClusterApi, capacity: usize) -> Option<HostCluster> {
     HostCluster::with_cluster_api(HostOptions::new(Mode::Light, capacity), release, None)
 }
 
-fn project(kubeconfig: &str) -> Project {
+pub(crate) fn project(kubeconfig: &str) -> Project {
     let project = Project::new(SPEC);
     log_in(&project, kubeconfig);
     project

@@ -41,7 +41,7 @@ fn init_gives_a_project_whose_endpoint_follows_its_namespace() {
     project.run("check").fails("endpoint-unserved").says("`https://lab-api.guests.svc.cluster.local:6443`");
 }
 
-fn project(kubeconfig: &str, edits: &[(&str, &str)]) -> Project {
+pub(crate) fn project(kubeconfig: &str, edits: &[(&str, &str)]) -> Project {
     let project = Project::new(SPEC);
     edits.iter().for_each(|(from, to)| project.edit(from, to));
     log_in(&project, kubeconfig);

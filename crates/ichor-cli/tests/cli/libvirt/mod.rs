@@ -29,7 +29,7 @@ waive: [vm-too-small]
 ";
 
 /// With secrets that are quick to make, and with each pair's first text replaced by its second.
-fn project(edits: &[(&str, &str)]) -> Project {
+pub(crate) fn project(edits: &[(&str, &str)]) -> Project {
     let project = Project::new(&format!("{SPEC}secrets: secrets.yaml\n"));
     edits.iter().for_each(|(from, to)| project.edit(from, to));
     project
