@@ -22,7 +22,6 @@ pub struct Node(pub(crate) Context);
 
 /// A machine at one moment. The counts are of requests that took effect, so not of dry runs or refusals.
 #[derive(Clone)]
-#[non_exhaustive]
 pub struct Snapshot {
     pub stage: Stage,
     /// Running, with no unmet condition.

@@ -1,7 +1,7 @@
 //! Opening a live cluster, and planning against it.
 
 use ichor_engine::{Access, StateFolder, Watcher};
-use ichor_planner::{Action, Answer, Desired, Effect, Intent, Plan, Request, Step, Task};
+use ichor_planner::{Action, Answer, Desired, Effect, Intent, Plan, Request, Step};
 use ichor_spec::{Cluster, Lifecycle, NodeSpec};
 use ichor_talos_config::Secrets;
 
@@ -108,7 +108,7 @@ impl Live {
     /// The nodes that get their first config, or one with another installer.
     pub(crate) fn needing_images(&self, plan: &Plan) -> Vec<&NodeSpec> {
         let needs_image = |step: &&Step| match &step.action {
-            Action::Configure { .. } | Action::Task(Task::Upgrade(_)) => true,
+            Action::Configure { .. } | Action::Upgrade(_) => true,
             Action::Provide(operation) => operation.effect() == Effect::Creates,
             Action::Update { changes, .. } => {
                 changes.iter().any(|it| matches!(&*it.path, "machine.install.image" | "installer.image"))

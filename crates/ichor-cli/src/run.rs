@@ -1,7 +1,7 @@
 //! A run that changes a cluster: its plan is shown and agreed to, made ready, and carried out.
 
 use ichor_engine::{Lock, Recipients, StateFolder};
-use ichor_planner::{Intent, Plan, Request, State, Step, Subject, Task};
+use ichor_planner::{Intent, Plan, Request, State, Step, Subject};
 use ichor_spec::Lifecycle;
 use ichor_yaml::{Diagnostic, Findings};
 use serde_json::{Value, json};
@@ -77,7 +77,7 @@ impl<'a> Run<'a> {
             return Err(Failure(registered));
         }
         self.show_new(registered);
-        if plan.steps().any(|step| step.action.task().and_then(Task::saves_to).is_some())
+        if plan.steps().any(|step| step.action.saves_to().is_some())
             && let Some(key) = Recipients::of(cluster)?.new_key
         {
             self.printer.alert(format_args!(

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use ichor_planner::{Action, Awaited, Desired, Intent, Outcome, Progress, Request, Step, Verdict, Wait};
+use ichor_planner::{Action, Awaited, Decision, Desired, Intent, Next, Outcome, Request, Run, Step, Verdict, Wait};
 use ichor_spec::{Host, Lifecycle, NodeSpec};
 use ichor_talos_config::Role;
 use ichor_yaml::{Diagnostic, Findings};
@@ -24,7 +24,6 @@ use crate::state::Lock;
 const TICK: Duration = Duration::from_millis(200);
 
 #[derive(Debug)]
-#[non_exhaustive]
 pub enum Event<'a> {
     Started(&'a Step),
     /// How far a step in flight has got.
@@ -48,7 +47,6 @@ pub trait Audience {
 
 /// How a run ended.
 #[derive(Debug, Default)]
-#[non_exhaustive]
 pub struct Report {
     /// The steps that were carried out, in the order in which they ended.
     pub done: Vec<Step>,
@@ -65,116 +63,134 @@ pub async fn converge(
     agreed: Vec<Step>,
     audience: &mut dyn Audience,
 ) -> Report {
-    let mut keeping = None;
-    let report = run(desired, request, watcher, lock, agreed, audience, &mut keeping).await;
-    // The lock has gone with the cluster, and asking for its release would only wait for an API that is not there.
-    let is_gone = request.intent == Intent::Down && !report.findings.iter().any(Diagnostic::is_error);
-    if !is_gone && let Some(keeping) = keeping {
-        keeping.release().await;
-    }
-    report
-}
-
-async fn run(
-    desired: &Desired,
-    request: &Request,
-    watcher: &Watcher,
-    lock: &Lock,
-    mut agreed: Vec<Step>,
-    audience: &mut dyn Audience,
-    keeping: &mut Option<LockKeeping>,
-) -> Report {
-    let (mut record, mut progress, mut report) = (lock.folder().record(), Progress::default(), Report::default());
-    let mut in_flight = FuturesUnordered::new();
     // To the doctor, a VM that is being deleted would be a fault. With no credentials it examines nothing.
     let deletes = request.intent == Intent::Down && desired.cluster().provider.lifecycle() != Lifecycle::Owner;
     let examiner = if deletes { Access::anonymous(watcher.access.provider.clone()) } else { watcher.access.clone() };
-    let mut stall = Stall::new(desired.cluster(), &examiner);
-    let mut decision_log = DecisionLog::default();
-    loop {
-        let (decision, now) = {
-            let observed = watcher.observed();
-            let now = watcher.now();
-            (ichor_planner::next(desired, request, &observed, &record, &progress, now), now)
-        };
-        decision_log.record(&decision, || watcher.log_observed());
-        if decision.wants_lock && keeping.is_none() {
-            *keeping = watcher.keep_lock(desired.cluster());
-        }
-        let unshown = |step: &&Step| step.is_destructive() && !agreed.iter().any(|shown| step.is_covered_by(shown));
-        let unshown: Vec<Step> = decision.steps.iter().filter(unshown).cloned().collect();
-        if !unshown.is_empty() {
-            // Steps in flight end first: nothing moves while a person thinks.
-            if in_flight.is_empty() {
-                if !audience.confirm(&unshown) {
-                    let finding = NOT_CONFIRMED.finding("the run came to a step that was not agreed to");
-                    report.findings.push(finding.help("run the command again to see the plan as it is now"));
-                    return report;
-                }
-                agreed.extend(unshown);
-                continue;
-            }
-        } else {
-            if decision.record != record {
-                if let Err(finding) = lock.save_record(&decision.record) {
-                    report.findings.push(finding);
-                    return report;
-                }
-                record = decision.record.clone();
-            }
-            let is_idle = decision.steps.is_empty() && in_flight.is_empty();
-            stall.follow(&decision.waits, is_idle, now);
-            let verdict = if stall.is_hopeless(&decision.waits, now) {
-                Verdict::Stopped
-            } else {
-                decision.verdict(&progress, now)
+    let mut run_loop = RunLoop {
+        run: Run::new(desired, request, lock.folder().record(), agreed),
+        desired,
+        watcher,
+        lock,
+        examiner: &examiner,
+        audience,
+        lease: None,
+    };
+    let findings = run_loop.until_done().await.unwrap_or_else(|finding| vec![finding]);
+    // The Lease has gone with the cluster, and asking for its release would only wait for an API that is not there.
+    let is_gone = request.intent == Intent::Down && !findings.iter().any(Diagnostic::is_error);
+    if !is_gone && let Some(lease) = run_loop.lease {
+        lease.release().await;
+    }
+    Report { done: run_loop.run.completed().to_vec(), findings }
+}
+
+/// The I/O around a [`Run`].
+struct RunLoop<'a> {
+    run: Run<'a>,
+    desired: &'a Desired,
+    watcher: &'a Watcher,
+    lock: &'a Lock,
+    examiner: &'a Access,
+    audience: &'a mut dyn Audience,
+    lease: Option<LockKeeping>,
+}
+
+impl RunLoop<'_> {
+    async fn until_done(&mut self) -> Result<Findings, Diagnostic> {
+        let (watcher, cluster) = (self.watcher, self.desired.cluster());
+        let mut in_flight = FuturesUnordered::new();
+        let mut stall = Stall::new(cluster, self.examiner);
+        let mut decision_log = DecisionLog::default();
+        loop {
+            let (decision, next, now) = {
+                let observed = watcher.observed();
+                let now = watcher.now();
+                let (decision, next) = self.run.decide(&observed, now);
+                (decision, next, now)
             };
-            for step in &decision.steps {
-                progress.started(step.clone());
-                log::step_started(step);
-                audience.tell(Event::Started(step));
-                let step = step.clone();
-                in_flight.push(async move { (execute(&watcher.access, &step).await, step) });
+            decision_log.record(&decision, || watcher.log_observed());
+            if decision.wants_lock && self.lease.is_none() {
+                self.lease = watcher.keep_lock(cluster);
             }
-            for step in progress.in_flight() {
-                if let Action::Provide(operation) = &step.action
-                    && let Some(transfer) = watcher.access.provider.transfer(operation)
-                {
-                    audience.tell(Event::Moved(step, transfer));
+            match next {
+                Next::Hold => {}
+                Next::Ask(steps) => {
+                    self.ask(steps)?;
+                    continue;
+                }
+                Next::Proceed(verdict) => {
+                    stall.follow(&decision.waits, decision.steps.is_empty() && in_flight.is_empty(), now);
+                    self.start(&decision)?;
+                    for step in decision.steps.iter().cloned() {
+                        in_flight.push(async move { (execute(&watcher.access, &step).await, step) });
+                    }
+                    if verdict != Verdict::Working || stall.is_hopeless(&decision.waits, now) {
+                        return Ok(stall::conclude(cluster, decision, self.examiner).await);
+                    }
+                    watcher.focus_on(awaited_addresses(self.desired, &decision.waits));
+                    watcher.focus_on_addons(&decision.waits);
+                    watcher.focus_on_vitals(&decision.waits);
                 }
             }
-            if decision.refusals.is_empty() {
-                let is_ready = watcher.observed().api().nodes().is_some();
-                audience.tell(Event::Api(is_ready));
-                audience.tell(Event::Waiting(&decision.waits, &decision.findings));
+            tokio::select! {
+                Some((outcome, step)) = in_flight.next() => self.step_ended(step, outcome),
+                new = stall.examined() => new.iter().for_each(|finding| self.audience.tell(Event::Stalled(finding))),
+                () = watcher.news() => {}
+                () = sleep(TICK) => {}
             }
-            if verdict != Verdict::Working {
-                report.findings = stall::conclude(desired.cluster(), decision, &examiner).await;
-                return report;
-            }
-            watcher.focus_on(awaited_addresses(desired, &decision.waits));
-            watcher.focus_on_addons(&decision.waits);
-            watcher.focus_on_vitals(&decision.waits);
         }
-        tokio::select! {
-            Some((outcome, step)) = in_flight.next() => {
-                log::step_ended(&step, &outcome);
-                audience.tell(Event::Ended(&step, &outcome));
-                progress.ended(&step.subject, outcome.clone(), watcher.now());
-                if matches!(step.action, Action::Provide(_)) {
-                    watcher.nudge_inventory();
-                }
-                watcher.nudge(&None);
-                // What is known of this node is now void, and decisions about control planes want news of them all.
-                let is_affected = |node: &&NodeSpec| Some(&node.name) == step.subject.node() || node.role == Role::ControlPlane;
-                let affected = desired.cluster().nodes.iter().filter(is_affected);
-                affected.flat_map(addresses).for_each(|address| watcher.nudge(&address));
-                report.done.extend((outcome == Outcome::Done).then_some(step));
-            }
-            new = stall.examined() => new.iter().for_each(|finding| audience.tell(Event::Stalled(finding))),
-            () = watcher.news() => {}
-            () = sleep(TICK) => {}
+    }
+
+    fn ask(&mut self, steps: Vec<Step>) -> Result<(), Diagnostic> {
+        if !self.audience.confirm(&steps) {
+            let finding = NOT_CONFIRMED.finding("the run came to a step that was not agreed to");
+            return Err(finding.help("run the command again to see the plan as it is now"));
         }
+        self.run.agree(steps);
+        Ok(())
+    }
+
+    /// Stores the record before any step starts, and reports what is now going on.
+    fn start(&mut self, decision: &Decision) -> Result<(), Diagnostic> {
+        if decision.record != *self.run.record() {
+            self.lock.save_record(&decision.record)?;
+        }
+        self.run.start(decision);
+        for step in &decision.steps {
+            log::step_started(step);
+            self.audience.tell(Event::Started(step));
+        }
+        for step in self.run.progress().in_flight() {
+            if let Action::Provide(operation) = &step.action
+                && let Some(transfer) = self.watcher.access.provider.transfer(operation)
+            {
+                self.audience.tell(Event::Moved(step, transfer));
+            }
+        }
+        if decision.refusals.is_empty() {
+            let is_ready = self.watcher.observed().api().nodes().is_some();
+            self.audience.tell(Event::Api(is_ready));
+            self.audience.tell(Event::Waiting(&decision.waits, &decision.findings));
+        }
+        Ok(())
+    }
+
+    fn step_ended(&mut self, step: Step, outcome: Outcome) {
+        log::step_ended(&step, &outcome);
+        self.audience.tell(Event::Ended(&step, &outcome));
+        // The time is taken first, so that every look that is asked for below counts as newer than the step.
+        let now = self.watcher.now();
+        if matches!(step.action, Action::Provide(_)) {
+            self.watcher.nudge_inventory();
+        }
+        self.watcher.nudge(&None);
+        // What is known of this node is now out of date, and decisions about control planes need news of them all.
+        for node in &self.desired.cluster().nodes {
+            if Some(&node.name) == step.subject.node() || node.role == Role::ControlPlane {
+                addresses(node).for_each(|address| self.watcher.nudge(&address));
+            }
+        }
+        self.run.step_ended(step, outcome, now);
     }
 }
 

@@ -2,46 +2,119 @@
 
 use std::time::Duration;
 
-use ichor_planner::{Action, Erase, Hardware, Method, Outcome, Step, TRIAL, Target};
+use ichor_planner::{Action, Component, Erase, Hardware, Image, Method, Outcome, Step, TRIAL, Target};
 use ichor_talos_api::{ApplyMode, Client, Code, Error, Peer, RebootMode, Reset, Wipe};
 use ichor_talos_config::Config;
 use tokio::time::timeout;
 
 use crate::access::{Access, why_unconnected};
 use crate::observe::read_hardware;
+use crate::tasks::{self, gates, images, manifests, nodes, snapshot, vip};
 
 pub(crate) const STEP_TIMEOUT: Duration = Duration::from_secs(20);
+/// Talos keeps trying to change etcd's membership for five minutes.
+const MEMBERSHIP_TIMEOUT: Duration = Duration::from_secs(6 * 60);
 
 pub(crate) async fn execute(access: &Access, step: &Step) -> Outcome {
-    if let Action::Addon(deed) = &step.action {
-        return crate::addons::execute(access, deed).await;
-    }
-    if let Action::Provide(operation) = &step.action {
-        return access.provider.apply(operation).await;
-    }
-    if let Action::Task(task) = &step.action {
-        return crate::tasks::execute(access, step, task).await;
-    }
-    let client = match reach(access, step.target.as_ref(), &step.action).await {
-        Ok(client) => client,
-        Err(outcome) => return outcome,
-    };
-    if let Action::Update { impact, .. } = &step.action {
-        let prepared = crate::tasks::prepare_update(access, &client, impact).await;
-        if prepared != Outcome::Done {
-            return prepared;
+    attempt(access, step).await.unwrap_or_else(|outcome| outcome)
+}
+
+async fn attempt(access: &Access, step: &Step) -> Result<Outcome, Outcome> {
+    let no_credentials = || Outcome::Failed("there are no credentials".to_owned());
+    let api = || access.kubernetes.as_ref().map(|kubernetes| &kubernetes.client).ok_or_else(no_credentials);
+    let cluster = || access.cluster.as_deref().ok_or_else(no_credentials);
+    let via = async |target: Option<&Target>| reach(access, target, &step.action).await;
+    let node = async || via(step.target.as_ref()).await;
+    let done = |result: Result<(), String>| result.map_or_else(Outcome::NotYet, |()| Outcome::Done);
+    Ok(match &step.action {
+        Action::Addon(deed) => crate::addons::execute(access, deed).await,
+        Action::Provide(operation) => access.provider.apply(operation).await,
+        Action::Configure { config, .. } => {
+            outcome(STEP_TIMEOUT, apply(&node().await?, config, ApplyMode::Auto), Some(config)).await
         }
-    }
-    let config = match (&step.action, &access.cluster) {
-        (Action::Bootstrap { snapshot: Some(path), .. }, Some(cluster)) => {
-            return crate::tasks::restore(&client, cluster, path).await;
+        Action::Update { config, method, impact, .. } => {
+            let client = node().await?;
+            match tasks::prepare_update(access, &client, impact).await {
+                Outcome::Done => outcome(STEP_TIMEOUT, update(&client, config, *method), Some(config)).await,
+                unprepared => unprepared,
+            }
         }
-        (Action::Configure { config, .. } | Action::Update { config, .. } | Action::Keep { config, .. }, _) => {
-            Some(&**config)
+        Action::Keep { config } => {
+            outcome(STEP_TIMEOUT, apply(&node().await?, config, ApplyMode::NoReboot), Some(config)).await
         }
-        _ => None,
-    };
-    outcome(STEP_TIMEOUT, act(&client, &step.action), config).await
+        Action::Bootstrap { snapshot: None, .. } => outcome(STEP_TIMEOUT, bootstrap(&node().await?), None).await,
+        Action::Bootstrap { snapshot: Some(path), .. } => snapshot::restore(&node().await?, cluster()?, path).await,
+        Action::Reset => {
+            // Not graceful: the last member cannot leave etcd, and there is nowhere to drain to.
+            let reset = Reset { graceful: false, reboot: true, wipe: Wipe::StateAndEphemeral };
+            outcome(STEP_TIMEOUT, node().await?.reset(&reset), None).await
+        }
+        Action::Gates(gates) => gates::pass(api()?, cluster()?, &step.subject, gates).await,
+        Action::Drain { node, is_for_removal } => done(nodes::drain(api()?, node, *is_for_removal).await),
+        Action::Uncordon(name) => done(nodes::uncordon(api()?, name).await),
+        Action::DeleteNode(name) => done(nodes::delete(api()?, name).await),
+        Action::Backup(path) => snapshot::take(&node().await?, cluster()?, path).await,
+        Action::CopyDatabase { path, revision } => {
+            snapshot::copy_database(&node().await?, cluster()?, path, *revision).await
+        }
+        Action::Pull(wanted) => {
+            let client = node().await?;
+            for image in wanted {
+                images::pull(&client, image).await?;
+            }
+            Outcome::Done
+        }
+        Action::Upgrade(upgrade) => {
+            let boot_id = step.target.as_ref().map_or("", |target| &target.boot_id);
+            images::install(&node().await?, api()?, upgrade, boot_id).await?
+        }
+        Action::ReleaseVip { config, vips } => {
+            outcome(STEP_TIMEOUT, vip::release(&node().await?, config, vips), Some(config)).await
+        }
+        Action::Reboot { .. } => outcome(STEP_TIMEOUT, node().await?.reboot(RebootMode::Default), None).await,
+        Action::Component { lag, note_on, .. } => {
+            let client = node().await?;
+            // The node pulled it before the upgrade began, unless it was away then. kube-proxy's is not for it to start.
+            if lag.component != Component::Proxy {
+                images::pull(&client, &Image { name: lag.image.clone(), used_by: lag.component.image_use() }).await?;
+            }
+            if let Some(name) = note_on {
+                nodes::note_stale_manifests(api()?, name).await.map_err(Outcome::NotYet)?;
+            }
+            outcome(STEP_TIMEOUT, apply(&client, &lag.config, ApplyMode::NoReboot), Some(&lag.config)).await
+        }
+        Action::SyncManifests => {
+            manifests::sync(access, api()?, cluster()?, true).await.unwrap_or_else(Outcome::NotYet)
+        }
+        Action::SyncEditedManifests => {
+            manifests::sync(access, api()?, cluster()?, false).await.unwrap_or_else(Outcome::NotYet)
+        }
+        Action::SyncReplacedManifests { via, after_rollout } => {
+            manifests::sync_replaced(access, api()?, cluster()?, via, *after_rollout)
+                .await
+                .unwrap_or_else(Outcome::NotYet)
+        }
+        Action::LeaveEtcd(_) => {
+            let client = node().await?;
+            // Spares the rest an election. Leaving works without it.
+            let _ = timeout(STEP_TIMEOUT, client.etcd_forfeit_leadership()).await;
+            outcome(MEMBERSHIP_TIMEOUT, async { client.etcd_leave().await.map_err(passing) }, None).await
+        }
+        Action::RemoveMember { id, via: target } => {
+            let client = via(Some(target)).await?;
+            let remove = async {
+                match client.etcd_remove_member(*id).await {
+                    Err(Error::NotFound(_)) => Ok(()),
+                    other => other.map_err(passing),
+                }
+            };
+            outcome(MEMBERSHIP_TIMEOUT, remove, None).await
+        }
+        Action::WipeEtcd => {
+            let reset = Reset { graceful: false, reboot: true, wipe: Wipe::Ephemeral };
+            outcome(STEP_TIMEOUT, node().await?.reset(&reset), None).await
+        }
+    })
 }
 
 /// A connection to the machine that the action was decided for, or how the step ends without one.
@@ -106,24 +179,34 @@ fn has_disks_as_shown(hardware: &Hardware, action: &Action) -> bool {
     }
 }
 
-async fn act(client: &Client, action: &Action) -> Result<(), Error> {
-    let apply = async |config: &Config, mode| client.apply_configuration(&config.to_yaml(), mode).await.map(drop);
-    match action {
-        Action::Configure { config, .. } => apply(config, ApplyMode::Auto).await,
-        Action::Update { config, method: Method::Reboot, .. } => {
+async fn apply(client: &Client, config: &Config, mode: ApplyMode) -> Result<(), Error> {
+    client.apply_configuration(&config.to_yaml(), mode).await.map(drop)
+}
+
+async fn update(client: &Client, config: &Config, method: Method) -> Result<(), Error> {
+    match method {
+        Method::Live => apply(client, config, ApplyMode::NoReboot).await,
+        Method::Try => apply(client, config, ApplyMode::Try { timeout: TRIAL }).await,
+        Method::Reboot => {
             // Staged, the change is on the node's disk, and takes effect even if this process does not get further.
-            apply(config, ApplyMode::Staged).await?;
+            apply(client, config, ApplyMode::Staged).await?;
             client.reboot(RebootMode::Default).await
         }
-        Action::Update { config, method: Method::Try, .. } => apply(config, ApplyMode::Try { timeout: TRIAL }).await,
-        Action::Update { config, .. } | Action::Keep { config, .. } => apply(config, ApplyMode::NoReboot).await,
-        Action::Bootstrap { snapshot: None, .. } => match client.bootstrap().await {
-            Err(Error::Refused { message, .. }) if message.contains("etcd data directory is not empty") => Ok(()),
-            other => other,
-        },
-        // Not graceful: the last member cannot leave etcd, and there is nowhere to drain to.
-        Action::Reset => client.reset(&Reset { graceful: false, reboot: true, wipe: Wipe::StateAndEphemeral }).await,
-        other => Err(Error::NotSupported(other.name().to_owned())),
+    }
+}
+
+async fn bootstrap(client: &Client) -> Result<(), Error> {
+    match client.bootstrap().await {
+        Err(Error::Refused { message, .. }) if message.contains("etcd data directory is not empty") => Ok(()),
+        other => other,
+    }
+}
+
+/// etcd refuses a change of membership for some seconds after any member has connected, and Talos gives that no status.
+fn passing(error: Error) -> Error {
+    match error {
+        Error::Refused { code: Code::Unknown, message } => Error::Refused { code: Code::FailedPrecondition, message },
+        other => other,
     }
 }
 

@@ -15,7 +15,6 @@ const MOST_LINKS: usize = 40;
 
 /// What to do about a file that is already there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Overwrite {
     /// Fail, and flush to the disk: for what cannot be made again.
     Never,

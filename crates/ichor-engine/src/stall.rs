@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::time::Duration;
 
 use ichor_doctor::live::{self, Diagnosis};
-use ichor_planner::{Awaited, Decision, Holdings, Inventory, Step, Subject, Task, Time, Wait};
+use ichor_planner::{Action, Awaited, Decision, Holdings, Inventory, Step, Subject, Time, Wait};
 use ichor_spec::Cluster;
 use ichor_yaml::{Diagnostic, Findings};
 
@@ -97,7 +97,7 @@ impl<'a> Stall<'a> {
 
 /// These are held until a node works, so they never make it work.
 fn may_be_a_cure(step: &Step) -> bool {
-    !matches!(step.action.task(), Some(Task::Component { .. } | Task::SyncManifests | Task::Uncordon(_)))
+    !matches!(step.action, Action::Component { .. } | Action::SyncManifests | Action::Uncordon(_))
 }
 
 async fn diagnose(cluster: &Cluster, access: &Access) -> Diagnosis {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use ichor_planner::{Lag, Plan, Task};
+use ichor_planner::{Action, Lag, Plan};
 use ichor_spec::Cluster;
 use ichor_talos_config::{Minor, Role};
 use ichor_yaml::{Diagnostic, Findings};
@@ -32,21 +32,21 @@ pub async fn check_kubernetes_upgrade(watcher: &Watcher, cluster: &Cluster, plan
     let is_api_up = watcher.observed().api().nodes().is_some();
     // With the API down nothing can be asked, and going to another version may be the way to bring it back.
     let Some(kubernetes) = watcher.access.kubernetes.as_ref().filter(|_| is_api_up) else { return found };
-    let tasks: Vec<&Task> = plan.steps().filter_map(|step| step.action.task()).collect();
+    let tasks: Vec<&Action> = plan.steps().map(|step| &step.action).collect();
     if let Some(Lag { runs, wants, .. }) = tasks.iter().find_map(|task| new_minor(task)) {
         found.extend(removed_resources(kubernetes, runs.minor(), wants.minor()).await);
         found.extend(requested_apis(kubernetes, cluster, wants.minor()).await);
     }
-    if tasks.iter().any(|task| matches!(task, Task::SyncManifests)) {
+    if tasks.iter().any(|task| matches!(task, Action::SyncManifests)) {
         found.extend(obsolete_objects(watcher, kubernetes, cluster).await);
     }
     found.retain(|finding| !cluster.waived(finding.code(), None));
     found
 }
 
-fn new_minor(task: &Task) -> Option<&Lag> {
+fn new_minor(task: &Action) -> Option<&Lag> {
     match task {
-        Task::Component { lag, .. } if lag.wants.minor() > lag.runs.minor() => Some(lag),
+        Action::Component { lag, .. } if lag.wants.minor() > lag.runs.minor() => Some(lag),
         _ => None,
     }
 }

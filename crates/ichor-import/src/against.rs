@@ -15,7 +15,6 @@ use crate::work::Work;
 
 /// One node against its old config.
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct Compared {
     pub node: NodeName,
     pub file: PathBuf,
@@ -26,7 +25,6 @@ pub struct Compared {
 }
 
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct Comparison {
     pub nodes: Vec<Compared>,
     pub findings: Findings,

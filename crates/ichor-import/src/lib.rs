@@ -35,7 +35,6 @@ use crate::work::Work;
 
 /// The tool that a cluster has been managed with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Tool {
     Talhelper,
     Topf,
@@ -45,7 +44,6 @@ pub enum Tool {
 
 /// What to import.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Request {
     pub tool: Tool,
     /// The project's folder, or its main file.
@@ -66,7 +64,6 @@ impl Request {
 
 /// A spec that was written.
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct Imported {
     pub spec: PathBuf,
     /// All that was written, the spec included.

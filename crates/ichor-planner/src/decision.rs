@@ -8,11 +8,10 @@ use crate::progress::Progress;
 use crate::record::Record;
 use crate::step::{Action, Method, Step};
 use crate::subject::Subject;
-use crate::task::{Task, UpgradePath};
+use crate::upgrade::UpgradePath;
 use crate::wait::Wait;
 
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Decision {
     /// Ready now, all at once.
     pub steps: Vec<Step>,
@@ -29,7 +28,6 @@ pub struct Decision {
 
 /// Whether to go on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Verdict {
     Working,
     Done,
@@ -87,10 +85,10 @@ impl Decision {
                     self.record.bootstrapped = false;
                 }
                 Action::Update { method: Method::Try, .. } => drop(self.record.on_trial.insert(name)),
-                Action::Task(Task::Upgrade(upgrade)) if upgrade.path == UpgradePath::InstallOnly => {
+                Action::Upgrade(upgrade) if upgrade.path == UpgradePath::InstallOnly => {
                     self.record.installing.extend(step.target.as_ref().map(|target| (name, target.boot_id.clone())));
                 }
-                Action::Task(Task::Reboot { .. }) => {
+                Action::Reboot { .. } => {
                     if let Some((reboots, target)) = self.record.reboots.as_mut().zip(step.target.as_ref()) {
                         reboots.told_in.insert(name, target.boot_id.clone());
                     }

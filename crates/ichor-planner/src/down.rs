@@ -11,7 +11,7 @@ use crate::rules::{NOT_SEEN_AGAIN, PROTECTED};
 use crate::situation::{Node, Situation};
 use crate::step::Action;
 use crate::up::wiped::is_seen_blank;
-use crate::wait::Awaited;
+use crate::wait::{Awaited, Blocker};
 
 pub(crate) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
     let cluster = situation.desired.cluster();
@@ -41,10 +41,9 @@ pub(crate) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
         .filter_map(|step| step.subject.node())
         .chain(busy.map(|node| &node.spec.name))
         .chain(awaited);
-    let reason =
-        ahead.min().filter(|_| Guard::WorkersFirst.holds()).map(|name| format!("the worker {name} goes first"));
+    let reason = ahead.min().filter(|_| Guard::WorkersFirst.holds()).map(|name| Blocker::Worker(name.clone()));
     for control_plane in situation.control_planes() {
-        reset(situation, control_plane, reason.as_deref(), decision);
+        reset(situation, control_plane, reason.as_ref(), decision);
     }
     if situation.nodes.iter().all(|node| is_wiped(situation, node)) {
         decision.record = Record::default();
@@ -59,7 +58,7 @@ fn is_wiped(situation: &Situation<'_>, node: &Node<'_>) -> bool {
     }
 }
 
-fn reset(situation: &Situation<'_>, node: &Node<'_>, held_by: Option<&str>, decision: &mut Decision) {
+fn reset(situation: &Situation<'_>, node: &Node<'_>, held_by: Option<&Blocker>, decision: &mut Decision) {
     let (machine, member) = match &node.found {
         Found::Busy(_) => return,
         _ if is_wiped(situation, node) => return,
@@ -77,7 +76,7 @@ fn reset(situation: &Situation<'_>, node: &Node<'_>, held_by: Option<&str>, deci
         return decision.waits.push(situation.wait(Some(node), Awaited::Stage(member.stage)).holding(step));
     }
     if let Some(reason) = held_by {
-        let wait = situation.wait(Some(node), Awaited::Turn(reason.to_owned()));
+        let wait = situation.wait(Some(node), Awaited::Turn(reason.clone()));
         return decision.waits.push(wait.behind_others().holding(step));
     }
     retry::offer(situation, step, decision);

@@ -25,14 +25,15 @@ mod record;
 mod request;
 mod retry;
 mod rules;
+mod run;
 #[cfg(test)]
 mod simulation;
 mod situation;
 mod status;
 mod step;
 mod subject;
-mod task;
 mod up;
+mod upgrade;
 mod volumes;
 mod wait;
 
@@ -56,12 +57,13 @@ pub use progress::{Outcome, Progress};
 pub use record::Record;
 pub use request::{Intent, Request};
 pub use rules::RULES;
+pub use run::{Next, Run};
 pub use status::{NodeStatus, State, status};
-pub use step::{Action, Erase, Method, Step, TRIAL, Target};
+pub use step::{Action, ActionKind, Erase, Method, Step, TRIAL, Target};
 pub use subject::Subject;
-pub use task::{Component, Image, ImageUse, Lag, Task, Upgrade, UpgradePath};
 pub use up::{is_same_host, unwatched_addresses};
-pub use wait::{Awaited, Wait};
+pub use upgrade::{Component, Image, ImageUse, Lag, Upgrade, UpgradePath};
+pub use wait::{Awaited, Blocker, Wait};
 
 use situation::Situation;
 

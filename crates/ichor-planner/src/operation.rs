@@ -3,24 +3,12 @@
 use std::fmt;
 use std::sync::Arc;
 
-use ichor_yaml::Diagnostic;
-
-use crate::decision::Decision;
-use crate::progress::Attempt;
-use crate::retry::Retry;
-use crate::rules::PROVIDER_FAILED;
-use crate::situation::Situation;
 use crate::step::{Action, Step};
 use crate::subject::Subject;
-use crate::wait::{Awaited, Wait};
 use crate::{kubevirt, libvirt};
-
-/// A provider's failures are seldom passing ones, but an interrupted run may still be finishing its last command.
-const MOST_ATTEMPTS: u32 = 3;
 
 /// Something for a provider to do. Each can be cut off at any point, and is then found to be still needed.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub enum Operation {
     Libvirt(libvirt::Operation),
     KubeVirt(kubevirt::Operation),
@@ -29,7 +17,6 @@ pub enum Operation {
 
 /// What an operation does to a machine, in terms that every provider shares.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Effect {
     /// None, or nothing that a running one notices.
     Harmless,
@@ -84,42 +71,4 @@ impl fmt::Display for Operation {
             Self::Capi(operation) => operation.fmt(f),
         }
     }
-}
-
-/// Starts a step that the inventory calls for, unless the inventory is older than the subject's last step.
-pub(crate) fn offer(situation: &Situation<'_>, step: Step, decision: &mut Decision) {
-    let Some(last) = situation.progress.last(&step.subject) else { return decision.steps.push(step) };
-    let Some(ended) = last.ended_at() else { return };
-    let wait = |awaited| Wait { subject: step.subject.clone(), ..situation.wait(None, awaited) };
-    let (seen_at, failure) = situation.observed.inventory_state();
-    if seen_at < ended {
-        return decision
-            .waits
-            .push(wait(failure.map_or(Awaited::Inventory, |reason| Awaited::Provider(reason.to_owned()))));
-    }
-    if last.step.action.name() != step.action.name() {
-        return decision.steps.push(step);
-    }
-    match retry(situation, last) {
-        Retry::Now => decision.steps.push(step),
-        Retry::Later(wait) => decision.waits.push(wait),
-        Retry::Never(finding) => decision.findings.push(finding),
-    }
-}
-
-/// Whether an operation that is still needed is tried again.
-pub(crate) fn retry(situation: &Situation<'_>, last: &Attempt) -> Retry {
-    match last.retry() {
-        Ok((_, reason)) if last.count >= MOST_ATTEMPTS => Retry::Never(failure(&last.step, reason)),
-        Ok((at, _)) if situation.now >= at => Retry::Now,
-        Ok((_, reason)) => Retry::Later(situation.wait_for(&last.step.subject, Awaited::Retry(reason.to_owned()))),
-        Err(reason) => Retry::Never(failure(&last.step, &reason)),
-    }
-}
-
-pub(crate) fn failure(step: &Step, reason: &str) -> Diagnostic {
-    PROVIDER_FAILED
-        .finding(format!("{}: could not {}: {reason}", step.subject, step.action))
-        .object(step.subject.to_string())
-        .help("fix that and run the command again; it carries on from here")
 }

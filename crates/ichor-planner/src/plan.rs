@@ -17,7 +17,6 @@ use crate::wait::Wait;
 const STAGE: Time = Time::from_secs(30);
 
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Plan {
     /// In order. The steps of one stage run at once.
     pub stages: Vec<Vec<Step>>,

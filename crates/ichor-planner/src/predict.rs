@@ -13,8 +13,8 @@ use crate::step::{Action, Method, Step};
 
 pub(crate) fn after(desired: &Desired, observed: &mut Observed, step: &Step, now: Time) {
     crate::addons::predict(desired, observed, step, now);
-    if let Action::Task(task) = &step.action {
-        return task::after(observed, step, task, now);
+    if step.action.is_part_of_sequence() {
+        return task::after(observed, step, &step.action, now);
     }
     if let Action::Provide(operation) = &step.action {
         let node = step.subject.node().and_then(|name| desired.cluster().node(name.as_str()));
@@ -52,7 +52,7 @@ pub(crate) fn after(desired: &Desired, observed: &mut Observed, step: &Step, now
             *member = None;
             machine.address = node.boot_address.as_ref().unwrap_or(&node.address).clone();
         }
-        (Action::Addon(_) | Action::Provide(_) | Action::Task(_), _) | (_, None) => {}
+        _ => {}
     }
     if machine.address != was_at {
         observed.saw(was_at, Answer::Silent(Silence::Unreachable("it has moved".to_owned())), now);

@@ -1,19 +1,13 @@
 //! What this run has started, and how it went.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use crate::observed::Time;
 use crate::step::Step;
 use crate::subject::Subject;
 
-/// How often a step is tried before it counts as getting nowhere.
-const MOST_ATTEMPTS: u32 = 8;
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-
 /// How a step ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Outcome {
     Done,
     /// No answer came: it may have happened.
@@ -47,7 +41,7 @@ impl Progress {
 
     pub fn started(&mut self, step: Step) {
         let attempts = self.attempts.entry(step.subject.clone()).or_default();
-        let repeated = attempts.pop_if(|last| last.step.action.name() == step.action.name());
+        let repeated = attempts.pop_if(|last| last.step.action.kind() == step.action.kind());
         let (count, since) = repeated.map_or((1, Time::MAX), |last| (last.count + 1, last.since));
         attempts.push(Attempt { step, count, since, end: None });
     }
@@ -101,23 +95,5 @@ impl Attempt {
     /// Whether the step happened, or may have.
     pub(crate) fn may_have_happened(&self) -> bool {
         matches!(self.end, None | Some((_, Outcome::Done | Outcome::Lost(_))))
-    }
-
-    /// When the step may be repeated and why it needs to be, or why it must not be.
-    pub(crate) fn retry(&self) -> Result<(Time, &str), String> {
-        // A lost reply leaves the node time to show that it did get the request.
-        const BENEFIT_OF_DOUBT: Duration = Duration::from_secs(3);
-        let pause = FIRST_PAUSE * 2u32.pow(self.count.min(MOST_ATTEMPTS) - 1);
-        let (at, reason) = match &self.end {
-            Some((_, Outcome::Failed(reason))) => return Err(reason.clone()),
-            Some((at, Outcome::Lost(reason))) => (*at + BENEFIT_OF_DOUBT, reason.as_str()),
-            Some((at, Outcome::NotYet(reason))) => (*at, reason.as_str()),
-            Some((at, Outcome::Done)) => (*at, "it had no effect"),
-            None => return Err("it is still under way".to_owned()),
-        };
-        if self.count >= MOST_ATTEMPTS {
-            return Err(format!("{reason} ({MOST_ATTEMPTS} attempts)"));
-        }
-        Ok((at + pause, reason))
     }
 }

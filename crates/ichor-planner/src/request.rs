@@ -12,7 +12,6 @@ use crate::observed::EtcdContents;
 use crate::rules::NOT_OURS_TO_DO;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Intent {
     /// Make the cluster match the spec.
     #[default]
@@ -28,7 +27,6 @@ pub enum Intent {
 }
 
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Request {
     pub intent: Intent,
     /// The nodes that may be changed; `None` for all. The others are still observed, since safety depends on them.

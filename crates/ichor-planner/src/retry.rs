@@ -1,22 +1,56 @@
-//! Whether a step that was tried before is tried again.
+//! Starting a step, and whether one that was tried before is tried again.
 
 use std::time::Duration;
 
 use ichor_yaml::Diagnostic;
 
+use crate::Intent;
 use crate::decision::Decision;
 use crate::progress::{Attempt, Outcome};
-use crate::rules::{DRAIN_TIMED_OUT, GATE_CLOSED, STEP_FAILED};
+use crate::rules::{ADDON_FAILED, DRAIN_TIMED_OUT, GATE_CLOSED, PROVIDER_FAILED, STEP_FAILED};
 use crate::situation::Situation;
-use crate::step::Step;
-use crate::task::Task;
+use crate::step::{Action, ActionKind, Step};
 use crate::wait::{Awaited, Wait};
 
-const DRAINING: Duration = Duration::from_secs(10 * 60);
-/// Storage may have much to copy after a node was away.
-const GATING: Duration = Duration::from_secs(30 * 60);
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+pub(crate) const NO_EFFECT: &str = "it had no effect";
+
+/// The pause between two tries doubles, from `first_pause` up to `longest_pause`.
+struct Policy {
+    first_pause: Duration,
+    longest_pause: Duration,
+    /// Added after a lost reply, so that the other side has time to show that it did get the request.
+    after_lost_reply: Duration,
+    limit: Limit,
+}
+
+enum Limit {
+    Attempts(u32),
+    /// From the end of the first try. `--timeout` replaces it.
+    Time(Duration),
+}
+
+const REQUEST: Policy = Policy {
+    first_pause: Duration::from_millis(250),
+    longest_pause: Duration::from_secs(32),
+    after_lost_reply: Duration::from_secs(3),
+    limit: Limit::Attempts(8),
+};
+
+const POLL: Policy = Policy { longest_pause: Duration::from_secs(10), after_lost_reply: Duration::ZERO, ..REQUEST };
+
+fn policy(kind: ActionKind) -> Policy {
+    let minutes = |count: u64| Limit::Time(Duration::from_secs(60 * count));
+    match kind {
+        // A provider's failures seldom pass, but an interrupted run may still be finishing its last command.
+        ActionKind::Provide(_) => Policy { limit: Limit::Attempts(3), ..REQUEST },
+        ActionKind::Drain => Policy { limit: minutes(10), ..POLL },
+        // Storage may have much to copy after a node was away.
+        ActionKind::Gates => Policy { limit: minutes(30), ..POLL },
+        // A new cluster may not be ready for an add-on yet, as when a webhook's pod is still starting.
+        ActionKind::Addon(_) => Policy { first_pause: Duration::from_secs(1), limit: minutes(10), ..POLL },
+        _ => REQUEST,
+    }
+}
 
 pub(crate) enum Retry {
     Now,
@@ -24,66 +58,109 @@ pub(crate) enum Retry {
     Never(Diagnostic),
 }
 
-/// Judges a step by its subject's last one, if that was of the same kind.
-pub(crate) fn of(situation: &Situation<'_>, step: &Step) -> Retry {
-    let last = situation.progress.last(&step.subject).filter(|last| last.step.action.name() == step.action.name());
-    last.map_or(Retry::Now, |last| after(situation, last))
-}
-
-pub(crate) fn after(situation: &Situation<'_>, last: &Attempt) -> Retry {
-    let (subject, action) = (&last.step.subject, &last.step.action);
-    if matches!(action, crate::Action::Provide(_)) {
-        return crate::operation::retry(situation, last);
-    }
-    let later = |awaited| Retry::Later(situation.wait_for(subject, awaited));
-    let node = subject.node().and_then(|name| situation.desired.cluster().node(name.as_str()));
-    let never = |finding: Diagnostic, help: &str| {
-        let span = node.and_then(|node| node.span.clone());
-        Retry::Never(finding.at(span, "").object(subject.to_string()).help(help))
-    };
-    let (Some(task), Some((at, Outcome::NotYet(reason) | Outcome::Lost(reason) | Outcome::Failed(reason)))) =
-        (action.task().filter(|task| task.is_polled()), &last.end)
-    else {
-        return match last.retry() {
-            Ok((at, _)) if situation.now >= at => Retry::Now,
-            Ok((_, reason)) => later(Awaited::Retry(reason.to_owned())),
-            Err(reason) => never(
-                STEP_FAILED.finding(format!("the step {} failed for {subject}: {reason}", action.name())),
-                match action.task() {
-                    Some(Task::CopyDatabase { .. }) => "nothing was wiped for it; run this again",
-                    Some(Task::Backup(_)) if situation.request.intent != crate::Intent::Up => {
-                        "fix that and run this again"
-                    }
-                    Some(Task::Backup(_)) => "mend that and run this again; `up --no-backup` goes on without one",
-                    _ => "mend what the node objects to and run this again; its console shows more",
-                },
-            ),
-        };
-    };
-    let is_drain = matches!(task, Task::Drain { .. });
-    let patience = situation.request.timeout.unwrap_or(if is_drain { DRAINING } else { GATING });
-    let pause = (FIRST_PAUSE * 2u32.pow(last.count.min(8) - 1)).min(LONGEST_PAUSE);
-    let is_over = matches!(last.end, Some((_, Outcome::Failed(_)))) || *at >= last.since.saturating_add(patience);
-    match (is_over, is_drain) {
-        (true, true) => never(
-            DRAIN_TIMED_OUT.finding(format!("{subject} could not be drained: {reason}")),
-            "let those pods move, and run this again; `--timeout` waits longer, and `--no-drain` stops them where they are",
-        ),
-        (true, false) => never(
-            GATE_CLOSED.finding(format!("a gate holds up {subject}: {reason}")),
-            "let that settle or correct the gate, and run this again; `--timeout` waits longer",
-        ),
-        _ if situation.now >= *at + pause => Retry::Now,
-        (false, true) => later(Awaited::Task(format!("its pods to leave ({reason})"))),
-        (false, false) => later(Awaited::Task(format!("a gate ({reason})"))),
-    }
-}
-
 /// Starts the step, or says why not.
-pub(crate) fn offer(situation: &Situation<'_>, step: Step, decision: &mut Decision) {
+pub fn offer(situation: &Situation<'_>, step: Step, decision: &mut Decision) {
+    if matches!(step.action, Action::Provide(_))
+        && let Some(last) = situation.progress.last(&step.subject)
+    {
+        if last.end.is_none() {
+            return;
+        }
+        // The operation was chosen from the inventory, which may not show the last step yet.
+        if let Some(awaited) = situation.awaited_inventory(last) {
+            return decision.waits.push(situation.wait_for(&step.subject, awaited));
+        }
+    }
     match of(situation, &step) {
         Retry::Now => decision.steps.push(step),
         Retry::Later(wait) => decision.waits.push(wait.holding(step)),
         Retry::Never(finding) => decision.findings.push(finding),
     }
+}
+
+/// Judges a step by its subject's last one, if that was of the same kind.
+pub(crate) fn of(situation: &Situation<'_>, step: &Step) -> Retry {
+    match situation.progress.last(&step.subject) {
+        Some(last) if last.step.action.kind() == step.action.kind() => after(situation, last),
+        _ => Retry::Now,
+    }
+}
+
+/// Whether a step that is still needed after this attempt is tried again.
+pub(crate) fn after(situation: &Situation<'_>, last: &Attempt) -> Retry {
+    let give_up = |reason: &str| Retry::Never(failure(situation, last, reason));
+    let Some((ended_at, outcome)) = &last.end else { return give_up("it is still under way") };
+    let mut policy = policy(last.step.action.kind());
+    let mut pause = policy.first_pause.saturating_mul(2u32.saturating_pow(last.count - 1)).min(policy.longest_pause);
+    let reason = match outcome {
+        Outcome::Failed(reason) => return give_up(reason),
+        Outcome::NotYet(reason) => reason,
+        Outcome::Lost(reason) => {
+            pause += policy.after_lost_reply;
+            reason
+        }
+        Outcome::Done => {
+            // Waiting longer does not help a step that succeeds and changes nothing.
+            if matches!(policy.limit, Limit::Time(_)) {
+                policy.limit = REQUEST.limit;
+            }
+            NO_EFFECT
+        }
+    };
+    match policy.limit {
+        Limit::Attempts(most) if last.count >= most => return give_up(&format!("{reason} ({most} attempts)")),
+        Limit::Time(limit) if *ended_at >= last.since.saturating_add(situation.request.timeout.unwrap_or(limit)) => {
+            return give_up(reason);
+        }
+        Limit::Attempts(_) | Limit::Time(_) => {}
+    }
+    if situation.now >= *ended_at + pause {
+        return Retry::Now;
+    }
+    let awaited = match last.step.action {
+        Action::Drain { .. } if !last.is_done() => Awaited::Eviction(reason.to_owned()),
+        Action::Gates(_) if !last.is_done() => Awaited::Gate(reason.to_owned()),
+        _ => Awaited::Retry(reason.to_owned()),
+    };
+    Retry::Later(situation.wait_for(&last.step.subject, awaited))
+}
+
+/// The finding for a step that is not tried again.
+pub(crate) fn failure(situation: &Situation<'_>, last: &Attempt, reason: &str) -> Diagnostic {
+    let Step { subject, action, .. } = &last.step;
+    let cluster = situation.desired.cluster();
+    let node = subject.node().and_then(|name| cluster.node(name.as_str()));
+    let mut span = node.and_then(|node| node.span.clone());
+    let step_failed = || STEP_FAILED.finding(format!("the step {} failed for {subject}: {reason}", action.name()));
+    let finding = match action {
+        Action::Provide(_) => {
+            span = None;
+            PROVIDER_FAILED
+                .finding(format!("{subject}: could not {action}: {reason}"))
+                .help("fix that and run the command again; it continues from here")
+        }
+        Action::Addon(_) => {
+            let addon = cluster.addons.iter().find(|addon| addon.name == subject.to_string());
+            span = addon.and_then(|addon| addon.span.clone());
+            ADDON_FAILED
+                .finding(format!("could not {} {subject}: {reason}", action.name()))
+                .help("fix that and run this again; it continues from this add-on")
+        }
+        Action::Drain { .. } if !last.is_done() => {
+            DRAIN_TIMED_OUT.finding(format!("{subject} could not be drained: {reason}")).help(
+                "let those pods move, and run this again; `--timeout` waits longer, and `--no-drain` stops them where \
+                 they are",
+            )
+        }
+        Action::Gates(_) if !last.is_done() => GATE_CLOSED
+            .finding(format!("a gate holds up {subject}: {reason}"))
+            .help("let that settle or correct the gate, and run this again; `--timeout` waits longer"),
+        Action::CopyDatabase { .. } => step_failed().help("nothing was wiped for it; run this again"),
+        Action::Backup(_) if situation.request.intent == Intent::Up => {
+            step_failed().help("fix that and run this again; `up --no-backup` goes on without one")
+        }
+        Action::Backup(_) => step_failed().help("fix that and run this again"),
+        _ => step_failed().help("fix what the node reports and run this again; its console shows more"),
+    };
+    finding.at(span, "").object(subject.to_string())
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ichor_spec::{Host, NodeSpec};
+use ichor_spec::{Host, NodeName, NodeSpec};
 use ichor_talos_config::Role;
 
 use crate::assess::MemberAssessment;
@@ -19,7 +19,6 @@ use crate::request::{Intent, Request};
 use crate::rules::WRONG_MACHINE;
 use crate::step::{Action, Step, Target};
 use crate::subject::Subject;
-use crate::task::Task;
 use crate::wait::{Awaited, Wait};
 
 /// How old a sighting may be when the cluster's safety rests on it.
@@ -119,6 +118,15 @@ impl<'a> Situation<'a> {
     /// Like [`Situation::wait`], for any subject.
     pub(crate) fn wait_for(&self, subject: &Subject, awaited: Awaited) -> Wait {
         Wait { subject: subject.clone(), ..self.wait(None, awaited) }
+    }
+
+    /// What to wait for while the provider's inventory is older than this step, and so may not show it.
+    pub(crate) fn awaited_inventory(&self, attempt: &Attempt) -> Option<Awaited> {
+        let (seen_at, failure) = self.observed.inventory_state();
+        if seen_at >= attempt.ended_at()? {
+            return None;
+        }
+        Some(failure.map_or(Awaited::Inventory, |reason| Awaited::Provider(reason.to_owned())))
     }
 
     /// Whether the machine was seen lately, and after every step on a control plane.
@@ -251,8 +259,7 @@ impl<'a> Situation<'a> {
                 _ => {}
             }
             // An installer that was refused, or that failed, has written nothing.
-            let has_failed =
-                |it: &Attempt| matches!(it.step.action.task(), Some(Task::Upgrade(_))) && !it.may_have_happened();
+            let has_failed = |it: &Attempt| matches!(it.step.action, Action::Upgrade(_)) && !it.may_have_happened();
             let has_rebooted = node.member().is_some_and(|it| self.record.installing.get(name) != Some(&it.boot_id));
             if has_rebooted || node.last.is_some_and(has_failed) {
                 self.record.installing.remove(name);
@@ -289,6 +296,10 @@ impl<'a> Node<'a> {
     /// How many steps of some kind it has had in this run. A repeat counts with what it repeats.
     pub(crate) fn count(&self, is_it: impl Fn(&Action) -> bool) -> usize {
         self.history.iter().filter(|attempt| is_it(&attempt.step.action)).count()
+    }
+
+    pub(crate) fn name(&self) -> NodeName {
+        self.spec.name.clone()
     }
 
     pub(crate) fn subject(&self) -> Subject {

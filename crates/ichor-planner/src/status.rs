@@ -13,7 +13,6 @@ use crate::situation::Situation;
 use crate::up::kube_node;
 
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct NodeStatus<'a> {
     pub spec: &'a NodeSpec,
     pub state: State,
@@ -25,14 +24,12 @@ pub struct NodeStatus<'a> {
 }
 
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub enum State {
     /// With the reason.
     Unreachable(String),
     Maintenance,
     /// Something answers that is not this node.
     Stranger(Diagnostic),
-    #[non_exhaustive]
     Member {
         healthy: bool,
     },

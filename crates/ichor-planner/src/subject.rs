@@ -6,7 +6,6 @@ use ichor_spec::NodeName;
 
 /// Each subject has at most one step in flight, and one line of progress.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
 pub enum Subject {
     Node(NodeName),
     /// The images that a node pulls for an upgrade, which does not keep it from other steps.

@@ -22,7 +22,6 @@ const SECRET_DATA: (&str, &str) = ("encrypted_regex", "^(data|stringData)$");
 
 /// A file's text, and what the user has to be told about it.
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct Encrypted {
     pub text: String,
     /// The file that an age key had to be made in. The user has to be told to back it up.

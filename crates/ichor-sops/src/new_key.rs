@@ -15,7 +15,6 @@ use crate::rules::KEY_UNUSABLE;
 
 /// The key that new files are encrypted to when nothing names other recipients.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct OwnKey {
     /// The public key.
     pub recipient: String,

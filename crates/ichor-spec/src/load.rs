@@ -17,7 +17,6 @@ use crate::{check, read};
 
 /// A spec, and all that is wrong with it.
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct Loaded {
     /// None if any finding is an error.
     pub cluster: Option<Cluster>,
@@ -29,7 +28,6 @@ pub struct Loaded {
 
 /// Why only a part of the spec was read.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Partial {
     /// The errors in the rest.
     pub errors: Findings,

@@ -21,7 +21,6 @@ use crate::vm::Vm;
 
 /// A spec that passed every check. Endpoint, subnets, VIP and installers are those of the resulting configs.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Cluster {
     pub name: String,
     /// The folder that holds the spec.
@@ -61,7 +60,6 @@ impl Cluster {
 
 /// Where the machines come from.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Provider {
     /// They exist already, and wait in maintenance mode.
     Metal,
@@ -82,7 +80,6 @@ impl std::fmt::Display for Provider {
 }
 
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Talos {
     /// What nodes run, unless their image says otherwise.
     pub version: Version,
@@ -91,7 +88,6 @@ pub struct Talos {
 }
 
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Kubernetes {
     pub version: Version,
     pub endpoint: Endpoint,
@@ -102,7 +98,6 @@ pub struct Kubernetes {
 }
 
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Network {
     /// At most one of each family. With none, the spec's keys give no static addresses.
     pub subnets: Vec<IpNet>,
@@ -112,7 +107,6 @@ pub struct Network {
 
 /// Which values follow from other keys, with neither a key nor a patch to state them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Implicit {
     pub contract: bool,
     pub endpoint: bool,
@@ -121,7 +115,6 @@ pub struct Implicit {
 
 /// One machine.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct NodeSpec {
     pub name: NodeName,
     pub pool: String,
@@ -152,7 +145,6 @@ pub struct NodeSpec {
 
 /// What a node boots and installs.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Image {
     pub version: Version,
     pub arch: Arch,
@@ -181,7 +173,6 @@ impl Image {
 
 /// The `link` key.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct LinkSpec {
     pub name: Option<String>,
     pub mac: Option<Mac>,
@@ -192,7 +183,6 @@ pub struct LinkSpec {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Bond {
     pub mode: String,
     pub macs: Vec<Mac>,
@@ -200,7 +190,6 @@ pub struct Bond {
 
 /// What is added to Talos's base config unasked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Auto {
     pub hostname: bool,
     pub(crate) cert_sans: bool,
@@ -227,7 +216,6 @@ pub struct Bindings {
 
 /// A choice that a config needs, and that nothing has made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Unbound {
     /// The config has a selector that matches no disk, so nothing is erased.
     InstallDisk,
@@ -237,7 +225,6 @@ pub enum Unbound {
 
 /// One node's config.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Rendered {
     pub config: Config,
     pub unbound: Vec<Unbound>,

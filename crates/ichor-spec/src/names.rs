@@ -7,7 +7,6 @@ use std::sync::Arc;
 
 /// Why some text is not a host name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum InvalidName {
     #[error("a name has only lower-case letters, digits, `-` and `.`")]
     Character,
@@ -121,7 +120,6 @@ impl fmt::Display for Host {
 
 /// The URL of the Kubernetes API.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Endpoint {
     /// As the configs have it.
     pub url: String,

@@ -5,7 +5,6 @@ use std::path::PathBuf;
 
 /// What must hold for a node to be taken down.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Rollout {
     /// How many nodes of its pool may be down at once. Always 1 for a control plane.
     pub max_unavailable: usize,
@@ -14,7 +13,6 @@ pub struct Rollout {
 
 /// Something that must pass before a node is drained.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Gate {
     /// A program and its arguments, which must exit with 0.
     Command(Vec<String>),
@@ -23,7 +21,6 @@ pub enum Gate {
 
 /// Kubernetes objects, and what each must say.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct ObjectGate {
     pub api_version: String,
     pub kind: String,
@@ -35,18 +32,15 @@ pub struct ObjectGate {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum GateTest {
     /// The condition of this type is `True`.
     Condition(String),
     /// The value at a dotted path is one of these.
-    #[non_exhaustive]
     Field { path: String, values: Vec<String> },
 }
 
 /// The `backup` key.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Backups {
     pub folder: PathBuf,
     /// age public keys. With none, those of the secrets file serve, or else the user's own.

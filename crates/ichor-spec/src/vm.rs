@@ -15,7 +15,6 @@ const DISK_IMAGES_ENROL_KEYS: Minor = Minor::v1(14);
 
 /// Who makes and removes a cluster's machines.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Lifecycle {
     /// They exist before the cluster, and `down` resets them.
     Owner,
@@ -27,7 +26,6 @@ pub enum Lifecycle {
 
 /// How a machine gets its first config.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Delivery {
     /// It waits in maintenance mode.
     Api,
@@ -36,7 +34,6 @@ pub enum Delivery {
 
 /// A node's virtual hardware.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Vm {
     /// Its name at the provider, where other clusters' machines are too.
     pub name: String,
@@ -56,7 +53,6 @@ pub struct Vm {
 
 /// An image to boot machines from. It displays without any credentials that its URL has.
 #[derive(Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Source {
     pub location: ImageLocation,
     /// The same for the same image in any cluster. A file that is edited gets another.

@@ -10,7 +10,6 @@ use crate::{Client, Error, ResourceKind};
 /// A block device, loop devices and optical drives included. Text that the hardware does not give is empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct Disk {
     /// The kernel's name, such as `sda`.
     #[serde(skip)]
@@ -36,7 +35,6 @@ pub struct Disk {
 /// What probing found on a disk or a partition.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct DiscoveredVolume {
     /// The kernel's name, such as `sda` or `sda1`.
     #[serde(skip)]

@@ -13,7 +13,6 @@ const SYSTEM_NAMESPACE: &str = "system";
 
 /// One run of a container. The kubelet keeps the last run that exited beside the current one.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct PodContainer {
     /// What [`Client::container_log`] and `talosctl logs -k` take.
     pub id: String,
@@ -34,7 +33,6 @@ pub enum ContainerState {
 
 /// How often one of Talos's services has exited since it was last started afresh or found healthy.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct ServiceExits {
     pub service: String,
     pub count: usize,

@@ -42,7 +42,6 @@ impl ResourceKind {
 
 /// One resource. `Debug` leaves out its spec, which may hold secrets.
 #[derive(Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Resource {
     pub id: String,
     /// Counts changes since the node booted.
@@ -82,7 +81,6 @@ impl Resource {
 
 /// What a [`Watch`] saw.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum ResourceEvent {
     /// The resource was there when the watch began, or has appeared or changed since.
     Present(Resource),

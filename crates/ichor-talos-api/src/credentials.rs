@@ -77,7 +77,6 @@ pub struct Fingerprint([u8; 32]);
 /// Text that is not a [`Fingerprint`].
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("a fingerprint is 44 characters of base64 that end in `=`, as on the node's console")]
-#[non_exhaustive]
 pub struct InvalidFingerprint;
 
 impl Fingerprint {

@@ -19,7 +19,6 @@ const LARGEST_KUBECONFIG: u64 = 1 << 20;
 /// A fault that Talos has noticed by itself.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct NodeDiagnostic {
     /// `address-overlap` or `kubelet-csr`.
     #[serde(skip)]
@@ -31,7 +30,6 @@ pub struct NodeDiagnostic {
 /// A node as cluster discovery knows it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct DiscoveredMember {
     pub hostname: String,
     pub addresses: Vec<IpAddr>,

@@ -8,7 +8,6 @@ use crate::Fingerprint;
 
 /// Why no [`Peer`](crate::Peer) came of a stream. Nothing was sent to the node but the handshake.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum ConnectError {
     /// The stream broke, or what answered does not speak TLS.
     #[error("the TLS handshake failed: {0}")]
@@ -35,7 +34,6 @@ pub enum ConnectError {
 
 /// Why a call failed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum Error {
     /// The node answered with an error.
     #[error("the node refused ({code}): {message}")]
@@ -56,7 +54,6 @@ pub enum Error {
 
 /// The gRPC status of a refusal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Code {
     /// Also any plain error inside Talos.
     Unknown,

@@ -6,7 +6,6 @@ use crate::{Client, Error};
 
 /// A member of etcd, alive or not.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct EtcdMember {
     pub id: u64,
     /// Empty until the member has started.
@@ -18,7 +17,6 @@ pub struct EtcdMember {
 
 /// How one member sees itself.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct EtcdStatus {
     pub member_id: u64,
     /// `None` without quorum.

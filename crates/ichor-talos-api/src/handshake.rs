@@ -20,7 +20,6 @@ use crate::{Client, ConnectError, Credentials, Fingerprint};
 
 /// How to judge the node at the other end of a stream.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct ConnectOptions {
     /// The node's host name or IP address for TLS, which need not be where the stream leads.
     ///

@@ -13,7 +13,6 @@ use crate::{Client, Code, Error, Resource, ResourceKind};
 
 /// When a config takes effect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum ApplyMode {
     /// At once if it can, else by a reboot. From Talos 1.14, always at once. The mode for a first config.
     Auto,
@@ -29,7 +28,6 @@ pub enum ApplyMode {
 
 /// A node's answer to a config.
 #[derive(Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Applied {
     /// Whether a configured node reboots for it (in a dry run: would). A node in maintenance mode does not say.
     pub reboots: bool,
@@ -55,7 +53,6 @@ pub enum ConfigSlot {
 
 /// How a node restarts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum RebootMode {
     /// By kexec where that works.
     Default,
@@ -77,7 +74,6 @@ pub struct Reset {
 ///
 /// "All data" includes any partition that etcd, the kubelet, containerd or the logs have to themselves.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Wipe {
     /// The config and all data: Talos stays installed, and comes back in maintenance mode.
     StateAndEphemeral,

@@ -8,7 +8,6 @@ use crate::{Client, Error, ResourceKind};
 
 /// A network link, physical or not.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Link {
     pub name: String,
     /// Other names that a config may use for it: its alias, then the kernel's alternatives.
@@ -48,7 +47,6 @@ struct LinkSpec {
 
 /// An address that a link holds now: loopback, link-local and a VIP too.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-#[non_exhaustive]
 pub struct Address {
     pub address: IpNet,
     #[serde(rename = "linkName")]
@@ -58,7 +56,6 @@ pub struct Address {
 /// A node's host name, split at its first dot.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct Hostname {
     pub hostname: String,
     pub domainname: String,

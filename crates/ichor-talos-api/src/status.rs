@@ -11,7 +11,6 @@ use crate::{Client, Error, ResourceKind};
 
 /// The Talos that a node runs.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Version {
     /// Such as `v1.13.9`.
     pub tag: String,
@@ -24,7 +23,6 @@ pub struct Version {
 /// What the firmware says the machine is. Any of it may be empty, or the same on every machine of a model.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct SystemInformation {
     pub uuid: String,
     #[serde(rename = "serialnumber")]
@@ -37,7 +35,6 @@ pub struct SystemInformation {
 /// Where a node is in its life.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-#[non_exhaustive]
 pub enum Stage {
     Booting,
     Installing,
@@ -54,7 +51,6 @@ pub enum Stage {
 
 /// A node's own view of its health.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct MachineStatus {
     pub stage: Stage,
     /// Only evaluated while booting and running: in every other stage it is true.
@@ -65,7 +61,6 @@ pub struct MachineStatus {
 /// Why a node is not ready.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct UnmetCondition {
     /// `time`, `network`, `services`, `staticPods` or `nodeReady`.
     pub name: String,
@@ -75,7 +70,6 @@ pub struct UnmetCondition {
 /// Whether the clock is set. etcd, the kubelet and bootstrap wait for it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct TimeStatus {
     pub synced: bool,
     pub sync_disabled: bool,
@@ -84,7 +78,6 @@ pub struct TimeStatus {
 /// A system extension in the running image.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct Extension {
     pub name: String,
     pub version: String,
@@ -92,7 +85,6 @@ pub struct Extension {
 
 /// One of Talos's own services, such as `cri`, `etcd` or `kubelet`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Service {
     pub id: String,
     /// `Waiting`, `Preparing`, `Running`, `Failed`, `Finished` and so on.
@@ -109,7 +101,6 @@ pub struct Service {
 
 /// A control-plane pod as the kubelet told Talos, up to 15 seconds ago. It tells only while some API server answers.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct StaticPodStatus {
     /// Such as `kube-system/kube-apiserver-cp1`.
     pub id: String,
@@ -120,7 +111,6 @@ pub struct StaticPodStatus {
 
 /// A container of a [`StaticPodStatus`].
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct ContainerStatus {
     pub name: String,
     pub image: String,

@@ -9,7 +9,6 @@ const LAST_WORDS: usize = 3;
 
 /// Which of a node's two image stores.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum ImageStore {
     /// For Talos's own services, such as the kubelet.
     System,

@@ -10,7 +10,6 @@ const SECURITY_STATE: ResourceKind = ResourceKind::new("runtime", "SecurityState
 /// A volume such as `EPHEMERAL`, or `u-data` for the user volume `data`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct VolumeStatus {
     #[serde(skip)]
     pub id: String,
@@ -33,7 +32,6 @@ pub struct VolumeStatus {
 /// How the firmware started the node.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct SecurityState {
     pub secure_boot: bool,
     /// Whether it booted a unified kernel image, and not through GRUB. Always false before Talos 1.10.

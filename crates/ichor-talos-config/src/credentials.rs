@@ -11,7 +11,6 @@ use crate::secrets::{CertificateError, Identity, Pem, Secrets, secret};
 
 /// What a client of the Talos API may do.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum TalosRole {
     #[default]
     Admin,
@@ -35,7 +34,6 @@ impl TalosRole {
 /// Text that is not a [`TalosRole`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("expected os:admin, os:operator, os:reader or os:etcd:backup")]
-#[non_exhaustive]
 pub struct InvalidTalosRole;
 
 /// The `os:` may be left out.

@@ -96,7 +96,6 @@ impl fmt::Display for Arch {
 
 /// Where an image expects to run, which decides where it looks for its config.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
 pub enum Platform {
     Metal,
     NoCloud,
@@ -126,7 +125,6 @@ impl fmt::Display for Platform {
 
 /// The addresses of the images that a factory builds from one schematic and one Talos version.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub struct ImageAddresses {
     pub factory: Factory,
     pub schematic_id: String,

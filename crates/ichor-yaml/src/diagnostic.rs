@@ -74,7 +74,6 @@ macro_rules! rules {
 
 /// A place that a finding points at, and what it says there.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Label {
     pub span: Span,
     pub text: String,

@@ -25,7 +25,6 @@ const PORT: u16 = 7000;
 
 /// What a guest saw of itself.
 #[derive(Clone)]
-#[non_exhaustive]
 pub struct GuestBoot {
     pub domain: String,
     pub lease: IpNet,

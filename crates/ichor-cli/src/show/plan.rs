@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use ichor_planner::{Action, Erase, Plan, Step, Task};
+use ichor_planner::{Action, Erase, Plan, Step};
 use ichor_talos_config::Change;
 use ichor_yaml::{Indent, Node};
 use serde_json::{Value, json};
@@ -153,7 +153,7 @@ pub(crate) fn step_json(step: &Step, secrets: Secrets) -> Value {
         "description": step.action.to_string(),
         "destructive": step.is_destructive(),
         "reboot": step.action.reboots(),
-        "file": step.action.task().and_then(Task::saves_to).map(|path| path.display().to_string()),
+        "file": step.action.saves_to().map(|path| path.display().to_string()),
         "erases": erases,
         "risks": risks(step),
         "creates": creates(step),

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use ichor_engine::{Audience, Event, Transfer};
-use ichor_planner::{Outcome, Step, Subject, Task, Wait};
+use ichor_planner::{Outcome, Step, Subject, Wait};
 use ichor_yaml::{Diagnostic, Severity};
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 
@@ -66,7 +66,8 @@ impl<'a> Progress<'a> {
     }
 
     pub(crate) fn expect<'s>(&mut self, steps: impl Iterator<Item = &'s Step>) {
-        self.to_come = steps.filter(|step| step.action.task().is_some()).map(|step| step.subject.clone()).collect();
+        self.to_come =
+            steps.filter(|step| step.action.is_part_of_sequence()).map(|step| step.subject.clone()).collect();
     }
 
     /// `mark` stands in for the spinner once the line is at rest.
@@ -158,7 +159,7 @@ impl Audience for Progress<'_> {
             Event::Started(step) => {
                 self.printer.keep_log();
                 self.busy.insert(step.subject.clone());
-                let earlier = match step.action.task().is_some_and(Task::is_polled) {
+                let earlier = match step.action.is_polled() {
                     true => self.polling.insert(step.subject.clone(), step.action.name()),
                     false => self.polling.remove(&step.subject),
                 };
@@ -168,7 +169,7 @@ impl Audience for Progress<'_> {
             }
             Event::Ended(step, outcome) => {
                 self.busy.remove(&step.subject);
-                let is_done = *outcome == Outcome::Done && step.action.task().is_some();
+                let is_done = *outcome == Outcome::Done && step.action.is_part_of_sequence();
                 if let Some(place) = self.to_come.iter().position(|it| is_done && *it == step.subject) {
                     self.to_come.swap_remove(place);
                 }
@@ -184,7 +185,6 @@ impl Audience for Progress<'_> {
                 let warning = super::findings::text(&finding.clone().with_severity(Severity::Warning));
                 self.bars.suspend(|| self.printer.note(format_args!("{warning}\n")));
             }
-            _ => {}
         }
     }
 

@@ -28,7 +28,6 @@ use self::rules::status::NOT_SEEN;
 
 /// One file to examine.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct File {
     pub source: Arc<Source>,
     /// It was asked for by name. A file that only lay in a folder may be about something else altogether.
@@ -50,7 +49,6 @@ pub fn examine(files: &[File], variable: &dyn Fn(&str) -> Option<String>) -> Rep
 
 /// What was read from a host cluster's API server.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Snapshot {
     pub objects: Vec<Node>,
     /// The kinds of which every object that the others refer to was asked for, so that one not here does not exist.

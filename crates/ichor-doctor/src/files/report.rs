@@ -11,7 +11,6 @@ use super::read::is_unknown;
 
 /// What has to work for a cluster on KubeVirt to come up, in the order in which it has to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
 pub enum Link {
     /// Reading what was given.
     Input,
@@ -59,7 +58,6 @@ impl fmt::Display for Link {
 
 /// A cause, and what follows from it.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Finding {
     pub diagnostic: Diagnostic,
     pub link: Link,
@@ -70,7 +68,6 @@ pub struct Finding {
 
 /// What an examination found.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Report {
     /// The gravest first, and among equals the one that strikes first.
     pub findings: Vec<Finding>,

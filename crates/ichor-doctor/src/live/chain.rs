@@ -9,7 +9,6 @@ use super::evidence::Evidence;
 
 /// In the order in which they rely on each other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
 pub enum Link {
     Provider,
     ClusterApi,
@@ -136,7 +135,6 @@ impl Check {
 
 /// A broken link that nothing else explains.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Cause {
     pub link: Link,
     pub node: Option<String>,
@@ -147,7 +145,6 @@ pub struct Cause {
 }
 
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Symptom {
     pub link: Link,
     pub node: Option<String>,
@@ -156,7 +153,6 @@ pub struct Symptom {
 
 /// What was not found broken of one link.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct LinkState {
     pub link: Link,
     /// The nodes on which it holds. `None` is the whole cluster.
@@ -166,7 +162,6 @@ pub struct LinkState {
 }
 
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Diagnosis {
     pub cluster: String,
     /// Each link that applies, in order.

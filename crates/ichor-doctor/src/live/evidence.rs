@@ -14,7 +14,6 @@ use super::chain::{Check, Link};
 use super::exit::Exit;
 
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Evidence {
     pub cluster: String,
     pub nodes: Vec<Patient>,
@@ -43,7 +42,6 @@ pub struct Evidence {
 
 /// A node, and what it said.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Patient {
     pub name: String,
     /// Where it should answer.
@@ -62,7 +60,6 @@ pub struct Patient {
 
 /// What only a closer look tells. All of it is empty where there was none.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Insight {
     /// Read only from a node that is not well.
     pub kernel_log: String,
@@ -90,7 +87,6 @@ pub struct Insight {
 
 /// A node as discovery knows it.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Peer {
     pub hostname: String,
     pub addresses: Vec<IpAddr>,
@@ -98,7 +94,6 @@ pub struct Peer {
 
 /// One of Kubernetes's own programs on a node: a part of the control plane, kube-proxy, the CNI or CoreDNS.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Pod {
     /// The name of its container, such as `kube-apiserver`.
     pub component: String,
@@ -124,7 +119,6 @@ impl Pod {
 
 /// One of Talos's services, which has exited and is being restarted.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct ServiceExit {
     pub service: String,
     pub count: usize,
@@ -136,7 +130,6 @@ pub struct ServiceExit {
 
 /// A pod that other pods need for their network, as the Kubernetes API lists it.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct NetworkPod {
     pub namespace: String,
     pub name: String,
@@ -152,7 +145,6 @@ pub struct NetworkPod {
 
 /// A pod that is pending because its network cannot be set up.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct SandboxFailure {
     /// As `namespace/name`.
     pub pod: String,

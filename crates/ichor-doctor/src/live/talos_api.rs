@@ -98,7 +98,6 @@ fn unreachable(evidence: &Evidence, node: &Patient, reason: &str) -> Check {
                 Silence::PortClosed => "the port is closed",
                 Silence::NoHandshake => "no TLS handshake in time",
                 Silence::Unreachable(reason) | Silence::HandshakeFailed(reason) => reason,
-                _ => "no answer",
             };
             format!(
                 "{name} does not answer at its boot address {boot_address} ({there}), nor at {address} ({reason}), \

@@ -77,7 +77,6 @@ pub(crate) async fn execute(access: &Access, deed: &Deed) -> Outcome {
         Deed::Apply { manifests, create, update, .. } => {
             objects::apply(&api, manifests, |at| create.contains(&at) || update.contains(&at)).await
         }
-        _ => Err(Setback::lasting("this release cannot do that")),
     };
     outcome(result)
 }

@@ -24,7 +24,6 @@ const SURVEY: Duration = Duration::from_millis(3500);
 
 /// The current context of a talosconfig.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Talosconfig {
     pub context: String,
     pub endpoints: Vec<(Host, u16)>,

@@ -18,7 +18,6 @@ use crate::access::describe;
 
 /// Data on the move.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Transfer {
     /// Such as "downloading".
     pub activity: &'static str,
@@ -42,7 +41,6 @@ impl Meter {
 
 /// An image in a file on this machine. While it is held, this user's other runs wait for it.
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct LocalImage {
     pub path: PathBuf,
     pub length: u64,

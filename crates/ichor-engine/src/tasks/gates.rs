@@ -17,12 +17,11 @@ use crate::state::StateFolder;
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(5 * 60);
 const LONGEST_REASON: usize = 300;
 
-pub(super) async fn pass(client: &Client, cluster: &Cluster, node: &Subject, gates: &[Gate]) -> Outcome {
+pub(crate) async fn pass(client: &Client, cluster: &Cluster, node: &Subject, gates: &[Gate]) -> Outcome {
     for gate in gates {
         let result = match gate {
             Gate::Command(words) => run(cluster, node, words).await,
             Gate::Objects(objects) => look(client, objects).await.map_err(Outcome::NotYet),
-            _ => Err(Outcome::Failed("this release does not know such a gate".to_owned())),
         };
         match result {
             Ok(()) => {}
@@ -94,6 +93,5 @@ fn objection(object: &Value, test: &GateTest) -> Option<String> {
             None => Some("has no such field".to_owned()),
             Some(value) => (!values.contains(&value)).then(|| format!("has {value}")),
         },
-        _ => Some("cannot be judged by this release".to_owned()),
     }
 }

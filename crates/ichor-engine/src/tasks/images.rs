@@ -7,7 +7,7 @@ use super::{TRANSFER_TIMEOUT, nodes};
 use crate::execute::outcome;
 
 /// An error is how the step ends. A pull changes nothing, so one whose reply is lost is simply repeated.
-pub(super) async fn pull(client: &Client, image: &Image) -> Result<(), Outcome> {
+pub(crate) async fn pull(client: &Client, image: &Image) -> Result<(), Outcome> {
     let store = match image.used_by {
         ImageUse::Talos => ImageStore::System,
         ImageUse::Pods => ImageStore::Pods,
@@ -30,7 +30,7 @@ fn pulled(outcome: Outcome) -> Result<(), Outcome> {
 }
 
 /// `boot_id` is the boot that the node is in.
-pub(super) async fn install(
+pub(crate) async fn install(
     client: &Client,
     api: &kube::Client,
     upgrade: &Upgrade,

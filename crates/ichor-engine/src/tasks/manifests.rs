@@ -17,7 +17,7 @@ use crate::kubernetes::{APPLIED_MANIFESTS, EDITED_MANIFESTS, STALE_MANIFESTS};
 const CONTROL_PLANE_ROLE: &str = "node-role.kubernetes.io/control-plane";
 
 /// Comes before a control plane gets a config that changes the manifests, so that a killed run leaves the note.
-pub(super) async fn note_edit(api: &kube::Client, control_plane: &Client, node_name: &str) -> Outcome {
+pub(crate) async fn note_edit(api: &kube::Client, control_plane: &Client, node_name: &str) -> Outcome {
     // With the API down, the change may be what brings it back. This run still applies the manifests afterwards.
     if list_nodes(api).await.is_err() {
         return Outcome::Done;
@@ -29,7 +29,7 @@ pub(super) async fn note_edit(api: &kube::Client, control_plane: &Client, node_n
 }
 
 /// `is_upgrade` says that this run has upgraded Kubernetes. The Nodes say if an earlier one has.
-pub(super) async fn sync(
+pub(crate) async fn sync(
     access: &Access,
     api: &kube::Client,
     cluster: &Cluster,
@@ -52,7 +52,7 @@ pub(super) async fn sync(
 
 /// Under Cluster API the control planes are all alike, and a change replaces them. A note on their Nodes goes with
 /// them, so its absence says that the manifests are due.
-pub(super) async fn sync_replaced(
+pub(crate) async fn sync_replaced(
     access: &Access,
     api: &kube::Client,
     cluster: &Cluster,

@@ -16,12 +16,12 @@ const WAS_CORDONED: &str = "was-cordoned";
 const AT_ONCE: usize = 8;
 const MOST_NAMED: usize = 3;
 
-pub(super) async fn get(client: &Client, name: &str) -> Result<Option<Node>, String> {
+pub(crate) async fn get(client: &Client, name: &str) -> Result<Option<Node>, String> {
     Ok(ask(Api::<Node>::all(client.clone()).get_opt(name)).await?)
 }
 
 /// Gives the Node as it is afterwards, if there is one.
-pub(super) async fn patch(client: &Client, name: &str, patch: Value) -> Result<Option<Node>, String> {
+pub(crate) async fn patch(client: &Client, name: &str, patch: Value) -> Result<Option<Node>, String> {
     let as_ourselves = PatchParams { field_manager: Some("ichor".to_owned()), ..PatchParams::default() };
     match ask(Api::<Node>::all(client.clone()).patch(name, &as_ourselves, &Patch::Merge(patch))).await {
         Err(refusal) if refusal.code != 404 => Err(refusal.into()),
@@ -51,7 +51,7 @@ fn cordoned_at(node: &Node) -> Option<&Time> {
 }
 
 /// Asks each pod once. An error names those that are still there.
-pub(super) async fn drain(client: &Client, name: &str, is_for_removal: bool) -> Result<(), String> {
+pub(crate) async fn drain(client: &Client, name: &str, is_for_removal: bool) -> Result<(), String> {
     let Some(node) = cordon(client, name).await? else { return Ok(()) };
     let on_node = ListParams::default().fields(&format!("spec.nodeName={name}"));
     let pods = ask(Api::<Pod>::all(client.clone()).list(&on_node)).await?;
@@ -96,7 +96,7 @@ async fn evict(client: &Client, pod: Pod, is_for_removal: bool) -> Option<(bool,
     }
 }
 
-pub(super) async fn uncordon(client: &Client, name: &str) -> Result<(), String> {
+pub(crate) async fn uncordon(client: &Client, name: &str) -> Result<(), String> {
     let Some(node) = get(client, name).await? else { return Ok(()) };
     let mut change = json!({"metadata": {"annotations": {TURN: null, INSTALLING: null}}});
     if node.annotations().get(TURN).is_some_and(|mark| mark == CORDONED) {
@@ -105,7 +105,7 @@ pub(super) async fn uncordon(client: &Client, name: &str) -> Result<(), String> 
     patch(client, name, change).await.map(drop)
 }
 
-pub(super) async fn delete(client: &Client, name: &str) -> Result<(), String> {
+pub(crate) async fn delete(client: &Client, name: &str) -> Result<(), String> {
     match ask(Api::<Node>::all(client.clone()).delete(name, &Default::default())).await {
         Err(refusal) if refusal.code != 404 => Err(refusal.into()),
         _ => Ok(()),
@@ -113,11 +113,11 @@ pub(super) async fn delete(client: &Client, name: &str) -> Result<(), String> {
 }
 
 /// Notes the boot in which an installer is about to run, or removes that note.
-pub(super) async fn note_install(client: &Client, name: &str, boot_id: Option<&str>) -> Result<(), String> {
+pub(crate) async fn note_install(client: &Client, name: &str, boot_id: Option<&str>) -> Result<(), String> {
     patch(client, name, json!({"metadata": {"annotations": {INSTALLING: boot_id}}})).await.map(drop)
 }
 
-pub(super) async fn note_stale_manifests(client: &Client, name: &str) -> Result<(), String> {
+pub(crate) async fn note_stale_manifests(client: &Client, name: &str) -> Result<(), String> {
     patch(client, name, json!({"metadata": {"annotations": {STALE_MANIFESTS: "true"}}})).await.map(drop)
 }
 

@@ -25,7 +25,6 @@ const BLOCK: usize = 512;
 
 /// Whom a cluster's snapshots are encrypted to.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Recipients {
     /// age public keys.
     pub keys: Vec<String>,
@@ -102,7 +101,7 @@ async fn transfer(work: impl Future<Output = Result<(), Outcome>>) -> Outcome {
     }
 }
 
-pub(super) async fn take(client: &Client, cluster: &Cluster, path: &Path) -> Outcome {
+pub(crate) async fn take(client: &Client, cluster: &Cluster, path: &Path) -> Outcome {
     transfer(async {
         let mut file = SnapshotFile::create(cluster, path)?;
         let mut snapshot = client.etcd_snapshot().await.map_err(interrupted)?;
@@ -123,7 +122,7 @@ pub(super) async fn take(client: &Client, cluster: &Cluster, path: &Path) -> Out
 ///
 /// With `revision`, the copy is one to restore from, and must be readable and at that revision. Without it, whatever
 /// the node has is saved.
-pub(super) async fn copy_database(client: &Client, cluster: &Cluster, path: &Path, revision: Option<i64>) -> Outcome {
+pub(crate) async fn copy_database(client: &Client, cluster: &Cluster, path: &Path, revision: Option<i64>) -> Outcome {
     transfer(async {
         let mut bytes = match client.etcd_database().await {
             // etcd has made its folder and never written a database, so there is nothing to lose.

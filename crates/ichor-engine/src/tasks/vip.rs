@@ -12,7 +12,7 @@ use ichor_talos_config::Config;
 const POLL: Duration = Duration::from_millis(100);
 
 /// `config` is the running one without `vips`. The node resigns as it removes the addresses.
-pub(super) async fn release(client: &Client, config: &Config, vips: &[IpAddr]) -> Result<(), Error> {
+pub(crate) async fn release(client: &Client, config: &Config, vips: &[IpAddr]) -> Result<(), Error> {
     client.apply_configuration(&config.to_yaml(), ApplyMode::NoReboot).await?;
     while client.addresses().await?.iter().any(|held| vips.contains(&held.address.addr())) {
         tokio::time::sleep(POLL).await;

@@ -9,10 +9,8 @@ use ichor_talos_config::{Change, Version};
 use crate::step::{Action, Step};
 
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub enum Deed {
     /// Have helm install or upgrade a release.
-    #[non_exhaustive]
     Release {
         chart: Arc<Chart>,
         /// None for the newest, or for whichever is at a pinned address.
@@ -27,7 +25,6 @@ pub enum Deed {
         changes: Arc<[Change]>,
     },
     /// Apply objects, which are given by their positions in `manifests`.
-    #[non_exhaustive]
     Apply {
         manifests: Arc<Manifests>,
         create: Vec<usize>,

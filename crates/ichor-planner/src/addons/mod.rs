@@ -7,8 +7,6 @@ mod standing;
 #[cfg(test)]
 mod tests;
 
-use std::time::Duration;
-
 pub(crate) use changes::of_values;
 pub use deed::Deed;
 use ichor_spec::Addon;
@@ -19,19 +17,14 @@ use standing::Standing;
 use crate::decision::Decision;
 use crate::desired::Desired;
 use crate::observed::{Installed, Observed, Presence, Time};
-use crate::progress::{Attempt, Outcome};
-use crate::rules::ADDON_FAILED;
+use crate::progress::Attempt;
+use crate::retry::{self, Retry};
 use crate::situation::Situation;
 use crate::step::{Action, Step};
 use crate::subject::Subject;
-use crate::wait::{Awaited, Wait};
-
-/// How long a step is repeated while the cluster is not ready for it, as when a webhook's pod is still starting.
-const RETRYING: Duration = Duration::from_secs(10 * 60);
-const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+use crate::wait::{Awaited, Blocker, Wait};
 
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct AddonStatus<'a> {
     pub spec: &'a Addon,
     pub state: AddonState,
@@ -67,13 +60,13 @@ pub(crate) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
 }
 
 /// The same, where something else has to go first for this reason.
-pub(crate) fn decide_after(situation: &Situation<'_>, reason: Option<&str>, decision: &mut Decision) {
+pub(crate) fn decide_after(situation: &Situation<'_>, blocker: Option<Blocker>, decision: &mut Decision) {
     let addons = &situation.desired.cluster().addons;
     if addons.is_empty() || situation.request.only.is_some() {
         return;
     }
     remarks::replaced_flannel(situation, decision);
-    let mut ahead = hindrance(situation, decision).or(reason.map(|reason| Awaited::Turn(reason.to_owned())));
+    let mut ahead = hindrance(situation, decision).or(blocker.map(Awaited::Turn));
     for addon in addons {
         let Some(turn) = turn(situation, addon, ahead.as_ref()) else { continue };
         if let Turn::Take(step) | Turn::Wait(Wait { held: Some(step), .. }) = &turn {
@@ -85,7 +78,7 @@ pub(crate) fn decide_after(situation: &Situation<'_>, reason: Option<&str>, deci
             Turn::Wait(wait) => decision.waits.push(wait),
             Turn::GiveUp(finding) => decision.findings.push(finding),
         }
-        ahead = ahead.or_else(|| Some(Awaited::Turn(format!("{} goes first", addon.name))));
+        ahead = ahead.or_else(|| Some(Awaited::Turn(Blocker::Addon(addon.name.clone()))));
     }
 }
 
@@ -102,7 +95,7 @@ fn hindrance(situation: &Situation<'_>, decision: &Decision) -> Option<Awaited> 
         steps.any(|step| step.subject == subject && is_change(step))
             || waits.any(|wait| wait.held.iter().chain(node.last.map(|last| &last.step)).any(is_change))
     });
-    changing.map(|node| Awaited::Turn(format!("{} is being changed", node.spec.name)))
+    changing.map(|node| Awaited::Turn(Blocker::Changing(node.name())))
 }
 
 /// None for an add-on that needs nothing more.
@@ -122,15 +115,16 @@ fn turn(situation: &Situation<'_>, addon: &Addon, ahead: Option<&Awaited>) -> Op
     }
     let step = deed.map(|deed| Step { subject: subject.clone(), target: None, action: Action::Addon(deed.into()) });
     let wait = |awaited| Wait { subject: subject.clone(), held: step.clone(), ..situation.wait(None, awaited) };
-    let pause = match last.map(|last| retry(situation, last)).transpose() {
-        Ok(pause) => pause.flatten(),
-        Err(reason) => return Some(Turn::GiveUp(failed(addon, last?, &reason))),
+    let pause = match last.filter(|last| !last.is_done()).map(|last| retry::after(situation, last)) {
+        Some(Retry::Never(finding)) => return Some(Turn::GiveUp(finding)),
+        Some(Retry::Later(wait)) => Some(wait.awaited),
+        Some(Retry::Now) | None => None,
     };
     // Any step may have brought what this one needs, or done its work.
     let is_fresh = seen.is_some_and(|(_, at)| at >= situation.progress.latest_end());
     Some(match (ahead, pause, awaited) {
         (Some(ahead), ..) => Turn::Wait(wait(ahead.clone()).behind_others()),
-        (_, Some(reason), _) => Turn::Wait(wait(Awaited::Retry(reason))),
+        (_, Some(pause), _) => Turn::Wait(wait(pause)),
         _ if !is_fresh => Turn::Wait(wait(Awaited::News)),
         (.., Some(awaited)) => Turn::Wait(wait(Awaited::Addon(awaited))),
         _ => Turn::Take(step?),
@@ -143,28 +137,6 @@ fn left_by(step: &Step) -> Option<&[usize]> {
         Deed::Apply { deferred, .. } if !deferred.is_empty() => Some(deferred),
         _ => None,
     }
-}
-
-/// Why there is a pause before the next try, if there is one; or why there is no next try.
-fn retry(situation: &Situation<'_>, last: &Attempt) -> Result<Option<String>, String> {
-    let (at, reason) = match &last.end {
-        Some((_, Outcome::Failed(reason))) => return Err(reason.clone()),
-        Some((at, Outcome::NotYet(reason) | Outcome::Lost(reason))) => (*at, reason),
-        _ => return Ok(None),
-    };
-    let pause = |attempt: u32| (Duration::from_secs(1) * attempt).min(LONGEST_PAUSE);
-    if (1..=last.count).map(pause).sum::<Duration>() >= situation.request.timeout.unwrap_or(RETRYING) {
-        return Err(format!("{reason} ({} attempts)", last.count));
-    }
-    Ok((situation.now < at + pause(last.count)).then(|| reason.clone()))
-}
-
-fn failed(addon: &Addon, last: &Attempt, reason: &str) -> Diagnostic {
-    ADDON_FAILED
-        .finding(format!("could not {} {}: {reason}", last.step.action.name(), addon.name))
-        .at(addon.span.clone(), "")
-        .object(addon.name.as_str())
-        .help("mend that and run this again; it carries on from this add-on")
 }
 
 /// Whether the add-on that brings the CNI is in the cluster. None if there is no such add-on, or this run leaves it out.

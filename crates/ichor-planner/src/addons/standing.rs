@@ -14,7 +14,6 @@ use crate::observed::{Adopter, Installed, Presence, Release, ReleaseState};
 const HELM_GIVES_UP: Duration = Duration::from_secs(5 * 60);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum AddonState {
     /// With the reason.
     Unknown(String),

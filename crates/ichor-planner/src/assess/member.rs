@@ -12,7 +12,7 @@ use crate::desired::Desired;
 use crate::observed::Machine;
 use crate::rules::IMPLICIT_CHANGE;
 use crate::step::Method;
-use crate::task::{Component, Lag};
+use crate::upgrade::{Component, Lag};
 
 pub(crate) struct MemberAssessment {
     pub(crate) config: Arc<Config>,

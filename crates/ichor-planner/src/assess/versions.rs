@@ -9,7 +9,7 @@ use ichor_yaml::{Diagnostic, Findings};
 use super::version_of;
 use crate::observed::Machine;
 use crate::rules::UPGRADE_UNSUPPORTED;
-use crate::task::{Component, Lag};
+use crate::upgrade::{Component, Lag};
 
 /// A machine whose installed Talos is of another version or schematic than the node's image.
 #[derive(Clone, Debug)]

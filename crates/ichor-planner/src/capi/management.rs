@@ -13,7 +13,6 @@ use crate::kubevirt::{Survey, instance_address};
 
 /// The objects in the cluster's namespace, ours and those that could be in their way, and what is installed.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Management {
     /// The versions of Cluster API's own kinds that are served.
     pub served: Vec<ApiVersion>,
@@ -34,7 +33,6 @@ pub struct Management {
 
 /// A controller that the cluster needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Part {
     Core,
     Infrastructure,
@@ -44,7 +42,6 @@ pub enum Part {
 
 /// Each `None` means unknown: it takes rights outside the namespace to tell.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Component {
     pub part: Part,
     /// Whether its kinds are.

@@ -9,7 +9,6 @@ use super::operation::Deed;
 use crate::decision::Decision;
 use crate::step::{Action, Step};
 use crate::subject::Subject;
-use crate::task::Task;
 use crate::{Operation, retry};
 
 /// Comes once the control planes are all there and the CNI is installed.
@@ -25,7 +24,7 @@ pub(super) fn decide(site: &Site<'_, '_>, control_plane: &Subject, decision: &mu
     let Some(machine) = site.live.machines_of(None).next().filter(|_| !is_applied) else { return };
     let routed_address = site.live.address_of(&machine.name).filter(|_| site.cluster.provider.on_pods().is_none());
     let via = routed_address.unwrap_or_else(|| Host::Name(machine.name.clone()));
-    let action = Action::Task(Task::SyncReplacedManifests { via, after_rollout: rollout.is_some() });
+    let action = Action::SyncReplacedManifests { via, after_rollout: rollout.is_some() };
     retry::offer(situation, Step { subject: Subject::Cluster, target: None, action }, decision);
 }
 

@@ -60,7 +60,7 @@ impl<'s, 'a> Site<'s, 'a> {
     }
 
     fn offer(&self, operation: Operation, decision: &mut Decision) {
-        crate::operation::offer(self.situation, operation.step(), decision);
+        crate::retry::offer(self.situation, operation.step(), decision);
     }
 
     /// While the management cluster does not answer, that is all there is to say.

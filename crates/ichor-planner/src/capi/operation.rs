@@ -10,7 +10,6 @@ use crate::step::Step;
 use crate::subject::Subject;
 
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Operation {
     /// To apply, or to delete.
     pub object: Manifest,

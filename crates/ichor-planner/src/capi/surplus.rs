@@ -9,7 +9,7 @@ use super::operation::{Deed, Operation};
 use super::rules::SURPLUS;
 use super::{Site, replicas};
 use crate::decision::Decision;
-use crate::wait::Awaited;
+use crate::wait::{Awaited, Blocker};
 
 /// Without `--prune`, raises the blueprint's counts to the live ones, and says so.
 pub(super) fn keep(site: &Site<'_, '_>, blueprint: &mut Blueprint, decision: &mut Decision) {
@@ -67,7 +67,7 @@ fn delete(site: &Site<'_, '_>, object: &Manifest, is_held: bool, decision: &mut 
     if object.is_deleting() {
         decision.waits.push(site.wait(object, Awaited::Resource("its deletion to finish".to_owned())));
     } else if is_held {
-        let wait = site.wait(object, Awaited::Turn("the other pools go first".to_owned()));
+        let wait = site.wait(object, Awaited::Turn(Blocker::OtherPools));
         decision.waits.push(wait.behind_others().holding(operation.step()));
     } else {
         site.offer(operation, decision);

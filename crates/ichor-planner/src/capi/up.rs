@@ -15,9 +15,7 @@ use crate::kubevirt::import_state;
 use crate::observed::Api;
 use crate::rules::NO_CNI;
 use crate::volumes::Clearance;
-use crate::wait::Awaited;
-
-const CONTROL_PLANES_FIRST: &str = "the control planes go first";
+use crate::wait::{Awaited, Blocker};
 
 /// How far the control planes are.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -48,7 +46,7 @@ pub(super) fn decide(site: &Site<'_, '_>, decision: &mut Decision) {
         }
     }
     // helm does not survive an API server that goes away under it.
-    crate::addons::decide_after(site.situation, (front == Front::Rolling).then_some(CONTROL_PLANES_FIRST), decision);
+    crate::addons::decide_after(site.situation, (front == Front::Rolling).then_some(Blocker::ControlPlanes), decision);
     let control_planes = blueprint.pools.iter().find(|pool| pool.role == Role::ControlPlane && site.selects(pool));
     if let Some(pool) = control_planes.filter(|_| front == Front::Settled && cni != Cni::Coming) {
         manifests::decide(site, &subject(&pool.owner), decision);
@@ -145,15 +143,15 @@ fn advance(site: &Site<'_, '_>, pool: &Pool, cni: Cni, front: Front, decision: &
             site.wait(image, Awaited::Resource(format!("its import ({})", import_state(image).unwrap_or_default()))),
         );
     }
-    let turn = |reason: &str| site.wait(&pool.owner, Awaited::Turn(reason.to_owned())).behind_others();
+    let turn = |blocker| site.wait(&pool.owner, Awaited::Turn(blocker)).behind_others();
     match changes::of_owner(site, pool) {
         // No kubelet may be newer than an API server.
         Some(operation) if front == Front::Rolling => {
-            decision.waits.push(turn(CONTROL_PLANES_FIRST).holding(operation.step()))
+            decision.waits.push(turn(Blocker::ControlPlanes).holding(operation.step()))
         }
         // New machines can wait for their image. Old ones are not given up for one that may never come.
         Some(operation) if image.is_some() && matches!(operation.deed, Deed::Replace { .. }) => {
-            decision.waits.push(turn("the image comes first").holding(operation.step()));
+            decision.waits.push(turn(Blocker::Resource("the image")).holding(operation.step()));
         }
         Some(operation) => site.offer(operation, decision),
         None => {

@@ -19,7 +19,6 @@ use crate::request::Intent;
 use crate::rules::CHANGE_NOT_IN_PLACE;
 use crate::situation::Situation;
 use crate::step::{Action, Step};
-use crate::task::Task;
 use crate::wait::{Awaited, Wait};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -178,8 +177,8 @@ pub(super) fn review(situation: &Situation<'_>, decision: &mut Decision) {
         ApiOwner::Unproven if Guard::EndpointIsEvidence.holds() => {
             let cluster = situation.desired.cluster();
             let url = &cluster.kubernetes.endpoint.url;
-            let awaited = format!("a node of the Kubernetes API at {url} to answer as a node of {}", cluster.name);
-            hold(decision, needs_proof, &situation.wait(None, Awaited::Task(awaited)));
+            let awaited = Awaited::EndpointOwner { url: url.clone(), cluster: cluster.name.clone() };
+            hold(decision, needs_proof, &situation.wait(None, awaited));
         }
         ApiOwner::Nobody | ApiOwner::Us | ApiOwner::Unproven | ApiOwner::Other(_) => {}
     }
@@ -203,7 +202,7 @@ pub(super) fn adds_node(step: &Step) -> bool {
 fn needs_proof(step: &Step) -> bool {
     match &step.action {
         Action::Provide(operation) => operation.effect() != Effect::Harmless,
-        Action::Bootstrap { .. } | Action::Keep { .. } | Action::Task(Task::Backup(_) | Task::WipeEtcd) => false,
+        Action::Bootstrap { .. } | Action::Keep { .. } | Action::Backup(_) | Action::WipeEtcd => false,
         _ => true,
     }
 }

@@ -35,7 +35,7 @@ impl Site<'_, '_> {
     /// Deletes one machine with its disks and its Secret, and then waits until the host has let go of them all.
     fn delete_machine(&self, name: &str, subject: Subject, decision: &mut Decision) {
         match (self.deletion(name), self.estate.parts_of(name).first()) {
-            (Some(operation), _) => crate::operation::offer(self.situation, operation.step(subject), decision),
+            (Some(operation), _) => crate::retry::offer(self.situation, operation.step(subject), decision),
             (None, Some(first)) => decision.waits.push(self.wait(subject, going(first))),
             (None, None) => {}
         }

@@ -16,7 +16,7 @@ use crate::situation::Node;
 use crate::step::Action;
 use crate::subject::Subject;
 use crate::up::{clears_way, kube_node, may_create, restart_unreachable};
-use crate::wait::Awaited;
+use crate::wait::{Awaited, Blocker};
 
 pub(super) fn decide(site: &Site<'_, '_>, was_founded: bool, has_service: bool, decision: &mut Decision) {
     let situation = site.situation;
@@ -65,7 +65,7 @@ fn absent(site: &Site<'_, '_>, node: &Node<'_>, vm: &Vm, state: (bool, bool), de
     }
     let has_image = has_disk || shared::image(site, node.spec, decision);
     if !has_service || !has_image {
-        let reason = format!("the {} comes first", if has_service { "image" } else { "Service" });
+        let reason = Blocker::Resource(if has_service { "the image" } else { "the Service" });
         return decision.waits.push(situation.wait(Some(node), Awaited::Turn(reason)).behind_others());
     }
     let config = Arc::new(first_config(site, node.spec));
@@ -83,7 +83,7 @@ fn absent(site: &Site<'_, '_>, node: &Node<'_>, vm: &Vm, state: (bool, bool), de
         Ok(None) => {
             // So that a later run is as patient with its first boot as this one.
             decision.record.machines.insert(node.spec.name.to_string(), Identity::new(&vm.uuid, [vm.mac]));
-            crate::operation::offer(situation, step, decision);
+            crate::retry::offer(situation, step, decision);
         }
     }
 }

@@ -100,7 +100,7 @@ impl<'s, 'a> Site<'s, 'a> {
     }
 
     fn offer(&self, subject: Subject, operation: Operation, decision: &mut Decision) {
-        crate::operation::offer(self.situation, operation.step(subject), decision);
+        crate::retry::offer(self.situation, operation.step(subject), decision);
     }
 
     /// A wait for the host's controllers, or for word from the host where that is what lacks.

@@ -12,7 +12,6 @@ use crate::host_rules::{DOMAIN_CLASH, HOST_LACKS, HOST_UNREAD, SUBNET_CLASH};
 
 /// What does not change during a run. Each `None` is something that this user may not read.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Survey {
     /// The context and the namespace, for people.
     pub place: String,

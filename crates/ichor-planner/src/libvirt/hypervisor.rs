@@ -8,7 +8,6 @@ use ipnet::IpNet;
 
 /// Each `None` means unknown.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Hypervisor {
     /// The best that it has for each architecture of the spec. One that it cannot run is missing.
     pub accelerators: BTreeMap<Arch, Accelerator>,
@@ -28,14 +27,12 @@ pub struct Hypervisor {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Route {
     pub to: IpNet,
     pub link: String,
 }
 
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Pool {
     pub name: String,
     pub uuid: String,
@@ -47,7 +44,6 @@ pub struct Pool {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Volume {
     pub pool: String,
     pub name: String,
@@ -59,7 +55,6 @@ pub struct Volume {
 
 /// What ichor wrote into an object's metadata. A network's has only the cluster.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Mark {
     pub cluster: String,
     pub address: String,
@@ -68,7 +63,6 @@ pub struct Mark {
 }
 
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Network {
     pub name: String,
     pub uuid: String,
@@ -92,7 +86,6 @@ pub enum Power {
 
 /// As it runs, or as it would start.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Domain {
     pub name: String,
     pub uuid: String,
@@ -114,7 +107,6 @@ pub struct Domain {
 }
 
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Disk {
     pub path: String,
     pub target: String,

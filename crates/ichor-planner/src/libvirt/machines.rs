@@ -12,7 +12,7 @@ use crate::observed::Identity;
 use crate::situation::Node;
 use crate::subject::Subject;
 use crate::up::{clears_way, kube_node, may_create};
-use crate::wait::Awaited;
+use crate::wait::{Awaited, Blocker};
 
 pub(super) fn decide(site: &Site<'_, '_>, was_founded: bool, decision: &mut Decision) {
     let situation = site.situation;
@@ -59,15 +59,13 @@ pub(super) fn decide(site: &Site<'_, '_>, was_founded: bool, decision: &mut Deci
                         // So that a later run is as patient with its first boot as this one.
                         let identity = Identity::new(&wanted.vm.uuid, [wanted.vm.mac]);
                         decision.record.machines.insert(node.spec.name.to_string(), identity);
-                        crate::operation::offer(situation, step, decision);
+                        crate::retry::offer(situation, step, decision);
                     }
                 }
                 continue;
             }
         };
-        decision
-            .waits
-            .push(situation.wait(Some(node), Awaited::Turn(format!("{lacking} comes first"))).behind_others());
+        decision.waits.push(situation.wait(Some(node), Awaited::Turn(Blocker::Resource(lacking))).behind_others());
     }
 }
 

@@ -90,6 +90,6 @@ impl<'s, 'a> Site<'s, 'a> {
     }
 
     fn offer(&self, subject: Subject, operation: Operation, decision: &mut Decision) {
-        crate::operation::offer(self.situation, operation.step(subject), decision);
+        crate::retry::offer(self.situation, operation.step(subject), decision);
     }
 }

@@ -85,7 +85,6 @@ pub enum Operation {
 }
 
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct NewDisk {
     pub pool: String,
     pub name: String,
@@ -96,7 +95,6 @@ pub struct NewDisk {
 
 /// A cidata volume.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Seed {
     pub pool: String,
     pub name: String,
@@ -108,7 +106,6 @@ pub struct Seed {
 
 /// The size that a domain is to have.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Shape {
     pub cpus: u32,
     pub memory: ByteSize,

@@ -7,7 +7,6 @@ use ichor_yaml::Node;
 
 /// One look at one add-on.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub enum Installed {
     /// With the reason.
     Unreadable(String),
@@ -20,7 +19,6 @@ pub enum Installed {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Adopter {
     Flux,
     ArgoCd,
@@ -50,7 +48,6 @@ pub struct Release {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum ReleaseState {
     Deployed,
     Failed,
@@ -65,7 +62,6 @@ pub enum ReleaseState {
 
 /// How an object in the cluster compares with its manifest.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub enum Presence {
     Missing,
     /// The API server does not know its kind, and its own manifests do not define it.

@@ -45,7 +45,6 @@ impl fmt::Display for Identity {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
 pub struct Hardware {
     pub identity: Identity,
     /// Maker and model, for people.
@@ -106,7 +105,6 @@ impl Hardware {
 
 /// A disk, and what is on it.
 #[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
 pub struct Drive {
     pub disk: Disk,
     /// The file systems and partition tables found. `None` if this Talos cannot tell.
@@ -148,7 +146,6 @@ impl fmt::Display for Drive {
 
 /// A network link, and the addresses on it.
 #[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
 pub struct Nic {
     pub link: Link,
     pub addresses: Vec<IpAddr>,

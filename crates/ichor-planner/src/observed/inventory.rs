@@ -8,7 +8,6 @@ use crate::kubevirt::{Estate, Survey, instance_address};
 use crate::libvirt::Hypervisor;
 
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Inventory {
     /// Where this cluster's machines may answer.
     pub addresses: Vec<Host>,
@@ -17,7 +16,6 @@ pub struct Inventory {
 
 /// The objects at a provider that makes machines: ours, and those that could be in their way.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub enum Holdings {
     #[default]
     Nothing,

@@ -4,7 +4,6 @@ use std::net::IpAddr;
 
 /// The state of the cluster's endpoint.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Api {
     /// Not tried yet.
     #[default]
@@ -38,7 +37,6 @@ impl Api {
 
 /// A Node object.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct KubeNode {
     pub name: String,
     pub addresses: Vec<IpAddr>,
@@ -65,7 +63,6 @@ pub struct KubeNode {
 
 /// Who may change the cluster's members.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum ClusterLock {
     #[default]
     Untried,

@@ -12,7 +12,6 @@ use super::{ControlPlane, Hardware, Time};
 
 /// A machine in maintenance mode, or one that trusts our CA.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Machine {
     /// Where it answered.
     pub address: Host,
@@ -65,7 +64,6 @@ impl Machine {
 
 /// The part that only a configured machine has. Each `None` means unknown.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Member {
     pub config: Arc<Config>,
     /// The config for the next boot, where the node tells.
@@ -98,7 +96,6 @@ pub struct Member {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct StaticPod {
     /// Such as `kube-apiserver`.
     pub name: String,
@@ -118,7 +115,6 @@ impl Member {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Stage {
     #[default]
     Unknown,
@@ -155,7 +151,6 @@ impl fmt::Display for Stage {
 
 /// One of Talos's own conditions for readiness.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Condition {
     pub name: String,
     pub reason: String,
@@ -163,7 +158,6 @@ pub struct Condition {
 
 /// A Talos service.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Service {
     pub id: String,
     pub state: String,
@@ -176,7 +170,6 @@ pub struct Service {
 
 /// The etcd service on one node.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Etcd {
     #[default]
     Unknown,
@@ -187,7 +180,6 @@ pub enum Etcd {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct EtcdMember {
     pub id: u64,
     /// Empty until the member has started.

@@ -30,7 +30,6 @@ pub type Time = Duration;
 
 /// Why nothing answered.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Silence {
     /// A host is there with the port closed, as on a node that installs.
     PortClosed,
@@ -44,7 +43,6 @@ pub enum Silence {
 
 /// What the Talos port at one address said.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Answer {
     /// A machine in maintenance mode, or one that trusts our CA.
     Machine(Identity),
@@ -57,7 +55,6 @@ pub enum Answer {
 
 /// The latest answer at one address.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Sighting {
     pub answer: Answer,
     /// When the question was put. The answer is no older than this.

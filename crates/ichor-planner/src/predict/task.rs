@@ -3,30 +3,30 @@
 use std::sync::Arc;
 
 use crate::observed::{Api, Etcd, KubeNode, Machine, Observed, Stage, Time};
-use crate::step::Step;
-use crate::task::{Component, Task, UpgradePath};
+use crate::step::{Action, Step};
+use crate::upgrade::{Component, UpgradePath};
 
-pub(super) fn after(observed: &mut Observed, step: &Step, task: &Task, now: Time) {
+pub(super) fn after(observed: &mut Observed, step: &Step, task: &Action, now: Time) {
     match task {
-        Task::Drain { node: name, .. } => change_node(observed, name, now, |node| node.has_turn = true),
-        Task::Uncordon(name) => change_node(observed, name, now, |node| node.has_turn = false),
-        Task::DeleteNode(name) => change_nodes(observed, now, |nodes| nodes.retain(|node| node.name != *name)),
-        Task::SyncManifests | Task::SyncEditedManifests => change_nodes(observed, now, |nodes| {
+        Action::Drain { node: name, .. } => change_node(observed, name, now, |node| node.has_turn = true),
+        Action::Uncordon(name) => change_node(observed, name, now, |node| node.has_turn = false),
+        Action::DeleteNode(name) => change_nodes(observed, now, |nodes| nodes.retain(|node| node.name != *name)),
+        Action::SyncManifests | Action::SyncEditedManifests => change_nodes(observed, now, |nodes| {
             for node in nodes {
                 (node.awaits_manifests, node.has_edited_manifests) = (false, false);
             }
         }),
-        Task::SyncReplacedManifests { .. } => {
+        Action::SyncReplacedManifests { .. } => {
             change_nodes(observed, now, |nodes| nodes.iter_mut().for_each(|node| node.has_applied_manifests = true));
         }
-        Task::LeaveEtcd(id) | Task::RemoveMember { id, .. } => {
+        Action::LeaveEtcd(id) | Action::RemoveMember { id, .. } => {
             for mut machine in observed.machines().cloned().collect::<Vec<Machine>>() {
                 let lists = machine.member.iter_mut().filter_map(|member| member.etcd_members.as_mut());
                 lists.for_each(|members| members.retain(|member| member.id != *id));
                 observed.saw_machine(machine);
             }
         }
-        Task::WipeEtcd => observed.saw_api(Api::Silent("there is no etcd".to_owned()), now),
+        Action::WipeEtcd => observed.saw_api(Api::Silent("there is no etcd".to_owned()), now),
         _ => {}
     }
     let Some(mut machine) = step.target.as_ref().and_then(|it| observed.machine_at(&it.address)).cloned() else {
@@ -35,11 +35,11 @@ pub(super) fn after(observed: &mut Observed, step: &Step, task: &Task, now: Time
     let Some(member) = &mut machine.member else { return };
     let name = member.node_name.clone().unwrap_or_default();
     match task {
-        Task::Upgrade(upgrade) if upgrade.path == UpgradePath::InstallOnly => {}
-        Task::Upgrade(upgrade) | Task::Reboot { into: Some(upgrade), .. } => {
+        Action::Upgrade(upgrade) if upgrade.path == UpgradePath::InstallOnly => {}
+        Action::Upgrade(upgrade) | Action::Reboot { into: Some(upgrade), .. } => {
             (machine.talos, machine.schematic) = (Some(upgrade.to.clone()), upgrade.schematic.clone());
         }
-        Task::Component { lag, .. } => {
+        Action::Component { lag, .. } => {
             (member.config, member.saved_config) = (Arc::clone(&lag.config), None);
             for pod in member.pods.iter_mut().filter(|pod| pod.name == lag.component.name()) {
                 (pod.image, pod.ready) = (lag.image.clone(), true);
@@ -49,12 +49,12 @@ pub(super) fn after(observed: &mut Observed, step: &Step, task: &Task, now: Time
                 change_node(observed, &name, now, |node| node.kubelet_version = lag.wants.to_string());
             }
         }
-        Task::ReleaseVip { config, .. } => (member.config, member.saved_config) = (Arc::clone(config), None),
-        Task::LeaveEtcd(_) => (member.etcd, member.stage) = (Etcd::NotRunning, Stage::Running),
-        Task::WipeEtcd => *member = super::newly_booted(&member.config, &name),
+        Action::ReleaseVip { config, .. } => (member.config, member.saved_config) = (Arc::clone(config), None),
+        Action::LeaveEtcd(_) => (member.etcd, member.stage) = (Etcd::NotRunning, Stage::Running),
+        Action::WipeEtcd => *member = super::newly_booted(&member.config, &name),
         _ => {}
     }
-    if task.reboots() && !matches!(task, Task::WipeEtcd) {
+    if task.reboots() && !matches!(task, Action::WipeEtcd) {
         super::rebooted(observed, member, now);
         super::cured(member);
     }

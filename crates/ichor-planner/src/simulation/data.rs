@@ -11,7 +11,7 @@ use super::judge::{End, Grounds, Promise, require};
 use super::run::{Ending, messages};
 use super::specs::{Edit, NAMES, SHAPES, Slot, Spec, name};
 use super::world::{INTRUDER, World, label};
-use crate::{Action, Api, EtcdContents, Hardware, Intent, LocalVolume, Observed, Request, Step, Task, Time};
+use crate::{Action, Api, EtcdContents, Hardware, Intent, LocalVolume, Observed, Request, Step, Time};
 
 const FIVE_CONTROL_PLANES: &[Slot] = &[0, 1, 2, 3, 4];
 
@@ -77,7 +77,7 @@ impl History {
         let erases_var = match &step.action {
             Action::Configure { .. } => !machine.boot.from_disk,
             Action::Reset => grounds.request.intent != Intent::Down,
-            other => matches!(other.task(), Some(Task::WipeEtcd)),
+            other => matches!(other, Action::WipeEtcd),
         };
         if erases_var && data.volumes.contains(&index) && machine.disk.has_talos {
             let is_agreed = grounds.request.discard_data.contains(who);
@@ -85,11 +85,11 @@ impl History {
         }
         let newest_saved = data.files.values().max().copied();
         match &step.action {
-            Action::Task(Task::WipeEtcd) if machine.disk.etcd_data => {
+            Action::WipeEtcd if machine.disk.etcd_data => {
                 let is_saved = newest_saved >= Some(data.revisions[index]);
                 require(is_saved, Promise::DataIsKept, || format!("etcd's data on {who} is wiped with no copy"))?;
             }
-            Action::Task(Task::Backup(path) | Task::CopyDatabase { path, .. }) => {
+            Action::Backup(path) | Action::CopyDatabase { path, .. } => {
                 data.files.insert(path.clone(), data.revisions[index]);
             }
             Action::Bootstrap { snapshot: Some(path), .. } => {

@@ -8,7 +8,7 @@ use super::machine::{Owner, Phase};
 use super::sight::Gist;
 use super::specs::{Edit, NAMES, PINNED, Setup, Slot, Spec, is_control_plane, name};
 use super::world::{INTRUDER, label};
-use crate::{Action, Intent, Method, Request, Step, Task, Time};
+use crate::{Action, Intent, Method, Request, Step, Time};
 
 /// A node that fails this shortly before a decision may still look well in it.
 pub(super) const BLIND_SPOT: Duration = Duration::from_secs(10);
@@ -84,8 +84,8 @@ impl History {
         let (action, who, machine) = (&step.action, label(index), &self.world.machines[index]);
         require(machine.owner == Owner::Us, Promise::OnlyOursIsTouched, || format!("{who} is another cluster's"))?;
         let slot = match action {
-            Action::Task(Task::Pull(_)) => return Ok(()),
-            Action::Task(task) => return self.judge_task(index, step, task, grounds),
+            Action::Pull(_) => return Ok(()),
+            task if task.is_part_of_sequence() => return self.judge_task(index, step, task, grounds),
             Action::Configure { config, .. } | Action::Update { config, .. } | Action::Keep { config } => {
                 Setup::read(config).slot
             }
@@ -121,7 +121,6 @@ impl History {
                 let is_needless = machine.boot.config.is_some_and(|config| config.edit == grounds.spec.edit);
                 self.judge_update(slot, *method, *interrupts_api, is_needless, grounds)
             }
-            Action::Task(_) => unreachable!("judged above"),
             Action::Keep { config } => {
                 let is_fatal = self.world.nameserver_is_fatal && Setup::read(config).edit == Edit::Nameserver;
                 require(!is_fatal, Promise::ChangesRoll, || format!("{who} keeps a config that cuts it off"))
@@ -129,6 +128,7 @@ impl History {
             Action::Addon(_) => unreachable!("the simulated specs have no add-ons"),
             Action::Reset => self.judge_reset(slot, grounds),
             Action::Provide(_) => unreachable!("metal makes no machines"),
+            _ => unreachable!("judged above"),
         }
     }
 

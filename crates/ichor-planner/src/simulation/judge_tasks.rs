@@ -7,7 +7,7 @@ use super::judge::{BLIND_SPOT, End, Grounds, Promise, require};
 use super::machine::Phase;
 use super::specs::{Edit, NAMES, Setup, Slot, is_control_plane, minor, name};
 use super::tasks::subject_of;
-use crate::{Action, Component, Intent, Lag, Method, Step, Task, Upgrade, UpgradePath};
+use crate::{Action, Component, Intent, Lag, Method, Step, Upgrade, UpgradePath};
 
 /// What one run has got done, by the run's number.
 #[derive(Clone, Copy, Default)]
@@ -37,7 +37,7 @@ impl History {
             let is_understood = Setup::read(config).edit != Edit::Newer || minor(machine.boot.talos) >= 13;
             require(is_understood, Promise::VersionsFit, || format!("{who} gets a config that it cannot read"))?;
         }
-        let stops_pods = action.reboots() || matches!(action, Action::Task(Task::LeaveEtcd(_)));
+        let stops_pods = action.reboots() || matches!(action, Action::LeaveEtcd(_));
         let is_drained = self.world.cluster.as_ref().is_some_and(|cluster| cluster.drained.contains(&slot));
         let has_pods = grounds.had_pods[slot] && !is_drained && !grounds.request.no_drain;
         let is_asked = matches!(grounds.request.intent, Intent::Down | Intent::Restore);
@@ -47,9 +47,15 @@ impl History {
     }
 
     /// `index` is the machine that it reaches, which need not be its subject.
-    pub(super) fn judge_task(&mut self, index: usize, step: &Step, task: &Task, grounds: &Grounds) -> Result<(), End> {
+    pub(super) fn judge_task(
+        &mut self,
+        index: usize,
+        step: &Step,
+        task: &Action,
+        grounds: &Grounds,
+    ) -> Result<(), End> {
         let Some(slot) = subject_of(step) else {
-            if matches!(task, Task::Backup(_)) {
+            if matches!(task, Action::Backup(_)) {
                 self.ledger.backed_up = grounds.run;
             }
             return Ok(());
@@ -60,27 +66,29 @@ impl History {
             if is_named { request.only.as_ref().is_none_or(|only| only.contains(&name(slot))) } else { request.prune };
         require(is_ours, Promise::OnlyOursIsTouched, || format!("{who} is not part of this run"))?;
         self.judge_change(slot, &step.action, grounds)?;
-        let removes = matches!(task, Task::LeaveEtcd(_) | Task::RemoveMember { .. } | Task::DeleteNode(_));
+        let removes = matches!(task, Action::LeaveEtcd(_) | Action::RemoveMember { .. } | Action::DeleteNode(_));
         let is_agreed = grounds.consent.iter().any(|shown| shown.subject == step.subject && shown.is_destructive());
         let is_asked = match task {
-            Task::Gates(_) | Task::Uncordon(_) | Task::Backup(_) | Task::CopyDatabase { .. } => true,
+            Action::Gates(_) | Action::Uncordon(_) | Action::Backup(_) | Action::CopyDatabase { .. } => true,
             _ => is_agreed && !(removes && is_named && !request.replace.contains(&name(slot))),
         };
         require(is_asked, Promise::NothingDestroyedUnasked, || format!("nobody asked for {who}: {task}"))?;
-        let needs_backup =
-            matches!(task, Task::Upgrade(_) | Task::Component { .. } | Task::LeaveEtcd(_) | Task::RemoveMember { .. });
+        let needs_backup = matches!(
+            task,
+            Action::Upgrade(_) | Action::Component { .. } | Action::LeaveEtcd(_) | Action::RemoveMember { .. }
+        );
         let is_backed_up = !needs_backup || request.backup_to.is_none() || self.ledger.backed_up >= grounds.run;
         require(is_backed_up, Promise::BackedUpFirst, || format!("there is no snapshot before {who}: {task}"))?;
         match task {
-            Task::Gates(_) => self.ledger.gated[slot] = grounds.run,
-            Task::Drain { .. } if is_named => self.judge_drain(slot, grounds)?,
-            Task::Upgrade(upgrade) => self.judge_upgrade(slot, upgrade, grounds)?,
-            Task::Reboot { interrupts_api, .. } => {
+            Action::Gates(_) => self.ledger.gated[slot] = grounds.run,
+            Action::Drain { .. } if is_named => self.judge_drain(slot, grounds)?,
+            Action::Upgrade(upgrade) => self.judge_upgrade(slot, upgrade, grounds)?,
+            Action::Reboot { interrupts_api, .. } => {
                 self.judge_update(slot, Method::Reboot, *interrupts_api, false, grounds)?
             }
-            Task::Component { lag, .. } => self.judge_component(slot, lag, grounds)?,
-            Task::LeaveEtcd(_) | Task::RemoveMember { .. } => self.judge_removal(slot, grounds)?,
-            Task::WipeEtcd => self.judge_wipe(index, grounds)?,
+            Action::Component { lag, .. } => self.judge_component(slot, lag, grounds)?,
+            Action::LeaveEtcd(_) | Action::RemoveMember { .. } => self.judge_removal(slot, grounds)?,
+            Action::WipeEtcd => self.judge_wipe(index, grounds)?,
             _ => {}
         }
         Ok(())

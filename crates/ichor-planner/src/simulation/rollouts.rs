@@ -6,7 +6,7 @@ use super::judge::{BLIND_SPOT, End, Grounds, Promise, require};
 use super::machine::Phase;
 use super::run::{Ending, awaited, messages};
 use super::specs::{Edit, NAMES, SHAPES, Setup, Slot, Spec, is_control_plane};
-use crate::{Action, Request, Step, Task, UpgradePath};
+use crate::{Action, Request, Step, UpgradePath};
 
 impl History {
     /// No machine fails here, so all harm is the change's, and all that hides it is how late the nodes tell.
@@ -91,8 +91,8 @@ impl History {
                     format!("{who} keeps a config that parts it from its peers")
                 })?;
             }
-            Action::Task(Task::Pull(_)) => self.ledger.pulled[slot] = grounds.run,
-            Action::Task(Task::Upgrade(upgrade)) => {
+            Action::Pull(_) => self.ledger.pulled[slot] = grounds.run,
+            Action::Upgrade(upgrade) => {
                 self.judge_pulls(slot, grounds)?;
                 let boot = &self.world.machines[slot].boot;
                 let is_known = grounds.memory.installing[slot] == Some(boot.id) && grounds.run == self.runs;
@@ -101,7 +101,7 @@ impl History {
                     format!("a second installer overwrites the Talos that {who} runs")
                 })?;
             }
-            Action::Task(Task::LeaveEtcd(_)) => {
+            Action::LeaveEtcd(_) => {
                 let has_vip = self.world.machines[slot].boot.config.is_some_and(|it| it.has_vip);
                 require(!has_vip, Promise::ApiIsKept, || format!("{who} leaves etcd without resigning from the VIP"))?;
             }
@@ -110,10 +110,8 @@ impl History {
         let is_foreseeable = self.weather.is_calm() && self.last_upset + BLIND_SPOT < grounds.at;
         let has_peers = grounds.spec.slots.contains(&slot) && grounds.spec.control_planes().count() >= 3;
         // The API server of a broken node may come up between the decision and its request.
-        let is_rolled = matches!(
-            step.action,
-            Action::Update { was_healthy: true, .. } | Action::Task(Task::Reboot { was_healthy: true, .. })
-        );
+        let is_rolled =
+            matches!(step.action, Action::Update { was_healthy: true, .. } | Action::Reboot { was_healthy: true, .. });
         if is_rolled && step.action.reboots() && is_foreseeable && has_peers && self.world.serves_api(slot) {
             let is_served = grounds.spec.control_planes().any(|other| other != slot && self.world.serves_api(other));
             require(is_served, Promise::ApiIsKept, || format!("{who} reboots with the only API server"))?;

@@ -12,7 +12,7 @@ use super::specs::{NAMES, serial_of};
 use super::tasks::subject_of;
 use super::wire::{Flight, Leg};
 use crate::guard::Guard;
-use crate::{Action, Api, Decision, Intent, Outcome, Plan, Progress, Request, Step, Task, Time, Verdict, Wait};
+use crate::{Action, Api, Decision, Intent, Next, Plan, Request, Run, Step, Time, Verdict, Wait};
 
 const MOST_DECISIONS: u32 = 1500;
 /// The pauses, in seconds, while nothing happens. They grow, so that deadlines are reached in few decisions.
@@ -52,26 +52,23 @@ impl History {
         if is_asked && self.world.rng.bool() {
             self.think(&mut watcher)?;
         }
-        let mut run = Run {
+        let request = Rc::new(request);
+        let mut run = Command {
             consent: Rc::new(if is_asked { agreed.clone() } else { Vec::new() }),
-            agreed,
-            request: Rc::new(request),
+            state: Run::new(self.spec.desired(), &request, self.record.clone(), agreed),
+            request: Rc::clone(&request),
             watcher,
-            progress: Progress::default(),
-            done: Vec::new(),
             lull: 0,
             wants_lock: false,
         };
         let ending = self.converge(&mut run);
         self.runs += 1;
         // Only the reboot tells whether an earlier run's installer finished, and a plan takes it that it did.
-        let count = |is_it: fn(&Task) -> bool| {
-            plan.steps().filter_map(|step| step.action.task()).filter(|it| is_it(it)).count()
-        };
-        let resumes_install = count(|task| matches!(task, Task::Reboot { into: Some(_), .. }))
-            > count(|task| matches!(task, Task::Upgrade(_)));
+        let count = |is_it: fn(&Action) -> bool| plan.steps().map(|step| &step.action).filter(|it| is_it(it)).count();
+        let resumes_install = count(|task| matches!(task, Action::Reboot { into: Some(_), .. }))
+            > count(|task| matches!(task, Action::Upgrade(_)));
         if is_smooth && is_in_sight && !resumes_install && matches!(ending, Ok(Ending::Done)) {
-            let (shown, done) = (deeds(plan.steps()), deeds(run.done.iter()));
+            let (shown, done) = (deeds(plan.steps()), deeds(run.state.completed().iter()));
             require(shown == done, Promise::AsPlanned, || format!("the plan was {shown:?}, and the run {done:?}"))?;
         }
         ending
@@ -89,17 +86,14 @@ impl History {
         Ok(())
     }
 
-    fn converge(&mut self, run: &mut Run) -> Result<Ending, End> {
-        let desired = self.spec.desired();
+    fn converge(&mut self, run: &mut Command<'_>) -> Result<Ending, End> {
         for _ in 0..MOST_DECISIONS {
             let now = run.watcher.now(&self.world);
-            let decision = crate::next(desired, &run.request, &run.watcher.observed, &self.record, &run.progress, now);
+            let (decision, next) = run.state.decide(&run.watcher.observed, now);
             run.wants_lock |= decision.wants_lock;
-            let is_new = |step: &&Step| step.is_destructive() && !run.agreed.iter().any(|it| step.is_covered_by(it));
-            let unshown: Vec<Step> = decision.steps.iter().filter(is_new).cloned().collect();
-            if unshown.is_empty() {
-                let verdict = decision.verdict(&run.progress, now);
+            if let Next::Proceed(verdict) = next {
                 self.start(run, &decision);
+                run.state.start(&decision);
                 let Decision { mut refusals, findings, waits, record, .. } = decision;
                 self.record = record;
                 note!(
@@ -116,10 +110,10 @@ impl History {
                         return Ok(Ending::Stopped(refusals, waits));
                     }
                 }
-            } else if run.progress.in_flight().next().is_none() {
+            } else if let Next::Ask(unshown) = next {
                 note!(self.world, "asked again: {:?}", deeds(unshown.iter()));
                 Rc::make_mut(&mut run.consent).extend(unshown.iter().cloned());
-                run.agreed.extend(unshown);
+                run.state.agree(unshown);
                 self.think(&mut run.watcher)?;
                 continue;
             }
@@ -133,7 +127,7 @@ impl History {
         Err(End::Broken(Promise::RunsEnd, format!("no end after {MOST_DECISIONS} decisions")))
     }
 
-    fn start(&mut self, run: &mut Run, decision: &Decision) {
+    fn start(&mut self, run: &mut Command<'_>, decision: &Decision) {
         let (watcher, memory) = (&run.watcher, &mut self.memory);
         // With every control plane blank and no member in sight, ichor takes the cluster to be gone.
         let is_gone = || self.spec.control_planes().all(|slot| watcher.gist(slot).blank);
@@ -141,7 +135,7 @@ impl History {
             *memory = Default::default();
         } else if watcher.shows(|gist| gist.etcd_data) {
             (memory.saw_etcd_data, memory.asked) = (true, None);
-        } else if run.progress.is_empty() && !watcher.shows(|gist| gist.member) && is_gone() {
+        } else if run.state.progress().is_empty() && !watcher.shows(|gist| gist.member) && is_gone() {
             (memory.saw_etcd_data, memory.asked) = (false, None);
         }
         let has_quorum = self.spec.control_planes().any(|slot| watcher.gist(slot).healthy) || self.world.has_quorum();
@@ -173,25 +167,25 @@ impl History {
                 sees_rival: self.has_rival && watcher.observed.api().nodes().is_some(),
                 api_answers: watcher.shows(|gist| gist.sign_of_cluster && !gist.member),
             };
-            if let Some(slot) = subject_of(step).filter(|_| !matches!(step.action, Action::Task(Task::Pull(_)))) {
+            if let Some(slot) = subject_of(step).filter(|_| !matches!(step.action, Action::Pull(_))) {
                 self.ledger.touched[slot] = self.runs;
             }
             match (&step.action, subject_of(step)) {
                 (Action::Bootstrap { .. }, slot) => (self.memory.asked, self.memory.saw_etcd_data) = (slot, false),
-                (Action::Task(Task::Upgrade(_)), Some(slot)) => {
+                (Action::Upgrade(_), Some(slot)) => {
                     self.memory.installing[slot] = step.target.as_ref().and_then(|it| it.boot_id.parse().ok());
                 }
-                (Action::Reset | Action::Task(_), _) | (_, None) => {}
+                (Action::Reset, _) | (_, None) => {}
+                (action, _) if action.is_part_of_sequence() => {}
                 (_, Some(slot)) => self.memory.machines[slot] = step.target.as_ref().map(|it| serial_of(&it.machine)),
             }
             self.flights.push(Flight { step: step.clone(), grounds, due: self.world.within(0..1), leg: Leg::Connect });
-            run.progress.started(step.clone());
             run.lull = 0;
         }
     }
 
     /// Jumps to when there may be something new to decide.
-    fn await_news(&mut self, run: &mut Run) -> Result<(), End> {
+    fn await_news(&mut self, run: &mut Command<'_>) -> Result<(), End> {
         let before = self.world.now;
         let soon = self.world.within(if self.weather.is_laggy { 0..6 } else { 3..8 });
         let until = if run.watcher.is_waiting() || !self.flights.is_empty() {
@@ -203,8 +197,7 @@ impl History {
         };
         for (step, outcome) in self.pass(until)? {
             note!(self.world, "end {}: {outcome:?}", step.subject);
-            run.progress.ended(&step.subject, outcome.clone(), run.watcher.now(&self.world));
-            run.done.extend((outcome == Outcome::Done).then_some(step));
+            run.state.step_ended(step, outcome, run.watcher.now(&self.world));
             run.lull = 0;
         }
         let lags = self.weather.is_laggy && until - before < Duration::from_secs(6) && self.world.rng.bool();
@@ -219,15 +212,12 @@ impl History {
     }
 }
 
-struct Run {
+struct Command<'a> {
+    state: Run<'a>,
     request: Rc<Request>,
     watcher: Watcher,
-    progress: Progress,
-    /// What the engine holds against each destructive step.
-    agreed: Vec<Step>,
     /// What the user was really asked about.
     consent: Rc<Vec<Step>>,
-    done: Vec<Step>,
     /// How many times nothing was in flight since a step last started or ended.
     lull: usize,
     wants_lock: bool,

@@ -3,11 +3,11 @@
 use super::machine::Phase;
 use super::specs::{Setup, Slot, release, slot_of};
 use super::world::World;
-use crate::{Api, Outcome, Step, Task, Upgrade, UpgradePath};
+use crate::{Action, Api, Outcome, Step, Upgrade, UpgradePath};
 
 /// Whether it goes to the Kubernetes API, and not to a machine.
-pub(super) fn is_for_kubernetes(task: &Task) -> bool {
-    matches!(task, Task::Gates(_) | Task::Drain { .. } | Task::Uncordon(_) | Task::DeleteNode(_))
+pub(super) fn is_for_kubernetes(task: &Action) -> bool {
+    matches!(task, Action::Gates(_) | Action::Drain { .. } | Action::Uncordon(_) | Action::DeleteNode(_))
 }
 
 fn is_noted(upgrade: &Upgrade) -> bool {
@@ -20,49 +20,49 @@ pub(super) fn subject_of(step: &Step) -> Option<Slot> {
 
 impl World {
     /// The answer to a task that has no effect.
-    pub(super) fn objection_to(&self, index: usize, task: &Task) -> Option<Outcome> {
+    pub(super) fn objection_to(&self, index: usize, task: &Action) -> Option<Outcome> {
         let machine = &self.machines[index];
         let is_steady = matches!(machine.phase, Phase::Early | Phase::Up);
         let needs_api = is_for_kubernetes(task)
             || matches!(
                 task,
-                Task::SyncManifests | Task::SyncEditedManifests | Task::Component { note_on: Some(_), .. }
+                Action::SyncManifests | Action::SyncEditedManifests | Action::Component { note_on: Some(_), .. }
             )
-            || matches!(task, Task::Upgrade(upgrade) if is_noted(upgrade));
+            || matches!(task, Action::Upgrade(upgrade) if is_noted(upgrade));
         let not_yet = |reason: &str| Some(Outcome::NotYet(reason.to_owned()));
         match task {
             _ if needs_api && !matches!(self.api(), Api::Ready(_)) => not_yet("the API is down"),
-            Task::Gates(_) if self.now < self.gate_closed_until => not_yet("storage is settling"),
-            Task::Backup(_) | Task::LeaveEtcd(_) | Task::RemoveMember { .. } if !self.etcd_is_healthy(index) => {
+            Action::Gates(_) if self.now < self.gate_closed_until => not_yet("storage is settling"),
+            Action::Backup(_) | Action::LeaveEtcd(_) | Action::RemoveMember { .. } if !self.etcd_is_healthy(index) => {
                 not_yet("no quorum")
             }
-            Task::Pull(_) | Task::Upgrade(_) | Task::Component { .. } if machine.phase != Phase::Up => {
+            Action::Pull(_) | Action::Upgrade(_) | Action::Component { .. } if machine.phase != Phase::Up => {
                 not_yet("it is not up")
             }
             // Another sequence holds the lock, which only the event log tells.
-            Task::Reboot { .. } | Task::WipeEtcd if !is_steady => Some(Outcome::Done),
+            Action::Reboot { .. } | Action::WipeEtcd if !is_steady => Some(Outcome::Done),
             _ => None,
         }
     }
 
     /// Unlike etcd, it removes a member whatever that costs.
-    pub(super) fn carry_out(&mut self, index: usize, task: &Task) -> Outcome {
+    pub(super) fn carry_out(&mut self, index: usize, task: &Action) -> Outcome {
         let (now, is_doomed) = (self.now, self.upgrade_fails_on == Some(index));
         let machine = &mut self.machines[index];
         match (task, &mut self.cluster) {
-            (Task::Drain { .. }, Some(cluster)) => {
+            (Action::Drain { .. }, Some(cluster)) => {
                 cluster.cordoned.entry(index).or_insert(now);
                 if now < self.budget_blocks_until {
                     return Outcome::NotYet("a disruption budget".to_owned());
                 }
                 cluster.drained.insert(index);
             }
-            (Task::Uncordon(_) | Task::DeleteNode(_), Some(cluster)) => {
+            (Action::Uncordon(_) | Action::DeleteNode(_), Some(cluster)) => {
                 cluster.cordoned.remove(&index);
                 cluster.drained.remove(&index);
-                cluster.nodes.retain(|node| *node != index || matches!(task, Task::Uncordon(_)));
+                cluster.nodes.retain(|node| *node != index || matches!(task, Action::Uncordon(_)));
             }
-            (Task::Upgrade(upgrade), cluster) => {
+            (Action::Upgrade(upgrade), cluster) => {
                 machine.boot.installed_at = Some(now);
                 if let Some(cluster) = cluster.as_mut().filter(|_| is_noted(upgrade)) {
                     cluster.installing.insert(index, machine.boot.id);
@@ -71,37 +71,37 @@ impl World {
                     machine.disk.talos = Some(release(&upgrade.to.to_string()));
                 }
             }
-            (Task::ReleaseVip { config, .. }, _) => {
+            (Action::ReleaseVip { config, .. }, _) => {
                 let config = Some(Setup::read(config));
                 (machine.boot.config, machine.disk.config) = (config, config);
             }
-            (Task::Component { lag, note_on, .. }, Some(cluster)) => {
+            (Action::Component { lag, note_on, .. }, Some(cluster)) => {
                 let config = Some(Setup::read(&lag.config));
                 (machine.boot.config, machine.disk.config) = (config, config);
                 cluster.noted.extend(note_on.as_ref().map(|_| index));
                 cluster.has_stale_manifests = true;
             }
-            (Task::SyncManifests | Task::SyncEditedManifests, Some(cluster)) => {
+            (Action::SyncManifests | Action::SyncEditedManifests, Some(cluster)) => {
                 cluster.noted.clear();
                 cluster.has_stale_manifests = false;
             }
-            (Task::LeaveEtcd(id) | Task::RemoveMember { id, .. }, Some(cluster)) => {
+            (Action::LeaveEtcd(id) | Action::RemoveMember { id, .. }, Some(cluster)) => {
                 let slot = *id as Slot;
                 cluster.voters.retain(|voter| *voter != slot);
                 cluster.learner.take_if(|learner| *learner == slot);
-                if matches!(task, Task::LeaveEtcd(_)) {
+                if matches!(task, Action::LeaveEtcd(_)) {
                     (machine.disk.etcd_data, machine.boot.etcd, machine.boot.has_left) = (false, false, true);
                     machine.boot.api_server = false;
                 }
             }
-            (Task::WipeEtcd, _) => {
+            (Action::WipeEtcd, _) => {
                 (machine.disk.etcd_data, machine.disk.kubelet_certificate) = (false, false);
                 self.enter(index, Phase::Rebooting, Some(0..5));
             }
             _ => {}
         }
-        if matches!(task, Task::Reboot { .. })
-            || matches!(task, Task::Upgrade(it) if it.path != UpgradePath::InstallOnly)
+        if matches!(task, Action::Reboot { .. })
+            || matches!(task, Action::Upgrade(it) if it.path != UpgradePath::InstallOnly)
         {
             self.enter(index, Phase::Rebooting, Some(0..5));
             self.gate_closed_until = self.within(0..90);

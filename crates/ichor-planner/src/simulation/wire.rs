@@ -6,7 +6,7 @@ use super::machine::{Owner, Phase};
 use super::specs::{Edit, Setup, address_of};
 use super::tasks::{is_for_kubernetes, subject_of};
 use super::world::{World, label};
-use crate::{Action, Method, Outcome, Step, TRIAL, Task, Time};
+use crate::{Action, Method, Outcome, Step, TRIAL, Time};
 
 pub(super) struct Flight {
     pub(super) step: Step,
@@ -49,26 +49,18 @@ impl History {
         let (outcome, seconds) = match self.world.connect(&flight.step) {
             None => (Outcome::NotYet("it is not as it was seen".to_owned()), 0..1),
             Some(index) if !self.weather.is_lossy || self.world.chance(60) => (self.land(&flight, index, true)?, 0..1),
-            Some(index) => {
-                match self.world.rng.u8(..if flight.step.action.task().is_some_and(is_for_kubernetes) { 4 } else { 5 })
-                {
-                    0 => (lost, 0..20),
-                    1 => self.land(&flight, index, true).map(|_| (lost, 0..20))?,
-                    2 => self.land(&flight, index, false).map(|_| (lost, 0..20))?,
-                    3 => (self.land(&flight, index, true)?, 1..20),
-                    _ => {
-                        let (due, leg) =
-                            (self.world.within(1..15), Leg::Straggle(index, self.world.machines[index].boot.id));
-                        self.flights.push(Flight {
-                            step: flight.step.clone(),
-                            grounds: flight.grounds.clone(),
-                            due,
-                            leg,
-                        });
-                        (lost, 0..1)
-                    }
+            Some(index) => match self.world.rng.u8(..if is_for_kubernetes(&flight.step.action) { 4 } else { 5 }) {
+                0 => (lost, 0..20),
+                1 => self.land(&flight, index, true).map(|_| (lost, 0..20))?,
+                2 => self.land(&flight, index, false).map(|_| (lost, 0..20))?,
+                3 => (self.land(&flight, index, true)?, 1..20),
+                _ => {
+                    let (due, leg) =
+                        (self.world.within(1..15), Leg::Straggle(index, self.world.machines[index].boot.id));
+                    self.flights.push(Flight { step: flight.step.clone(), grounds: flight.grounds.clone(), due, leg });
+                    (lost, 0..1)
                 }
-            }
+            },
         };
         self.flights.push(Flight { due: self.world.within(seconds), leg: Leg::Reply(outcome), ..flight });
         Ok(())
@@ -84,8 +76,8 @@ impl History {
         self.judge(index, &flight.step, &flight.grounds)?;
         self.judge_rollout(index, &flight.step, &flight.grounds)?;
         self.judge_data(index, &flight.step, &flight.grounds)?;
-        if let Action::Task(task) = action {
-            return Ok(self.world.carry_out(index, task));
+        if action.is_part_of_sequence() {
+            return Ok(self.world.carry_out(index, action));
         }
         self.world.obey(index, action, whole);
         Ok(Outcome::Done)
@@ -95,9 +87,9 @@ impl History {
 impl World {
     /// The executor goes on only if the machine, its disks and its boot are those that the step was decided on.
     fn connect(&self, step: &Step) -> Option<usize> {
-        let target = match step.action.task() {
-            Some(task) if is_for_kubernetes(task) => return subject_of(step),
-            Some(Task::RemoveMember { via, .. }) => via,
+        let target = match &step.action {
+            action if is_for_kubernetes(action) => return subject_of(step),
+            Action::RemoveMember { via, .. } => via,
             _ => step.target.as_ref()?,
         };
         let index = self.reach(address_of(&target.address))?;
@@ -132,8 +124,8 @@ impl World {
                 let needs_reboot = machine.boot.config.is_some_and(read_at_boot) != read_at_boot(Setup::read(config));
                 needs_reboot.then(|| Outcome::Failed("can't be applied in immediate mode".to_owned()))
             }
-            Action::Task(task) => self.objection_to(index, task),
             Action::Provide(_) => Some(Outcome::Failed("metal makes no machines".to_owned())),
+            other => self.objection_to(index, other),
         }
     }
 
@@ -164,7 +156,7 @@ impl World {
             }
             Action::Addon(_) => unreachable!("the simulated specs have no add-ons"),
             Action::Reset => self.enter(index, Phase::Resetting, Some(0..5)),
-            Action::Provide(_) | Action::Task(_) => {}
+            _ => {}
         }
     }
 }

@@ -13,13 +13,12 @@ use crate::rules::BACKUP_WITHOUT_QUORUM;
 use crate::situation::Situation;
 use crate::step::{Action, Step};
 use crate::subject::Subject;
-use crate::task::Task;
-use crate::wait::{Awaited, Wait};
+use crate::wait::{Awaited, Blocker, Wait};
 
 /// Sees to the backup. Until there is one, gives the wait of the step that needs it.
 pub(super) fn before(situation: &Situation<'_>, step: &Step, decision: &mut Decision) -> Option<Wait> {
     let is_due = Guard::BackupComesFirst.holds() && !take(situation, decision);
-    let awaited = Awaited::Turn("a backup comes first".to_owned());
+    let awaited = Awaited::Turn(Blocker::Backup);
     is_due.then(|| situation.wait_for(&step.subject, awaited).behind_others().holding(step.clone()))
 }
 
@@ -46,12 +45,11 @@ pub(super) fn take(situation: &Situation<'_>, decision: &mut Decision) -> bool {
     // Each repeat asks another.
     match sources.iter().cycle().nth(last.map_or(0, |last| last.count as usize)) {
         Some((node, machine)) => {
-            let step = Step { subject, ..node.step(machine, Action::Task(Task::Backup(path.clone()))) };
+            let step = Step { subject, ..node.step(machine, Action::Backup(path.clone())) };
             retry::offer(situation, step, decision);
         }
         None => {
-            let awaited = "a control plane with a healthy etcd to take a snapshot from".to_owned();
-            decision.waits.push(situation.wait_for(&subject, Awaited::Task(awaited)));
+            decision.waits.push(situation.wait_for(&subject, Awaited::SnapshotSource));
         }
     }
     false
@@ -65,7 +63,7 @@ fn subject() -> Subject {
 fn copy_newest(situation: &Situation<'_>, path: &Path, decision: &mut Decision) -> bool {
     let survivors = survivors::find(situation);
     if let Some(unread) = survivors.iter().find(|survivor| survivor.database.is_none()) {
-        let awaited = Awaited::Task(format!("the database of {} to be read", unread.node.spec.name));
+        let awaited = Awaited::EtcdDatabase(Some(unread.node.name()));
         decision.waits.push(situation.wait_for(&subject(), awaited));
         return true;
     }
@@ -78,7 +76,7 @@ fn copy_newest(situation: &Situation<'_>, path: &Path, decision: &mut Decision) 
             .finding(format!("etcd has no quorum, so the backup is a copy of the database of {}", node.spec.name))
             .help("if the other control planes are lost, `ichor restore` rebuilds the cluster from that data"),
     );
-    let copy = Task::CopyDatabase { path: path.to_owned(), revision: Some(revision) };
-    retry::offer(situation, Step { subject: subject(), ..node.step(machine, Action::Task(copy)) }, decision);
+    let copy = Action::CopyDatabase { path: path.to_owned(), revision: Some(revision) };
+    retry::offer(situation, Step { subject: subject(), ..node.step(machine, copy) }, decision);
     true
 }

@@ -15,7 +15,7 @@ use crate::retry::{self, Retry};
 use crate::rules::{BACK_IN_MAINTENANCE, MACHINE_CHANGED, MEMBER_IS_BLANK};
 use crate::situation::{Node, Situation};
 use crate::step::Action;
-use crate::wait::{Awaited, Wait};
+use crate::wait::{Awaited, Blocker, Wait};
 
 /// How long maintenance mode may go on answering after it has accepted a config.
 const LINGERING: Duration = Duration::from_secs(45);
@@ -128,7 +128,7 @@ fn await_membership(
             match unheard.filter(|_| Guard::MembershipIsKnown.holds()) {
                 None => true,
                 Some(other) => {
-                    let reason = format!("{} has not said whether there already is a cluster", other.spec.name);
+                    let reason = Blocker::EtcdDataUnknown(other.name());
                     let wait = situation.wait(Some(node), Awaited::Turn(reason));
                     return Ok(Some(if other.selected { wait.behind_others() } else { wait }));
                 }

@@ -11,22 +11,21 @@ use crate::observed::{Api, Member};
 use crate::progress::Attempt;
 use crate::situation::{Node, Situation};
 use crate::step::Action;
-use crate::task::Task;
 use crate::wait::Awaited;
 
 /// How long a node that this run has set up is given to register, before it is taken to have no pods.
 const REGISTERING: Duration = Duration::from_secs(60);
 
-fn latest<'a>(node: &Node<'a>) -> Option<(&'a Task, &'a Attempt)> {
-    let attempt = node.latest(|action| matches!(action.task(), Some(Task::Drain { .. } | Task::Uncordon(_))))?;
-    Some((attempt.step.action.task()?, attempt))
+fn latest<'a>(node: &Node<'a>) -> Option<(&'a Action, &'a Attempt)> {
+    let attempt = node.latest(|action| matches!(action, Action::Drain { .. } | Action::Uncordon(_)))?;
+    Some((&attempt.step.action, attempt))
 }
 
 /// The name of the node's Node, if it bears our mark. What this run did counts for more than what the API last said.
 pub(super) fn marked<'a>(situation: &Situation<'a>, node: &Node<'a>) -> Option<&'a str> {
     match latest(node) {
-        Some((Task::Uncordon(_), attempt)) if attempt.is_done() => None,
-        Some((Task::Drain { node: name, .. } | Task::Uncordon(name), _)) => Some(name),
+        Some((Action::Uncordon(_), attempt)) if attempt.is_done() => None,
+        Some((Action::Drain { node: name, .. } | Action::Uncordon(name), _)) => Some(name),
         _ if !Guard::TurnOutlivesTheRun.holds() => None,
         _ => {
             let listed = match node.member() {
@@ -43,13 +42,12 @@ pub(super) fn preparation(
     situation: &Situation<'_>,
     node: &Node<'_>,
     member: &Member,
-) -> Result<Option<Task>, Awaited> {
+) -> Result<Option<Action>, Awaited> {
     let gates = &node.spec.rollout.gates;
     // A config that needs the new Talos, and a reboot, is part of the same turn as the upgrade.
-    let is_of_upgrade =
-        |action: &Action| matches!(action.task(), Some(Task::Upgrade(_) | Task::Reboot { into: Some(_), .. }));
+    let is_of_upgrade = |action: &Action| matches!(action, Action::Upgrade(_) | Action::Reboot { into: Some(_), .. });
     let before = node.latest(|action| !is_of_upgrade(action));
-    let has_passed = before.is_some_and(|it| it.is_done() && matches!(it.step.action.task(), Some(Task::Gates(_))));
+    let has_passed = before.is_some_and(|it| it.is_done() && matches!(it.step.action, Action::Gates(_)));
     // A node that is drained or down may itself be what keeps a gate closed.
     if !gates.is_empty()
         && !has_passed
@@ -57,9 +55,9 @@ pub(super) fn preparation(
         && marked(situation, node).is_none()
         && Guard::GatesComeFirst.holds()
     {
-        return Ok(Some(Task::Gates(gates.clone())));
+        return Ok(Some(Action::Gates(gates.clone())));
     }
-    let is_drained = matches!(latest(node), Some((Task::Drain { .. }, attempt)) if attempt.is_done());
+    let is_drained = matches!(latest(node), Some((Action::Drain { .. }, attempt)) if attempt.is_done());
     // The pods of the only node have nowhere to go.
     if is_drained || situation.request.no_drain || situation.nodes.len() == 1 || !Guard::DrainComesFirst.holds() {
         return Ok(None);
@@ -67,7 +65,7 @@ pub(super) fn preparation(
     let is_new = !situation.progress.is_empty() && situation.now < situation.progress.latest_end() + REGISTERING;
     match (situation.observed.api(), kube_node(situation, member)) {
         (_, Some(listed)) if listed.ready || node.is_healthy() => {
-            Ok(Some(Task::Drain { node: listed.name.clone(), is_for_removal: false }))
+            Ok(Some(Action::Drain { node: listed.name.clone(), is_for_removal: false }))
         }
         _ if !node.is_healthy() => Ok(None),
         (Api::Ready(_), _) if is_new => Err(Awaited::Registration),

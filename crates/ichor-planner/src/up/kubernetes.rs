@@ -22,7 +22,7 @@ use crate::rules::{UPGRADE_UNSUPPORTED, VERSION_DIFFERS};
 use crate::situation::{Node, Situation};
 use crate::step::{Action, Step};
 use crate::subject::Subject;
-use crate::task::{Component, Lag, Task};
+use crate::upgrade::{Component, Lag};
 use crate::wait::{Awaited, Wait};
 
 /// A run for some nodes only would leave them ahead of the rest.
@@ -32,7 +32,7 @@ pub(super) fn is_due(situation: &Situation<'_>, lag: &Lag) -> bool {
 }
 
 fn latest_change<'a>(node: &Node<'a>) -> Option<&'a Attempt> {
-    node.latest(|action| matches!(action.task(), Some(Task::Component { .. })))
+    node.latest(|action| matches!(action, Action::Component { .. }))
 }
 
 fn manifests_are_stale(situation: &Situation<'_>) -> bool {
@@ -126,7 +126,7 @@ fn is_running(situation: &Situation<'_>, member: &Member, component: Component, 
 
 /// Comes once no other change is left to make.
 pub(super) fn decide(situation: &Situation<'_>, pulls: Pulls, decision: &mut Decision) {
-    let is_in_flight = |step: &Step| matches!(step.action.task(), Some(Task::Component { .. } | Task::SyncManifests));
+    let is_in_flight = |step: &Step| matches!(step.action, Action::Component { .. } | Action::SyncManifests);
     if situation.request.only.is_some() || situation.progress.in_flight().any(is_in_flight) {
         return;
     }
@@ -136,13 +136,13 @@ pub(super) fn decide(situation: &Situation<'_>, pulls: Pulls, decision: &mut Dec
                 is_broken(situation, node, &lag) && situation.nodes.iter().all(|it| latest_change(it).is_none());
             let note_on = node.member().and_then(|member| kube_node(situation, member)).map(|it| it.name.clone());
             let interrupts_api = outage::during_upgrade_of(situation, node, machine, lag.component);
-            (node.step(machine, Action::Task(Task::Component { lag, note_on, interrupts_api })), is_cure)
+            (node.step(machine, Action::Component { lag, note_on, interrupts_api }), is_cure)
         }
         None if manifests_are_stale(situation) => {
             let Some((node, machine, _)) = situation.assessed().find(|(node, ..)| node.is_control_plane()) else {
                 return;
             };
-            (Step { subject: Subject::Cluster, ..node.step(machine, Action::Task(Task::SyncManifests)) }, false)
+            (Step { subject: Subject::Cluster, ..node.step(machine, Action::SyncManifests) }, false)
         }
         None => return,
     };
@@ -176,15 +176,15 @@ fn unsettled(situation: &Situation<'_>, node: &Node<'_>) -> Option<Wait> {
     if let Some(awaited) = node.missing_evidence(member) {
         return wait(awaited);
     }
-    let changed = latest_change(node).and_then(|it| match it.step.action.task()? {
-        Task::Component { lag, .. } => Some((lag.component, it.ended_at()?)),
+    let changed = latest_change(node).and_then(|it| match &it.step.action {
+        Action::Component { lag, .. } => Some((lag.component, it.ended_at()?)),
         _ => None,
     });
     let versions = &situation.desired.assess_member(node.spec, machine, member).versions;
     for (component, version) in versions.iter().filter(|(component, _)| *component != Component::Proxy) {
         let is_recent = changed.is_some_and(|(it, at)| it == *component && machine.at < at + CONTROLLERS_REACT);
         if !is_running(situation, member, *component, version).unwrap_or(!is_recent) {
-            return wait(Awaited::Task(format!("{} {version} to run", component.name())));
+            return wait(Awaited::ComponentVersion(*component, version.clone()));
         }
     }
     match kube_node(situation, member) {

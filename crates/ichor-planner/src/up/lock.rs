@@ -11,15 +11,14 @@ use crate::operation::Effect;
 use crate::rules::CLUSTER_LOCKED;
 use crate::situation::Situation;
 use crate::step::{Action, Step};
-use crate::task::Task;
 use crate::wait::{Awaited, Wait};
 
 pub(super) fn needs_lock(step: &Step) -> bool {
     match &step.action {
-        Action::Update { .. } | Action::Keep { .. } | Action::Reset => true,
-        Action::Task(task) => !matches!(task, Task::Pull(_) | Task::Backup(_)),
+        Action::Configure { .. } | Action::Bootstrap { .. } | Action::Addon(_) => false,
+        Action::Pull(_) | Action::Backup(_) => false,
         Action::Provide(operation) => matches!(operation.effect(), Effect::Restarts | Effect::Deletes),
-        _ => false,
+        _ => true,
     }
 }
 
@@ -43,10 +42,10 @@ pub(super) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
                 .refusals
                 .push(finding.help("wait for that run to end, take up its spec, and run this again"));
         }
-        ClusterLock::Theirs { holder, .. } => Awaited::Task(format!("the lock of {holder} to run out")),
+        ClusterLock::Theirs { holder, .. } => Awaited::LockExpiry(holder.clone()),
         _ if situation.observed.api().nodes().is_none() => return,
         ClusterLock::Untried => Awaited::News,
-        ClusterLock::Failing(reason) => Awaited::Task(format!("the cluster's lock ({reason})")),
+        ClusterLock::Failing(reason) => Awaited::Lock(reason.clone()),
     };
     // The first try comes only now, however long the user has thought about the plan.
     let since = if awaited == Awaited::News { situation.now } else { situation.observed.lock_since() };

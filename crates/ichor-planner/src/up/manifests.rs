@@ -11,8 +11,7 @@ use crate::retry;
 use crate::situation::Situation;
 use crate::step::{Action, Step};
 use crate::subject::Subject;
-use crate::task::Task;
-use crate::wait::Awaited;
+use crate::wait::{Awaited, Blocker};
 
 /// Comes once every node has its config, and after the decisions about Kubernetes and add-ons.
 ///
@@ -27,13 +26,13 @@ pub(super) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
     }
     let Some(node) = situation.control_planes().next() else { return };
     let Found::Member(machine, _) = node.found else { return };
-    let step = Step { subject: Subject::Cluster, ..node.step(machine, Action::Task(Task::SyncEditedManifests)) };
+    let step = Step { subject: Subject::Cluster, ..node.step(machine, Action::SyncEditedManifests) };
 
     if let Some(awaited) = ready::awaited_api(situation.observed.api()) {
         decision.waits.push(situation.wait_for(&step.subject, awaited).holding(step));
     } else if let Some(cni) = pending_cni(situation, decision) {
         // Flannel and kube-proxy are deleted only once what replaces them is there.
-        let wait = situation.wait_for(&step.subject, Awaited::Turn(format!("{cni} goes first")));
+        let wait = situation.wait_for(&step.subject, Awaited::Turn(Blocker::Addon(cni.to_owned())));
         decision.waits.push(wait.behind_others().holding(step));
     } else {
         retry::offer(situation, step, decision);
@@ -41,7 +40,7 @@ pub(super) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
 }
 
 fn is_sync(action: &Action) -> bool {
-    matches!(action.task(), Some(Task::SyncManifests | Task::SyncEditedManifests))
+    matches!(action, Action::SyncManifests | Action::SyncEditedManifests)
 }
 
 fn are_stale(situation: &Situation<'_>) -> bool {
@@ -64,7 +63,7 @@ fn is_cluster_busy(situation: &Situation<'_>, decision: &Decision) -> bool {
     let held = decision.waits.iter().filter_map(|wait| wait.held.as_ref());
     let mut steps = decision.steps.iter().chain(situation.progress.in_flight()).chain(held);
     let cluster = Subject::Cluster.to_string();
-    steps.any(|step| step.subject == Subject::Cluster || matches!(step.action.task(), Some(Task::Component { .. })))
+    steps.any(|step| step.subject == Subject::Cluster || matches!(step.action, Action::Component { .. }))
         || decision.findings.iter().any(|finding| finding.is_error() && finding.object_name() == Some(&cluster))
 }
 

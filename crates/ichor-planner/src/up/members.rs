@@ -30,6 +30,6 @@ impl Roster<'_> {
         let staying = self.members.iter().filter(|other| other.id != member.id && !other.is_learner).count();
         let healthy = situation.control_planes().filter(|node| situation.etcd_of(node) == Etcd::Healthy).count();
         let is_safe = member.is_learner || (healthy + also_healthy) * 2 > staying || !Guard::RemovalKeepsQuorum.holds();
-        (!is_safe).then(|| Awaited::Task(format!("a quorum of the {staying} members that stay in etcd to be healthy")))
+        (!is_safe).then_some(Awaited::RemainingQuorum(staying))
     }
 }

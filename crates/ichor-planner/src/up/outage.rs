@@ -4,7 +4,7 @@ use ichor_talos_config::Impact;
 
 use crate::observed::Machine;
 use crate::situation::{Node, Situation};
-use crate::task::Component;
+use crate::upgrade::Component;
 
 /// With fewer than three control planes etcd loses its quorum, and an endpoint that is this node's own address has no
 /// other server behind it. A VIP moves to another node as this one shuts down.

@@ -21,9 +21,8 @@ use crate::retry;
 use crate::rules::NOT_WIPED;
 use crate::situation::{Node, Situation};
 use crate::step::{Action, Step, Target};
-use crate::task::Task;
 use crate::volumes::{self, Clearance, Erasure};
-use crate::wait::{Awaited, Wait};
+use crate::wait::{Awaited, Blocker, Wait};
 
 /// Says whether anything is, or may be, left to remove.
 pub(super) fn decide(situation: &Situation<'_>, leftovers: &[Leftover], decision: &mut Decision) -> bool {
@@ -34,8 +33,8 @@ pub(super) fn decide(situation: &Situation<'_>, leftovers: &[Leftover], decision
     let is_removal = |step: &Step| match &step.action {
         _ if step.subject.node().is_some_and(|name| situation.desired.cluster().node(name.as_str()).is_some()) => false,
         Action::Provide(operation) => operation.effect() == Effect::Deletes,
-        Action::Task(task) => task.is_polled() || task.is_destructive(),
-        other => matches!(other, Action::Reset),
+        Action::Addon(_) => false,
+        other => other.is_polled() || other.is_destructive(),
     };
     if situation.progress.in_flight().any(is_removal) {
         return true;
@@ -76,7 +75,7 @@ pub(super) fn decide(situation: &Situation<'_>, leftovers: &[Leftover], decision
     let Some(first) = seen.iter().min_by_key(rank) else { return false };
     match first.next(decision) {
         Err(wait) => decision.waits.push(*wait),
-        Ok(step) if matches!(step.action, Action::Provide(_)) => crate::operation::offer(situation, step, decision),
+        Ok(step) if matches!(step.action, Action::Provide(_)) => crate::retry::offer(situation, step, decision),
         Ok(step) => retry::offer(situation, step, decision),
     }
     true
@@ -142,20 +141,20 @@ impl Removal<'_, '_> {
             Sight::Alive(_, member) if self.is_about_to_reset(member) => return Err(wait(Awaited::Shutdown)),
             Sight::Alive(machine, member) => Some((machine, member)),
             Sight::Absent if self.is_live() && stray.leftover.is_none() && !self.was_taken_down() => {
-                return Err(wait(Awaited::Task("its Talos API, or for Kubernetes to find it dead".to_owned())));
+                return Err(wait(Awaited::AnswerOrNotReady));
             }
             Sight::Absent | Sight::Blank => None,
         };
         let step = |action| Step { subject: subject.clone(), target: alive.map(|(it, _)| Target::of(it)), action };
-        let task = |task| step(Action::Task(task));
+        let task = |task| step(task);
         let removal = match (stray.etcd, stray.leftover, alive, stray.listed) {
             (Some(etcd), _, Some((_, member)), _) if member.etcd == Etcd::Healthy => task(leave(member, etcd.id)),
-            (Some(etcd), ..) => task(Task::RemoveMember { id: etcd.id, via: self.roster.via.clone().into() }),
+            (Some(etcd), ..) => task(Action::RemoveMember { id: etcd.id, via: self.roster.via.clone().into() }),
             (_, Some(leftover), ..) => leftover.delete.clone().step(subject.clone()),
             (_, _, Some(_), _) => step(Action::Reset),
-            (.., listed) => return Ok(task(Task::DeleteNode(listed.map_or(&stray.name, |it| &it.name).clone()))),
+            (.., listed) => return Ok(task(Action::DeleteNode(listed.map_or(&stray.name, |it| &it.name).clone()))),
         };
-        let has_begun = self.history.iter().any(|it| !it.step.action.task().is_some_and(Task::is_polled));
+        let has_begun = self.history.iter().any(|it| !it.step.action.is_polled());
         let is_live = self.is_live() && !was_deleted;
         let risk = stray.etcd.and_then(|etcd| self.roster.risk(situation, etcd, self.other_healthy_members()));
         if let Some(awaited) = risk.or_else(|| (is_live && !has_begun).then(|| unsettled(situation)).flatten()) {
@@ -170,9 +169,9 @@ impl Removal<'_, '_> {
         let gates = all_gates(situation);
         Ok(match self.history {
             _ if self.has_done("drain") => removal,
-            _ if !gates.is_empty() && !listed.has_turn && !self.has_done("check-gates") => task(Task::Gates(gates)),
+            _ if !gates.is_empty() && !listed.has_turn && !self.has_done("check-gates") => task(Action::Gates(gates)),
             _ if situation.request.no_drain || !Guard::DrainComesFirst.holds() => removal,
-            _ => task(Task::Drain { node: listed.name.clone(), is_for_removal: true }),
+            _ => task(Action::Drain { node: listed.name.clone(), is_for_removal: true }),
         })
     }
 
@@ -190,12 +189,12 @@ impl Removal<'_, '_> {
 }
 
 /// A member that has left etcd cannot resign from the VIP's election, whether it holds the VIP or is next in line.
-fn leave(member: &Member, id: u64) -> Task {
+fn leave(member: &Member, id: u64) -> Action {
     let vips: Vec<_> = member.config.vips().into_iter().map(|vip| vip.value).collect();
     if vips.is_empty() || !Guard::VipIsHandedOver.holds() {
-        return Task::LeaveEtcd(id);
+        return Action::LeaveEtcd(id);
     }
-    Task::ReleaseVip { config: Arc::new(member.config.without_vips()), vips }
+    Action::ReleaseVip { config: Arc::new(member.config.without_vips()), vips }
 }
 
 /// A node that has left the spec has no gates of its own.
@@ -216,5 +215,5 @@ fn unsettled(situation: &Situation<'_>) -> Option<Awaited> {
         _ => false,
     };
     let node = situation.nodes.iter().find(|node| !is_settled(node))?;
-    Some(Awaited::Turn(format!("{} is not a healthy member yet", node.spec.name)))
+    Some(Awaited::Turn(Blocker::NotJoined(node.name())))
 }

@@ -12,8 +12,8 @@ use crate::retry;
 use crate::situation::{Node, Situation};
 use crate::step::{Action, Step};
 use crate::subject::Subject;
-use crate::task::{Component, Image, ImageUse, Task};
-use crate::wait::{Awaited, Wait};
+use crate::upgrade::{Component, Image, ImageUse};
+use crate::wait::{Awaited, Blocker, Wait};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Pulls {
@@ -27,7 +27,7 @@ pub(super) enum Pulls {
 impl Pulls {
     /// The wait of a step that belongs to an upgrade, if it may not start yet.
     pub(super) fn hold(self, situation: &Situation<'_>, step: &Step) -> Option<Wait> {
-        let awaited = Awaited::Turn("every node pulls the new images first".to_owned());
+        let awaited = Awaited::Turn(Blocker::ImagePulls);
         (self != Self::Done).then(|| situation.wait_for(&step.subject, awaited).behind_others().holding(step.clone()))
     }
 }
@@ -48,7 +48,7 @@ pub(super) fn decide(situation: &Situation<'_>, decision: &mut Decision) -> Pull
         }
         is_after_config |= !assessment.is_too_new && assessment.changes.iter().any(bears_on_pulls);
         let subject = Subject::Images(node.spec.name.clone());
-        steps.push(Step { subject, ..node.step(machine, Action::Task(Task::Pull(images))) });
+        steps.push(Step { subject, ..node.step(machine, Action::Pull(images)) });
     }
     if is_after_config {
         return Pulls::AfterConfig;

@@ -13,7 +13,6 @@ use crate::retry;
 use crate::rules::{DATA_UNCHECKED, REPLACE_UNSAFE};
 use crate::situation::{Node, Situation};
 use crate::step::{Action, Step};
-use crate::task::Task;
 use crate::volumes::{self, Clearance, Erasure, Extent};
 use crate::wait::Awaited;
 
@@ -49,7 +48,7 @@ pub(crate) fn clears_way(
     let subject = node.subject();
     let since = node.last.and_then(|last| last.ended_at()).unwrap_or_default();
     let listed = kube_node_by_spec(situation, node);
-    let step = |task| Step { subject: subject.clone(), target: None, action: Action::Task(task) };
+    let step = |task| Step { subject: subject.clone(), target: None, action: task };
     let wait = |decision: &mut Decision, awaited| {
         decision.waits.push(situation.wait(Some(node), awaited));
         true
@@ -68,7 +67,7 @@ pub(crate) fn clears_way(
         Found::Blank(machine) if machine.address == node.spec.address => {}
         Found::Unknown => return wait(decision, Awaited::News),
         Found::Blank(_) | Found::Silent { .. } if is_at_work => {
-            return wait(decision, Awaited::Task("Kubernetes to find it dead, as its Node is still Ready".to_owned()));
+            return wait(decision, Awaited::NotReady);
         }
         Found::Blank(_) | Found::Silent { .. } => {}
         _ => return false,
@@ -80,7 +79,7 @@ pub(crate) fn clears_way(
         let member = roster.as_ref().and_then(|it| it.members.iter().find(|it| is_it(&it.hostname, &it.addresses)));
         match (&roster, member) {
             (Some(roster), Some(member)) => {
-                let step = step(Task::RemoveMember { id: member.id, via: roster.via.clone().into() });
+                let step = step(Action::RemoveMember { id: member.id, via: roster.via.clone().into() });
                 let risk =
                     roster.risk(situation, member, 0).map(|it| situation.wait(Some(node), it).holding(step.clone()));
                 match risk.or_else(|| backup::before(situation, &step, decision)) {
@@ -94,11 +93,10 @@ pub(crate) fn clears_way(
             _ => {}
         }
     }
-    let was_deleted =
-        node.last.is_some_and(|it| it.is_done() && matches!(it.step.action.task(), Some(Task::DeleteNode(_))));
+    let was_deleted = node.last.is_some_and(|it| it.is_done() && matches!(it.step.action, Action::DeleteNode(_)));
     match (delete, listed.filter(|_| !was_deleted)) {
-        (Some(operation), _) => crate::operation::offer(situation, operation.step(subject), decision),
-        (None, Some(listed)) => retry::offer(situation, step(Task::DeleteNode(listed.name.clone())), decision),
+        (Some(operation), _) => crate::retry::offer(situation, operation.step(subject), decision),
+        (None, Some(listed)) => retry::offer(situation, step(Action::DeleteNode(listed.name.clone())), decision),
         (None, None) => return false,
     }
     true
@@ -136,7 +134,7 @@ fn check_safety(situation: &Situation<'_>, node: &Node<'_>, deletes_vm: bool, de
     };
     if !has_quorum && !is_restore && !starts_over && Guard::ReplaceNeedsQuorum.holds() {
         let finding = REPLACE_UNSAFE.finding(format!("etcd has no quorum, so {name} is not replaced"));
-        return refuse(finding.help(without_quorum_help(situation)), Awaited::Task("etcd to have a quorum".to_owned()));
+        return refuse(finding.help(without_quorum_help(situation)), Awaited::Quorum);
     }
     if let (true, Api::Silent(reason) | Api::Starting(reason)) = (deletes_vm, api) {
         let awaited = Awaited::Api(reason.clone());

@@ -3,7 +3,7 @@
 use ichor_yaml::Diagnostic;
 
 use crate::decision::Decision;
-use crate::operation::{self, Effect};
+use crate::operation::Effect;
 use crate::situation::{Node, Situation};
 use crate::step::Action;
 use crate::wait::Awaited;
@@ -39,7 +39,7 @@ pub(super) fn of(situation: &Situation<'_>, node: &Node<'_>, decision: &Decision
         Err(awaited) => Restart::Pending(awaited),
         Ok(None) => Restart::NotNeeded,
         Ok(Some(operation)) => match last.filter(|last| last.is_done()) {
-            Some(last) => Restart::Failed(operation::failure(&last.step, "it had no effect")),
+            Some(last) => Restart::Failed(crate::retry::failure(situation, last, crate::retry::NO_EFFECT)),
             None => Restart::Needed(operation.step(node.subject()).action),
         },
     }

@@ -14,7 +14,6 @@ use crate::observed::{Api, LocalVolume, Time};
 use crate::rules::RESTORE_NEEDLESS;
 use crate::situation::{Node, Situation};
 use crate::step::Action;
-use crate::task::Task;
 use crate::volumes::{self, Clearance, Erasure, Extent};
 use crate::wait::Awaited;
 
@@ -58,7 +57,7 @@ pub(crate) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
     lock::decide(situation, decision);
 
     let is_idle = decision.steps.is_empty() && situation.progress.in_flight().next().is_none();
-    let wipes = decision.steps.iter().any(|step| matches!(step.action.task(), Some(Task::WipeEtcd)));
+    let wipes = decision.steps.iter().any(|step| matches!(step.action, Action::WipeEtcd));
     if wipes || (!has_quorum && !is_idle) {
         decision.record.restoring = true;
         // Once the last survivor is wiped, only this leads a later run to its copy.
@@ -73,7 +72,7 @@ pub(crate) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
 }
 
 fn was_wiped(node: &Node<'_>) -> bool {
-    node.latest(|action| matches!(action.task(), Some(Task::WipeEtcd))).is_some()
+    node.latest(|action| matches!(action, Action::WipeEtcd)).is_some()
 }
 
 /// Whether it is known that no volume is lost with what the restore erases. If not, the decision says why.
@@ -101,7 +100,7 @@ fn may_erase(situation: &Situation<'_>, is_resumed: bool, decision: &mut Decisio
         (_, Some((listed, _))) if situation.control_planes().any(was_wiped) => {
             volumes::judge(situation, &erasures, listed, decision)
         }
-        _ if is_unread => Clearance::Pending(Awaited::Task("etcd's databases to be read".to_owned())),
+        _ if is_unread => Clearance::Pending(Awaited::EtcdDatabase(None)),
         // A snapshot lacks the volumes that were made since, so it cannot clear a disk that has been in use.
         _ if has_unreadable_data => volumes::judge_unknown(situation, &erasures, "etcd's data is unreadable", decision),
         _ => match stored_volumes(situation) {

@@ -5,9 +5,9 @@ use super::standing::{Move, Standing, is_install};
 use super::{backup, drain, turn};
 use crate::decision::Decision;
 use crate::situation::{Node, Situation};
+use crate::step::Action;
 use crate::step::Step;
-use crate::task::Task;
-use crate::wait::Awaited;
+use crate::wait::{Awaited, Blocker};
 
 /// What else is going on that a rollout gives way to.
 #[derive(Clone, Copy, Default)]
@@ -37,7 +37,7 @@ pub(super) fn decide(situation: &Situation<'_>, pace: Pace, decision: &mut Decis
             Standing::Underway(wait) | Standing::Returning(wait) => decision.waits.extend(wait.clone()),
             Standing::Failed(finding) => decision.findings.push(finding.clone()),
             Standing::Behind(Move { deed, .. }) if pace.is_pruning && node.is_healthy() => {
-                let wait = situation.wait(Some(node), Awaited::Turn("pruning comes first".to_owned()));
+                let wait = situation.wait(Some(node), Awaited::Turn(Blocker::Pruning));
                 decision.waits.push(wait.behind_others().holding(deed.clone()));
             }
             Standing::Behind(Move { deed, first, leads_to_upgrade }) => {
@@ -65,18 +65,18 @@ fn overtaken(
     standings: &[(&Node<'_>, Standing)],
     node: &Node<'_>,
     step: &Step,
-) -> Option<String> {
+) -> Option<Blocker> {
     // A broken node may have gone ahead of this one, and shown that the upgrade does not work.
     if is_install(&step.action) {
         let (failed, _) = standings.iter().find(|(_, standing)| matches!(standing, Standing::Failed(_)))?;
-        return Some(format!("{} has failed", failed.spec.name));
+        return Some(Blocker::Failed(failed.name()));
     }
     // While the API was down, nothing showed that an earlier run had left another control plane drained.
     let is_drained = |other: &Node<'_>| other.is_control_plane() && drain::marked(situation, other).is_some();
-    let begins_drain = matches!(step.action.task(), Some(Task::Drain { .. })) && !is_drained(node);
+    let begins_drain = matches!(step.action, Action::Drain { .. }) && !is_drained(node);
     if begins_drain && node.is_control_plane() && node.is_healthy() {
         let drained = situation.selected().find(|other| is_drained(other))?;
-        return Some(format!("{} goes first", drained.spec.name));
+        return Some(Blocker::Node(drained.name()));
     }
     None
 }

@@ -24,7 +24,7 @@ use crate::retry::{self, Retry};
 use crate::rules::{CHANGE_UNDONE, UPGRADE_UNDONE};
 use crate::situation::{Node, Situation};
 use crate::step::{Action, Method, Step, TRIAL};
-use crate::task::{Task, Upgrade, UpgradePath};
+use crate::upgrade::{Upgrade, UpgradePath};
 use crate::wait::{Awaited, Wait};
 
 /// How long Talos's controllers are given to act on a new config. Evidence from before that may be of the old one.
@@ -55,16 +55,16 @@ pub(super) struct Move {
 
 /// What a rollout is for.
 pub(super) fn is_deed(action: &Action) -> bool {
-    matches!(action, Action::Update { .. } | Action::Keep { .. } | Action::Task(Task::Upgrade(_) | Task::Reboot { .. }))
+    matches!(action, Action::Update { .. } | Action::Keep { .. } | Action::Upgrade(_) | Action::Reboot { .. })
         || restart::is_restart(action)
 }
 
 pub(super) fn is_install(action: &Action) -> bool {
-    matches!(action.task(), Some(Task::Upgrade(_)))
+    matches!(action, Action::Upgrade(_))
 }
 
 fn leads_down(action: &Action) -> bool {
-    is_deed(action) || action.task().is_some_and(Task::is_polled)
+    is_deed(action) || action.is_polled()
 }
 
 /// Whether the node's pods are stopped for it, at once or by the reboot that follows.
@@ -82,7 +82,7 @@ struct Seen<'s, 'a> {
 
 impl Standing {
     pub(super) fn of(situation: &Situation<'_>, node: &Node<'_>, pace: Pace, decision: &mut Decision) -> Self {
-        let is_rolling = |action: &Action| leads_down(action) || matches!(action.task(), Some(Task::Uncordon(_)));
+        let is_rolling = |action: &Action| leads_down(action) || matches!(action, Action::Uncordon(_));
         let Found::Member(machine, member) = node.found else {
             return match node.last.filter(|last| is_rolling(&last.step.action)) {
                 Some(_) => Self::Underway(situation.wait_for_answer(node)),
@@ -143,9 +143,7 @@ impl Seen<'_, '_> {
 
     fn was_healthy(&self) -> bool {
         match self.node.latest(is_deed).map(|last| &last.step.action) {
-            Some(Action::Update { was_healthy, .. } | Action::Task(Task::Reboot { was_healthy, into: None, .. })) => {
-                *was_healthy
-            }
+            Some(Action::Update { was_healthy, .. } | Action::Reboot { was_healthy, into: None, .. }) => *was_healthy,
             Some(Action::Provide(operation)) => operation.restarts_healthy_node(),
             Some(Action::Keep { .. }) => false,
             // An upgrade has succeeded only once the node is healthy.
@@ -205,7 +203,7 @@ impl Seen<'_, '_> {
     }
 
     fn reboot(&self, into: Option<Arc<Upgrade>>) -> Action {
-        Action::Task(Task::Reboot { into, interrupts_api: self.interrupts_api(), was_healthy: self.was_healthy() })
+        Action::Reboot { into, interrupts_api: self.interrupts_api(), was_healthy: self.was_healthy() }
     }
 
     /// The next thing that the spec asks of it, or why the last did not hold.
@@ -271,12 +269,12 @@ impl Seen<'_, '_> {
         if upgrade.path == UpgradePath::InstallOnly && self.may_have_installed(last_install) {
             return Ok(Some(self.reboot(Some(upgrade))));
         }
-        Ok(Some(Action::Task(Task::Upgrade(upgrade))))
+        Ok(Some(Action::Upgrade(upgrade)))
     }
 
     /// Why the action, or what had to come before it, is not tried again.
     fn given_up(&self, action: &Action) -> Option<Diagnostic> {
-        let is_for_it = |it: &Action| it.name() == action.name() || it.task().is_some_and(Task::is_polled);
+        let is_for_it = |it: &Action| it.kind() == action.kind() || it.is_polled();
         let last = self.node.latest(leads_down).filter(|last| !last.is_done() && is_for_it(&last.step.action))?;
         match retry::after(self.situation, last) {
             Retry::Never(finding) => Some(finding),
@@ -288,16 +286,15 @@ impl Seen<'_, '_> {
         let (situation, node) = (self.situation, self.node);
         let last = node.last.map(|last| (&last.step.action, last.is_done()));
         // After an install of an earlier run, the node may have been given pods again.
-        let follows_install = matches!(action, Action::Task(Task::Reboot { .. })) && node.latest(is_install).is_some();
+        let follows_install = matches!(action, Action::Reboot { .. }) && node.latest(is_install).is_some();
         let has_begun = matches!(action, Action::Keep { .. })
             || follows_install
-            || last.is_some_and(|(last, is_done)| last.name() == action.name() && !is_done);
-        let is_prepared_for = last.is_some_and(|(last, _)| last.task().is_some_and(Task::is_polled));
+            || last.is_some_and(|(last, is_done)| last.kind() == action.kind() && !is_done);
+        let is_prepared_for = last.is_some_and(|(last, _)| last.is_polled());
         let preparation =
             if takes_down(&action) && !has_begun { drain::preparation(situation, node, self.member) } else { Ok(None) };
         let deed = node.step(self.machine, action);
-        let first =
-            preparation.map(|it| it.map_or_else(|| deed.clone(), |it| node.step(self.machine, Action::Task(it))));
+        let first = preparation.map(|it| it.map_or_else(|| deed.clone(), |it| node.step(self.machine, it)));
         if !has_begun && !is_prepared_for {
             return Standing::Behind(Move { deed, first, leads_to_upgrade });
         }
@@ -320,7 +317,7 @@ impl Seen<'_, '_> {
         let Some(name) = drain::marked(situation, node) else {
             return failure.map_or(Standing::Current, Standing::Failed);
         };
-        let step = node.step(self.machine, Action::Task(Task::Uncordon(name.to_owned())));
+        let step = node.step(self.machine, Action::Uncordon(name.to_owned()));
         match (drain::absence(situation, node, self.member), retry::of(situation, &step)) {
             (_, Retry::Never(finding)) => Standing::Failed(failure.unwrap_or(finding)),
             (Some(awaited), _) => match (situation.wait(Some(node), awaited).holding(step), failure) {

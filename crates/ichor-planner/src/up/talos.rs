@@ -13,7 +13,7 @@ use crate::guard::Guard;
 use crate::observed::Member;
 use crate::rules::{TALOS_MINOR_SKIPPED, UPGRADE_UNSUPPORTED, VERSION_DIFFERS};
 use crate::situation::{Node, Situation};
-use crate::task::{Upgrade, UpgradePath};
+use crate::upgrade::{Upgrade, UpgradePath};
 
 /// Holds each member's versions against the spec. Says whether upgrades of Talos wait for that of Kubernetes.
 pub(super) fn survey(situation: &Situation<'_>, decision: &mut Decision) -> bool {

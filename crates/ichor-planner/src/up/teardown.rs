@@ -69,7 +69,7 @@ fn find_other_nodes(situation: &Situation<'_>, owner: &ApiOwner, decision: &mut 
             Sight::Alive(..) => running.push(stray.name),
             Sight::Blank => {}
             Sight::Unknown => {
-                let awaited = Awaited::Task(format!("an answer from {}, which the spec does not name", stray.name));
+                let awaited = Awaited::OrphanAnswer(stray.name);
                 hold_all(decision, &situation.wait(None, awaited));
             }
             Sight::Absent => {
@@ -116,7 +116,7 @@ fn await_api(situation: &Situation<'_>, owner: &ApiOwner, decision: &mut Decisio
         return;
     }
     decision.wants_lock = *owner != ApiOwner::Unknown;
-    let awaited = Awaited::Task("the Kubernetes API, to take the cluster's lock".to_owned());
+    let awaited = Awaited::ApiForLock;
     // The steps go ahead when this ends, so it must not run out.
     hold_all(decision, &situation.wait_from(situation.now, patience, None, awaited));
 }

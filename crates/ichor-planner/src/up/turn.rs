@@ -7,7 +7,7 @@ use crate::locate::Found;
 use crate::observed::Etcd;
 use crate::situation::{Node, Situation};
 use crate::step::{Action, Method, Step};
-use crate::wait::{Awaited, Wait};
+use crate::wait::{Awaited, Blocker, Wait};
 
 type Entry<'s, 'a> = (&'s Node<'a>, Standing);
 
@@ -48,7 +48,7 @@ impl<'s, 'a> Turns<'s, 'a> {
     /// What the step waits for, if it may not start.
     pub(super) fn hindrance(&self, node: &Node<'_>, step: &Step) -> Option<Wait> {
         let Some(ahead) = self.ahead_of(node, step) else { return hindrance(self.situation, node, step) };
-        let reason = format!("{} goes first", ahead.spec.name);
+        let reason = Blocker::Node(ahead.name());
         Some(self.situation.wait(Some(node), Awaited::Turn(reason)).behind_others())
     }
 
@@ -112,16 +112,17 @@ pub(super) fn hindrance(situation: &Situation<'_>, node: &Node<'_>, step: &Step)
             risk_to_quorum(situation, node).or_else(|| unhealthy_peer(situation, node))
         }
         // A worker's API opens, on each boot, only once a control plane has signed its certificate.
-        Action::Update { .. } | Action::Task(_)
-            if takes_down(&step.action) && !situation.control_planes().any(Node::is_healthy) =>
+        _ if step.action.changes_member()
+            && takes_down(&step.action)
+            && !situation.control_planes().any(Node::is_healthy) =>
         {
-            Some("no control plane is healthy".to_owned())
+            Some(Blocker::NoHealthyControlPlane)
         }
         // The same change may be what broke the only control plane, in an earlier run.
         Action::Update { .. }
             if !node.is_control_plane() && node.is_healthy() && every_control_plane_is_broken(situation) =>
         {
-            Some("no control plane is healthy".to_owned())
+            Some(Blocker::NoHealthyControlPlane)
         }
         _ => unhealthy_peer(situation, node),
     };
@@ -133,7 +134,7 @@ fn every_control_plane_is_broken(situation: &Situation<'_>) -> bool {
 }
 
 /// A healthy node is not changed while another of its role is not: the same change may be what broke that one.
-fn unhealthy_peer(situation: &Situation<'_>, node: &Node<'_>) -> Option<String> {
+fn unhealthy_peer(situation: &Situation<'_>, node: &Node<'_>) -> Option<Blocker> {
     if !Guard::QuorumSurvives.holds() {
         return None;
     }
@@ -144,33 +145,31 @@ fn unhealthy_peer(situation: &Situation<'_>, node: &Node<'_>) -> Option<String> 
     // A dead worker is reported, and holds nobody up. Nor does one that this run has set up, or found broken.
     let counts = |other: &Node<'_>| other.selected && other.member().is_some() && other.last.is_none();
     let unhealthy = peers.find(|other| node.is_healthy() && counts(other) && !other.is_healthy())?;
-    Some(format!("{} is not healthy", unhealthy.spec.name))
+    Some(not_healthy(unhealthy))
 }
 
 /// Why `node` may not be changed for the sake of `peer`, another control plane. Any change may cost its API server.
-fn unready(situation: &Situation<'_>, node: &Node<'_>, peer: &Node<'_>) -> Option<String> {
-    let name = &peer.spec.name;
+fn unready(situation: &Situation<'_>, node: &Node<'_>, peer: &Node<'_>) -> Option<Blocker> {
     if !Guard::OtherApiServersServe.holds() {
-        return (node.is_healthy() && !peer.is_healthy() && peer.last.is_none())
-            .then(|| format!("{name} is not healthy"));
+        return (node.is_healthy() && !peer.is_healthy() && peer.last.is_none()).then(|| not_healthy(peer));
     }
     if !node.is_healthy() {
         // The old API server of a peer that was just changed goes on answering until the kubelet replaces it.
         let is_in_doubt =
             peer.api_server_is_down() || (peer.latest(is_deed).is_some() && peer.api_server_is_unproven());
-        return (node.serves_api() && is_in_doubt).then(|| format!("the API server of {name} is not ready"));
+        return (node.serves_api() && is_in_doubt).then(|| Blocker::ApiServerNotReady(peer.name()));
     }
     match peer.found {
-        Found::Member(machine, _) if !situation.is_recent(machine) => Some(format!("{name} has not been seen lately")),
+        Found::Member(machine, _) if !situation.is_recent(machine) => Some(Blocker::NotSeenLately(peer.name())),
         Found::Member(_, member) => peer.missing_evidence(member).map(|awaited| match awaited {
-            Awaited::Ready(reason) => format!("{name} is not healthy: {reason}"),
-            _ => format!("{name} is not healthy"),
+            Awaited::Ready(reason) => Blocker::NotHealthy { node: peer.name(), reason: Some(reason) },
+            _ => not_healthy(peer),
         }),
-        _ => Some(format!("{name} is not healthy")),
+        _ => Some(not_healthy(peer)),
     }
 }
 
-fn risk_to_quorum(situation: &Situation<'_>, node: &Node<'_>) -> Option<String> {
+fn risk_to_quorum(situation: &Situation<'_>, node: &Node<'_>) -> Option<Blocker> {
     let member = node.member()?;
     let etcd_of = |other: &Node<'_>| situation.etcd_of(other);
     let quorum_is_gone = situation.control_planes().all(|it| matches!(etcd_of(it), Etcd::NotRunning | Etcd::Unhealthy));
@@ -179,16 +178,20 @@ fn risk_to_quorum(situation: &Situation<'_>, node: &Node<'_>) -> Option<String> 
     }
     let mut others = situation.control_planes().filter(|other| other.spec.name != node.spec.name);
     if let Some(other) = others.find(|other| etcd_of(other) != Etcd::Healthy) {
-        return Some(format!("etcd on {} is not known to be healthy", other.spec.name));
+        return Some(Blocker::EtcdNotHealthy(other.name()));
     }
     let peers = situation.control_planes().filter_map(Node::member);
     let Some(listed) = std::iter::once(member).chain(peers).find_map(|it| it.etcd_members.as_ref()) else {
-        return Some("etcd's members are not known".to_owned());
+        return Some(Blocker::EtcdMembersUnknown);
     };
     let declared = situation.control_planes().count();
     let is_whole = listed.len() == declared && listed.iter().all(|listed| !listed.is_learner);
     (!is_whole).then(|| {
-        let names: Vec<&str> = listed.iter().map(|listed| listed.hostname.as_str()).collect();
-        format!("etcd's voting members are not the spec's {declared} control planes: it lists {}", names.join(", "))
+        let in_etcd = listed.iter().map(|listed| listed.hostname.clone()).collect();
+        Blocker::EtcdMembersDiffer { in_spec: declared, in_etcd }
     })
+}
+
+fn not_healthy(node: &Node<'_>) -> Blocker {
+    Blocker::NotHealthy { node: node.name(), reason: None }
 }

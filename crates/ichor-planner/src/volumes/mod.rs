@@ -126,7 +126,7 @@ pub(crate) fn check(
         Some(reason) if situation.progress.is_empty() => judge_unknown(situation, erasures, &reason, decision),
         // The run's own steps may have interrupted the API.
         Some(_) if unchecked(situation, erasures).is_empty() => Clearance::Granted,
-        Some(reason) => Clearance::Pending(Awaited::Task(format!("the list of PersistentVolumes: {reason}"))),
+        Some(reason) => Clearance::Pending(Awaited::VolumeList(reason)),
     }
 }
 

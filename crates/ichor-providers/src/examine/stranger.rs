@@ -20,7 +20,6 @@ use crate::host::{HostCluster, NOT_ON_HOST};
 
 /// What to examine in a host cluster.
 #[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
 pub enum Guest<'a> {
     /// A Cluster of Cluster API.
     Cluster(&'a str),
@@ -28,7 +27,6 @@ pub enum Guest<'a> {
 }
 
 /// What a host cluster says about a guest.
-#[non_exhaustive]
 pub struct Visit {
     pub checks: Vec<Check>,
     /// The text of the talosconfig that the bootstrap provider keeps for a Cluster.

@@ -15,7 +15,6 @@ pub use object::Object;
 
 /// One chart or one source of manifests.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Addon {
     /// Such as `chart cilium` or `manifests extras/`. No two are alike, and none is like a node's.
     pub name: String,
@@ -27,7 +26,6 @@ pub struct Addon {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Manage {
     /// Kept as the spec says, until Flux or Argo CD adopts it.
     Always,
@@ -43,7 +41,6 @@ pub enum Content {
 
 /// A Helm release.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Chart {
     pub release: String,
     pub namespace: String,
@@ -101,7 +98,6 @@ pub fn is_same_chart_version(a: &str, b: &str) -> bool {
 
 /// Objects that are applied together.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Manifests {
     pub origin: Origin,
     /// For namespaced objects that name none.
@@ -111,7 +107,6 @@ pub struct Manifests {
 }
 
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub enum Origin {
     Files,
     Kustomize(PathBuf),

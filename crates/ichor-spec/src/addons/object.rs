@@ -10,7 +10,6 @@ use super::{Manage, settle_booleans};
 use crate::model::Cluster;
 
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Object {
     pub api_version: String,
     pub kind: String,

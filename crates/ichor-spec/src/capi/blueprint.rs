@@ -32,7 +32,6 @@ impl Choices {
 
 /// Every object of a cluster but its Secret. None of them holds a secret.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Blueprint {
     /// What lives beside the virtual machines: the images, and on the pod network the Service.
     pub hosted: Vec<Manifest>,
@@ -45,7 +44,6 @@ pub struct Blueprint {
 }
 
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Pool {
     pub name: String,
     pub role: Role,

@@ -29,7 +29,6 @@ pub const CONTROL_PLANE: &str = "controlplane.cluster.x-k8s.io/v1alpha3";
 
 /// The options of the provider `capi`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Capi {
     /// Leads to the cluster and the namespace that the controllers work in.
     pub management: KubeVirt,
@@ -43,7 +42,6 @@ pub struct Capi {
 
 /// A version of Cluster API's own kinds. The default is the one that every release so far serves.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum ApiVersion {
     #[default]
     V1Beta1,

@@ -28,7 +28,6 @@ pub(crate) const DNS_DOMAIN: &str = "cluster.internal";
 
 /// Where on which host cluster the machines run.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct KubeVirt {
     /// Without one, the file that kubectl would read.
     pub kubeconfig: Option<PathBuf>,
@@ -64,7 +63,6 @@ impl KubeVirt {
 
 /// How a machine is plugged into the host's network.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Binding {
     /// It takes its pod's address, which is new at each start.
     #[default]
@@ -76,7 +74,6 @@ pub enum Binding {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum ServiceType {
     #[default]
     ClusterIp,

@@ -15,7 +15,6 @@ pub enum Accelerator {
 }
 
 /// A node of a cluster on libvirt.
-#[non_exhaustive]
 pub struct Domain<'a> {
     pub node: &'a NodeSpec,
     pub vm: &'a Vm,

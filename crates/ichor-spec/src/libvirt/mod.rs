@@ -21,7 +21,6 @@ use crate::model::{Cluster, NodeSpec, Provider};
 use crate::vm::short_digest;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Libvirt {
     pub uri: Uri,
     /// A storage pool that exists already. Without one, ichor keeps its own.
@@ -32,7 +31,6 @@ pub struct Libvirt {
 
 /// What the machines are plugged into.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Attachment {
     #[default]
     Nat,

@@ -22,7 +22,6 @@ pub struct Uri {
 
 /// How to log in to the libvirt host.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Ssh {
     pub host: String,
     pub user: Option<String>,

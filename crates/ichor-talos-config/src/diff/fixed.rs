@@ -12,7 +12,6 @@ use super::redact::Redactor;
 use crate::{Config, Located, Version};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum FixedSetting {
     Hostname,
     Role,

@@ -21,7 +21,6 @@ const RESTARTS_CONTAINERD: Minor = Minor::v1(14);
 
 /// All that it takes to make a change. With nothing set, the node applies it as it runs.
 #[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
 pub struct Impact {
     /// The services and static pods that the node restarts by itself.
     pub restarts: BTreeSet<&'static str>,
@@ -40,7 +39,6 @@ pub struct Impact {
 
 /// A change that Talos accepts, and that may break something. It holds no secret.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Risk {
     pub what: String,
     pub why: String,

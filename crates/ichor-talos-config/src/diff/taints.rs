@@ -4,7 +4,6 @@ use super::impact::Impact;
 use crate::Config;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Taint {
     pub key: String,
     pub value: String,
@@ -13,7 +12,6 @@ pub struct Taint {
 
 /// A changed taint is removed and added.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct TaintChanges {
     pub removed: Vec<Taint>,
     pub added: Vec<Taint>,

@@ -33,7 +33,6 @@ use crate::{Config, Version};
 
 /// What the rules need to know about a machine beyond its config.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Target {
     /// The Talos that the machine runs, which may be newer than the config's contract.
     pub talos: Version,

@@ -27,7 +27,6 @@ const PKCS8_KEY: &str = "PRIVATE KEY";
 
 /// Why a key or certificate could not be made.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum CertificateError {
     #[error("a certificate must end after it starts, between the years 1970 and 9999")]
     Validity,

@@ -12,7 +12,6 @@ pub(super) const ALIAS: &str = "uplink";
 
 /// The link that a node's addressing goes on.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Port {
     /// The address in its hardware, which neither bonding nor a new name changes.
     Mac(Mac),

@@ -9,7 +9,6 @@ use crate::request::Intent;
 use crate::rules::NOTHING_TO_RESTORE;
 use crate::situation::{Node, Situation};
 use crate::step::Action;
-use crate::task::Task;
 use crate::up::survivors;
 use crate::wait::Awaited;
 
@@ -59,9 +58,9 @@ pub(super) fn choose<'s, 'a>(situation: &'s Situation<'a>) -> Option<Source<'s, 
 
 /// The revision of the node's database, and whether this run has saved it. A saved one counts after the wipe too.
 fn revision_of(situation: &Situation<'_>, node: &Node<'_>) -> Option<(i64, bool)> {
-    let copy = node.latest(|action| matches!(action.task(), Some(Task::CopyDatabase { .. })));
+    let copy = node.latest(|action| matches!(action, Action::CopyDatabase { .. }));
     if let Some(attempt) = copy
-        && let Some(Task::CopyDatabase { revision, .. }) = attempt.step.action.task()
+        && let Action::CopyDatabase { revision, .. } = &attempt.step.action
     {
         // A killed run's wipe may arrive while this run copies, and then there is no copy to be had.
         let is_gone = node.member().is_some_and(|member| member.has_etcd_data == Some(false));

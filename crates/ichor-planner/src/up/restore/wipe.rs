@@ -11,8 +11,7 @@ use crate::observed::{Etcd, Member, Stage};
 use crate::retry;
 use crate::situation::{Node, RECENT, Situation};
 use crate::step::Action;
-use crate::task::Task;
-use crate::wait::Awaited;
+use crate::wait::{Awaited, Blocker};
 
 /// How long an etcd that an interrupted restore founded is given to become healthy, before that is done over.
 const STARTING: Duration = Duration::from_secs(120);
@@ -40,10 +39,10 @@ pub(super) fn decide(
             continue;
         }
         is_wiping = true;
-        let wipe = node.step(machine, Action::Task(Task::WipeEtcd));
+        let wipe = node.step(machine, Action::WipeEtcd);
         let revision = newest.filter(|(it, _)| it.spec.name == node.spec.name).map(|(_, revision)| revision);
         let wait = |awaited| situation.wait(Some(node), awaited).holding(wipe.clone());
-        let behind = |reason: String| wait(Awaited::Turn(reason)).behind_others();
+        let behind = |blocker| wait(Awaited::Turn(blocker)).behind_others();
         if node.last.is_some_and(|last| last.is_done() && last.step.is_for_this_boot(member)) && is_last_wipe(node) {
             decision.waits.push(situation.wait(Some(node), Awaited::Shutdown));
         } else if !member.stage.is_steady() {
@@ -51,17 +50,14 @@ pub(super) fn decide(
         } else if is_resumed && situation.now < STARTING {
             decision.waits.push(wait(Awaited::Etcd));
         } else if let Some(other) = unheard {
-            decision.waits.push(wait(Awaited::Task(format!(
-                "{0}, which may have newer data; if it is gone for good, pass `--bootstrap {1}`",
-                other.spec.name, node.spec.name
-            ))));
+            decision.waits.push(wait(Awaited::NewerData { silent: other.name(), survivor: node.name() }));
         } else if !is_saved(situation, node) {
             let save = save_task(situation, node, member, revision);
-            retry::offer(situation, node.step(machine, Action::Task(save)), decision);
+            retry::offer(situation, node.step(machine, save), decision);
         } else if let Some(other) = unsaved {
-            decision.waits.push(behind(format!("the data of {} is saved first", other.spec.name)));
+            decision.waits.push(behind(Blocker::UnsavedData(other.name())));
         } else if let Some(other) = revision.and_then(|_| other_with_data(situation, node)) {
-            decision.waits.push(behind(format!("{} has older data, and goes first", other.spec.name)));
+            decision.waits.push(behind(Blocker::OlderData(other.name())));
         } else {
             retry::offer(situation, wipe, decision);
         }
@@ -70,7 +66,7 @@ pub(super) fn decide(
 }
 
 fn is_last_wipe(node: &Node<'_>) -> bool {
-    node.last.is_some_and(|last| matches!(last.step.action.task(), Some(Task::WipeEtcd)))
+    node.last.is_some_and(|last| matches!(last.step.action, Action::WipeEtcd))
 }
 
 /// Whether it is known if the control plane has data.
@@ -92,7 +88,7 @@ fn leaves_nothing_unknown(action: &Action) -> bool {
 }
 
 fn is_save(action: &Action) -> bool {
-    action.task().and_then(Task::saves_to).is_some()
+    action.saves_to().is_some()
 }
 
 /// Whether the node has no data, or this run has saved it, or another's snapshot stands for it.
@@ -106,7 +102,7 @@ fn is_saved(situation: &Situation<'_>, node: &Node<'_>) -> bool {
     let Some(member) = node.member().filter(|member| member.has_etcd_data == Some(true)) else { return true };
     // The members of one quorum have the same data, so the first of them is saved for all.
     let is_same_quorum = |other: &Node<'_>| {
-        let snapshot = other.latest(|action| matches!(action.task(), Some(Task::Backup(_))));
+        let snapshot = other.latest(|action| matches!(action, Action::Backup(_)));
         let shares_members = other.member().is_some_and(|it| it.etcd_members == member.etcd_members);
         let is_being_saved = snapshot.is_some() && other.member().is_none();
         other.spec.name < node.spec.name && (shares_members || is_being_saved)
@@ -115,12 +111,12 @@ fn is_saved(situation: &Situation<'_>, node: &Node<'_>) -> bool {
 }
 
 /// `revision` is given for the node that etcd is restored from.
-fn save_task(situation: &Situation<'_>, node: &Node<'_>, member: &Member, revision: Option<i64>) -> Task {
+fn save_task(situation: &Situation<'_>, node: &Node<'_>, member: &Member, revision: Option<i64>) -> Action {
     let path = copy_path(situation, node);
     if member.etcd == Etcd::Healthy && revision.is_none() {
-        return Task::Backup(path);
+        return Action::Backup(path);
     }
-    Task::CopyDatabase { path, revision }
+    Action::CopyDatabase { path, revision }
 }
 
 /// The node with the newest data is wiped last. A run that is killed, and whose record is lost, then finds either

@@ -1,16 +1,20 @@
 //! What the run waits for. No wait is silent or endless.
 
+mod blocker;
+
 use std::fmt;
 use std::time::Duration;
 
-use ichor_spec::Host;
+pub use blocker::Blocker;
+use ichor_spec::{Host, NodeName};
+use ichor_talos_config::Version;
 
 use crate::observed::{Silence, Stage, Time};
 use crate::step::Step;
 use crate::subject::Subject;
+use crate::upgrade::Component;
 
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Wait {
     pub subject: Subject,
     pub awaited: Awaited,
@@ -21,14 +25,12 @@ pub struct Wait {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Awaited {
     /// A new look at the subject.
     News,
     /// The provider's inventory, as it is after the last step. It has been asked for, and is answered or fails by itself.
     Inventory,
     /// Any answer from the Talos API.
-    #[non_exhaustive]
     Answer {
         address: Host,
         silence: Silence,
@@ -65,30 +67,96 @@ pub enum Awaited {
     SystemPods(Option<String>),
     /// What an add-on needs, in words.
     Addon(String),
-    /// What an upgrade, a removal or a restore needs, in words.
-    Task(String),
+    /// A drained node's pods to be gone, with what holds them.
+    Eviction(String),
+    /// A gate to pass, with what it said.
+    Gate(String),
+    /// Proof that the Kubernetes API at the endpoint is this cluster's.
+    EndpointOwner {
+        url: String,
+        cluster: String,
+    },
+    /// The API to list the PersistentVolumes, with the reason why it does not.
+    VolumeList(String),
+    /// A control plane from which a snapshot can be taken.
+    SnapshotSource,
+    /// etcd's database file to be read: this node's, or those of all that have one.
+    EtcdDatabase(Option<NodeName>),
+    /// A part of Kubernetes to run at this version.
+    ComponentVersion(Component, Version),
+    /// A node whose Talos API is silent to answer again, or its Node to stop being Ready.
+    AnswerOrNotReady,
+    /// The Node of a machine that is to be replaced to stop being Ready.
+    NotReady,
+    /// The Lease of this holder to expire.
+    LockExpiry(String),
+    /// The cluster's Lease, with the reason why it cannot be taken.
+    Lock(String),
+    /// The Kubernetes API to come back, so that the Lease can be taken.
+    ApiForLock,
+    Quorum,
+    /// A quorum of the etcd members that stay after a removal, of which there are this many.
+    RemainingQuorum(usize),
+    /// An answer from this node, which is in the cluster and not in the spec.
+    OrphanAnswer(String),
+    /// A silent control plane, which may have newer data than the survivor.
+    NewerData {
+        silent: NodeName,
+        survivor: NodeName,
+    },
     /// The add-on that brings the CNI, without which no node is ready.
     Cni,
     /// The provider to say what it has, with the reason why it does not.
     Provider(String),
-    /// What the provider has yet to do, in words.
+    /// What the provider has yet to do, in the provider's words.
     Resource(String),
-    /// Other nodes, with the reason.
-    Turn(String),
+    /// Something else that has to come first.
+    Turn(Blocker),
 }
 
 impl Awaited {
     /// How long it may take on slow hardware and a slow line.
     pub(crate) fn patience(&self) -> Duration {
-        const MINUTE: Duration = Duration::from_secs(60);
-        match self {
-            Self::News | Self::Provider(_) | Self::Usable(_) | Self::Membership | Self::Retry(_) => 2 * MINUTE,
-            Self::Answer { silence: Silence::Unreachable(_), .. } => MINUTE,
-            Self::LeavingMaintenance | Self::Settling | Self::TimeSync | Self::Maintenance(_) => 5 * MINUTE,
-            Self::Task(_) | Self::Inventory => 5 * MINUTE,
-            Self::Addon(_) => 10 * MINUTE,
-            _ => 15 * MINUTE,
-        }
+        let minutes = match self {
+            Self::Answer { silence: Silence::Unreachable(_), .. } => 1,
+            Self::News | Self::Provider(_) | Self::Usable(_) | Self::Membership | Self::Retry(_) => 2,
+            Self::Inventory
+            | Self::LeavingMaintenance
+            | Self::Settling
+            | Self::TimeSync
+            | Self::Maintenance(_)
+            | Self::Eviction(_)
+            | Self::Gate(_)
+            | Self::EndpointOwner { .. }
+            | Self::VolumeList(_)
+            | Self::SnapshotSource
+            | Self::EtcdDatabase(_)
+            | Self::ComponentVersion(..)
+            | Self::AnswerOrNotReady
+            | Self::NotReady
+            | Self::LockExpiry(_)
+            | Self::Lock(_)
+            | Self::ApiForLock
+            | Self::Quorum
+            | Self::RemainingQuorum(_)
+            | Self::OrphanAnswer(_)
+            | Self::NewerData { .. } => 5,
+            Self::Addon(_) => 10,
+            Self::Answer { .. }
+            | Self::Stage(_)
+            | Self::Shutdown
+            | Self::Bootstrap
+            | Self::Etcd
+            | Self::Api(_)
+            | Self::Registration
+            | Self::Ready(_)
+            | Self::Peers
+            | Self::SystemPods(_)
+            | Self::Cni
+            | Self::Resource(_)
+            | Self::Turn(_) => 15,
+        };
+        Duration::from_secs(60 * minutes)
     }
 
     /// Whether it only lasts until ichor has looked again, and so is not worth showing.
@@ -108,7 +176,13 @@ impl Awaited {
                 | Self::Ready(_)
                 | Self::SystemPods(_)
                 | Self::Addon(_)
-                | Self::Task(_)
+                | Self::Eviction(_)
+                | Self::Gate(_)
+                | Self::EndpointOwner { .. }
+                | Self::SnapshotSource
+                | Self::ComponentVersion(..)
+                | Self::Quorum
+                | Self::RemainingQuorum(_)
                 | Self::Turn(_)
         )
     }
@@ -161,7 +235,30 @@ impl fmt::Display for Awaited {
             Self::Peers => f.write_str("the node to reach its peers with the new network config"),
             Self::SystemPods(None) => f.write_str("the system pods"),
             Self::SystemPods(Some(reason)) => write!(f, "the system pods ({reason})"),
-            Self::Addon(what) | Self::Resource(what) | Self::Task(what) => f.write_str(what),
+            Self::Addon(what) | Self::Resource(what) => f.write_str(what),
+            Self::Eviction(reason) => write!(f, "its pods to leave ({reason})"),
+            Self::Gate(reason) => write!(f, "a gate ({reason})"),
+            Self::EndpointOwner { url, cluster } => {
+                write!(f, "a node of the Kubernetes API at {url} to answer as a node of {cluster}")
+            }
+            Self::VolumeList(reason) => write!(f, "the list of PersistentVolumes: {reason}"),
+            Self::SnapshotSource => f.write_str("a control plane with a healthy etcd to take a snapshot from"),
+            Self::EtcdDatabase(Some(node)) => write!(f, "the database of {node} to be read"),
+            Self::EtcdDatabase(None) => f.write_str("etcd's databases to be read"),
+            Self::ComponentVersion(component, version) => write!(f, "{} {version} to run", component.name()),
+            Self::AnswerOrNotReady => f.write_str("its Talos API, or for Kubernetes to find it dead"),
+            Self::NotReady => f.write_str("Kubernetes to find it dead, as its Node is still Ready"),
+            Self::LockExpiry(holder) => write!(f, "the lock of {holder} to run out"),
+            Self::Lock(reason) => write!(f, "the cluster's lock ({reason})"),
+            Self::ApiForLock => f.write_str("the Kubernetes API, to take the cluster's lock"),
+            Self::Quorum => f.write_str("etcd to have a quorum"),
+            Self::RemainingQuorum(count) => {
+                write!(f, "a quorum of the {count} members that stay in etcd to be healthy")
+            }
+            Self::OrphanAnswer(node) => write!(f, "an answer from {node}, which the spec does not name"),
+            Self::NewerData { silent, survivor } => {
+                write!(f, "{silent}, which may have newer data; if it is gone for good, pass `--bootstrap {survivor}`")
+            }
             Self::Cni => f.write_str("the CNI to be installed"),
             Self::Provider(reason) => write!(f, "the provider ({reason})"),
             Self::Turn(reason) => write!(f, "its turn ({reason})"),

@@ -1,0 +1,210 @@
+//! Every kind of step, and what each does to the cluster.
+
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use ichor_spec::{Gate, Host};
+use ichor_talos_config::{Change, Config, Impact};
+
+use super::Target;
+use crate::addons::Deed;
+use crate::observed::Drive;
+use crate::operation::{Effect, Operation};
+use crate::upgrade::{Image, Lag, Upgrade, UpgradePath};
+
+#[derive(Clone, Debug)]
+pub enum Action {
+    /// Give a machine in maintenance mode its first config.
+    Configure {
+        config: Arc<Config>,
+        erase: Option<Erase>,
+        fingerprint: Option<String>,
+    },
+    /// Bootstrap etcd, empty or from a snapshot. `vouched` is set if `--bootstrap` stands in for what could not be seen.
+    Bootstrap {
+        vouched: bool,
+        snapshot: Option<PathBuf>,
+    },
+    /// Change a member's config.
+    Update {
+        config: Arc<Config>,
+        /// Already redacted.
+        changes: Arc<[Change]>,
+        method: Method,
+        /// What else the change takes, and why it needs consent.
+        impact: Arc<Impact>,
+        /// The Kubernetes API is down while the node reboots, or while its API server restarts.
+        interrupts_api: bool,
+        /// A node that was healthy must become so again before the change goes further.
+        was_healthy: bool,
+    },
+    /// Save the config that is running, which ends its trial.
+    Keep {
+        config: Arc<Config>,
+    },
+    /// Wipe STATE and EPHEMERAL, and reboot into maintenance mode.
+    Reset,
+    /// Install or change an add-on.
+    Addon(Box<Deed>),
+    /// Have the provider do something.
+    Provide(Arc<Operation>),
+    /// Write an encrypted snapshot of the target's etcd to this file.
+    Backup(PathBuf),
+    /// Write an encrypted copy of the target's etcd database to this file, which needs no quorum.
+    CopyDatabase {
+        path: PathBuf,
+        /// Set for a copy that is to be restored from. The step fails if the database is at another revision.
+        revision: Option<i64>,
+    },
+    /// Try each gate once.
+    Gates(Vec<Gate>),
+    /// Annotate and cordon the Node of this name, and evict its pods. Done once they are gone.
+    Drain {
+        node: String,
+        /// Pods with no controller are evicted only from a node that is not coming back.
+        is_for_removal: bool,
+    },
+    /// Undo what a drain did to the Node.
+    Uncordon(String),
+    /// Have the target download these, and change nothing.
+    Pull(Vec<Image>),
+    Upgrade(Arc<Upgrade>),
+    Reboot {
+        /// The upgrade that is installed, and waits for this.
+        into: Option<Arc<Upgrade>>,
+        interrupts_api: bool,
+        /// A node that was healthy must become so again before the next one goes.
+        was_healthy: bool,
+    },
+    /// Pull one image of Kubernetes, and change nothing else in the config.
+    Component {
+        lag: Arc<Lag>,
+        /// The Node on which to note first that the manifests will be out of date.
+        note_on: Option<String>,
+        interrupts_api: bool,
+    },
+    /// Apply the target's bootstrap manifests, and remove those notes.
+    SyncManifests,
+    /// The same after a change of the config, for only the objects that it changed or removed.
+    SyncEditedManifests,
+    /// The same under Cluster API, for control planes that are new.
+    SyncReplacedManifests {
+        via: Host,
+        /// Whether this run replaced them, and so has consent for all that they render.
+        after_rollout: bool,
+    },
+    /// Send a control plane that is about to leave etcd its config without the VIPs, so that it resigns from them.
+    ReleaseVip {
+        config: Arc<Config>,
+        vips: Vec<IpAddr>,
+    },
+    /// The target, which is the member with this ID, leaves etcd.
+    LeaveEtcd(u64),
+    /// Have a healthy control plane remove the member with this ID.
+    RemoveMember {
+        id: u64,
+        via: Box<Target>,
+    },
+    DeleteNode(String),
+    /// Wipe EPHEMERAL and reboot, keeping the config.
+    WipeEtcd,
+}
+
+/// How a change takes effect.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Method {
+    Live,
+    /// Live, and undone by the node itself after [`TRIAL`] unless it is kept.
+    Try,
+    /// Staged, then the node is rebooted.
+    Reboot,
+}
+
+/// The disk that an install overwrites.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Erase {
+    Drive(Box<Drive>),
+    /// Whatever this selector matches: the check was waived.
+    Unverified(String),
+}
+
+impl Action {
+    /// Whether it erases, reboots, or takes a risk, and so needs the user's consent.
+    pub(crate) fn is_destructive(&self) -> bool {
+        match self {
+            Self::Configure { erase, .. } => erase.is_some(),
+            Self::Bootstrap { vouched, snapshot } => *vouched || snapshot.is_some(),
+            Self::Update { method, impact, .. } => *method == Method::Reboot || !impact.risks.is_empty(),
+            Self::Addon(deed) => deed.is_downgrade(),
+            Self::Provide(operation) => matches!(operation.effect(), Effect::Restarts | Effect::Deletes),
+            // A Kubernetes upgrade reboots nothing, but cannot be taken back.
+            Self::Component { .. }
+            | Self::Reset
+            | Self::Drain { .. }
+            | Self::Upgrade(_)
+            | Self::Reboot { .. }
+            | Self::ReleaseVip { .. }
+            | Self::LeaveEtcd(_)
+            | Self::RemoveMember { .. }
+            | Self::DeleteNode(_)
+            | Self::WipeEtcd => true,
+            Self::Keep { .. }
+            | Self::Backup(_)
+            | Self::CopyDatabase { .. }
+            | Self::Gates(_)
+            | Self::Uncordon(_)
+            | Self::Pull(_)
+            | Self::SyncManifests
+            | Self::SyncEditedManifests
+            | Self::SyncReplacedManifests { .. } => false,
+        }
+    }
+
+    /// Whether it is part of changing a node that is already in the cluster.
+    pub(crate) fn changes_member(&self) -> bool {
+        !matches!(
+            self,
+            Self::Configure { .. } | Self::Bootstrap { .. } | Self::Reset | Self::Addon(_) | Self::Provide(_)
+        )
+    }
+
+    /// Whether it is one of the several steps that an upgrade, a reboot, a removal or a restore takes.
+    pub fn is_part_of_sequence(&self) -> bool {
+        self.changes_member() && !matches!(self, Self::Update { .. } | Self::Keep { .. })
+    }
+
+    /// Whether the machine restarts for it.
+    pub fn reboots(&self) -> bool {
+        match self {
+            Self::Configure { erase, .. } => erase.is_some(),
+            Self::Update { method, .. } => *method == Method::Reboot,
+            Self::Upgrade(upgrade) => upgrade.path != UpgradePath::InstallOnly,
+            Self::Provide(operation) => operation.effect() == Effect::Restarts,
+            _ => matches!(self, Self::Reset | Self::Reboot { .. } | Self::WipeEtcd),
+        }
+    }
+
+    /// Whether it is an operation of the provider's that has this effect.
+    pub fn has_effect(&self, effect: Effect) -> bool {
+        matches!(self, Self::Provide(operation) if operation.effect() == effect)
+    }
+
+    /// Whether it gives a new or blank machine its first config.
+    pub(crate) fn adds_node(&self) -> bool {
+        matches!(self, Self::Configure { .. }) || self.has_effect(Effect::Creates)
+    }
+
+    /// The file that it saves etcd's data to.
+    pub fn saves_to(&self) -> Option<&Path> {
+        match self {
+            Self::Backup(path) | Self::CopyDatabase { path, .. } => Some(path),
+            _ => None,
+        }
+    }
+
+    /// Whether it is repeated until something else has settled, so that a repeat is no news.
+    pub fn is_polled(&self) -> bool {
+        matches!(self, Self::Gates(_) | Self::Drain { .. })
+    }
+}
