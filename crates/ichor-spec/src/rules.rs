@@ -72,7 +72,8 @@ ichor_yaml::rules! {
 
     CONTRACT_INVALID = Error "contract-invalid" "The contract does not suit the Talos version",
         "The contract sets the shape of the machine config. A node reads the shapes of its own release and older \
-         ones, and refuses newer ones.";
+         ones, and refuses newer ones.",
+        recovery: Permanent;
 
     TALOS_NEWER = Warning "talos-newer" "Talos is newer than ichor knows",
         "Fields and documents that ichor has not heard of pass with a warning, and the Kubernetes version is not \
@@ -87,7 +88,8 @@ ichor_yaml::rules! {
 
     EVEN_CONTROL_PLANES = Warning "even-control-planes" "The number of control planes is even",
         "etcd needs more than half of its members. An even number survives no more failures than one fewer would, \
-         and two survive none.";
+         and two survive none.",
+        recovery: Permanent;
 
     NO_SHARED_ENDPOINT = Error "no-shared-endpoint" "Several control planes share no endpoint",
         "The endpoint is written into every node's config and into service-account tokens. If it is one control \
@@ -117,15 +119,18 @@ ichor_yaml::rules! {
 
     DUPLICATE_ADDRESS = Error "duplicate-address" "One address is used twice",
         "Two holders of one address answer in turn, so connections fail at random, and one node's config could \
-         reach another.";
+         reach another.",
+        recovery: Permanent;
 
     DUPLICATE_HARDWARE = Error "duplicate-hardware" "Two nodes name the same hardware",
         "A MAC address, UUID or fingerprint belongs to one machine. Under `defaults` or a pool, a MAC is inherited \
-         by every node.";
+         by every node.",
+        recovery: Permanent;
 
     DUPLICATE_HOSTNAME = Error "duplicate-hostname" "Two nodes have the same name",
         "Kubernetes and etcd know a node by its host name, up to the first dot. Two with one name overwrite each \
-         other's Node object.";
+         other's Node object.",
+        recovery: Permanent;
 
     NODE_IN_CLUSTER_SUBNET = Error "node-in-cluster-subnet" "A node's leased address is in the pod or service range",
         "Talos ignores node addresses in those ranges, so etcd and the kubelet wait for ever for one. The default \
@@ -143,5 +148,6 @@ ichor_yaml::rules! {
 
     NODES_DISAGREE = Warning "nodes-disagree" "Nodes disagree on a setting of the whole cluster",
         "Each node works out the cluster's DNS address and domain from its own config. A patch that sets the \
-         subnets or the domain for control planes only leaves pods on workers without DNS.";
+         subnets or the domain for control planes only leaves pods on workers without DNS.",
+        recovery: Permanent;
 }

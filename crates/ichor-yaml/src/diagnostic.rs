@@ -24,6 +24,35 @@ impl fmt::Display for Severity {
     }
 }
 
+/// The step of a cluster's bring-up that a fault breaks. The doctor uses it to match a fault with what it sees fail.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    /// Reading and applying the patches that make a machine config.
+    Patch,
+    /// Choosing the install disk, and installing Talos on it.
+    Install,
+    /// The boot of a node that has accepted its config. The boot stops, and the Talos API stays open.
+    Boot,
+    /// The start of kube-apiserver, which exits because of the fault.
+    ApiServer,
+    /// Reaching the control planes through the cluster's endpoint, be it a VIP or a Service.
+    Endpoint,
+    /// Any other part of Kubernetes, on a node that has booted.
+    Kubernetes,
+}
+
+/// Whether waiting can cure a fault.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Recovery {
+    /// Every cluster shows this for a while on its way up, so the doctor looks for a better reason first.
+    Transient,
+    /// It may go away: a host can gain room, a server can come back, and an object can be created late.
+    /// This is the default, because a run that waits in vain does less harm than one that is stopped by mistake.
+    Curable,
+    /// Somebody has to change something. `up` stops waiting when the doctor finds such an error to be the cause.
+    Permanent,
+}
+
 /// One kind of finding. Findings are made only from rules, so every code has an explanation.
 #[derive(Debug)]
 pub struct Rule {
@@ -32,7 +61,19 @@ pub struct Rule {
     pub title: &'static str,
     /// The mechanism: what happens, and why.
     pub explanation: &'static str,
+    /// `None` if the fault is tied to no one step, or if the check that finds it names the step itself.
+    pub stage: Option<Stage>,
+    pub recovery: Recovery,
 }
+
+/// Each rule is a static, so two rules are the same if they have the same address.
+impl PartialEq for Rule {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+    }
+}
+
+impl Eq for Rule {}
 
 impl Rule {
     pub fn finding(&'static self, message: impl Into<String>) -> Diagnostic {
@@ -48,26 +89,43 @@ impl Rule {
     }
 }
 
-/// Declares a crate-visible [`Rule`] for each entry, and a list of them all.
+/// Declares a static [`Rule`] for each entry, and a list of them all.
+///
+/// An entry may end with its [`Stage`], its [`Recovery`], or both in that order. The statics are `pub`, so that a crate
+/// can re-export those that other crates need.
 ///
 /// ```text
 /// rules! {
 ///     pub static RULES;
-///     VIP_ON_WORKER = Error "vip-on-worker" "A worker has a VIP", "Only etcd members can win its election.";
+///     NO_LEASE = Error "no-lease" "A node has no address", "No DHCP server has answered.";
+///     VIP_ON_WORKER = Error "vip-on-worker" "A worker has a VIP", "Only etcd members can win its election.",
+///         stage: Endpoint, recovery: Permanent;
 /// }
 /// ```
 #[macro_export]
 macro_rules! rules {
+    (@stage) => { None };
+    (@stage $stage:ident) => { Some($crate::Stage::$stage) };
+    (@recovery) => { $crate::Recovery::Curable };
+    (@recovery $recovery:ident) => { $crate::Recovery::$recovery };
     (
         $(#[$doc:meta])* $visibility:vis static $list:ident;
-        $($name:ident = $severity:ident $code:literal $title:literal, $explanation:literal;)*
+        $(
+            $name:ident = $severity:ident $code:literal $title:literal, $explanation:literal
+            $(, stage: $stage:ident)? $(, recovery: $recovery:ident)?;
+        )*
     ) => {
-        $(pub(crate) static $name: $crate::Rule = $crate::Rule {
-            code: $code,
-            severity: $crate::Severity::$severity,
-            title: $title,
-            explanation: $explanation,
-        };)*
+        $(
+            #[allow(unreachable_pub)]
+            pub static $name: $crate::Rule = $crate::Rule {
+                code: $code,
+                severity: $crate::Severity::$severity,
+                title: $title,
+                explanation: $explanation,
+                stage: $crate::rules!(@stage $($stage)?),
+                recovery: $crate::rules!(@recovery $($recovery)?),
+            };
+        )*
         $(#[$doc])* $visibility static $list: &[&$crate::Rule] = &[$(&$name),*];
     };
 }
@@ -127,6 +185,16 @@ impl Diagnostic {
         self
     }
 
+    pub fn rule(&self) -> &'static Rule {
+        self.rule
+    }
+
+    /// Whether this finding was made from `rule`.
+    pub fn is(&self, rule: &Rule) -> bool {
+        self.rule == rule
+    }
+
+    /// The name that users see and waive. To tell which rule a finding is from, use [`Diagnostic::is`].
     pub fn code(&self) -> &'static str {
         self.rule.code
     }

@@ -14,7 +14,7 @@ mod rules;
 mod scalar;
 mod source;
 
-pub use diagnostic::{Diagnostic, Findings, Label, Rule, Severity, closest};
+pub use diagnostic::{Diagnostic, Findings, Label, Recovery, Rule, Severity, Stage, closest};
 pub use emit::{Indent, emit, emit_inline};
 pub use map::Map;
 pub use node::{Node, REDACTED, Value};

@@ -12,16 +12,20 @@ crate::rules! {
 
     FILE_TOO_LARGE = Error "file-too-large" "A file is past a size limit",
         "One file may hold 16 MiB, 64 levels of nesting, 20,000 aliases, and, with aliases expanded, a million values \
-         and 64 MiB of text. A few lines of nested aliases can otherwise stand for more data than any machine holds.";
+         and 64 MiB of text. A few lines of nested aliases can otherwise stand for more data than any machine holds.",
+        recovery: Permanent;
 
     YAML_SYNTAX = Error "yaml-syntax" "A file is not valid YAML",
         "The usual causes are a tab or a no-break space in the indentation, a line indented differently from its \
-         neighbours, and an unquoted value that holds `: ` or starts with a punctuation mark.";
+         neighbours, and an unquoted value that holds `: ` or starts with a punctuation mark.",
+        recovery: Permanent;
 
     YAML_DUPLICATE_KEY = Error "yaml-duplicate-key" "A map has the same key twice",
-        "YAML tools disagree on which of the two wins, and Talos refuses the file. Merge the two entries into one.";
+        "YAML tools disagree on which of the two wins, and Talos refuses the file. Merge the two entries into one.",
+        recovery: Permanent;
 
     YAML_TAG = Error "yaml-tag" "A value has a tag that means nothing here",
         "Tags such as `!secret` or `!include` belong to other tools. Ignoring one would silently use its argument as \
-         the value. Text that starts with `!` needs quotes.";
+         the value. Text that starts with `!` needs quotes.",
+        recovery: Permanent;
 }

@@ -11,7 +11,8 @@ ichor_yaml::rules! {
 
     CPU_TOO_OLD = Error "cpu-too-old" "The processor is below x86-64-v2",
         "Talos halts at once on such a processor, and says so only on its console. QEMU's default models, `qemu64` and \
-         `kvm64`, are such, whatever the host has.";
+         `kvm64`, are such, whatever the host has.",
+        recovery: Permanent;
 
     BOOTED_THE_ISO = Error "booted-the-iso" "The firmware boots the ISO again",
         "From Talos 1.8 an ISO that finds Talos on a disk halts, so the node goes silent at its first real reboot. An \
@@ -64,7 +65,8 @@ ichor_yaml::rules! {
 
     NO_USABLE_ADDRESS = Error "no-usable-address" "Every address of a node is in the pod or service subnets",
         "Talos keeps such addresses from etcd and the kubelet, which then wait for ever, though Bootstrap says OK. The \
-         default service subnet spans 10.96 to 10.111.";
+         default service subnet spans 10.96 to 10.111.",
+        recovery: Permanent;
 
     DISCOVERY_BROKEN = Warning "discovery-broken" "A node has discovered no other",
         "The discovery service cannot be reached, or only the Kubernetes registry is on, which stopped working with \
@@ -111,7 +113,8 @@ ichor_yaml::rules! {
 
     ETCD_SPLIT = Error "etcd-split" "The control planes are in different etcd clusters",
         "Talos lets any control plane with no data found a cluster. When two were told to, each side keeps its own \
-         Kubernetes, and clients see one or the other.";
+         Kubernetes, and clients see one or the other.",
+        recovery: Permanent;
 
     ETCD_NOT_JOINING = Error "etcd-not-joining" "A control plane does not become a member of etcd",
         "It asks a member on port 2379 to add it as a learner, and catches up over port 2380, at the addresses that \
@@ -119,7 +122,8 @@ ichor_yaml::rules! {
 
     ETCD_MEMBER_REMOVED = Error "etcd-member-removed" "A control plane was removed from etcd and kept its data",
         "Talos joins only when there is no data, and etcd refuses to start from that of a removed member, so the \
-         service restarts for ever.";
+         service restarts for ever.",
+        recovery: Permanent;
 
     ETCD_DEAD_MEMBER = Error "etcd-dead-member" "etcd counts a member that is gone",
         "Deleting or wiping a machine does not remove its member. It still counts toward the majority that is needed, \
