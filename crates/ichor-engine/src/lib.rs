@@ -42,7 +42,7 @@ pub use log::LogRequests;
 pub use observe::{Watcher, discover};
 pub use open_files::raise_open_file_limit;
 pub use provider::{Provider, Stream};
-pub use rules::RULES;
+pub use rules::{ALREADY_RUNNING, RULES};
 pub use state::{Lock, StateFolder};
 pub use tasks::{Recipients, check_snapshot, check_snapshot_owner};
 pub use tunnel::Tunnel;

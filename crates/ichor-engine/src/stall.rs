@@ -134,10 +134,12 @@ pub(crate) async fn conclude(cluster: &Cluster, decision: Decision, access: &Acc
             continue;
         }
         let node = finding.object_name().and_then(|name| cluster.node(name));
-        reasons.push(match node.filter(|_| matches!(finding.code(), "node-unreachable" | "talos-api-closed")) {
-            Some(node) => crate::console::with_tail(finding, &*access.provider, node).await,
-            None => finding,
-        });
+        reasons.push(
+            match node.filter(|_| finding.is(&live::NODE_UNREACHABLE) || finding.is(&live::TALOS_API_CLOSED)) {
+                Some(node) => crate::console::with_tail(finding, &*access.provider, node).await,
+                None => finding,
+            },
+        );
     }
     let rank = |reason: &Diagnostic| diagnosis.causes.iter().position(|it| it.finding.message() == reason.message());
     reasons.sort_by_key(|reason| rank(reason).unwrap_or(usize::MAX));

@@ -108,7 +108,7 @@ impl Work<'_> {
         let source = Source::read_sensitive(&tidy(path));
         let opened = match source.and_then(|source| self.open_source(source)) {
             Ok(opened) => opened,
-            Err(error) if error.code() == "file-unreadable" => return Err(error),
+            Err(error) if error.is(&ichor_yaml::rules::FILE_UNREADABLE) => return Err(error),
             // Another program, such as git-crypt, may have encrypted it.
             Err(_) => return Ok(None),
         };

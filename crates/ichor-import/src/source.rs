@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use ichor_sops::rules::{NO_KEY, PROGRAM};
 use ichor_yaml::{Diagnostic, Node, Source};
 
 use crate::files::place;
@@ -56,7 +57,7 @@ impl Work<'_> {
         if is_encrypted {
             match ichor_sops::open(&source, self.env.keys()) {
                 Ok(clear) => documents = clear,
-                Err(error) if matches!(error.code(), "sops-no-key" | "sops-program") => locked = Some(error),
+                Err(error) if error.is(&NO_KEY) || error.is(&PROGRAM) => locked = Some(error),
                 Err(error) => return Err(error),
             }
         }

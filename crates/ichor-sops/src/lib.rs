@@ -12,7 +12,7 @@ mod label;
 mod metadata;
 mod new_key;
 mod program;
-mod rules;
+pub mod rules;
 mod selector;
 mod stream;
 

@@ -16,7 +16,7 @@ mod read;
 mod render;
 mod report;
 mod rollout;
-mod rules;
+pub mod rules;
 mod variables;
 mod vm;
 

@@ -2,6 +2,10 @@
 
 use ichor_yaml::Rule;
 
+// The doctor raises these two about KubeVirt manifests as well.
+pub static POD_NETWORK_QUORUM: &Rule = &crate::kubevirt::POD_NETWORK_QUORUM;
+pub static VM_TOO_SMALL: &Rule = &crate::libvirt::VM_TOO_SMALL;
+
 /// Every rule that can be applied without a network.
 pub fn all_rules() -> impl Iterator<Item = &'static Rule> {
     use ichor_talos_config::{CONFIG_RULES, PATCH_RULES, SCHEMATIC_RULES, SECRETS_RULES};

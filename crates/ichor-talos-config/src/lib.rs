@@ -10,7 +10,7 @@ mod generate;
 mod hardware;
 mod image;
 mod patch;
-mod rules;
+pub mod rules;
 mod schematic;
 mod secrets;
 pub mod settings;

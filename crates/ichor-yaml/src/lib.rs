@@ -10,7 +10,7 @@ pub mod limits;
 mod map;
 mod node;
 mod parse;
-mod rules;
+pub mod rules;
 mod scalar;
 mod source;
 

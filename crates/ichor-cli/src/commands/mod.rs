@@ -82,7 +82,7 @@ pub(crate) fn run(args: Args, printer: &Printer) -> Result<Exit, Failure> {
 /// Loading has checked the spec already. The secrets are checked where they can be opened, and not needed otherwise.
 fn check(project: Project, printer: &Printer) -> Result<Exit, Failure> {
     let problems = if project.has_secrets() { project.secrets().err().map(|Failure(found)| found) } else { None };
-    let is_locked = |finding: &Diagnostic| finding.code() == "sops-no-key";
+    let is_locked = |finding: &Diagnostic| finding.is(&ichor_sops::rules::NO_KEY);
     let softened =
         |finding: Diagnostic| if is_locked(&finding) { finding.with_severity(Severity::Info) } else { finding };
     let shared = crate::shared_secrets::shared_secrets_warning(&project);

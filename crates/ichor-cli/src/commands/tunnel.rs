@@ -19,11 +19,11 @@ pub(super) async fn run(project: Project, local: &LocalPorts, printer: &Printer)
         return Err(finding.help("run `eval \"$(ichor env)\"`").into());
     }
     let (secrets, folder) = (project.secrets()?, tunnel_folder(cluster));
-    let _lock = folder.lock().map_err(|finding| match finding.code() {
-        "already-running" => CANNOT_LISTEN
+    let _lock = folder.lock().map_err(|finding| match finding.is(&ichor_engine::ALREADY_RUNNING) {
+        true => CANNOT_LISTEN
             .finding(format!("a tunnel to {} is open already", cluster.name))
             .help("use it with `eval \"$(ichor env)\"`, or end it first"),
-        _ => finding,
+        false => finding,
     })?;
     // Before anything is written, so that no signal leaves it behind.
     let kinds = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];

@@ -210,7 +210,7 @@ impl Found {
     pub(super) fn has(&self, rule: &Rule, field: &Field) -> bool {
         self.entries.iter().map(|entry| &entry.finding.diagnostic).any(|it| {
             let place = (it.object_name(), it.field_path());
-            it.code() == rule.code && place == (Some(&field.object.title()), Some(&field.path))
+            it.is(rule) && place == (Some(&field.object.title()), Some(&field.path))
         })
     }
 

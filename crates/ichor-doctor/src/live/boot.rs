@@ -43,7 +43,7 @@ fn failed_task(node: &Patient, log: Log<'_>) -> Option<Check> {
     let reason = rest.messages().find(|it| !it.is_empty() && !it.ends_with("occurred:")).unwrap_or_default();
     let reason = quote(reason.trim_start_matches("* "));
     let finding = BOOT_TASK_FAILED.finding(format!("the boot of {} has stopped at {task}: {reason}", node.name));
-    let fault = node.config_fault(&["file-outside-var", "file-not-there", "file-operation"]);
+    let fault = node.config_fault(ichor_yaml::Stage::Boot);
     let finding = match fault.as_ref().and_then(|fault| fault.help_text().zip(fault.field_path())) {
         Some((help, field)) => finding.help(help).field(field),
         None => finding.help("correct `machine.files` or `machine.disks`, and apply the config"),

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use ichor_talos_config::Role;
-use ichor_yaml::{Diagnostic, Findings};
+use ichor_yaml::{Diagnostic, Findings, Recovery};
 
 use super::evidence::Evidence;
 
@@ -96,9 +96,10 @@ impl Check {
         Self::new(link, Verdict::Unseen(why.into()))
     }
 
-    /// Broken for a reason of its own.
+    /// Broken for a reason of its own. The finding's rule says whether waiting can cure it.
     pub fn cause(link: Link, finding: Diagnostic) -> Self {
-        Self::new(link, Verdict::Broken(Weight::Cause, finding))
+        let is_incurable = finding.rule().recovery == Recovery::Permanent;
+        Self { is_incurable, ..Self::new(link, Verdict::Broken(Weight::Cause, finding)) }
     }
 
     /// Broken as it would be by an earlier link. Where none explains it, it counts as a cause.
@@ -116,13 +117,13 @@ impl Check {
         Self { node: Some(node.to_owned()), ..self }
     }
 
-    /// Waiting will not mend it.
+    /// Says that waiting cannot cure this case, although it may cure others of the same rule.
     pub fn incurable(self) -> Self {
         self.incurable_if(true)
     }
 
     pub(super) fn incurable_if(self, is_incurable: bool) -> Self {
-        Self { is_incurable, ..self }
+        Self { is_incurable: self.is_incurable || is_incurable, ..self }
     }
 
     pub(super) fn with_symptoms(self, symptoms: Vec<Diagnostic>) -> Self {

@@ -14,9 +14,6 @@ use super::settings::Advice;
 const API_SERVER: &str = "kube-apiserver";
 const API_CLIENTS: [&str; 2] = ["kube-controller-manager", "kube-scheduler"];
 
-/// The rules of `check` whose faults make the API server exit.
-const FATAL_SETTINGS: [&str; 5] =
-    ["exemption-repeated", "argument-file-unmounted", "argument-file-unreadable", "argument-dashes", "audit-policy"];
 /// What the API server exits with while etcd does not answer, in lower case.
 const ETCD_OUTAGE_ERRORS: [&str; 3] = ["error creating storage factory", "error creating leases", "etcdserver:"];
 /// What its clients exit with while no API server answers, in lower case.
@@ -102,7 +99,7 @@ fn api_server_exit(node: &Patient, member: &Member, pod: &Pod) -> Check {
         return Check::symptom(link, finding);
     }
     let (finding, is_certain) = crash(node, member, pod);
-    match node.config_fault(&FATAL_SETTINGS) {
+    match node.config_fault(ichor_yaml::Stage::ApiServer) {
         Some(fault) => {
             let help = format!("{}; {}", fault.message(), fault.help_text().unwrap_or("correct the patch"));
             let finding = finding.field(fault.field_path().unwrap_or("cluster.apiServer")).help(help);

@@ -79,7 +79,7 @@ fn split(evidence: &Evidence) -> Option<Check> {
     let finding = ETCD_SPLIT
         .finding(format!("{} and {} are in different etcd clusters", one.name, other.name))
         .help(format!("keep the side with your data; on each node of the other, run `{WIPE} -n ADDRESS`"));
-    Some(Check::cause(Link::Etcd, finding).incurable())
+    Some(Check::cause(Link::Etcd, finding))
 }
 
 /// Why no member is healthy.
@@ -170,7 +170,7 @@ fn left_out(evidence: &Evidence, node: &Patient, member: &Member, listed: &[Etcd
         let finding = ETCD_MEMBER_REMOVED
             .finding(format!("{} has the data of an etcd member that was removed", node.name))
             .help(format!("have it join anew: `{WIPE} -n {}`", node.address));
-        return Check::cause(Link::Etcd, finding).incurable();
+        return Check::cause(Link::Etcd, finding);
     }
     if let Some(check) = crash_loop(node, member, "etcd", Link::Etcd) {
         return check;

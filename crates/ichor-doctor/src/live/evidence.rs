@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use ichor_planner::{Answer, Api, Etcd, Holdings, KubeNode, Machine, Member, Observed, Service, is_same_host};
 use ichor_spec::{Cluster, Host};
 use ichor_talos_config::{Role, Target};
-use ichor_yaml::{Diagnostic, Span};
+use ichor_yaml::{Diagnostic, Span, Stage};
 use ipnet::IpNet;
 
 use super::chain::{Check, Link};
@@ -207,7 +207,7 @@ impl Evidence {
         for finding in findings {
             let node = self.nodes.iter().find(|node| Some(node.name.as_str()) == finding.object_name());
             let Some(node) = node.filter(|node| node.is_blank()) else { continue };
-            let link = if finding.code().contains("install") { Link::Disk } else { Link::TalosApi };
+            let link = if finding.rule().stage == Some(Stage::Install) { Link::Disk } else { Link::TalosApi };
             let check = if finding.is_error() { Check::cause } else { Check::aside };
             self.checks.push(check(link, finding.clone()).on(&node.name));
         }
@@ -328,10 +328,10 @@ impl Patient {
             .any(|name| name.eq_ignore_ascii_case(host) || Some(name) == wildcard.as_ref())
     }
 
-    /// The first error of `check` in its running config that has one of these codes.
-    pub(super) fn config_fault(&self, codes: &[&str]) -> Option<Diagnostic> {
+    /// The first error in the node's running config that would break this stage.
+    pub(super) fn config_fault(&self, stage: Stage) -> Option<Diagnostic> {
         let mut found = Vec::new();
         self.member()?.config.check(&Target::new(self.machine.as_ref()?.talos.as_ref()?), &mut found);
-        found.into_iter().find(|finding| finding.is_error() && codes.contains(&finding.code()))
+        found.into_iter().find(|finding| finding.is_error() && finding.rule().stage == Some(stage))
     }
 }

@@ -1,24 +1,9 @@
 //! The links that lie in a host cluster, from the findings about its objects.
 
-use ichor_yaml::{Node, Severity};
+use ichor_yaml::{Node, Recovery, Severity, Stage};
 
 use super::chain::{Check, Link};
 use crate::files::{self, Finding, Snapshot};
-
-/// What any cluster shows for a while on its way up. The nodes themselves may know a better reason.
-const PASSING: [&str; 6] =
-    ["still-waiting", "not-reconciled", "machines-not-made", "talos-unreachable", "guest-unhealthy", "node-unmatched"];
-/// What time may mend: a host can gain room, a server can come back, and an object can be made late.
-const CURABLE: [&str; 8] = [
-    "controller-missing",
-    "reference-dangling",
-    "endpoint-pending",
-    "disk-not-ready",
-    "vm-failed",
-    "vm-pod-stuck",
-    "vm-stopped",
-    "vm-unschedulable",
-];
 
 /// `node_of` gives the name by which the chain knows a VM.
 pub fn host_checks(snapshot: &Snapshot, node_of: &dyn Fn(&str) -> String) -> Vec<Check> {
@@ -45,27 +30,30 @@ pub fn host_checks(snapshot: &Snapshot, node_of: &dyn Fn(&str) -> String) -> Vec
 fn check(finding: &Finding) -> Check {
     use files::Link as Own;
     let diagnostic = finding.diagnostic.clone();
-    let is_passing = PASSING.contains(&diagnostic.code());
+    let is_transient = diagnostic.rule().recovery == Recovery::Transient;
     let link = match finding.link {
         Own::Input | Own::Controllers => Link::Provider,
-        Own::Infrastructure if diagnostic.code().starts_with("service-") => Link::Endpoint,
+        Own::Infrastructure if diagnostic.rule().stage == Some(Stage::Endpoint) => Link::Endpoint,
         Own::Cluster | Own::Infrastructure | Own::ControlPlane | Own::Bootstrap | Own::Machine | Own::Workers => {
             Link::ClusterApi
         }
         Own::Disk => Link::Disk,
-        Own::TalosApi if is_passing => Link::TalosApi,
+        Own::TalosApi if is_transient => Link::TalosApi,
         // What keeps Talos from getting or using its config is a fault in how the VM is defined.
         Own::Vm | Own::Instance | Own::TalosApi => Link::Vm,
-        Own::Kubernetes if is_passing || diagnostic.is_error() => Link::ApiServer,
+        Own::Kubernetes if is_transient || diagnostic.is_error() => Link::ApiServer,
         Own::Kubernetes => Link::Vm,
         Own::Node => Link::Node,
     };
-    let check = match diagnostic.is_error() {
-        _ if is_passing => Check::symptom(link, diagnostic).after(Some(link.max(Link::Boot))),
-        // The rest of the cluster does without its workers.
-        true if finding.link == Own::Workers => Check::aside(link, diagnostic),
-        true => Check::cause(link, diagnostic).incurable_if(!CURABLE.contains(&finding.diagnostic.code())),
-        false => Check::aside(link, diagnostic),
+    // The rest of the cluster comes up without its workers.
+    let blocks_cluster = diagnostic.is_error() && finding.link != Own::Workers;
+    let check = if is_transient {
+        // The nodes themselves may know a better reason, so any fault up to their boot explains it.
+        Check::symptom(link, diagnostic).after(Some(link.max(Link::Boot)))
+    } else if blocks_cluster {
+        Check::cause(link, diagnostic)
+    } else {
+        Check::aside(link, diagnostic)
     };
     check.with_symptoms(finding.symptoms.clone())
 }

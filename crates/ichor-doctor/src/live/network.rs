@@ -33,7 +33,7 @@ fn overlap(node: &Patient, member: &Member) -> Option<Check> {
         )),
     };
     let help = "choose pod and service subnets clear of the nodes' network, and set the cluster up anew";
-    Some(Check::cause(Link::Network, finding.help(help)).incurable())
+    Some(Check::cause(Link::Network, finding.help(help)))
 }
 
 /// With discovery off a node lists nobody, not even itself.

@@ -9,6 +9,7 @@ mod patches;
 mod reprint;
 
 use ichor_spec::Host;
+use ichor_talos_config::rules::{FIELD_UNKNOWN, SCHEMATIC_UNKNOWN_FIELD};
 
 use ichor_talos_config::{Minor, NEWEST_KNOWN, Patch, Role, Secrets, Version};
 use ichor_yaml::{Diagnostic, Findings, Map, Node, Source, parse};
@@ -298,7 +299,9 @@ fn pruned(document: &Node, work: &mut Work<'_>) -> Node {
 }
 
 fn without_unknown(tree: &Node, found: &Findings, work: &mut Work<'_>) -> Node {
-    let unknown = || found.iter().filter(|it| it.code().ends_with("-unknown-field")).filter_map(Diagnostic::span);
+    let unknown = || {
+        found.iter().filter(|it| it.is(&FIELD_UNKNOWN) || it.is(&SCHEMATIC_UNKNOWN_FIELD)).filter_map(Diagnostic::span)
+    };
     let mut tree = tree.clone();
     if !any_scalar(&tree, &|node| unknown().any(|span| node.span.as_ref() == Some(span))) {
         return tree;

@@ -1,5 +1,6 @@
 //! Add-ons and the audit sink, against a control plane's config.
 
+use ichor_talos_config::rules::{CNI_MISSING, KUBELET_CERTIFICATE_UNAPPROVED};
 use ichor_talos_config::{Cni, Config};
 use ichor_yaml::Diagnostic;
 
@@ -17,10 +18,10 @@ pub(super) fn check(cluster: &mut Cluster, config: &Config, report: &Report) {
 
 /// Whether a finding that was made as if there were no add-ons still holds.
 pub(super) fn stands(finding: &Diagnostic, cluster: &Cluster) -> bool {
-    match finding.code() {
+    match finding.rule() {
         // A CNI may well be installed by other means, and `up` says so if none is.
-        "cni-missing" => false,
-        "kubelet-certificate-unapproved" => !cluster.addons.iter().any(may_approve),
+        rule if rule == &CNI_MISSING => false,
+        rule if rule == &KUBELET_CERTIFICATE_UNAPPROVED => !cluster.addons.iter().any(may_approve),
         _ => true,
     }
 }

@@ -11,7 +11,7 @@ use crate::rules::{
 
 /// `found` holds what the config's own rules said, so that nothing is said twice.
 pub(super) fn check(node: &NodeSpec, config: &Config, network: &Network, report: &Report, found: &mut Findings) {
-    let is_explained = |finding: &Diagnostic| finding.is_error() && finding.code() == "no-address";
+    let is_explained = |finding: &Diagnostic| finding.is_error() && finding.is(&ichor_talos_config::rules::NO_ADDRESS);
     let inputs = ["address", "firstAddress", "subnet", "network", "link", "provider", "patches", "role"];
     let has_none = node.recipe.address.span == node.span && node.recipe.address == node.recipe.name;
     if has_none || report.is_damaged(&inputs) || found.iter().any(is_explained) {

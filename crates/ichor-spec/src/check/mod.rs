@@ -68,7 +68,7 @@ fn who(node: &NodeSpec) -> Who {
 
 /// What a key caused is mended with a key, not with a patch.
 fn in_the_specs_terms(finding: Diagnostic, node: &NodeSpec) -> Diagnostic {
-    if finding.code() == "no-address" && node.link.dhcp == Some(false) {
+    if finding.is(&ichor_talos_config::rules::NO_ADDRESS) && node.link.dhcp == Some(false) {
         return finding.help("set `network.subnet`, which makes `address` static, or remove `dhcp: false`");
     }
     finding

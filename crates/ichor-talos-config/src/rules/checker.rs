@@ -70,7 +70,7 @@ impl<'a> Checker<'a> {
         field: &str,
         complaint: impl AsRef<str>,
     ) -> Flag<'_> {
-        let earlier = self.found.borrow().iter().filter(|finding| finding.code() == rule.code).count();
+        let earlier = self.found.borrow().iter().filter(|finding| finding.is(rule)).count();
         let finding = (earlier < MOST_PER_RULE).then(|| {
             let path = joined(&self.path(owner), field);
             rule.finding(format!("`{path}` {}", complaint.as_ref())).at(written(owner), "").field(path)

@@ -1,5 +1,6 @@
 //! Settings that Talos hands to Kubernetes unread: admission, audit, manifests and what the cluster needs to get ready.
 
+use ichor_yaml::rules::YAML_SYNTAX;
 use ichor_yaml::{Node, Source, Span, closest};
 
 use super::checker::{Checker, given, text};
@@ -101,7 +102,7 @@ fn inline_manifests<'a>(checker: &Checker<'a>) -> impl Iterator<Item = &'a Node>
 fn manifest(checker: &Checker, contents: &Node) {
     match ichor_yaml::parse(&Source::new("manifest", text(contents))) {
         // Kubernetes takes repeated keys and tags, and larger files than are read here.
-        Err(error) if error.code() == "yaml-syntax" => {
+        Err(error) if error.is(&YAML_SYNTAX) => {
             let line = error.span().map_or(1, Span::line);
             checker
                 .flag(&MANIFEST_SYNTAX, contents, format!("is not valid YAML at its line {line}"))

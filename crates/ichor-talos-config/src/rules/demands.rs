@@ -167,7 +167,7 @@ impl Shape {
         match *self {
             Self::Text(form) if !(form.accepts)(text(value)) => {
                 // URLs and keys hold credentials whether or not anybody marked them.
-                let harmless = [ADDRESS_SYNTAX.code, NAME_SYNTAX.code, SETTING_INVALID.code].contains(&form.rule.code);
+                let harmless = [&ADDRESS_SYNTAX, &NAME_SYNTAX, &SETTING_INVALID].contains(&form.rule);
                 let shown = if harmless { format!("is `{}`, which ", value.shown()) } else { String::new() };
                 checker
                     .flag(form.rule, value, format!("{shown}is not {}", form.expected))

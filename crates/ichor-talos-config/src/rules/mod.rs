@@ -26,9 +26,11 @@ mod tests;
 mod volumes;
 
 use checker::Checker;
-pub use codes::CONFIG_RULES;
+pub use codes::*;
 use ichor_yaml::Findings;
 
+pub use crate::patch::rules::FIELD_UNKNOWN;
+pub use crate::schematic::SCHEMATIC_UNKNOWN_FIELD;
 use crate::{Config, Version};
 
 /// What the rules need to know about a machine beyond its config.

@@ -1,5 +1,6 @@
 //! The settings from which the bootstrap provider makes configs.
 
+use ichor_spec::rules::CONTRACT_INVALID;
 use ichor_talos_config::{Minor, Role, Version};
 
 use crate::files::field::Field;
@@ -7,7 +8,6 @@ use crate::files::model::{Machine, Model, Pool, Provider};
 use crate::files::report::{Found, Grade, Link};
 use crate::files::rules::capi::{BOOTSTRAP_INVALID, CONTRACT_UNPINNED, JSON_PATCHES, NODE_NAME};
 use crate::files::rules::input::{BOOTSTRAP_MISSING, BOOTSTRAP_REPEATED};
-use crate::files::rules::shared;
 
 const MULTI_DOCUMENT: Minor = Minor::v1(12);
 
@@ -117,7 +117,7 @@ fn contract(settings: &Field, machine: Option<&Machine>, provider: Option<&Versi
     }
     if let Some(image) = image.filter(|image| *image < pinned) {
         let message = format!("the config is generated for Talos {pinned}, and the image is Talos {image}");
-        let finding = version.finding(shared("contract-invalid"), message);
+        let finding = version.finding(&CONTRACT_INVALID, message);
         let at = machine.and_then(|machine| machine.image.as_ref()?.at.span.cloned());
         found.add(Link::TalosApi, finding.at(at, "the image").help(format!("write {pin}, or use a newer image")));
     }

@@ -1,5 +1,6 @@
 //! Clusters, control planes and deployments.
 
+use ichor_spec::rules::EVEN_CONTROL_PLANES;
 use ichor_talos_config::Version;
 use ipnet::IpNet;
 
@@ -9,7 +10,6 @@ use crate::files::objects::{CLUSTER_NAME, Object};
 use crate::files::report::{Found, Grade, Link};
 use crate::files::rules::capi::{CAPI_INVALID, CLUSTER_PAUSED, CLUSTER_SECRET, HOST_REMOTE, TEMPLATE_NAMESPACE};
 use crate::files::rules::input::REFERENCE_NAMESPACE;
-use crate::files::rules::shared;
 
 pub(super) fn check(model: &Model, found: &mut Found) {
     for cluster in model.objects.of("Cluster") {
@@ -106,7 +106,7 @@ fn template_namespace(model: &Model, pool: &Pool, found: &mut Found) {
 fn replicas(pool: &Pool, found: &mut Found) {
     if pool.replicas > 0 && pool.replicas.is_multiple_of(2) {
         let message = format!("{} control planes survive no more failures than {}", pool.replicas, pool.replicas - 1);
-        let finding = pool.spec.get("replicas").finding(shared("even-control-planes"), message);
+        let finding = pool.spec.get("replicas").finding(&EVEN_CONTROL_PLANES, message);
         found.add(Link::Kubernetes, finding.help(format!("write `replicas: {}`", pool.replicas + 1)));
     }
 }

@@ -2,13 +2,15 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use ichor_spec::rules::{
+    DUPLICATE_ADDRESS, DUPLICATE_HARDWARE, DUPLICATE_HOSTNAME, EVEN_CONTROL_PLANES, NODES_DISAGREE,
+};
 use ichor_talos_config::{Located, Mac, Role};
 
 use crate::files::model::{Binding, Machine, Model, Setup};
 use crate::files::read::is_unknown;
 use crate::files::report::{Found, Grade, Link};
 use crate::files::rules::input::{BOOTSTRAP_REPEATED, SECRETS_DIFFER};
-use crate::files::rules::shared;
 
 /// A config, and how many nodes get it.
 struct Member<'a> {
@@ -46,18 +48,18 @@ fn compare(members: &[Member], found: &mut Found) {
     let mut owners: HashMap<String, &str> = HashMap::new();
     for member @ Member { name, count, setup, is_certain } in members {
         let config = &setup.config;
-        let hostname = config.hostname().map(|it| ("duplicate-hostname", setup.hostname_path(), "hostname", it));
+        let hostname = config.hostname().map(|it| (&DUPLICATE_HOSTNAME, setup.hostname_path(), "hostname", it));
         let addresses = config.static_addresses().into_iter().filter(|it| it.value.addr().to_string() != "10.0.2.2");
         let addresses = addresses.map(|it| Located { value: it.value.addr().to_string(), node: it.node });
-        let addresses = addresses.map(|it| ("duplicate-address", "machine.network.interfaces", "address", it));
-        for (code, path, what, own) in hostname.into_iter().chain(addresses) {
+        let addresses = addresses.map(|it| (&DUPLICATE_ADDRESS, "machine.network.interfaces", "address", it));
+        for (rule, path, what, own) in hostname.into_iter().chain(addresses) {
             let first = *owners.entry(own.value.clone()).or_insert(name);
             let message = match first == name {
                 true if *count < 2 => continue,
                 true => format!("all {count} machines of {name} get the {what} {own}"),
                 false => format!("{first} and {name} both get the {what} {own}"),
             };
-            let finding = setup.finding(shared(code), path, Some(&own.node), message).error_if(*is_certain);
+            let finding = setup.finding(rule, path, Some(&own.node), message).error_if(*is_certain);
             found.add(
                 Link::Kubernetes,
                 finding.help(format!("leave the {what} out, or give each node a config of its own")),
@@ -114,7 +116,7 @@ fn agree(member: &Member, first: &Member, found: &mut Found) {
             values.filter(|(own, theirs)| own.value != theirs.value && !is_unknown(&theirs.value))
         {
             let message = format!("the {what} is {theirs} on {}, and {own} on {}", first.name, member.name);
-            let finding = member.setup.finding(shared("nodes-disagree"), path, Some(&own.node), message);
+            let finding = member.setup.finding(&NODES_DISAGREE, path, Some(&own.node), message);
             found.add(Link::Node, finding.help(format!("set `{path}` alike for every node")));
         }
     }
@@ -126,7 +128,7 @@ fn quorum(machines: &[&Machine], found: &mut Found) {
     let count: usize = control_planes.iter().map(|machine| machine.count).sum();
     if let Some(last) = control_planes.last().filter(|_| count > 0 && count.is_multiple_of(2)) {
         let message = format!("{count} control planes survive no more failures than {}", count - 1);
-        let finding = last.object.root().finding(shared("even-control-planes"), message);
+        let finding = last.object.root().finding(&EVEN_CONTROL_PLANES, message);
         found.add(Link::Kubernetes, finding.help("add one, or take one away"));
     }
 }
@@ -143,8 +145,7 @@ fn macs(model: &Model, found: &mut Found) {
             false => format!("{} and {} both have the MAC {mac}", first.name, machine.name),
         };
         machine.introduce(found);
-        let finding =
-            field.finding(shared("duplicate-hardware"), message).error_if(first.object.distance(machine.object) < 2);
+        let finding = field.finding(&DUPLICATE_HARDWARE, message).error_if(first.object.distance(machine.object) < 2);
         found.add(Link::Instance, finding.help("give each VM its own, or leave `macAddress` out"));
     }
 }

@@ -1,5 +1,6 @@
 //! Whether a machine's binding, and what its config says about the network, let it be a node.
 
+use ichor_spec::rules::{CONTROL_PLANE_DHCP, POD_NETWORK_QUORUM};
 use ichor_talos_config::{Mac, Role};
 use ichor_yaml::Node;
 
@@ -7,7 +8,6 @@ use super::may_be;
 use crate::files::model::{Binding, Machine, Model, Setup};
 use crate::files::report::{Found, Grade, Link};
 use crate::files::rules::network::{LINK_ABSENT, MASQUERADE, POD_NETWORK_SETTING, PORT_NOT_FORWARDED};
-use crate::files::rules::shared;
 
 pub(super) fn check(model: &Model, machine: &Machine, cluster: &[&Machine], found: &mut Found) {
     match machine.binding {
@@ -83,7 +83,7 @@ fn address_changes(machine: &Machine, cluster: &[&Machine], found: &mut Found) {
     {
         return;
     }
-    let code = if machine.binding == Binding::Multus { "control-plane-dhcp" } else { "pod-network-quorum" };
+    let rule = if machine.binding == Binding::Multus { &CONTROL_PLANE_DHCP } else { POD_NETWORK_QUORUM };
     let (cause, help) = match machine.binding {
         Binding::Multus => {
             ("a new MAC, and so a new lease,", "set each interface's `macAddress`, or give the nodes static addresses")
@@ -96,7 +96,7 @@ fn address_changes(machine: &Machine, cluster: &[&Machine], found: &mut Found) {
     let message =
         format!("control planes get {cause} when their VMs restart, and etcd does not survive most doing so at once");
     let field = machine.interface.as_ref().unwrap_or(&machine.spec);
-    found.add(Link::Kubernetes, field.finding(shared(code), message).help(help).info_if(true));
+    found.add(Link::Kubernetes, field.finding(rule, message).help(help).info_if(true));
 }
 
 fn pod_network(machine: &Machine, setup: &Setup, found: &mut Found) {

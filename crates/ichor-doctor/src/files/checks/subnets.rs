@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use ichor_talos_config::Located;
+use ichor_talos_config::rules::{ADDRESS_IN_CLUSTER_SUBNET, SUBNET_FILTER_UNMATCHED};
 use ichor_yaml::{Diagnostic, Node, Rule};
 use ipnet::IpNet;
 
@@ -10,7 +11,6 @@ use crate::files::model::{Binding, Machine, Model, Setup};
 use crate::files::objects::Objects;
 use crate::files::report::{Found, Grade, Link};
 use crate::files::rules::network::{DNS_DOMAIN, HOST_OVERLAP};
-use crate::files::rules::shared;
 
 /// The subnets that most clusters have: kubeadm's, kind's and Talos's, and less often k3s's and RKE2's.
 const USUAL: [(&str, bool); 3] = [("10.244.0.0/16", true), ("10.96.0.0/12", true), ("10.42.0.0/15", false)];
@@ -40,7 +40,7 @@ pub(super) fn check(model: &Model, machine: &Machine, found: &mut Found) {
         guest.iter().find(|it| machine.binding == Binding::Masquerade && it.value.contains(&machine.masqueraded()))
     {
         let message = format!("{subnet} holds {}, the only address of a node behind masquerade", machine.masqueraded());
-        found.add(Link::TalosApi, about(setup, shared("address-in-cluster-subnet"), &subnet.node, message));
+        found.add(Link::TalosApi, about(setup, &ADDRESS_IN_CLUSTER_SUBNET, &subnet.node, message));
     }
     own.into_iter().for_each(|own| filters(setup, own, found));
 }
@@ -130,7 +130,7 @@ fn filters(setup: &Setup, own: IpAddr, found: &mut Found) {
         let subnets: Option<Vec<IpNet>> = included.map(|subnet| subnet.parse().ok()).collect();
         if subnets.is_some_and(|subnets| !subnets.is_empty() && !subnets.iter().any(|subnet| subnet.contains(&own))) {
             let message = format!("`{path}` does not hold {own}, the node's only address");
-            let finding = setup.finding(shared("subnet-filter-unmatched"), path, Some(list), message);
+            let finding = setup.finding(&SUBNET_FILTER_UNMATCHED, path, Some(list), message);
             found.add(Link::Kubernetes, finding.help("remove it: the node has one address to choose from"));
         }
     }

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::rc::Rc;
 
+use ichor_talos_config::rules::EXEMPTION_REPEATED;
 use ichor_talos_config::{Config, Minor, Role, Secrets, Version};
 use ichor_yaml::{Diagnostic, Findings, Node};
 
@@ -105,7 +106,7 @@ impl<'l> Patches<'l> {
         findings.retain(|finding| finding.span().is_some());
         // A generated config with its keys cut out looks like a patch, and has the generated exemption.
         if stated_role(patch).is_some() && patch.documents.iter().any(|document| document.get("version").is_some()) {
-            let doubted = |it: Diagnostic| if it.code() == "exemption-repeated" { it.error_if(false) } else { it };
+            let doubted = |it: Diagnostic| if it.is(&EXEMPTION_REPEATED) { it.error_if(false) } else { it };
             findings = findings.into_iter().map(doubted).collect();
         }
         if self.all.len() > 1 && !findings.is_empty() {
@@ -127,7 +128,7 @@ impl<'l> Patches<'l> {
 }
 
 fn has(findings: &Findings, wanted: &Diagnostic) -> bool {
-    findings.iter().any(|finding| finding.code() == wanted.code() && finding.span() == wanted.span())
+    findings.iter().any(|finding| finding.is(wanted.rule()) && finding.span() == wanted.span())
 }
 
 fn generate(contract: Minor, talos: Minor, role: Role) -> Option<Config> {

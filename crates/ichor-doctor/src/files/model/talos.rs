@@ -1,7 +1,8 @@
 //! Builds the config that a machine ends up with, and applies `check`'s rules to it.
 
+use ichor_talos_config::rules::{CNI_MISSING, INSTALL_DISK_MISSING, INSTALLER_VERSION, KUBERNETES_VERSION};
 use ichor_talos_config::{Base, CONTRACTS, Config, Minor, Patch, Role, Secrets, Target, Version, compatibility};
-use ichor_yaml::{Diagnostic, Findings, Node, Rule, Span, map};
+use ichor_yaml::{Diagnostic, Findings, Node, Rule, Span, Stage, map};
 
 use super::machine::Machine;
 use super::pool::Pool;
@@ -13,9 +14,6 @@ use crate::files::report::{Found, Grade, Link};
 pub(super) const GUESSES: [Minor; 4] = [Minor::v1(13), Minor::v1(11), Minor::v1(14), Minor::v1(8)];
 /// The last contract whose config is a single document.
 pub(super) const SINGLE_DOCUMENT: Minor = Minor::v1(11);
-/// The starts of the codes whose faults show only once the node has taken its config and answers.
-const AFTER_BOOT: [&str; 9] =
-    ["file-", "argument-", "exemption-", "audit-", "manifest-", "cni-", "kubelet-certificate", "endpoint-", "vip-"];
 
 /// A machine's config, and where it came from.
 pub(in crate::files) struct Setup<'a> {
@@ -62,8 +60,12 @@ impl Setup<'_> {
 
     pub(super) fn report(&self, findings: Findings, found: &mut Found) {
         for finding in findings {
-            let is_late = AFTER_BOOT.iter().any(|start| finding.code().starts_with(start));
-            found.add(if is_late { Link::Kubernetes } else { Link::TalosApi }, self.owned(finding));
+            let link = match finding.rule().stage {
+                // These faults show only once the node has taken its config and answers.
+                Some(Stage::Boot | Stage::ApiServer | Stage::Endpoint | Stage::Kubernetes) => Link::Kubernetes,
+                Some(Stage::Patch | Stage::Install) | None => Link::TalosApi,
+            };
+            found.add(link, self.owned(finding));
         }
     }
 }
@@ -99,13 +101,19 @@ impl Surroundings {
         target.without_addons = !self.has_addons;
         let mut all = Findings::new();
         config.check(&target, &mut all);
-        found.extend(all.into_iter().filter_map(|finding| match finding.code() {
-            "installer-version" if self.preinstalled || self.talos.is_none() => None,
-            "install-disk-missing" if self.metal.is_none() => Some(finding.error_if(false)),
-            // Whoever also turns kube-proxy off has a CNI in mind.
-            "cni-missing" => Some(finding.info_if(!config.kube_proxy_enabled().value)),
-            _ => Some(finding),
-        }));
+        for mut finding in all {
+            if finding.is(&INSTALLER_VERSION) && (self.preinstalled || self.talos.is_none()) {
+                continue;
+            }
+            if finding.is(&INSTALL_DISK_MISSING) && self.metal.is_none() {
+                finding = finding.error_if(false);
+            }
+            if finding.is(&CNI_MISSING) {
+                // Whoever also turns kube-proxy off has a CNI in mind.
+                finding = finding.info_if(!config.kube_proxy_enabled().value);
+            }
+            found.push(finding);
+        }
     }
 }
 
@@ -238,15 +246,15 @@ pub(super) fn generated<'a>(
     };
     for finding in findings {
         let path = finding.field_path().unwrap_or_default();
-        let origin = match finding.code() {
-            "kubernetes-version" if finding.span() == version.span || !version.exists() => Some(&version),
+        let origin = match finding.is(&KUBERNETES_VERSION) {
+            true if finding.span() == version.span || !version.exists() => Some(&version),
             _ => setup.network.as_ref().filter(|_| path.contains("Subnets") && path.contains("etwork")),
         };
         match origin {
             Some(origin) => {
                 found.add(Link::TalosApi, finding.object(origin.object.title()).field(origin.path.as_str()))
             }
-            None if finding.code().starts_with("patch-") => found.add(Link::Bootstrap, setup.owned(finding)),
+            None if finding.rule().stage == Some(Stage::Patch) => found.add(Link::Bootstrap, setup.owned(finding)),
             None => setup.report(vec![finding], found),
         }
     }

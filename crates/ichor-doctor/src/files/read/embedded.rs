@@ -4,8 +4,6 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use ichor_yaml::{Diagnostic, Map, Node, Source, Span, Value};
 
-use crate::files::rules::shared;
-
 pub(in crate::files) struct Embedded {
     pub(in crate::files) text: String,
     outer: Option<Span>,
@@ -32,7 +30,8 @@ impl Embedded {
             Ok(documents) => Ok(documents.iter().filter(|it| !it.is_null()).map(|it| self.moved(it)).collect()),
             Err(error) => {
                 let line = error.span().map_or(1, Span::line);
-                Err(shared(error.code())
+                Err(error
+                    .rule()
                     .finding(format!("{} (its line {line})", error.message()))
                     .at(self.place(error.span()), "")
                     .help(error.help_text().unwrap_or_default()))

@@ -12,8 +12,3 @@ use ichor_yaml::Rule;
 pub fn rules() -> impl Iterator<Item = &'static Rule> {
     [input::RULES, capi::RULES, vm::RULES, network::RULES, status::RULES].into_iter().flatten().copied()
 }
-
-/// One of `check`'s rules, so that one mechanism has one code.
-pub(super) fn shared(code: &str) -> &'static Rule {
-    ichor_spec::all_rules().find(|rule| rule.code == code).expect("the code is one of check's")
-}
