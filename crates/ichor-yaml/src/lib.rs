@@ -10,11 +10,11 @@ pub mod limits;
 mod map;
 mod node;
 mod parse;
-mod rules;
+pub mod rules;
 mod scalar;
 mod source;
 
-pub use diagnostic::{Diagnostic, Findings, Label, Rule, Severity, closest};
+pub use diagnostic::{Diagnostic, Findings, Label, Recovery, Rule, Severity, Stage, closest};
 pub use emit::{Indent, emit, emit_inline};
 pub use map::Map;
 pub use node::{Node, REDACTED, Value};
