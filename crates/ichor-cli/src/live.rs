@@ -18,7 +18,7 @@ pub(crate) struct Live {
 
 impl Live {
     pub(crate) async fn open(cluster: Cluster, secrets: Secrets) -> Result<Self, Failure> {
-        let access = Access::new(ichor_providers::provider_for(&cluster), &cluster, &secrets).await?;
+        let access = Access::new(crate::providers::driver(&cluster), &cluster, &secrets).await?;
         let watcher = Watcher::start(access, &cluster).await?;
         Ok(Self { desired: Desired::new(cluster, secrets), watcher })
     }
@@ -29,14 +29,14 @@ impl Live {
         if project.has_secrets() {
             return Self::open(cluster, project.secrets()?).await;
         }
-        let watcher = Watcher::start(Access::anonymous(ichor_providers::provider_for(&cluster)), &cluster).await?;
+        let watcher = Watcher::start(Access::anonymous(crate::providers::driver(&cluster)), &cluster).await?;
         let doubt = {
             let observed = watcher.observed();
             let answers = |node: &NodeSpec| {
                 let addresses = [Some(&node.address), node.boot_address.as_ref()].into_iter().flatten();
                 addresses.filter_map(|address| Some(observed.sighting(address)?.answer.clone())).collect::<Vec<_>>()
             };
-            let has_machines = observed.holdings().has_machines_of(&cluster.name);
+            let has_machines = observed.has_machines_of(&cluster.name);
             cluster.nodes.iter().find_map(|node| match answers(node) {
                 _ if node.vm.is_some() => has_machines.then_some((node, "may be on a VM that exists already")),
                 answers if matches!(answers.first(), Some(Answer::Foreign(_))) => Some((node, "is configured")),
@@ -61,13 +61,13 @@ impl Live {
         if project.has_secrets() {
             return Self::open(cluster, project.secrets()?).await;
         }
-        let watcher = Watcher::start(Access::anonymous(ichor_providers::provider_for(&cluster)), &cluster).await?;
+        let watcher = Watcher::start(Access::anonymous(crate::providers::driver(&cluster)), &cluster).await?;
         Ok(Self { desired: Desired::new(cluster, Secrets::placeholder()), watcher })
     }
 
     /// The plan, with what the Image Factory says against it among its refusals.
     pub(crate) async fn plan(&mut self, request: &Request) -> Plan {
-        if self.desired.cluster().provider.lifecycle() != Lifecycle::Controllers {
+        if self.desired.cluster().provider.lifecycle() != Lifecycle::Delegated {
             if request.prune || request.intent == Intent::Down {
                 self.watcher.watch_strays().await;
             } else if request.intent != Intent::Backup {
@@ -95,7 +95,7 @@ impl Live {
 
     /// Looks for the data that the run could destroy, or is to save.
     async fn watch_data(&mut self, request: &Request) {
-        let replaces_machines = self.desired.cluster().provider.lifecycle() == Lifecycle::Controllers;
+        let replaces_machines = self.desired.cluster().provider.lifecycle() == Lifecycle::Delegated;
         let removes_nodes = request.prune || !request.replace.is_empty();
         if replaces_machines || removes_nodes || matches!(request.intent, Intent::Down | Intent::Restore) {
             self.watcher.watch_volumes().await;
@@ -117,7 +117,7 @@ impl Live {
         };
         // Its steps are a pool's or the cluster's.
         let cluster = self.desired.cluster();
-        if cluster.provider.lifecycle() == Lifecycle::Controllers {
+        if cluster.provider.lifecycle() == Lifecycle::Delegated {
             return cluster.nodes.iter().filter(|_| plan.steps().any(|step| needs_image(&step))).collect();
         }
         let needs_one =

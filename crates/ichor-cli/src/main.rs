@@ -9,6 +9,7 @@ mod output;
 mod passage;
 mod printer;
 mod project;
+mod providers;
 mod rules;
 mod run;
 mod shared_secrets;

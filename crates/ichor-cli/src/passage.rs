@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ichor_engine::{Forward, Provider, StateFolder, Tunnel};
+use ichor_engine::{Driver, Forward, StateFolder, Tunnel};
 use ichor_spec::{Cluster, Host};
 use ichor_talos_config::{ClientCertificate, Secrets, TalosRole};
 use ichor_yaml::{Diagnostic, Indent, emit};
@@ -31,7 +31,7 @@ pub(crate) struct Ports {
     pub(crate) kubernetes: Forward,
     pub(crate) talos: Forward,
     pub(crate) nodes: Vec<(String, Host)>,
-    provider: Arc<dyn Provider>,
+    provider: Arc<dyn Driver>,
     folder: StateFolder,
     cluster: String,
     certificate: ClientCertificate,
@@ -45,7 +45,7 @@ impl Passage {
         folder: StateFolder,
         local: (u16, u16),
     ) -> Result<(Self, Variables), Diagnostic> {
-        let provider = ichor_providers::provider_for(cluster);
+        let provider = crate::providers::driver(cluster);
         let cannot_listen = |error: std::io::Error| {
             let finding =
                 CANNOT_LISTEN.finding(format!("cannot listen on 127.0.0.1: {}", ichor_engine::describe(&error)));

@@ -50,7 +50,8 @@ impl Project {
 
     fn load_with(file: Option<&Path>, load: impl FnOnce(&Path, &Environment) -> Loaded) -> Result<Self, Failure> {
         let path = file.map_or_else(nearest_spec, |file| Ok(in_folder(file)))?;
-        let environment = Environment::from_process().with_rules(rules::live());
+        let environment =
+            Environment::from_process().with_providers(&crate::providers::IN_SPEC).with_rules(rules::live());
         let Loaded { cluster, findings, partial, .. } = load(&path, &environment);
         match cluster {
             Some(cluster) => Ok(Self { cluster, warnings: findings, path, environment, partial }),

@@ -55,9 +55,8 @@ ichor_yaml::rules! {
 
 /// The rules that the spec's own crate does not know.
 pub(crate) fn live() -> impl Iterator<Item = &'static Rule> {
-    [ichor_planner::RULES, ichor_planner::HOST_RULES, ichor_planner::IDENTITY_RULES, ichor_planner::capi::RULES]
+    [ichor_planner::RULES, ichor_planner::HOST_RULES, ichor_planner::IDENTITY_RULES]
         .into_iter()
-        .chain([ichor_providers::RULES, ichor_providers::HOST_RULES])
         .chain([ichor_doctor::RULES, ichor_engine::RULES, ichor_import::RULES, RULES])
         .flatten()
         .copied()
@@ -66,7 +65,7 @@ pub(crate) fn live() -> impl Iterator<Item = &'static Rule> {
 
 /// Every rule, by code.
 pub(crate) fn all() -> Vec<&'static Rule> {
-    let mut all: Vec<&Rule> = ichor_spec::all_rules().chain(live()).collect();
+    let mut all: Vec<&Rule> = ichor_spec::all_rules().chain(crate::providers::IN_SPEC.rules()).chain(live()).collect();
     all.sort_by_key(|rule| rule.code);
     all
 }

@@ -103,7 +103,7 @@ impl<'a> Run<'a> {
             blank.map(|node| Subject::Node(node.spec.name.clone())).collect()
         };
         let finished = match (self.request.intent, cluster.provider.lifecycle()) {
-            (Intent::Down, Lifecycle::Ichor | Lifecycle::Controllers) => Finished::As("deleted"),
+            (Intent::Down, Lifecycle::Created | Lifecycle::Delegated) => Finished::As("deleted"),
             (Intent::Down, _) => Finished::Reset { in_maintenance: &in_maintenance },
             (Intent::Up, _) if !self.request.prune => Finished::As("up to date"),
             _ => Finished::As("done"),

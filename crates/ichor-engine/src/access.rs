@@ -14,8 +14,8 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::addons::Addons;
 pub(crate) use crate::cause::describe;
+use crate::driver::{Driver, Stream};
 use crate::kubernetes::Kubernetes;
-use crate::provider::{Provider, Stream};
 use crate::rules::CREDENTIALS_UNUSABLE;
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(4);
@@ -27,7 +27,7 @@ const RUN_CERTIFICATE_MARGIN: Duration = Duration::from_secs(7 * 24 * 3600);
 
 #[derive(Clone)]
 pub struct Access {
-    pub(crate) provider: Arc<dyn Provider>,
+    pub(crate) provider: Arc<dyn Driver>,
     pub(crate) talos: Option<Credentials>,
     pub(crate) kubernetes: Option<Kubernetes>,
     pub(crate) addons: Option<Arc<Addons>>,
@@ -36,12 +36,12 @@ pub struct Access {
 
 impl Access {
     /// Sees machines in maintenance mode. Every configured node looks foreign.
-    pub fn anonymous(provider: Arc<dyn Provider>) -> Self {
+    pub fn anonymous(provider: Arc<dyn Driver>) -> Self {
         Self { provider, talos: None, kubernetes: None, addons: None, cluster: None }
     }
 
     /// As the cluster's administrator.
-    pub async fn new(provider: Arc<dyn Provider>, cluster: &Cluster, secrets: &Secrets) -> Result<Self, Diagnostic> {
+    pub async fn new(provider: Arc<dyn Driver>, cluster: &Cluster, secrets: &Secrets) -> Result<Self, Diagnostic> {
         let unusable = |error: &dyn std::fmt::Display| {
             CREDENTIALS_UNUSABLE.finding(error.to_string()).help("restore the secrets file from your backup")
         };
@@ -119,7 +119,7 @@ pub fn prepare_tls() {
     let _ = aws_lc_rs::rand::fill(&mut [0]);
 }
 
-pub(crate) async fn dial(provider: &dyn Provider, address: &Host, port: u16) -> io::Result<Box<dyn Stream>> {
+pub(crate) async fn dial(provider: &dyn Driver, address: &Host, port: u16) -> io::Result<Box<dyn Stream>> {
     let patience = if provider.needs_tunnel() { TUNNEL_TIMEOUT } else { DIAL_TIMEOUT };
     timeout(patience, provider.dial(address, port)).await.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
 }

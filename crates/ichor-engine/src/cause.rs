@@ -58,7 +58,7 @@ mod tests {
     #[test]
     fn causes_are_kept_once_and_names_keep_their_capitals() {
         let outer = |text: &str, cause| describe(&Outer(text.to_owned(), cause));
-        assert_eq!(describe(&io::Error::other("KubeVirt knows no address")), "KubeVirt knows no address");
+        assert_eq!(describe(&io::Error::other("Talos knows no address")), "Talos knows no address");
         assert_eq!(describe(&io::Error::other("EOF while parsing")), "EOF while parsing");
         assert_eq!(outer("dns error", io::Error::from_raw_os_error(13)), "dns error: permission denied");
         assert_eq!(outer("cannot log in: expired", io::Error::other("expired")), "cannot log in: expired");

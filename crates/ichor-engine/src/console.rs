@@ -3,18 +3,18 @@
 use ichor_spec::NodeSpec;
 use ichor_yaml::Diagnostic;
 
-use crate::provider::Provider;
+use crate::driver::Driver;
 
 /// How much of the log an error shows.
 const TAIL: usize = 12;
 
 /// The node's log as plain lines: a guest must not steer the terminal. `None` if the provider has none.
-pub async fn console(provider: &dyn Provider, node: &NodeSpec) -> Result<Option<Vec<String>>, Diagnostic> {
+pub async fn console(provider: &dyn Driver, node: &NodeSpec) -> Result<Option<Vec<String>>, Diagnostic> {
     Ok(provider.console(node).await?.map(|log| log.lines().map(plain).collect()))
 }
 
 /// Ends the finding's help with what the node last wrote, where that can be had.
-pub(crate) async fn with_tail(finding: Diagnostic, provider: &dyn Provider, node: &NodeSpec) -> Diagnostic {
+pub(crate) async fn with_tail(finding: Diagnostic, provider: &dyn Driver, node: &NodeSpec) -> Diagnostic {
     let Ok(Some(mut lines)) = console(provider, node).await else { return finding };
     lines.retain(|line| !line.trim().is_empty());
     let tail: String = lines.iter().skip(lines.len().saturating_sub(TAIL)).map(|line| format!("\n  {line}")).collect();

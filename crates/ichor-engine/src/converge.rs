@@ -64,7 +64,7 @@ pub async fn converge(
     audience: &mut dyn Audience,
 ) -> Report {
     // To the doctor, a VM that is being deleted would be a fault. With no credentials it examines nothing.
-    let deletes = request.intent == Intent::Down && desired.cluster().provider.lifecycle() != Lifecycle::Owner;
+    let deletes = request.intent == Intent::Down && desired.cluster().provider.lifecycle() != Lifecycle::Preexisting;
     let examiner = if deletes { Access::anonymous(watcher.access.provider.clone()) } else { watcher.access.clone() };
     let mut run_loop = RunLoop {
         run: Run::new(desired, request, lock.folder().record(), agreed),

@@ -9,7 +9,7 @@ use ichor_spec::Host;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
-use crate::provider::Provider;
+use crate::driver::Driver;
 
 /// The other program has its own, and usually a shorter one.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -22,7 +22,7 @@ pub struct Forward {
 
 impl Forward {
     /// Listens on `local`, or on any free port if that is 0.
-    pub async fn open(provider: Arc<dyn Provider>, host: Host, port: u16, local: u16) -> io::Result<Self> {
+    pub async fn open(provider: Arc<dyn Driver>, host: Host, port: u16, local: u16) -> io::Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, local)).await?;
         let (address, mut task) = (listener.local_addr()?, JoinSet::new());
         task.spawn(async move {

@@ -21,7 +21,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::timeout;
 
 use crate::access::{describe, dial};
-use crate::provider::{Provider, Stream};
+use crate::driver::{Driver, Stream};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// On a Node from the start of its drain until it is uncordoned.
@@ -38,14 +38,14 @@ pub(crate) const APPLIED_MANIFESTS: &str = "ichor/applied-manifests";
 #[derive(Clone)]
 pub(crate) struct Kubernetes {
     pub(crate) client: kube::Client,
-    provider: Arc<dyn Provider>,
+    provider: Arc<dyn Driver>,
     config: kube::Config,
     has_connected: Arc<AtomicBool>,
 }
 
 impl Kubernetes {
     pub(crate) async fn new(
-        provider: Arc<dyn Provider>,
+        provider: Arc<dyn Driver>,
         endpoint: &str,
         admin: &ClientCertificate,
     ) -> Result<Self, Box<dyn Error + Send + Sync>> {
@@ -64,7 +64,7 @@ impl Kubernetes {
         Self::connect(Arc::clone(&self.provider), config)
     }
 
-    fn connect(provider: Arc<dyn Provider>, config: kube::Config) -> Result<Self, Box<dyn Error + Send + Sync>> {
+    fn connect(provider: Arc<dyn Driver>, config: kube::Config) -> Result<Self, Box<dyn Error + Send + Sync>> {
         let dialler = Arc::clone(&provider);
         let has_connected = Arc::new(AtomicBool::new(false));
         let connected = Arc::clone(&has_connected);

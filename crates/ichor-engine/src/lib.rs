@@ -6,6 +6,8 @@ mod cause;
 mod console;
 mod converge;
 mod database;
+mod direct;
+mod driver;
 mod examine;
 mod execute;
 mod factory;
@@ -18,7 +20,6 @@ mod log;
 mod observe;
 mod open_files;
 pub mod program;
-mod provider;
 mod relay;
 mod rules;
 mod stall;
@@ -33,6 +34,8 @@ pub use addons::{check_charts, check_helm, gather_manifests};
 pub use cause::describe;
 pub use console::console;
 pub use converge::{Audience, Event, Report, converge, not_confirmed};
+pub use direct::{Direct, dial_directly};
+pub use driver::{Driver, Stream};
 pub use examine::{Talosconfig, examine, examine_strangers};
 pub use factory::{check_images, register_schematics};
 pub use files::{Destination, Overwrite, Readers, StagedFile, cannot_write, create_private_folder, write_private};
@@ -41,9 +44,13 @@ pub use image::{ImageCache, LocalImage, Meter, Transfer};
 pub use log::LogRequests;
 pub use observe::{Watcher, discover};
 pub use open_files::raise_open_file_limit;
-pub use provider::{Provider, Stream};
 pub use rules::{ALREADY_RUNNING, RULES};
 pub use state::{Lock, StateFolder};
 pub use tasks::{Recipients, check_snapshot, check_snapshot_owner};
 pub use tunnel::Tunnel;
 pub use upgrade_checks::check_kubernetes_upgrade;
+
+/// Locks a mutex, even one whose last holder panicked. What they guard here is only ever replaced whole.
+pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

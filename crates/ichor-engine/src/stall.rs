@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::time::Duration;
 
 use ichor_doctor::live::{self, Diagnosis};
-use ichor_planner::{Action, Awaited, Decision, Holdings, Inventory, Step, Subject, Time, Wait};
+use ichor_planner::{Action, Awaited, Decision, Inventory, Step, Subject, Time, Wait};
 use ichor_spec::Cluster;
 use ichor_yaml::{Diagnostic, Findings};
 
@@ -105,15 +105,17 @@ async fn diagnose(cluster: &Cluster, access: &Access) -> Diagnosis {
     if access.kubernetes.is_none() {
         return Diagnosis::default();
     }
-    if cluster.provider.capi().is_none() {
+    if !cluster.provider.is_delegated() {
         return live::diagnose(&examine(access, cluster).await.0);
     }
     // Of a machine that does not run yet, Cluster API's conditions tell, and the wait has quoted those.
-    let Ok(Inventory { holdings: Holdings::Capi(management), .. }) = access.provider.inventory().await else {
+    let Ok(Inventory { state: Some(state), .. }) = access.provider.inventory().await else {
         return Diagnosis::default();
     };
-    let mut running = management.populate(cluster);
-    running.nodes.retain(|node| management.address_of(node.name.as_str()).is_some());
+    let Some(mut running) = state.controllers().map(|controllers| controllers.resolve_nodes(cluster)) else {
+        return Diagnosis::default();
+    };
+    running.nodes.retain(|node| state.address_of(node).is_some());
     if running.control_planes().next().is_none() {
         return Diagnosis::default();
     }

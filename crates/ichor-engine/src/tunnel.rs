@@ -9,7 +9,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 
-use crate::provider::{Provider, Stream};
+use crate::driver::{Driver, Stream};
 
 const LONGEST_REQUEST: u64 = 1 << 14;
 
@@ -23,7 +23,7 @@ pub struct Tunnel {
 }
 
 impl Tunnel {
-    pub async fn open(provider: Arc<dyn Provider>, cluster: &Cluster) -> io::Result<Self> {
+    pub async fn open(provider: Arc<dyn Driver>, cluster: &Cluster) -> io::Result<Self> {
         let endpoint = &cluster.kubernetes.endpoint;
         let nodes = cluster.nodes.iter().map(|node| (node.address.clone(), ichor_talos_api::PORT));
         let apis: Arc<[(Host, u16)]> = nodes.chain([(endpoint.host.clone(), endpoint.port)]).collect();
@@ -45,7 +45,7 @@ impl Tunnel {
     }
 }
 
-async fn relay(client: TcpStream, provider: Arc<dyn Provider>, apis: Arc<[(Host, u16)]>) -> io::Result<()> {
+async fn relay(client: TcpStream, provider: Arc<dyn Driver>, apis: Arc<[(Host, u16)]>) -> io::Result<()> {
     let (mut client, mut request) = (BufReader::new(client), String::new());
     let mut head = (&mut client).take(LONGEST_REQUEST);
     while head.read_line(&mut request).await? > "\r\n".len() {}

@@ -39,7 +39,7 @@ pub(crate) fn all(
         work.note(finding.help(format!("see that it has these lines: {}", private.concat().trim().replace('\n', " "))));
     }
     if !exists(&root.join(SCHEMA)) {
-        files.push((SCHEMA.into(), public(format!("{:#}\n", ichor_spec::schema()))));
+        files.push((SCHEMA.into(), public(format!("{:#}\n", ichor_spec::schema(work.env.providers())))));
     }
     let mut to_encrypt: Vec<(&str, Node)> =
         project.secrets.iter().map(|secrets| (SECRETS, secrets.to_yaml())).collect();

@@ -35,6 +35,15 @@ pub enum Verdict {
     Stopped,
 }
 
+/// Whether one part of a run is through, so that the parts which depend on it may start.
+#[must_use]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Phase {
+    Done,
+    /// The decision has its next step, its wait or its refusal, or a step is in flight.
+    Pending,
+}
+
 impl Decision {
     pub(crate) fn new(record: Record) -> Self {
         let (steps, waits, refusals, findings) = Default::default();
@@ -42,7 +51,7 @@ impl Decision {
     }
 
     /// Whether it already has something to say of the subject.
-    pub(crate) fn concerns(&self, subject: &Subject) -> bool {
+    pub fn concerns(&self, subject: &Subject) -> bool {
         let is_its = |finding: &Diagnostic| finding.object_name().is_some_and(|name| name == subject.to_string());
         self.steps.iter().any(|step| step.subject == *subject)
             || self.waits.iter().any(|wait| wait.subject == *subject)
@@ -61,7 +70,7 @@ impl Decision {
     }
 
     /// Files a finding about a change that has not begun: an error refuses everything.
-    pub(crate) fn object(&mut self, finding: Diagnostic) {
+    pub fn object(&mut self, finding: Diagnostic) {
         if finding.is_error() { &mut self.refusals } else { &mut self.findings }.push(finding);
     }
 

@@ -73,7 +73,7 @@ impl Desired {
         self.cluster.render(node, &self.secrets, bindings)
     }
 
-    pub(crate) fn waives(&self, finding: &Diagnostic) -> bool {
+    pub fn waives(&self, finding: &Diagnostic) -> bool {
         let node = finding.object_name().and_then(|name| self.cluster.node(name));
         self.cluster.waived(finding.code(), node.map(|node| &node.name))
     }
@@ -188,7 +188,11 @@ mod tests {
         let is_refused = |node_name: Option<&str>| {
             let member =
                 Member { config: Arc::clone(&config), node_name: node_name.map(Into::into), ..Member::default() };
-            after.assess_member(node, &machine, &member).findings.iter().any(|it| it.code() == "change-not-in-place")
+            after
+                .assess_member(node, &machine, &member)
+                .findings
+                .iter()
+                .any(|it| it.is(&crate::rules::CHANGE_NOT_IN_PLACE))
         };
         assert!(is_refused(None));
         assert!(!is_refused(Some("a")));

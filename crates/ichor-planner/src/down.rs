@@ -2,7 +2,6 @@
 
 use crate::decision::Decision;
 use crate::guard::Guard;
-use crate::libvirt::Site;
 use crate::locate::Found;
 use crate::observed::Stage;
 use crate::record::Record;
@@ -19,35 +18,36 @@ pub(crate) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
         let finding = PROTECTED.finding(format!("the cluster {} is protected", cluster.name));
         return decision.object(finding.help("to take it down, remove `protect: true` from the spec"));
     }
-    if let Some(site) = Site::of(situation) {
-        return site.remove(decision);
+    if let Some(machines) = &situation.machines {
+        return crate::machines::down::decide(situation, machines, decision);
     }
-    if let Some(site) = crate::kubevirt::Site::of(situation) {
-        return site.remove(decision);
-    }
-    if let Some(site) = crate::capi::Site::of(situation) {
-        return site.down(decision);
+    if let Some(controllers) = situation.observed.controllers() {
+        return controllers.down(situation, decision);
     }
     for worker in situation.nodes.iter().filter(|node| !node.is_control_plane()) {
         reset(situation, worker, None, decision);
     }
     // A worker that is still configured has no API without a control plane to sign its certificate.
-    let busy = situation.nodes.iter().filter(|node| !node.is_control_plane() && matches!(node.found, Found::Busy(_)));
-    let awaited =
-        decision.waits.iter().filter(|wait| !wait.is_overdue(situation.now)).filter_map(|wait| wait.subject.node());
-    let ahead = decision
-        .steps
-        .iter()
-        .filter_map(|step| step.subject.node())
-        .chain(busy.map(|node| &node.spec.name))
-        .chain(awaited);
-    let reason = ahead.min().filter(|_| Guard::WorkersFirst.holds()).map(|name| Blocker::Worker(name.clone()));
+    let reason = if Guard::WorkersFirst.holds() { first_unwiped_worker(situation, decision) } else { None };
     for control_plane in situation.control_planes() {
         reset(situation, control_plane, reason.as_ref(), decision);
     }
     if situation.nodes.iter().all(|node| is_wiped(situation, node)) {
         decision.record = Record::default();
     }
+}
+
+/// `decision` has only the workers' steps and waits so far. One that has not answered in time holds nobody up.
+fn first_unwiped_worker(situation: &Situation<'_>, decision: &Decision) -> Option<Blocker> {
+    for worker in situation.nodes.iter().filter(|node| !node.is_control_plane()) {
+        let subject = worker.subject();
+        let has_step = decision.steps.iter().any(|step| step.subject == subject);
+        let is_awaited = decision.waits.iter().any(|wait| wait.subject == subject && !wait.is_overdue(situation.now));
+        if has_step || is_awaited || matches!(worker.found, Found::Busy(_)) {
+            return Some(Blocker::Worker(worker.name()));
+        }
+    }
+    None
 }
 
 /// After a reset, only the same machine counts: DHCP may have given its address to another blank one.

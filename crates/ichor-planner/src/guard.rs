@@ -117,6 +117,24 @@ guards! {
     NewestDataIsWipedLast,
     /// Without a quorum, `--replace` erases nothing.
     ReplaceNeedsQuorum,
+    /// A VM that was made with other secrets is neither changed nor deleted.
+    VmOwnerIsChecked,
+    /// `--prune` deletes no VM that the spec names.
+    NamedVmStays,
+    /// Nor one that a node of the spec runs on, whatever that VM is called.
+    VmInUseStays,
+    /// `--replace` deletes no VM whose Talos API answers.
+    ReplacedVmIsSilent,
+    /// Nor one whose Node is Ready.
+    ReplacedNodeIsNotReady,
+    /// Nor any while the Kubernetes API cannot say whether it is.
+    ReplaceNeedsApi,
+    /// Nor the one that this run has made in its place.
+    VmIsReplacedOnce,
+    /// The data disks of a VM that is replaced are kept for the new one.
+    ReplaceKeepsDataDisks,
+    /// A member whose VM is gone gets a new, empty one only with `--replace`.
+    LostVmNeedsReplace,
 }
 
 #[cfg(test)]

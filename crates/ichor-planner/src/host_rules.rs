@@ -3,7 +3,7 @@ ichor_yaml::rules! {
     pub static HOST_RULES;
 
     NAME_TAKEN = Error "name-taken" "An object that is not ours has a name that the cluster needs",
-        "ichor marks what it makes, with metadata on libvirt and with labels on Kubernetes. It never changes or deletes \
+        "ichor marks what it makes, with metadata or with labels. It never changes or deletes \
          an object without that mark.";
 
     OTHER_SECRETS = Error "other-secrets" "The machines of this name were made with other secrets",
@@ -11,28 +11,13 @@ ichor_yaml::rules! {
          that two projects which chose one name do not change or delete each other's machines.";
 
     SUBNET_CLASH = Error "subnet-clash" "The cluster's subnet overlaps another network on the host",
-        "libvirt starts a network that partly overlaps another, and packets then go the wrong way. The default \
-         subnet follows from the cluster's name, and knows nothing of the host. On KubeVirt, Talos ignores a node \
+        "A hypervisor starts a network that partly overlaps another, and packets then go the wrong way. The default \
+         subnet follows from the cluster's name, and knows nothing of the host. In a host cluster, Talos ignores a node \
          address inside its own pod or service subnets, and its own Services hide the host's.";
 
-    DOMAIN_CLASH = Warning "domain-clash" "The cluster has its host's DNS domain",
-        "The cluster's own DNS answers for the whole domain, so its pods never get to ask the host's. Nodes still do.";
-
-    HOST_UNREAD = Warning "host-unread" "The host could not be checked in full",
-        "A host's subnets are read from its Nodes and ServiceCIDRs, which takes a ClusterRole. Without one, only the \
-         addresses of what is in the namespace are known.";
-
-    HOST_FORBIDS = Error "host-forbids" "This user lacks a permission on the host cluster",
-        "ichor asks the API server what it may do before it changes anything. Reaching the nodes takes `get` on \
-         `virtualmachineinstances/portforward`, which the roles `admin` and `edit` have.";
-
-    VM_REJECTED = Error "vm-rejected" "The host would refuse a VirtualMachine",
-        "Each new or changed machine is first sent as a dry run, which meets KubeVirt's schema and its webhooks. An \
-         unknown field is an error, rather than dropped.";
-
     HOST_LACKS = Error "host-lacks" "The host lacks something that the spec needs",
-        "A pool, network, bridge or storage class that the spec names must exist, since ichor does not manage it. On \
-         libvirt each architecture needs its QEMU, and UEFI its firmware. A Kubernetes host needs KubeVirt and CDI.";
+        "A pool, network, bridge or storage class that the spec names must exist, since ichor does not manage it. Each \
+         architecture needs its QEMU, and UEFI its firmware. A host cluster needs the operators that run its VMs.";
 
     NO_KVM = Warning "no-kvm" "The host has no KVM for these machines, so they are emulated",
         "An emulated machine is ten or more times slower. Talos boots, but etcd may miss its deadlines.";
@@ -51,10 +36,6 @@ ichor_yaml::rules! {
     VM_FIXED = Error "vm-fixed" "A virtual machine cannot be changed like this",
         "Processors and memory can change, and disks can grow or be added. A disk cannot shrink, since its file \
          systems cannot. The network, the address, the pool, the architecture and the firmware stay as they were made.";
-
-    DISK_TOO_SMALL = Error "disk-not-grown" "A node sees a smaller disk than the spec gives it",
-        "On file storage, such as local-path or NFS, a VM's disk is a file in its volume. KubeVirt before 1.9 grows \
-         that file to fill the volume only with the feature gate `ExpandDisks`.";
 
     LEFT_IN_PLACE = Warning "left-in-place" "Something that ichor made is left where it is",
         "Without `--prune`, `up` deletes no machine that the spec no longer names, and it never deletes one disk of a \

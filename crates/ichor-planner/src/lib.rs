@@ -5,7 +5,6 @@
 
 mod addons;
 mod assess;
-pub mod capi;
 mod decision;
 mod desired;
 mod down;
@@ -13,18 +12,18 @@ mod guard;
 mod health;
 mod host_rules;
 mod identity;
-pub mod kubevirt;
-pub mod libvirt;
 mod locate;
+mod machines;
 mod observed;
 mod operation;
 mod plan;
 mod predict;
 mod progress;
+pub mod provider;
 mod record;
 mod request;
 mod retry;
-mod rules;
+pub mod rules;
 mod run;
 #[cfg(test)]
 mod simulation;
@@ -41,19 +40,19 @@ pub use addons::{AddonState, AddonStatus, Deed, addon_status};
 pub use decision::{Decision, Verdict};
 pub use desired::Desired;
 pub use host_rules::HOST_RULES;
-pub use identity::{HostLocation, RULES as IDENTITY_RULES};
+pub use identity::{DOWN_INCOMPLETE, HostLocation, RULES as IDENTITY_RULES};
 pub use observed::BootMode;
 pub use observed::{Adopter, Installed, Presence, Release, ReleaseState};
 pub use observed::{
-    Answer, Api, Condition, Drive, Etcd, EtcdMember, Hardware, Holdings, Identity, Inventory, KubeNode, Machine,
-    Member, Nic, Observed, Service, Sighting, Silence, Stage, Time,
+    Answer, Api, Condition, Drive, Etcd, EtcdMember, Hardware, Identity, Inventory, KubeNode, Machine, Member, Nic,
+    Observed, Service, Sighting, Silence, Stage, Time,
 };
 pub use observed::{ApiServer, ControlPlane, MirrorPod, RenderedPod, SystemRole, Workload, WorkloadPod};
 pub use observed::{ClusterLock, StaticPod};
 pub use observed::{EtcdContents, LocalVolume};
-pub use operation::{Effect, Operation};
+pub use operation::{Effect, Operation, ProviderOperation};
 pub use plan::{Plan, plan};
-pub use progress::{Outcome, Progress};
+pub use progress::{Attempt, Outcome, Progress};
 pub use record::Record;
 pub use request::{Intent, Request};
 pub use rules::RULES;

@@ -59,7 +59,7 @@ pub(crate) fn locate<'a>(
     };
     match (home, away) {
         (_, Some(member @ Found::Member(..))) => member,
-        (Found::Stranger(finding), _) if finding.code() == FOREIGN_NODE.code => Found::Stranger(finding),
+        (Found::Stranger(finding), _) if finding.is(&FOREIGN_NODE) => Found::Stranger(finding),
         (Found::Blank(one), Some(Found::Blank(other))) if !std::ptr::eq(one, other) => Found::Stranger(
             WRONG_MACHINE
                 .finding(format!(

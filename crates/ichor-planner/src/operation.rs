@@ -1,18 +1,25 @@
-//! Steps that go to a provider, and when each may start.
+//! Steps that go to a provider.
 
+use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
-use crate::step::{Action, Step};
+use ichor_talos_config::Change;
+
+use crate::step::{API_IS_DOWN, Action, Step};
 use crate::subject::Subject;
-use crate::{kubevirt, libvirt};
 
 /// Something for a provider to do. Each can be cut off at any point, and is then found to be still needed.
-#[derive(Clone, Debug)]
-pub enum Operation {
-    Libvirt(libvirt::Operation),
-    KubeVirt(kubevirt::Operation),
-    Capi(crate::capi::Operation),
+pub trait ProviderOperation: Any + fmt::Debug + fmt::Display + Send + Sync {
+    /// The `action` in `--json`, which scripts rely on.
+    fn name(&self) -> &'static str;
+
+    fn effect(&self) -> Effect;
+
+    /// What differs between the machines that it replaces and the new ones. Already redacted.
+    fn changes(&self) -> &[Change] {
+        &[]
+    }
 }
 
 /// What an operation does to a machine, in terms that every provider shares.
@@ -27,48 +34,46 @@ pub enum Effect {
     Deletes,
 }
 
+/// An operation of any provider, with what the planner knows of the node that it restarts.
+#[derive(Clone, Debug)]
+pub struct Operation {
+    inner: Arc<dyn ProviderOperation>,
+    /// A node that was healthy must become so again before the next one restarts.
+    pub(crate) was_healthy: bool,
+    pub(crate) interrupts_api: bool,
+}
+
+impl<T: ProviderOperation> From<T> for Operation {
+    fn from(operation: T) -> Self {
+        Self { inner: Arc::new(operation), was_healthy: false, interrupts_api: false }
+    }
+}
+
 impl Operation {
+    /// The provider's own type for it. A run has one provider, so that provider always gets `Some`.
+    pub fn downcast<T: ProviderOperation>(&self) -> Option<&T> {
+        (&*self.inner as &dyn Any).downcast_ref()
+    }
+
+    pub fn name(&self) -> &'static str {
+        self.inner.name()
+    }
+
     pub fn effect(&self) -> Effect {
-        match self {
-            Self::Libvirt(operation) => operation.effect(),
-            Self::KubeVirt(operation) => operation.effect(),
-            Self::Capi(operation) => operation.effect(),
-        }
+        self.inner.effect()
     }
 
-    /// Whether the node must be healthy again after the restart, before the next one goes.
-    pub(crate) fn restarts_healthy_node(&self) -> bool {
-        matches!(
-            self,
-            Self::Libvirt(libvirt::Operation::Resize { was_healthy: true, .. })
-                | Self::KubeVirt(kubevirt::Operation::UpdateMachine { was_healthy: true, .. })
-        )
+    pub fn changes(&self) -> &[Change] {
+        self.inner.changes()
     }
 
-    /// What differs between the machines that it replaces and the new ones. Already redacted.
-    pub fn changes(&self) -> &[ichor_talos_config::Change] {
-        if let Self::Capi(operation) = self { &operation.changes } else { &[] }
-    }
-
-    pub(crate) fn name(&self) -> &'static str {
-        match self {
-            Self::Libvirt(operation) => operation.name(),
-            Self::KubeVirt(operation) => operation.name(),
-            Self::Capi(operation) => operation.name(),
-        }
-    }
-
-    pub(crate) fn step(self, subject: Subject) -> Step {
-        Step { subject, target: None, action: Action::Provide(Arc::new(self)) }
+    pub fn step(self, subject: Subject) -> Step {
+        Step { subject, target: None, action: Action::Provide(self) }
     }
 }
 
 impl fmt::Display for Operation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Libvirt(operation) => operation.fmt(f),
-            Self::KubeVirt(operation) => operation.fmt(f),
-            Self::Capi(operation) => operation.fmt(f),
-        }
+        write!(f, "{}{}", self.inner, if self.interrupts_api { API_IS_DOWN } else { "" })
     }
 }

@@ -8,10 +8,9 @@ use ichor_talos_config::{Config, Role};
 
 use crate::desired::Desired;
 use crate::observed::{Answer, Api, Etcd, EtcdMember, KubeNode, Machine, Member, Observed, Silence, Stage, Time};
-use crate::operation::Operation;
 use crate::step::{Action, Method, Step};
 
-pub(crate) fn after(desired: &Desired, observed: &mut Observed, step: &Step, now: Time) {
+pub fn after(desired: &Desired, observed: &mut Observed, step: &Step, now: Time) {
     crate::addons::predict(desired, observed, step, now);
     if step.action.is_part_of_sequence() {
         return task::after(observed, step, &step.action, now);
@@ -19,11 +18,10 @@ pub(crate) fn after(desired: &Desired, observed: &mut Observed, step: &Step, now
     if let Action::Provide(operation) = &step.action {
         let node = step.subject.node().and_then(|name| desired.cluster().node(name.as_str()));
         restarted(observed, step, now);
-        return match &**operation {
-            Operation::Libvirt(operation) => crate::libvirt::after(desired, observed, node, operation, now),
-            Operation::KubeVirt(operation) => crate::kubevirt::after(desired, observed, node, operation, now),
-            Operation::Capi(operation) => crate::capi::after(desired, observed, operation, now),
-        };
+        if let Some(state) = observed.provider().cloned() {
+            state.predict(desired, observed, node, operation, now);
+        }
+        return;
     }
     let Some(mut machine) = step.target.as_ref().and_then(|it| observed.machine_at(&it.address)).cloned() else {
         return;

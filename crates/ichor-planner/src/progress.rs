@@ -26,14 +26,14 @@ pub struct Progress {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Attempt {
-    pub(crate) step: Step,
+pub struct Attempt {
+    pub step: Step,
     /// How many times in a row this subject was given such a step.
     pub(crate) count: u32,
     /// When the first of those ended.
     pub(crate) since: Time,
     /// `None` while in flight.
-    pub(crate) end: Option<(Time, Outcome)>,
+    pub end: Option<(Time, Outcome)>,
 }
 
 impl Progress {
@@ -64,11 +64,11 @@ impl Progress {
         self.attempts.is_empty()
     }
 
-    pub(crate) fn last(&self, subject: &Subject) -> Option<&Attempt> {
+    pub fn last(&self, subject: &Subject) -> Option<&Attempt> {
         self.history(subject).last()
     }
 
-    pub(crate) fn history(&self, subject: &Subject) -> &[Attempt] {
+    pub fn history(&self, subject: &Subject) -> &[Attempt] {
         self.attempts.get(subject).map_or(&[], Vec::as_slice)
     }
 
@@ -78,7 +78,7 @@ impl Progress {
     }
 
     /// When any step last ended, or the start of the run.
-    pub(crate) fn latest_end(&self) -> Time {
+    pub fn latest_end(&self) -> Time {
         self.latest_end
     }
 }
@@ -88,7 +88,7 @@ impl Attempt {
         self.end.as_ref().map(|(at, _)| *at)
     }
 
-    pub(crate) fn is_done(&self) -> bool {
+    pub fn is_done(&self) -> bool {
         matches!(self.end, Some((_, Outcome::Done)))
     }
 

@@ -69,7 +69,7 @@ impl Request {
     /// Where something else owns the machines, it also upgrades, removes and repairs them.
     pub(crate) fn refusal(&self, cluster: &Cluster) -> Option<Diagnostic> {
         let what = match self.intent {
-            _ if matches!(cluster.provider.lifecycle(), Lifecycle::Owner | Lifecycle::Ichor) => return None,
+            _ if matches!(cluster.provider.lifecycle(), Lifecycle::Preexisting | Lifecycle::Created) => return None,
             Intent::Reboot => "`ichor reboot`",
             Intent::Backup => "`ichor backup`",
             Intent::Restore => "`ichor restore`",

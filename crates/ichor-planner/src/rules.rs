@@ -1,3 +1,5 @@
+pub use crate::host_rules::*;
+
 ichor_yaml::rules! {
     /// What the planner finds when it holds the spec against the live machines.
     pub static RULES;
@@ -32,20 +34,24 @@ ichor_yaml::rules! {
     INSTALL_DISK_UNCLEAR = Error "install-disk-unclear" "The install disk does not name exactly one disk",
         "Talos erases the first disk that matches, and device names change with the order in which disks are found. \
          ichor goes on only when exactly one disk is meant and it is not the boot medium. With no `installDisk`, it \
-         offers the only internal disk, if Talos recognises nothing on it.";
+         offers the only internal disk, if Talos recognises nothing on it.",
+        stage: Install;
 
     INSTALL_DISK_UNNAMED = Error "install-disk-unnamed" "A disk that the spec does not name is not erased unattended",
         "Talos does not recognise NTFS, exFAT, BitLocker, bcache, F2FS or plain dm-crypt, and older releases miss \
          btrfs and RAID members too. A disk on which it finds nothing is therefore not known to be empty. With no \
-         `installDisk`, ichor erases it only after a prompt that names it, which `--yes` would skip.";
+         `installDisk`, ichor erases it only after a prompt that names it, which `--yes` would skip.",
+        stage: Install;
 
     INSTALL_DISK_UNVERIFIED = Error "install-disk-unverified" "It cannot be told which disk would be erased",
         "The selector uses something that the machine does not report in maintenance mode, or an expression that \
-         ichor cannot evaluate. Waive this rule to let Talos choose.";
+         ichor cannot evaluate. Waive this rule to let Talos choose.",
+        stage: Install;
 
     ALREADY_INSTALLED = Warning "already-installed" "Talos is already on the machine's disk",
         "A machine that booted from a disk image, or was reset, counts as installed: it ignores the install disk and \
-         the installer image, and keeps the version and extensions that it has until it is upgraded.";
+         the installer image, and keeps the version and extensions that it has until it is upgraded.",
+        stage: Install;
 
     LINK_NOT_FOUND = Error "link-not-found" "The config relies on a link that the machine lacks",
         "Talos raises no error for a link that does not exist: the node simply comes up without that address or VIP. \

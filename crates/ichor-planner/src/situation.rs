@@ -12,8 +12,10 @@ use crate::desired::Desired;
 use crate::guard::Guard;
 use crate::health::api_servers_are_hidden;
 use crate::locate::{Found, locate};
+use crate::machines::Machines;
 use crate::observed::{Answer, Etcd, Identity, Machine, Member, Observed, Silence, Stage, Time};
 use crate::progress::{Attempt, Progress};
+use crate::provider::Context;
 use crate::record::{Reboots, Record};
 use crate::request::{Intent, Request};
 use crate::rules::WRONG_MACHINE;
@@ -27,16 +29,19 @@ pub(crate) const RECENT: Duration = Duration::from_secs(10);
 /// On a busy cluster some image is always being pulled, and a wait must still end.
 const LONGEST_DOWNLOADS: Duration = Duration::from_secs(2 * 3600);
 
-pub(crate) struct Situation<'a> {
-    pub(crate) desired: &'a Desired,
-    pub(crate) request: &'a Request,
-    pub(crate) observed: &'a Observed,
-    pub(crate) progress: &'a Progress,
+/// Only a provider with [`Controllers`](crate::provider::Controllers) sees this from outside the planner.
+pub struct Situation<'a> {
+    pub desired: &'a Desired,
+    pub request: &'a Request,
+    pub observed: &'a Observed,
+    pub progress: &'a Progress,
     /// Brought up to date with what was observed.
     pub(crate) record: Record,
-    pub(crate) now: Time,
+    pub now: Time,
     /// In the order of their names.
     pub(crate) nodes: Vec<Node<'a>>,
+    /// `None` unless ichor makes the cluster's VMs itself.
+    pub(crate) machines: Option<Machines<'a>>,
 }
 
 pub(crate) struct Node<'a> {
@@ -70,7 +75,10 @@ impl<'a> Situation<'a> {
         if Guard::OneNodePerMachine.holds() {
             refuse_shared_machines(&mut nodes);
         }
-        let mut situation = Self { desired, request, observed, progress, record: record.clone(), now, nodes };
+        let context = Context { desired, request, has_started: !progress.is_empty() };
+        let machines = observed.provider().and_then(|state| state.machine_provider(context)).map(Machines::new);
+        let record = record.clone();
+        let mut situation = Self { desired, request, observed, progress, record, now, nodes, machines };
         situation.learn();
         situation
     }
@@ -87,14 +95,8 @@ impl<'a> Situation<'a> {
         self.nodes.iter().filter_map(Node::member)
     }
 
-    /// Whether a node of the spec has the virtual machine of this name.
-    pub(crate) fn names_machine(&self, name: &str) -> bool {
-        self.nodes.iter().any(|node| node.spec.vm.as_ref().is_some_and(|vm| vm.name == name))
-    }
-
-    /// Whether `--replace` may be about the node's machine itself. A blank one only needs a config.
-    pub(crate) fn replaces_machine(&self, node: &Node<'_>) -> bool {
-        self.request.replace.contains(&node.spec.name) && !matches!(node.found, Found::Blank(_))
+    pub(crate) fn node_with_vm(&self, name: &str) -> Option<&Node<'a>> {
+        self.nodes.iter().find(|node| node.spec.vm.as_ref().is_some_and(|vm| vm.name == name))
     }
 
     /// Each member, with how it differs from the spec.
@@ -115,9 +117,22 @@ impl<'a> Situation<'a> {
         }
     }
 
-    /// Like [`Situation::wait`], for any subject.
-    pub(crate) fn wait_for(&self, subject: &Subject, awaited: Awaited) -> Wait {
+    /// A wait whose time runs from the end of the last step.
+    pub fn wait_for(&self, subject: &Subject, awaited: Awaited) -> Wait {
         Wait { subject: subject.clone(), ..self.wait(None, awaited) }
+    }
+
+    /// The same for the provider's work. While the provider does not answer, that is what the wait says.
+    pub fn wait_for_provider(&self, subject: &Subject, awaited: Awaited) -> Wait {
+        match self.observed.inventory_state() {
+            (_, Some(reason)) => self.wait_for(subject, Awaited::Provider(reason.to_owned())),
+            (_, None) => self.wait_for(subject, awaited),
+        }
+    }
+
+    /// When a wait that began at `start` runs out. `--timeout` takes the place of `patience`.
+    pub fn deadline(&self, start: Time, patience: Duration) -> Time {
+        start.saturating_add(self.request.timeout.unwrap_or(patience))
     }
 
     /// What to wait for while the provider's inventory is older than this step, and so may not show it.
@@ -161,8 +176,8 @@ impl<'a> Situation<'a> {
 
     pub(crate) fn wait_from(&self, start: Time, patience: Duration, node: Option<&Node<'_>>, awaited: Awaited) -> Wait {
         // `--timeout` limits how long the cluster may take. It does not cut off a question that ichor is still asking.
-        let timeout = if awaited == Awaited::Inventory { patience } else { self.request.timeout.unwrap_or(patience) };
-        let deadline = start.saturating_add(timeout);
+        let deadline =
+            if awaited == Awaited::Inventory { start.saturating_add(patience) } else { self.deadline(start, patience) };
         Wait { subject: node.map_or(Subject::Cluster, Node::subject), awaited, deadline: Some(deadline), held: None }
     }
 

@@ -6,12 +6,15 @@ use std::fmt;
 use ichor_sops::Keys;
 use ichor_yaml::{Node, Rule, Scalar, Value};
 
+use crate::provider::Providers;
+
 /// The variables behind `${{ env.X }}`, and the keys for encrypted files. The default has neither.
 pub struct Environment {
     variables: HashMap<String, String>,
     keys: Keys,
     codes: Vec<&'static str>,
-    is_for_template: bool,
+    providers: &'static Providers,
+    name_placeholder: Option<&'static str>,
 }
 
 impl Environment {
@@ -34,17 +37,31 @@ impl Environment {
         self
     }
 
-    /// Has the cluster's name and namespace read as words that a clusterctl template's variables replace.
-    pub(crate) fn for_template(self) -> Self {
-        Self { is_for_template: true, ..self }
+    #[must_use]
+    pub fn with_providers(self, providers: &'static Providers) -> Self {
+        Self { providers, ..self }
     }
 
-    pub(crate) fn is_for_template(&self) -> bool {
-        self.is_for_template
+    /// Has the cluster's name read as this word, for a template in which a variable takes the word's place.
+    #[must_use]
+    pub fn for_template(self, name_placeholder: &'static str) -> Self {
+        Self { name_placeholder: Some(name_placeholder), ..self }
+    }
+
+    pub fn is_for_template(&self) -> bool {
+        self.name_placeholder.is_some()
+    }
+
+    pub(crate) fn name_placeholder(&self) -> Option<&'static str> {
+        self.name_placeholder
+    }
+
+    pub fn providers(&self) -> &'static Providers {
+        self.providers
     }
 
     pub(crate) fn codes(&self) -> impl Iterator<Item = &'static str> {
-        self.codes.iter().copied()
+        self.codes.iter().copied().chain(self.providers.rules().map(|rule| rule.code))
     }
 
     pub fn keys(&self) -> &Keys {
@@ -68,7 +85,13 @@ impl Environment {
 
 impl Default for Environment {
     fn default() -> Self {
-        Self { variables: HashMap::new(), keys: Keys::only(""), codes: Vec::new(), is_for_template: false }
+        Self {
+            variables: HashMap::new(),
+            keys: Keys::only(""),
+            codes: Vec::new(),
+            providers: Providers::only_metal(),
+            name_placeholder: None,
+        }
     }
 }
 

@@ -1,17 +1,15 @@
 //! Reads cluster.yaml, checks it and renders machine configs.
 
 mod addons;
-pub mod capi;
 mod check;
 mod environment;
 mod keys;
-pub mod kubevirt;
-pub mod libvirt;
 mod limits;
 mod load;
 mod model;
 mod names;
 mod needs;
+pub mod provider;
 mod read;
 mod render;
 mod report;
@@ -23,15 +21,19 @@ mod vm;
 pub use addons::{Addon, Chart, Content, Location, Manage, Manifests, Object, Origin, is_same_chart_version};
 pub use environment::Environment;
 pub use ichor_talos_config::settings::Port;
-pub use keys::schema;
+pub use keys::{reference, schema};
 pub use load::{Loaded, Partial, load, load_needed, load_text};
 pub use model::{
-    Auto, Bindings, Bond, Cluster, Image, Implicit, Kubernetes, LinkSpec, Network, NodeSpec, Provider, Rendered, Talos,
-    Unbound,
+    Auto, Bindings, Bond, Cluster, Image, Implicit, Kubernetes, LinkSpec, Network, NodeSpec, Rendered, Talos, Unbound,
 };
 pub use names::{Endpoint, Host, InvalidName, NodeName};
 pub use needs::Need;
+pub use provider::{Lifecycle, Provider, Providers};
 pub use read::default_contract;
+pub use render::{NodeRecipe, Recipe};
 pub use rollout::{Backups, Gate, GateTest, ObjectGate, Rollout};
 pub use rules::{RULES, all_rules};
-pub use vm::{Delivery, ImageLocation, Lifecycle, SYSTEM_DISK, Source, Vm, short_digest};
+pub use vm::{
+    Delivery, ImageFormat, ImageLocation, SYSTEM_DISK, Source, VIP_OFFSET, Vm, derived_uuid, digest, fingerprint,
+    short_digest,
+};

@@ -7,7 +7,7 @@ use ichor_talos_config::Secrets;
 use ichor_yaml::{Diagnostic, Findings, Node, Source};
 
 use crate::environment::Environment;
-use crate::keys::{Conformer, SPEC};
+use crate::keys::Conformer;
 use crate::model::Cluster;
 use crate::needs::Need;
 use crate::report::Report;
@@ -100,7 +100,11 @@ fn load_spec(path: &Path, spec: Node, env: &Environment) -> Loaded {
 
 /// Also gives `pools`, to point at.
 fn read_spec(path: &Path, spec: Node, scope: &Scope<'_>) -> Option<(Cluster, Node)> {
-    let spec = Conformer { report: scope.report, who: None, raw: true }.conform(spec, SPEC, "")?;
+    let spec = Conformer { spec: scope.spec_shape(), report: scope.report, who: None, raw: true }.conform(
+        spec,
+        scope.spec_shape(),
+        "",
+    )?;
     read::cluster(&spec, path.parent().unwrap_or(Path::new("")), scope)
 }
 

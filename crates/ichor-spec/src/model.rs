@@ -12,9 +12,8 @@ use ichor_yaml::Span;
 use ipnet::IpNet;
 
 use crate::addons::Addon;
-use crate::kubevirt::KubeVirt;
-use crate::libvirt::Libvirt;
 use crate::names::{Endpoint, Host, NodeName};
+use crate::provider::Provider;
 use crate::render::{NodeRecipe, Recipe};
 use crate::rollout::{Backups, Rollout};
 use crate::vm::Vm;
@@ -37,7 +36,7 @@ pub struct Cluster {
     /// In the order in which they are installed.
     pub addons: Vec<Addon>,
     pub implicit: Implicit,
-    pub(crate) recipe: Recipe,
+    pub recipe: Recipe,
     pub(crate) waivers: Vec<&'static str>,
 }
 
@@ -51,31 +50,20 @@ impl Cluster {
         self.nodes.iter().filter(|node| node.role == Role::ControlPlane)
     }
 
+    /// Every address at which the spec says that a node may answer.
+    pub fn node_addresses(&self) -> Vec<Host> {
+        let mut addresses = Vec::new();
+        for node in &self.nodes {
+            addresses.push(node.address.clone());
+            addresses.extend(node.boot_address.clone());
+        }
+        addresses
+    }
+
     /// Whether the rule with this code is waived for the whole cluster, or for `node`.
     pub fn waived(&self, code: &str, node: Option<&NodeName>) -> bool {
         self.waivers.contains(&code)
             || node.and_then(|name| self.node(name.as_str())).is_some_and(|node| node.waivers.contains(&code))
-    }
-}
-
-/// Where the machines come from.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Provider {
-    /// They exist already, and wait in maintenance mode.
-    Metal,
-    Libvirt(Libvirt),
-    KubeVirt(KubeVirt),
-    Capi(Box<crate::capi::Capi>),
-}
-
-impl std::fmt::Display for Provider {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.pad(match self {
-            Self::Metal => "metal",
-            Self::Libvirt(_) => "libvirt",
-            Self::KubeVirt(_) => "kubevirt",
-            Self::Capi(_) => "capi",
-        })
     }
 }
 
@@ -139,7 +127,7 @@ pub struct NodeSpec {
     pub vm: Option<Vm>,
     /// Its name in the spec, or its pool's `count`.
     pub span: Option<Span>,
-    pub(crate) recipe: NodeRecipe,
+    pub recipe: NodeRecipe,
     pub(crate) waivers: Vec<&'static str>,
 }
 

@@ -18,7 +18,7 @@ pub enum InvalidName {
     Numeric,
 }
 
-pub(crate) fn check_dns_name(name: &str) -> Result<(), InvalidName> {
+pub fn check_dns_name(name: &str) -> Result<(), InvalidName> {
     if !name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.')) {
         Err(InvalidName::Character)
     } else if name.len() > 253 || name.split('.').any(|label| !(1..=63).contains(&label.len())) {
@@ -128,7 +128,7 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    pub(crate) fn parse(text: &str) -> Option<Self> {
+    pub fn parse(text: &str) -> Option<Self> {
         let url = url::Url::parse(text).ok().filter(|url| url.scheme() == "https" && text.starts_with("https://"))?;
         Some(Self { url: text.to_owned(), host: url.host_str()?.parse().ok()?, port: url.port_or_known_default()? })
     }

@@ -8,7 +8,6 @@ use ichor_talos_config::{Base, Config, DiskAttributes, DiskSelector, Patch, Role
 use ichor_yaml::{Findings, Node};
 
 use crate::addons::Implied;
-use crate::kubevirt::Names;
 use crate::model::{Bindings, Cluster, NodeSpec, Rendered, Unbound};
 use crate::names::Host;
 
@@ -21,9 +20,9 @@ const DHCP_NAMESERVERS: &str = "ichor/dhcp-nameservers";
 
 /// What goes into every node's config, as it was written.
 #[derive(Clone, Debug)]
-pub(crate) struct Recipe {
-    pub(crate) base: Base,
-    pub(crate) endpoint_host: Node,
+pub struct Recipe {
+    pub base: Base,
+    pub endpoint_host: Node,
     pub(crate) vip: Option<Node>,
     pub(crate) cert_sans: Vec<Node>,
     pub(crate) nameservers: Vec<Node>,
@@ -33,22 +32,22 @@ pub(crate) struct Recipe {
 
 /// What goes into one node's config, as it was written.
 #[derive(Clone, Debug)]
-pub(crate) struct NodeRecipe {
-    pub(crate) name: Node,
-    pub(crate) address: Node,
+pub struct NodeRecipe {
+    pub name: Node,
+    pub address: Node,
     pub(crate) boot_address: Option<Node>,
     /// The MACs, fingerprint and UUID that its keys give.
-    pub(crate) hardware: Vec<Node>,
+    pub hardware: Vec<Node>,
     pub(crate) addressing: Addressing,
     pub(crate) forms: Forms,
-    pub(crate) installer: Node,
-    pub(crate) install_disk: Option<Node>,
+    pub installer: Node,
+    pub install_disk: Option<Node>,
     pub(crate) disk_is_patched: bool,
     pub(crate) nameservers_are_patched: bool,
     pub(crate) labels: Option<Node>,
     pub(crate) annotations: Option<Node>,
     pub(crate) taints: Option<Node>,
-    pub(crate) patches: Vec<Arc<Patch>>,
+    pub patches: Vec<Arc<Patch>>,
 }
 
 impl NodeSpec {
@@ -116,7 +115,7 @@ impl Cluster {
     }
 
     /// All that the keys and the bindings add to the base config.
-    pub(crate) fn bound_settings(&self, node: &NodeSpec, bindings: &Bindings) -> (Settings, Vec<Unbound>) {
+    pub fn bound_settings(&self, node: &NodeSpec, bindings: &Bindings) -> (Settings, Vec<Unbound>) {
         let mut settings = self.settings(node, &bindings.service);
         self.keep_nameservers(node, &bindings.nameservers, &mut settings);
         let mut unbound = Vec::new();
@@ -131,7 +130,7 @@ impl Cluster {
             }
         }
         // On the pod network a machine's MAC is its pod's, and the cloud images name their first card by number.
-        let has_any_mac = self.provider.on_pods().is_some() || self.provider.capi().is_some();
+        let has_any_mac = !self.provider.takes_addresses_from_spec();
         let card = has_any_mac.then(|| Port::Name("eth0".to_owned()));
         let link = bindings.link.clone().or(card).or_else(|| node.vm.as_ref().map(|vm| Port::Mac(vm.mac)));
         settings.link(&node.recipe.addressing, link.as_ref());
@@ -156,12 +155,14 @@ impl Cluster {
 
     /// The names and addresses of the Service that leads to the control planes, if there is one.
     fn service_names(&self, addresses: &[Host]) -> Vec<Node> {
-        let Some(options) = self.provider.on_pods() else { return Vec::new() };
-        let names = options.names_of(&Names::new(&self.name).service());
+        let names = self.provider.service_names(&self.name);
+        if names.is_empty() {
+            return Vec::new();
+        }
         names.into_iter().chain(addresses.iter().map(Host::to_string)).map(Node::from).collect()
     }
 
-    /// The keys that the disk and the link do not bear on.
+    /// The settings that are the same whichever disk and link the machine turns out to have.
     fn settings(&self, node: &NodeSpec, service: &[Host]) -> Settings {
         let (shared, own) = (&self.recipe, &node.recipe);
         let mut settings = Settings::new(self.talos.contract, node.image.version.minor(), node.role);
@@ -176,7 +177,7 @@ impl Cluster {
                 for_talos.push(shared.endpoint_host.clone());
             }
             // A node certifies the addresses that it has, but not a name or an address that leads to it.
-            if !node.is_static() && self.provider.capi().is_none() {
+            if !node.is_static() && !self.provider.is_delegated() {
                 for_talos.push(own.address.clone());
                 let is_listed =
                     |name: &Node| name.as_str().and_then(|it| it.parse::<Host>().ok()).as_ref() == Some(&node.address);

@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use ichor_yaml::{Diagnostic, Findings, Span};
 
+use crate::model::NodeSpec;
 use crate::names::NodeName;
 
 /// How many nodes a folded finding names before it counts the rest.
@@ -13,9 +14,15 @@ const NAMED: usize = 10;
 
 /// The node that a finding is about.
 #[derive(Clone, Debug)]
-pub(crate) struct Who {
+pub struct Who {
     pub(crate) name: NodeName,
     pub(crate) span: Option<Span>,
+}
+
+impl Who {
+    pub fn of(node: &NodeSpec) -> Self {
+        Self { name: node.name.clone(), span: node.span.clone() }
+    }
 }
 
 struct Entry {
@@ -28,7 +35,7 @@ struct Entry {
 type Identity = (&'static str, String, Option<(String, Range<usize>)>);
 
 #[derive(Default)]
-pub(crate) struct Report {
+pub struct Report {
     entries: RefCell<Vec<Entry>>,
     positions: RefCell<HashMap<Identity, usize>>,
     damaged: RefCell<HashSet<&'static str>>,
@@ -39,12 +46,12 @@ fn place(finding: &Diagnostic) -> Option<(String, Range<usize>)> {
 }
 
 impl Report {
-    pub(crate) fn add(&self, finding: Diagnostic, who: Option<&Who>) {
+    pub fn add(&self, finding: Diagnostic, who: Option<&Who>) {
         self.push(finding, who, true);
     }
 
     /// For input that could not be understood. Waiving that would build a cluster from part of its spec.
-    pub(crate) fn refuse(&self, finding: Diagnostic, who: Option<&Who>) {
+    pub fn refuse(&self, finding: Diagnostic, who: Option<&Who>) {
         self.push(finding, who, false);
     }
 
@@ -60,12 +67,12 @@ impl Report {
     }
 
     /// Records that a value under a key of this name was lost to an error.
-    pub(crate) fn damage(&self, key: &'static str) {
+    pub fn damage(&self, key: &'static str) {
         self.damaged.borrow_mut().insert(key);
     }
 
     /// Whether a value under any of these keys was lost, so that missing it would only repeat that error.
-    pub(crate) fn is_damaged(&self, keys: &[&str]) -> bool {
+    pub fn is_damaged(&self, keys: &[&str]) -> bool {
         let damaged = self.damaged.borrow();
         keys.iter().any(|key| damaged.contains(key))
     }

@@ -2,16 +2,14 @@
 
 use ichor_yaml::Rule;
 
-// The doctor raises these two about KubeVirt manifests as well.
-pub static POD_NETWORK_QUORUM: &Rule = &crate::kubevirt::POD_NETWORK_QUORUM;
-pub static VM_TOO_SMALL: &Rule = &crate::libvirt::VM_TOO_SMALL;
+pub use crate::check::vm::{VM_TOO_SMALL, VM_UNFIT};
 
-/// Every rule that can be applied without a network.
+/// Every rule that can be applied without a network, apart from the providers' own.
 pub fn all_rules() -> impl Iterator<Item = &'static Rule> {
     use ichor_talos_config::{CONFIG_RULES, PATCH_RULES, SCHEMATIC_RULES, SECRETS_RULES};
     [ichor_yaml::RULES, ichor_sops::RULES, RULES, SECRETS_RULES, SCHEMATIC_RULES, PATCH_RULES, CONFIG_RULES]
         .into_iter()
-        .chain([crate::libvirt::RULES, crate::kubevirt::RULES, crate::capi::rules::RULES])
+        .chain([crate::check::vm::RULES])
         .flatten()
         .chain(crate::addons::rules::RULES)
         .copied()
@@ -39,7 +37,7 @@ ichor_yaml::rules! {
 
     NO_EFFECT = Warning "spec-no-effect" "A key or a value has no effect",
         "`cpus`, `memory`, `disk` and `image.source` describe virtual machines that ichor makes. With `metal`, the \
-         machines exist already. On KubeVirt's pod network the host gives the addresses, and there is no VIP. \
+         machines exist already. On a host cluster's pod network the host gives the addresses, and there is no VIP. \
          With any provider, a folder with no patch in it does nothing, and so does a label with no value.";
 
     TOO_LARGE = Error "spec-too-large" "The spec is past a limit",

@@ -4,25 +4,16 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
-use ichor_talos_config::{ByteSize, Mac, Minor};
+use ichor_talos_config::{ByteSize, Mac, Minor, Secrets};
 use sha2::{Digest, Sha256};
 
-use crate::model::{Cluster, NodeSpec, Provider};
+use crate::model::{Cluster, NodeSpec};
 
 /// Where a virtual machine's first disk appears.
 pub const SYSTEM_DISK: &str = "/dev/vda";
+/// How far into the subnet of a cluster of VMs its VIP is, unless the spec says otherwise.
+pub const VIP_OFFSET: u8 = 10;
 const DISK_IMAGES_ENROL_KEYS: Minor = Minor::v1(14);
-
-/// Who makes and removes a cluster's machines.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Lifecycle {
-    /// They exist before the cluster, and `down` resets them.
-    Owner,
-    /// `up` makes them, and `down` deletes them.
-    Ichor,
-    /// `up` asks for them, and controllers make, bootstrap, replace and delete them.
-    Controllers,
-}
 
 /// How a machine gets its first config.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,7 +39,7 @@ pub struct Vm {
     /// The `image.source` key.
     pub(crate) source: Option<Source>,
     /// The node's own `vmPatches`.
-    pub(crate) patches: Vec<serde_json::Value>,
+    pub patches: Vec<serde_json::Value>,
 }
 
 /// An image to boot machines from. It displays without any credentials that its URL has.
@@ -89,13 +80,20 @@ impl fmt::Debug for Source {
     }
 }
 
-impl Provider {
-    pub fn lifecycle(&self) -> Lifecycle {
-        match self {
-            Self::Metal => Lifecycle::Owner,
-            Self::Libvirt(_) | Self::KubeVirt(_) => Lifecycle::Ichor,
-            Self::Capi(_) => Lifecycle::Controllers,
-        }
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ImageFormat {
+    Qcow2,
+    Raw,
+    Iso,
+}
+
+impl fmt::Display for ImageFormat {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Qcow2 => "qcow2",
+            Self::Raw => "raw",
+            Self::Iso => "iso",
+        })
     }
 }
 
@@ -114,7 +112,7 @@ impl Cluster {
         node.vm.as_ref()?.source.clone().or_else(|| {
             // Firmware with no keys enforces nothing, and before 1.14 only the ISO enrols Talos's. The node still reads
             // its config from cidata, and installs itself.
-            let is_iso = self.provider.libvirt().is_some()
+            let is_iso = self.provider.capabilities().sets_up_secure_boot
                 && node.image.secure_boot
                 && node.image.version.minor() < DISK_IMAGES_ENROL_KEYS;
             let url = node.image.addresses(&self.talos.factory)?.file(if is_iso { "iso" } else { "qcow2" });
@@ -124,23 +122,23 @@ impl Cluster {
 }
 
 /// All that is derived from names comes from here, so it must never change.
-pub(crate) fn digest(parts: &[&str]) -> [u8; 32] {
+pub fn digest(parts: &[&str]) -> [u8; 32] {
     Sha256::digest(parts.join("\0")).into()
 }
 
 pub fn short_digest(parts: &[&str]) -> String {
-    hex(digest(parts).into_iter().take(8))
+    hex::encode(&digest(parts)[..8])
 }
 
 /// A UUID of version 8, the one for hashes of our own.
-pub(crate) fn derived_uuid(parts: &[&str]) -> String {
+pub fn derived_uuid(parts: &[&str]) -> String {
     let mut bytes = digest(parts);
     bytes[6] = bytes[6] & 0x0f | 0x80;
     bytes[8] = bytes[8] & 0x3f | 0x80;
-    let mut bytes = bytes.into_iter();
-    [4, 2, 2, 2, 6].map(|length| hex(bytes.by_ref().take(length))).join("-")
+    [0..4, 4..6, 6..8, 8..10, 10..16].map(|group| hex::encode(&bytes[group])).join("-")
 }
 
-fn hex(bytes: impl Iterator<Item = u8>) -> String {
-    bytes.map(|byte| format!("{byte:02x}")).collect()
+/// Tells apart two clusters of one name, and gives nothing away. It is stored in the marks on VMs.
+pub fn fingerprint(secrets: &Secrets) -> String {
+    short_digest(&[secrets.talos_ca().text()])
 }

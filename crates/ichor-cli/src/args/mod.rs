@@ -8,9 +8,7 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 use ichor_talos_config::TalosRole;
-pub(crate) use options::{
-    Doctor, Goal, Import, Init, Issue, LocalPorts, OldTool, Pace, ProviderName, Selection, Shell,
-};
+pub(crate) use options::{Doctor, Goal, Import, Init, Issue, LocalPorts, OldTool, Pace, Selection, Shell};
 
 /// Brings up a Talos Linux cluster from one file, and keeps it matching that file.
 #[derive(Parser)]

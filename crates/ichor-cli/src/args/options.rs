@@ -15,7 +15,7 @@ pub(crate) struct Init {
 
     /// Where the machines come from
     #[arg(long, value_enum, default_value = "metal")]
-    pub(crate) provider: ProviderName,
+    pub(crate) provider: crate::providers::Provider,
 
     /// The cluster's name [default: the folder's]
     #[arg(long)]
@@ -63,18 +63,6 @@ pub(crate) struct Doctor {
     /// Print a report to paste into a bug thread; it quotes no line and no secret
     #[arg(long, conflicts_with = "json")]
     pub(crate) markdown: bool,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub(crate) enum ProviderName {
-    /// Machines that you boot into maintenance mode yourself
-    Metal,
-    /// Virtual machines that ichor makes on one host
-    Libvirt,
-    /// Virtual machines that ichor makes in a Kubernetes cluster
-    Kubevirt,
-    /// Virtual machines that Cluster API makes with KubeVirt
-    Capi,
 }
 
 #[derive(clap::Args)]

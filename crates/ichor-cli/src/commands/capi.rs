@@ -3,10 +3,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use ichor_capi::config::{Blueprint, Choices, Files, carried_manifests};
 use ichor_engine::{Overwrite, cannot_write};
-use ichor_planner::Holdings;
-use ichor_spec::capi::{Blueprint, Choices, Files, carried_manifests};
-use ichor_spec::kubevirt::{CLUSTER_LABEL, to_yaml};
+use ichor_kubevirt::config::{CLUSTER_LABEL, to_yaml};
 use ichor_talos_config::Secrets;
 use ichor_yaml::{Diagnostic, Node, Source};
 use serde_json::json;
@@ -23,17 +22,18 @@ const SECRET_FILE: &str = "secrets.sops.yaml";
 /// Puts the machines that exist in the place of the spec's nodes, whose names the controllers do not use.
 pub(super) fn with_machines(mut project: Project) -> Result<Project, Failure> {
     let cluster = &project.cluster;
-    if cluster.provider.capi().is_some()
-        && let Holdings::Capi(live) = super::dialling(ichor_providers::provider_for(cluster).inventory())??.holdings
+    if cluster.provider.is_delegated()
+        && let Some(state) = super::dialling(crate::providers::driver(cluster).inventory())??.state
+        && let Some(controllers) = state.controllers()
     {
-        project.cluster = live.populate(cluster);
+        project.cluster = controllers.resolve_nodes(cluster);
     }
     Ok(project)
 }
 
 /// The same where a talosconfig needs it. A tunnel finds the machines itself.
 pub(super) fn with_addresses(project: Project) -> Result<Project, Failure> {
-    if project.cluster.provider.on_pods().is_some() { Ok(project) } else { with_machines(project) }
+    if project.cluster.provider.is_on_pod_network() { Ok(project) } else { with_machines(project) }
 }
 
 /// `render --template`.
@@ -45,7 +45,7 @@ pub(super) fn template(
 ) -> Result<Exit, Failure> {
     let root = output.unwrap_or_else(|| project.cluster.dir.join("rendered"));
     let environment = std::mem::take(&mut project.environment);
-    let (files, found) = ichor_spec::capi::template(&project.path, environment).map_err(Failure)?;
+    let (files, found) = ichor_capi::config::template(&project.path, environment).map_err(Failure)?;
     let mut outputs = Outputs::new(&project, force, IN_THE_WAY);
     let paths = add(&mut outputs, &root, &files, "${CLUSTER_NAME}")?;
     create_folder(&root)?;

@@ -9,7 +9,7 @@ use crate::{Exit, Failure};
 
 pub(super) async fn run(project: Project, node: &str, printer: &Printer) -> Result<Exit, Failure> {
     let (cluster, node) = (&project.cluster, project.node(node)?);
-    let Some(lines) = ichor_engine::console(&*ichor_providers::provider_for(cluster), node).await? else {
+    let Some(lines) = ichor_engine::console(&*crate::providers::driver(cluster), node).await? else {
         let help = match node.vm {
             Some(_) => "its VM has not been started yet; run `ichor up`".to_owned(),
             None => format!("read the machine's own screen, or `ichor exec -- talosctl dmesg -n {}`", node.address),

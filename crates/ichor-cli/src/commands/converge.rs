@@ -20,7 +20,7 @@ use crate::{Exit, Failure};
 pub(super) fn request(project: &Project, goal: &Goal) -> Result<Request, Diagnostic> {
     let mut request = Request::default();
     request.only = project.select(&goal.selection)?;
-    if goal.prune && request.only.is_some() && project.cluster.provider.lifecycle() != Lifecycle::Controllers {
+    if goal.prune && request.only.is_some() && project.cluster.provider.lifecycle() != Lifecycle::Delegated {
         let finding = BAD_ARGUMENT.finding("`--prune` removes nodes that are in no pool of the spec");
         return Err(finding.help("leave out `--node` and `--pool`"));
     }
@@ -106,7 +106,7 @@ pub(super) async fn up(mut project: Project, goal: &Goal, pace: &Pace, printer: 
         Some(_) => format!("The chosen nodes of {} match", cluster.name),
         None => format!("{} matches", cluster.name),
     };
-    let is_far = ichor_providers::provider_for(cluster).needs_tunnel();
+    let is_far = crate::providers::driver(cluster).needs_tunnel();
     let with_credentials = if is_far { "ichor exec --" } else { "eval \"$(ichor env)\" &&" };
     let success = |done| match done {
         0 => format!("{GREEN}No changes.{GREEN:#} {what} the spec."),
@@ -125,13 +125,14 @@ pub(super) async fn down(mut project: Project, pace: &Pace, printer: &Printer) -
     let mut request = Request::default();
     request.intent = Intent::Down;
     let mut run = Run::begin(&project, request, pace, printer)?;
-    let deletes = project.cluster.provider.lifecycle() != Lifecycle::Owner;
+    let deletes = project.cluster.provider.lifecycle() != Lifecycle::Preexisting;
     let mut live = if deletes { Live::to_delete(&project).await? } else { Live::of(&project).await? };
     let plan = live.plan(&run.request).await;
     run.agree(&plan)?;
     let name = &project.cluster.name;
-    let is_incomplete = plan.findings.iter().any(|finding| finding.code() == "down-incomplete");
-    let place = live.watcher.observed().holdings().place().map(|place| format!(" in {place}")).unwrap_or_default();
+    let is_incomplete = plan.findings.iter().any(|finding| finding.is(&ichor_planner::DOWN_INCOMPLETE));
+    let location = live.watcher.observed().provider().and_then(|state| state.host_location().cloned());
+    let place = location.map(|location| format!(" in {location}")).unwrap_or_default();
     let success = |done| {
         let how = if deletes { counted(done, "object") + " deleted" } else { counted(done, "node") + " reset" };
         if is_incomplete {

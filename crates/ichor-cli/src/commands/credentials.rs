@@ -46,12 +46,12 @@ pub(super) fn issue(project: &Project, client: Client, issue: &Issue, printer: &
 pub(super) fn env(project: &Project, shell: Shell, printer: &Printer) -> Result<Exit, Failure> {
     let cluster = &project.cluster;
     let mut files = keep(cluster, &project.secrets()?)?;
-    if cluster.provider.on_pods().is_some() {
+    if cluster.provider.is_on_pod_network() {
         files = files_in(&tunnel_folder(cluster));
         if !files.iter().all(|(_, path)| path.exists()) {
             printer.note("These files exist while `ichor tunnel` runs. `ichor exec -- CMD` needs no other process.");
         }
-    } else if ichor_providers::provider_for(cluster).needs_tunnel() {
+    } else if crate::providers::driver(cluster).needs_tunnel() {
         printer.note("These nodes are behind another host. `ichor exec -- CMD` and `ichor tunnel` open a way to them.");
     }
     print_variables(cluster, files.into_iter().map(|(name, path)| (name, path.into())).collect(), shell, printer)?;
@@ -65,7 +65,7 @@ pub(super) fn print_variables(
     printer: &Printer,
 ) -> Result<(), Diagnostic> {
     let mut texts = Vec::new();
-    for (name, value) in variables.into_iter().chain(ichor_providers::host_variable(cluster)) {
+    for (name, value) in variables.into_iter().chain(ichor_kubevirt::io::host::host_variable(cluster)) {
         let value = value.into_string().map_err(|path| {
             BAD_ARGUMENT
                 .finding(format!("{} is not UTF-8", path.display()))
@@ -94,8 +94,8 @@ pub(super) fn exec(project: &Project, command: &[OsString]) -> Result<Exit, Fail
     let variables = keep(cluster, &secrets)?;
     let Some((program, arguments)) = command.split_first() else { return Ok(Exit::Success) };
     let mut command = Command::new(program);
-    command.args(arguments).envs(variables).envs(ichor_providers::host_variable(cluster));
-    let error = match ichor_providers::provider_for(cluster).needs_tunnel() {
+    command.args(arguments).envs(variables).envs(ichor_kubevirt::io::host::host_variable(cluster));
+    let error = match crate::providers::driver(cluster).needs_tunnel() {
         false => command.exec(),
         true => match super::dialling(beside_a_tunnel(cluster, &secrets, command))?? {
             Ok(status) => std::process::exit(status.code().unwrap_or(128 + status.signal().unwrap_or_default())),

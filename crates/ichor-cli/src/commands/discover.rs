@@ -3,9 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use ichor_engine::Access;
+use ichor_engine::{Access, Direct};
 use ichor_planner::{Answer, Machine, Observed};
-use ichor_providers::Metal;
 use ichor_spec::Host;
 use ichor_yaml::Diagnostic;
 use ipnet::IpNet;
@@ -42,7 +41,7 @@ pub(super) fn run(targets: &[String], yaml: bool, printer: &Printer) -> Result<E
 
 pub(super) fn look(targets: &[String]) -> Result<Observed, Diagnostic> {
     let addresses = expand(targets)?;
-    let access = Access::anonymous(Arc::new(Metal::default()));
+    let access = Access::anonymous(Arc::new(Direct::default()));
     spinner("Looking for machines", || super::dialling(ichor_engine::discover(&access, addresses)))
 }
 

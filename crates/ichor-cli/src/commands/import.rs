@@ -26,7 +26,7 @@ pub(super) fn run(options: Import, printer: &Printer) -> Result<Exit, Failure> {
     }
     let mut request = Request::new(tool, options.path, options.output);
     (request.secrets, request.env_files) = (options.secrets, options.env_files);
-    let environment = Environment::from_process().with_rules(rules::live());
+    let environment = Environment::from_process().with_providers(&crate::providers::IN_SPEC).with_rules(rules::live());
     let imported = ichor_import::import(&request, &environment).map_err(Failure)?;
 
     let files: Vec<String> = imported.files.iter().map(|path| path.display().to_string()).collect();

@@ -73,7 +73,7 @@ pub(crate) fn run(args: Args, printer: &Printer) -> Result<Exit, Failure> {
         Command::Completions { shell } => Ok(manual::completions(shell, printer)),
         Command::Man { dir } => manual::pages(&dir, printer),
         Command::Schema => {
-            printer.file(format_args!("{:#}\n", ichor_spec::schema()));
+            printer.file(format_args!("{:#}\n", ichor_spec::schema(&crate::providers::IN_SPEC)));
             Ok(Exit::Success)
         }
     }

@@ -88,8 +88,7 @@ fn private_files(cluster: &Cluster, secrets: &Secrets, found: &mut Findings) -> 
     for chart in cluster.addons.iter().filter_map(|addon| addon.chart()) {
         add(format!("addons/{}.values.yaml", chart.release), show::addons::values(chart));
     }
-    let objects = [ichor_spec::libvirt::render, ichor_spec::kubevirt::render].map(|render| render(cluster, secrets));
-    for (name, text) in objects.concat() {
+    for (name, text) in crate::providers::objects(cluster, secrets) {
         add(format!("provider/{name}"), text);
     }
     Ok(files)

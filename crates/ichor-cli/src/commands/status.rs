@@ -88,7 +88,7 @@ fn note(node: &NodeStatus<'_>) -> Option<String> {
 }
 
 fn address(node: &NodeStatus<'_>, observed: &Observed) -> String {
-    let given = observed.holdings().address_of(node.spec);
+    let given = observed.provider().and_then(|state| state.address_of(node.spec));
     given.as_ref().unwrap_or(node.machine.map_or(&node.spec.address, |machine| &machine.address)).to_string()
 }
 

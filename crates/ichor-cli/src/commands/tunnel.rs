@@ -13,7 +13,7 @@ use crate::{Exit, Failure};
 
 pub(super) async fn run(project: Project, local: &LocalPorts, printer: &Printer) -> Result<Exit, Failure> {
     let cluster = &project.cluster;
-    if !ichor_providers::provider_for(cluster).needs_tunnel() {
+    if !crate::providers::driver(cluster).needs_tunnel() {
         let finding =
             BAD_ARGUMENT.finding(format!("the nodes of {} are dialled directly, and need no tunnel", cluster.name));
         return Err(finding.help("run `eval \"$(ichor env)\"`").into());

@@ -66,13 +66,13 @@ impl Client {
 
     fn config(self, cluster: &Cluster, certificate: &ClientCertificate) -> Node {
         let address = |node: &NodeSpec| node.address.to_string();
-        let is_unplaced = cluster.provider.capi().is_some() && cluster.nodes.iter().any(|it| it.address.ip().is_none());
+        let is_unplaced = cluster.provider.is_delegated() && cluster.nodes.iter().any(|it| it.address.ip().is_none());
         match self {
             Self::Kubernetes => {
                 ichor_talos_config::kubeconfig(&cluster.name, &cluster.kubernetes.endpoint.url, None, certificate)
             }
             // Pod addresses do not last. Inside the host cluster, this reaches whichever control plane answers.
-            Self::Talos(_) if cluster.provider.on_pods().is_some() => {
+            Self::Talos(_) if cluster.provider.is_on_pod_network() => {
                 let (endpoints, nodes) = ([cluster.kubernetes.endpoint.host.to_string()], ["127.0.0.1".to_owned()]);
                 ichor_talos_config::talosconfig(&cluster.name, &endpoints, &nodes, certificate)
             }

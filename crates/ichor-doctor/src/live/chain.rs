@@ -129,7 +129,7 @@ impl Check {
         Self { symptoms, ..self }
     }
 
-    pub(super) fn after(self, upstream: Option<Link>) -> Self {
+    pub fn after(self, upstream: Option<Link>) -> Self {
         Self { upstream, ..self }
     }
 }

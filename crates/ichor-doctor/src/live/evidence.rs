@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::SystemTime;
 
-use ichor_planner::{Answer, Api, Etcd, Holdings, KubeNode, Machine, Member, Observed, Service, is_same_host};
+use ichor_planner::{Answer, Api, Etcd, KubeNode, Machine, Member, Observed, Service, is_same_host};
 use ichor_spec::{Cluster, Host};
 use ichor_talos_config::{Role, Target};
 use ichor_yaml::{Diagnostic, Span, Stage};
@@ -34,7 +34,6 @@ pub struct Evidence {
     /// Whether etcd runs at the peer address of each member that no node here accounts for, by the member's id.
     /// A member that is missing from this was not tried.
     pub etcd_peers: BTreeMap<u64, bool>,
-    pub holdings: Holdings,
     /// What was judged elsewhere: by the provider, say.
     pub checks: Vec<Check>,
     pub now: Option<SystemTime>,
@@ -178,18 +177,15 @@ impl Evidence {
             }
         };
         // Under Cluster API, a node that only stands for its pool has nothing to answer with.
-        let is_real = |node: &&ichor_spec::NodeSpec| match observed.holdings() {
-            Holdings::Capi(management) => management.has_machine(node.name.as_str()),
-            _ => true,
+        let is_real = |node: &&ichor_spec::NodeSpec| {
+            observed.controllers().is_none_or(|controllers| controllers.has_machine(node.name.as_str()))
         };
         Self {
             cluster: cluster.name.clone(),
             nodes: cluster.nodes.iter().filter(is_real).map(patient).collect(),
-            checks: super::unmade::check(cluster, observed.holdings()),
             has_spec: true,
             endpoint: Some(cluster.kubernetes.endpoint.url.clone()),
             api: observed.api().clone(),
-            holdings: observed.holdings().clone(),
             ..Self::default()
         }
     }

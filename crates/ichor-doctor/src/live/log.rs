@@ -6,7 +6,7 @@ use std::time::SystemTime;
 const LONGEST_QUOTE: usize = 400;
 
 #[derive(Clone, Copy)]
-pub(super) struct Log<'a>(pub(super) &'a str);
+pub struct Log<'a>(pub &'a str);
 
 /// A task of Talos's boot or shutdown sequence.
 pub(super) struct Task<'a> {
@@ -16,7 +16,7 @@ pub(super) struct Task<'a> {
 
 impl<'a> Log<'a> {
     /// The last message that has one of these texts, and the log from there on.
-    pub(super) fn last(self, texts: &[&str]) -> Option<(&'a str, Self)> {
+    pub fn last(self, texts: &[&str]) -> Option<(&'a str, Self)> {
         let found = texts.iter().filter_map(|text| self.0.rfind(text)).max()?;
         let start = self.0[..found].rfind('\n').map_or(0, |end| end + 1);
         let (line, rest) = self.0[start..].split_once('\n').unwrap_or((&self.0[start..], ""));
@@ -60,7 +60,7 @@ fn time_of(line: &str) -> Option<SystemTime> {
 }
 
 /// On one line, and without the fields that say only which part of Talos spoke.
-pub(super) fn quote(message: &str) -> String {
+pub fn quote(message: &str) -> String {
     let mut message = message.split_whitespace().collect::<Vec<_>>().join(" ");
     if let Some((text, fields)) = message.split_once(r#"{"component": "controller-runtime", "controller": ""#) {
         message = match fields.split_once("\", ") {

@@ -11,7 +11,6 @@ mod exit;
 mod host;
 mod images;
 mod kubernetes;
-mod libvirt;
 mod log;
 mod network;
 mod rules;
@@ -20,13 +19,13 @@ mod stall;
 mod talos_api;
 #[cfg(test)]
 mod tests;
-mod unmade;
 
 pub use chain::{Cause, Check, Diagnosis, Link, LinkState, Symptom};
 pub use etcd::untried_members;
 pub use evidence::{Evidence, Insight, NetworkPod, Patient, Peer, Pod, SandboxFailure, ServiceExit};
 pub use exit::Exit;
 pub use host::host_checks;
+pub use log::{Log, quote};
 pub use rules::{
     BOOTED_THE_ISO, CLUSTER_ABSENT, CPU_TOO_OLD, NODE_UNREACHABLE, RULES, TALOS_API_CLOSED, VM_NOT_RUNNING,
 };
@@ -35,7 +34,6 @@ pub use stall::{explain_wait, incurable_cause, reason_for};
 /// Judges every link that the evidence bears on.
 pub fn diagnose(evidence: &Evidence) -> Diagnosis {
     let mut checks = evidence.checks.clone();
-    checks.extend(libvirt::check(evidence));
     for node in &evidence.nodes {
         let mut own = talos_api::check(evidence, node);
         match node.machine.as_ref().zip(node.member()) {

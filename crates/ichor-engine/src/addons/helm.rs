@@ -15,10 +15,10 @@ use url::Url;
 
 use super::Setback;
 use super::release::{DIGEST_LABEL, REVISION_LABEL};
+use crate::driver::Driver;
 use crate::files::{Overwrite, create_private_folder, write_private};
 use crate::forward::Forward;
 use crate::program::{Failure, run, succeed};
-use crate::provider::Provider;
 use crate::rules::{ADDON_UNAVAILABLE, TOOL_MISSING};
 use crate::state::StateFolder;
 
@@ -29,7 +29,7 @@ const QUESTION_LIMIT: Duration = Duration::from_secs(3 * 60);
 const INSTALL_HELM: &str = "install Helm 3.13 or later";
 
 pub(super) struct Helm {
-    provider: Arc<dyn Provider>,
+    provider: Arc<dyn Driver>,
     endpoint: Endpoint,
     admin: ClientCertificate,
     /// Holds helm's kubeconfig and its cache while it runs.
@@ -46,7 +46,7 @@ pub(super) struct Revision<'a> {
 }
 
 impl Helm {
-    pub(super) fn new(provider: Arc<dyn Provider>, cluster: &Cluster, admin: ClientCertificate) -> Self {
+    pub(super) fn new(provider: Arc<dyn Driver>, cluster: &Cluster, admin: ClientCertificate) -> Self {
         let (endpoint, folder) = (cluster.kubernetes.endpoint.clone(), StateFolder::of(cluster).path("helm"));
         Self { provider, endpoint, admin, folder }
     }

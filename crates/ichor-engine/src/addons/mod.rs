@@ -23,8 +23,8 @@ use self::api::Api;
 use self::helm::{Helm, Revision};
 use self::setback::{Setback, outcome};
 use crate::access::Access;
+use crate::driver::Driver;
 use crate::kubernetes::Kubernetes;
-use crate::provider::Provider;
 
 /// How many requests one look has under way.
 const AT_ONCE: usize = 8;
@@ -39,7 +39,7 @@ pub(crate) struct Addons {
 impl Addons {
     /// None for a spec without any.
     pub(crate) fn new(
-        provider: &Arc<dyn Provider>,
+        provider: &Arc<dyn Driver>,
         cluster: &Cluster,
         kubernetes: &Kubernetes,
         admin: ClientCertificate,

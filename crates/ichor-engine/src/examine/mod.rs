@@ -21,8 +21,8 @@ use tokio::time::{Instant, timeout_at};
 pub use strangers::{Talosconfig, examine_strangers};
 
 use crate::access::{Access, dial};
+use crate::driver::Driver;
 use crate::kubernetes::Kubernetes;
-use crate::provider::Provider;
 
 /// From the start until everything has answered or is given up on.
 const FIRST_LOOK: Duration = Duration::from_secs(7);
@@ -59,7 +59,7 @@ pub async fn examine(access: &Access, cluster: &Cluster) -> (Evidence, Observed)
     let too_slow = || Check::unseen(Link::Provider, "it did not answer in time");
     let mut checks = checks.unwrap_or_else(|_| vec![too_slow()]);
     match inventory {
-        Ok(Ok(inventory)) => observed.saw_holdings(Ok(inventory.holdings), Time::ZERO),
+        Ok(Ok(inventory)) => inventory.state.into_iter().for_each(|state| observed.saw_provider(state, Time::ZERO)),
         // A provider that has judged itself knows better.
         _ if !checks.is_empty() => {}
         Ok(Err(finding)) if observed.machines().next().is_none() => checks.push(Check::cause(Link::Provider, finding)),
@@ -80,6 +80,10 @@ pub async fn examine(access: &Access, cluster: &Cluster) -> (Evidence, Observed)
     let (consoles, ()) = tokio::join!(consoles, probe_ports(provider, &mut evidence, start + SECOND_LOOK));
     for (node, console) in evidence.nodes.iter_mut().zip(consoles) {
         node.insight.console = console.unwrap_or_default();
+    }
+    if let Some(state) = observed.provider() {
+        let checks = provider.diagnose(cluster, &**state, &evidence);
+        evidence.checks.extend(checks);
     }
     let answers = etcd_peers::probe(access, &evidence).await;
     evidence.etcd_peers.extend(answers);
@@ -139,7 +143,7 @@ impl KubernetesView {
 }
 
 /// Tries trustd's and etcd's ports, but only where a node seems to lack them: etcd logs each such connection.
-async fn probe_ports(provider: &dyn Provider, evidence: &mut Evidence, deadline: Instant) {
+async fn probe_ports(provider: &dyn Driver, evidence: &mut Evidence, deadline: Instant) {
     let is_control_plane = |node: &Patient| node.role == Some(Role::ControlPlane);
     let lacks_etcd =
         |node: &Patient| is_control_plane(node) && node.member().is_some_and(|it| it.etcd != Etcd::Healthy);

@@ -15,8 +15,8 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{FIRST_LOOK, KubernetesView, SECOND_LOOK, etcd_peers, node, probe_ports};
 use crate::access::Access;
+use crate::driver::Driver;
 use crate::kubernetes::Kubernetes;
-use crate::provider::Provider;
 use crate::rules::TALOSCONFIG_UNUSABLE;
 
 /// How long the cluster has to name its other nodes, which leaves time to look at them.
@@ -70,7 +70,7 @@ fn host_and_port(text: &str) -> Option<(Host, u16)> {
 }
 
 /// Dials the talosconfig's addresses and the cluster's endpoint. Other nodes are asked through a control plane.
-pub async fn examine_strangers(provider: Arc<dyn Provider>, talosconfig: &Talosconfig) -> Result<Evidence, Diagnostic> {
+pub async fn examine_strangers(provider: Arc<dyn Driver>, talosconfig: &Talosconfig) -> Result<Evidence, Diagnostic> {
     let mut given = talosconfig.endpoints.clone();
     let others = talosconfig.nodes.iter().filter(|node| talosconfig.endpoints.iter().all(|(host, _)| host != *node));
     given.extend(others.map(|node| (node.clone(), ichor_talos_api::PORT)));

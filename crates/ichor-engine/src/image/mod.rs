@@ -10,7 +10,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use ichor_spec::libvirt::ImageFormat;
+use ichor_spec::ImageFormat;
 use ichor_spec::{ImageLocation, Source};
 use ichor_talos_config::ByteSize;
 

@@ -1,7 +1,7 @@
 use std::fs;
 use std::process::Command;
 
-use ichor_spec::libvirt::ImageFormat::{Iso, Qcow2, Raw};
+use ichor_spec::ImageFormat::{Iso, Qcow2, Raw};
 
 use super::Meter;
 use super::unpack::{examine, unpack};

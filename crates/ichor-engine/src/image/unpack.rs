@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
-use ichor_spec::libvirt::ImageFormat;
+use ichor_spec::ImageFormat;
 use ichor_talos_config::ByteSize;
 use ruzstd::decoding::StreamingDecoder;
 

@@ -7,21 +7,23 @@ mod strays;
 mod vitals;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use ichor_planner::{Answer, Api, Holdings, Observed, Time};
+use ichor_planner::{Answer, Api, Observed, Time};
 use ichor_spec::{Cluster, Host};
 use ichor_yaml::Diagnostic;
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout_at};
 
-pub(crate) use self::lock::LockKeeping;
 use super::probe::{Look, Probe};
 use crate::access::Access;
 use crate::kubernetes::Kubernetes;
+use crate::lock;
 use crate::log::ObservationLog;
+
+pub(crate) use self::lock::LockKeeping;
 
 /// The pause between looks at something that nothing waits for.
 const IDLE_PAUSE: Duration = Duration::from_secs(2);
@@ -77,8 +79,8 @@ impl Watcher {
             wanted_vitals: watch::Sender::default(),
         });
         let mut tasks = JoinSet::new();
-        if !matches!(inventory.holdings, Holdings::Nothing) {
-            lock(&shared.observed).saw_holdings(Ok(inventory.holdings), Time::ZERO);
+        if let Some(state) = inventory.state {
+            lock(&shared.observed).saw_provider(state, Time::ZERO);
             tasks.spawn(watch_inventory(Arc::clone(&shared), access.clone()));
         }
         for address in addresses {
@@ -210,9 +212,13 @@ async fn watch_inventory(shared: Arc<Shared>, access: Access) {
             () = access.provider.changed() => {}
         }
         let at = shared.start.elapsed();
-        let holdings = access.provider.inventory().await.map(|it| it.holdings).map_err(|it| it.message().to_owned());
-        pause = if holdings.is_ok() { INVENTORY_PAUSE } else { IDLE_PAUSE };
-        lock(&shared.observed).saw_holdings(holdings, at);
+        let inventory = access.provider.inventory().await;
+        pause = if inventory.is_ok() { INVENTORY_PAUSE } else { IDLE_PAUSE };
+        match inventory.map(|inventory| inventory.state) {
+            Ok(Some(state)) => lock(&shared.observed).saw_provider(state, at),
+            Ok(None) => {}
+            Err(finding) => lock(&shared.observed).saw_provider_fail(finding.message().to_owned()),
+        }
         shared.log.record_cluster(&shared.observed);
         shared.news.notify_one();
     }
@@ -227,8 +233,4 @@ async fn watch_api(shared: Arc<Shared>, kubernetes: Kubernetes) {
         shared.news.notify_one();
         shared.pause(&None).await;
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

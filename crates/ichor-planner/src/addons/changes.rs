@@ -22,7 +22,7 @@ pub(super) fn is_same(a: &Node, b: &Node) -> bool {
     }
 }
 
-pub(crate) fn of_values(live: &Node, wanted: &Node) -> Vec<Change> {
+pub fn of_values(live: &Node, wanted: &Node) -> Vec<Change> {
     between(live, wanted, None)
 }
 

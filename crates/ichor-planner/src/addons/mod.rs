@@ -7,7 +7,7 @@ mod standing;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use changes::of_values;
+pub use changes::of_values;
 pub use deed::Deed;
 use ichor_spec::Addon;
 use ichor_yaml::Diagnostic;
@@ -60,7 +60,7 @@ pub(crate) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
 }
 
 /// The same, where something else has to go first for this reason.
-pub(crate) fn decide_after(situation: &Situation<'_>, blocker: Option<Blocker>, decision: &mut Decision) {
+pub fn decide_after(situation: &Situation<'_>, blocker: Option<Blocker>, decision: &mut Decision) {
     let addons = &situation.desired.cluster().addons;
     if addons.is_empty() || situation.request.only.is_some() {
         return;
@@ -140,7 +140,7 @@ fn left_by(step: &Step) -> Option<&[usize]> {
 }
 
 /// Whether the add-on that brings the CNI is in the cluster. None if there is no such add-on, or this run leaves it out.
-pub(crate) fn has_cni(situation: &Situation<'_>) -> Option<bool> {
+pub fn has_cni(situation: &Situation<'_>) -> Option<bool> {
     let addon = situation.desired.cluster().addons.iter().find(|addon| addon.is_cni)?;
     let is_done = situation.progress.last(&Subject::Addon(addon.name.clone())).is_some_and(Attempt::is_done);
     let is_installed = match situation.observed.addon(&addon.name) {

@@ -66,18 +66,9 @@ fn render_beside(
     (config, wanted)
 }
 
-/// The config for a machine that does not exist yet. `running` is a control plane's.
-pub(crate) fn first_config(desired: &Desired, node: &NodeSpec, running: Option<&Config>) -> Config {
-    first_config_behind(desired, node, running, Vec::new())
-}
-
-/// The same, behind a Service with these addresses.
-pub(crate) fn first_config_behind(
-    desired: &Desired,
-    node: &NodeSpec,
-    running: Option<&Config>,
-    service: Vec<Host>,
-) -> Config {
+/// The config for a machine that does not exist yet. `running` is a control plane's, and `service` the addresses of
+/// the Service in front of those.
+pub(crate) fn first_config(desired: &Desired, node: &NodeSpec, running: Option<&Config>, service: Vec<Host>) -> Config {
     render_beside(desired, node, Bindings { service, ..Bindings::default() }, running).0
 }
 

@@ -130,7 +130,7 @@ fn has_any_address(machine: &Machine, addresses: &[IpAddr]) -> bool {
 /// `down` and `backup` join nothing. Under Cluster API the endpoint is reached through the cluster's own machines.
 fn relies_on_endpoint(situation: &Situation<'_>) -> bool {
     !matches!(situation.request.intent, Intent::Down | Intent::Backup)
-        && situation.desired.cluster().provider.lifecycle() != Lifecycle::Controllers
+        && situation.desired.cluster().provider.lifecycle() != Lifecycle::Delegated
 }
 
 pub(super) fn refusals(situation: &Situation<'_>) -> Findings {
@@ -141,7 +141,7 @@ pub(super) fn refusals(situation: &Situation<'_>) -> Findings {
     let ApiOwner::Other(evidence) = api_owner(situation) else { return found };
     // If our own control planes have another CA than the bundle, the API is ours and the bundle has changed.
     for (_, _, assessment) in situation.assessed() {
-        found.extend(assessment.findings.iter().filter(|it| it.code() == CHANGE_NOT_IN_PLACE.code).cloned());
+        found.extend(assessment.findings.iter().filter(|it| it.is(&CHANGE_NOT_IN_PLACE)).cloned());
         if !found.is_empty() {
             return found;
         }
@@ -190,12 +190,8 @@ fn hold(decision: &mut Decision, is_held: fn(&Step) -> bool, wait: &Wait) {
     }
 }
 
-pub(super) fn adds_node(step: &Step) -> bool {
-    match &step.action {
-        Action::Configure { .. } => true,
-        Action::Provide(operation) => operation.effect() == Effect::Creates,
-        _ => false,
-    }
+fn adds_node(step: &Step) -> bool {
+    step.action.adds_node()
 }
 
 /// What goes only to our own nodes, and may be what brings the proof, is not held.

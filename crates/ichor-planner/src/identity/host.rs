@@ -24,31 +24,34 @@ impl HostLocation {
     }
 }
 
+impl std::fmt::Display for HostLocation {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "the namespace {} of {}", self.namespace, self.context)
+    }
+}
+
 fn has_machines(situation: &Situation<'_>) -> bool {
-    situation.observed.holdings().has_machines_of(&situation.desired.cluster().name)
+    situation.observed.has_machines_of(&situation.desired.cluster().name)
 }
 
 pub(super) fn other_host(situation: &Situation<'_>) -> Option<Diagnostic> {
-    let holdings = situation.observed.holdings();
-    let survey = holdings.survey()?;
+    let here = situation.observed.provider()?.host_location()?;
     let name = &situation.desired.cluster().name;
     // Machines that are here are judged by their marks, however the way to them has changed.
     if has_machines(situation) {
         return None;
     }
-    let here = &survey.location;
-    let place = holdings.place()?;
     let message = match &situation.record.host {
         Some(made) if made.is_same_place(here) => return None,
         Some(made) if made.context == here.context && made.namespace == here.namespace => {
             format!("the context {} leads to another cluster than the one that {name} was made in", here.context)
         }
         Some(made) => {
-            format!("{name} was made in the namespace {} of {}, and is not in {place}", made.namespace, made.context)
+            format!("{name} was made in {made}, and is not in {here}")
         }
         // The record knows of a cluster, and does not say where. `down` passes through that state.
         None if situation.record.bootstrapped && situation.progress.is_empty() => {
-            format!("{name} was made from this folder, and is not in {place}")
+            format!("{name} was made from this folder, and is not in {here}")
         }
         None => return None,
     };
@@ -58,16 +61,17 @@ pub(super) fn other_host(situation: &Situation<'_>) -> Option<Diagnostic> {
 }
 
 pub(super) fn remember(situation: &Situation<'_>, decision: &mut Decision) {
-    let Some(survey) = situation.observed.holdings().survey() else { return };
+    let Some(state) = situation.observed.provider() else { return };
+    let Some(here) = state.host_location() else { return };
     if !decision.refusals.is_empty() {
         return;
     }
     let is_new = !has_machines(situation);
     // Until a machine is made, and once the last is deleted, the cluster is free to go elsewhere.
-    let is_making = decision.steps.iter().chain(situation.progress.in_flight()).any(super::endpoint::adds_node);
-    decision.record.host = (!is_new || is_making).then(|| survey.location.clone());
-    if is_new && situation.request.intent != Intent::Down && survey.follows_current_context {
-        let context = &survey.location.context;
+    let is_making = decision.steps.iter().chain(situation.progress.in_flight()).any(|step| step.action.adds_node());
+    decision.record.host = (!is_new || is_making).then(|| here.clone());
+    if is_new && situation.request.intent != Intent::Down && state.follows_current_context() {
+        let context = &here.context;
         let finding =
             CONTEXT_NOT_PINNED.finding(format!("the cluster is made in {context}, kubectl's current context"));
         decision.findings.push(finding.help(format!("add `context: {context}` to the provider")));

@@ -6,8 +6,9 @@ mod rules;
 
 pub(crate) use endpoint::{ApiOwner, api_owner};
 pub use host::HostLocation;
+pub use rules::DOWN_INCOMPLETE;
 pub use rules::RULES;
-pub(crate) use rules::{DOWN_INCOMPLETE, NODES_NOT_IN_SPEC, OWNER_UNPROVEN};
+pub(crate) use rules::{NODES_NOT_IN_SPEC, OWNER_UNPROVEN};
 
 use ichor_yaml::Findings;
 
@@ -24,9 +25,7 @@ pub(crate) fn refusals(situation: &Situation<'_>) -> Findings {
         return found;
     }
     // VMs of this name that were made from other secrets are the cause, and their endpoint only follows from it.
-    let on_kubevirt = crate::kubevirt::Site::of(situation).and_then(|site| site.other_secrets());
-    let on_libvirt = crate::libvirt::Site::of(situation).and_then(|site| site.other_secrets());
-    on_kubevirt.or(on_libvirt).map_or(found, |finding| vec![finding])
+    crate::machines::other_secrets(situation).map_or(found, |finding| vec![finding])
 }
 
 /// Comes after the other decisions, and holds back the steps that rely on something unproven.

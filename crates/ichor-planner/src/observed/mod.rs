@@ -11,6 +11,7 @@ mod vitals;
 
 use std::collections::BTreeMap;
 use std::mem::discriminant;
+use std::sync::Arc;
 use std::time::Duration;
 
 use ichor_spec::Host;
@@ -19,11 +20,13 @@ pub use addon::{Adopter, Installed, Presence, Release, ReleaseState};
 pub use control_plane::{ApiServer, ControlPlane, MirrorPod, RenderedPod};
 pub use data::{EtcdContents, LocalVolume};
 pub use hardware::{Drive, Hardware, Identity, Nic};
-pub use inventory::{Holdings, Inventory};
+pub use inventory::Inventory;
 pub use kubernetes::{Api, ClusterLock, KubeNode};
 pub use machine::{BootMode, Condition, Etcd, EtcdMember, Machine, Member, Service, Stage, StaticPod};
 pub(crate) use vitals::SystemPods;
 pub use vitals::{SystemRole, Workload, WorkloadPod};
+
+use crate::provider::ProviderState;
 
 /// How long after the run began.
 pub type Time = Duration;
@@ -75,8 +78,8 @@ pub struct Observed {
     lock_since: Time,
     addons: BTreeMap<String, (Installed, Time)>,
     data: data::Data,
-    holdings: Holdings,
-    holdings_at: Time,
+    provider: Option<Arc<dyn ProviderState>>,
+    provider_at: Time,
     /// Why the provider has not answered since.
     provider_failure: Option<String>,
 }
@@ -84,7 +87,7 @@ pub struct Observed {
 impl Observed {
     /// Takes in a machine. An answer that was overtaken by a later one is dropped.
     pub fn saw_machine(&mut self, mut machine: Machine) {
-        machine.service = self.holdings.service_addresses();
+        machine.service = self.service_addresses();
         let identity = machine.hardware.identity.clone();
         let known = self.machine(&identity).map(|known| (known.hardware.identity.clone(), known.at));
         let was_member = self.machine(&identity).map(|known| known.member.is_some());
@@ -156,23 +159,41 @@ impl Observed {
         self.addons.get(name).map(|(installed, at)| (installed, *at))
     }
 
-    /// Takes in what the provider has. Where it did not say, what it last said stays, with its age.
-    pub fn saw_holdings(&mut self, holdings: Result<Holdings, String>, at: Time) {
-        match holdings {
-            Ok(holdings) => (self.holdings, self.holdings_at, self.provider_failure) = (holdings, at, None),
-            Err(reason) => self.provider_failure = Some(reason),
-        }
-        let service = self.holdings.service_addresses();
+    /// Takes in what the provider has.
+    pub fn saw_provider(&mut self, state: Arc<dyn ProviderState>, at: Time) {
+        let service = state.service_addresses();
         self.machines.values_mut().for_each(|machine| machine.service.clone_from(&service));
+        self.provider = Some(state);
+        self.provider_at = at;
+        self.provider_failure = None;
     }
 
-    pub fn holdings(&self) -> &Holdings {
-        &self.holdings
+    /// Takes in why the provider did not answer. What it last said stays, with its age.
+    pub fn saw_provider_fail(&mut self, reason: String) {
+        self.provider_failure = Some(reason);
     }
 
-    /// When the holdings were asked for, and why there are no newer ones.
-    pub(crate) fn inventory_state(&self) -> (Time, Option<&str>) {
-        (self.holdings_at, self.provider_failure.as_deref())
+    pub fn provider(&self) -> Option<&Arc<dyn ProviderState>> {
+        self.provider.as_ref()
+    }
+
+    /// Whether the provider has any machine or disk of the cluster of this name.
+    pub fn has_machines_of(&self, cluster: &str) -> bool {
+        self.provider().is_some_and(|state| state.has_machines_of(cluster))
+    }
+
+    /// The controllers that own the machines, where the provider has such.
+    pub fn controllers(&self) -> Option<&dyn crate::provider::Controllers> {
+        self.provider()?.controllers()
+    }
+
+    pub(crate) fn service_addresses(&self) -> Vec<Host> {
+        self.provider().map(|state| state.service_addresses()).unwrap_or_default()
+    }
+
+    /// When the provider was asked for what it has, and why there is nothing newer.
+    pub fn inventory_state(&self) -> (Time, Option<&str>) {
+        (self.provider_at, self.provider_failure.as_deref())
     }
 
     /// A copy with all but what the Talos API said.
@@ -217,13 +238,13 @@ impl Observed {
     }
 
     /// Pretends that everything was seen again at `now`, unchanged.
-    pub(crate) fn refresh(&mut self, now: Time) {
+    pub fn refresh(&mut self, now: Time) {
         self.machines.values_mut().for_each(|machine| machine.at = now);
         self.sightings.values_mut().for_each(|sighting| sighting.at = now);
         self.addons.values_mut().for_each(|(_, at)| *at = now);
         self.api_at = now;
         self.vitals.are_assumed = true;
-        self.holdings_at = now;
+        self.provider_at = now;
         self.data.refresh(now);
     }
 }

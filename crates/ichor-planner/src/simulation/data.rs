@@ -18,7 +18,7 @@ const FIVE_CONTROL_PLANES: &[Slot] = &[0, 1, 2, 3, 4];
 #[derive(Default)]
 pub(super) struct Data {
     /// The nodes that have a local PersistentVolume on their system disk.
-    volumes: BTreeSet<Slot>,
+    pub(super) volumes: BTreeSet<Slot>,
     /// The API answers, and does not list them.
     list_fails: bool,
     /// How far each machine's etcd has got, while it has data.
@@ -208,7 +208,7 @@ impl History {
             && let Ending::Stopped(findings, _) = self.run(self.recovery())?
         {
             // With every survivor wiped and the record lost, the user names the newest file.
-            let is_told = findings.iter().any(|finding| finding.code() == "nothing-to-restore");
+            let is_told = findings.iter().any(|finding| finding.is(&crate::rules::NOTHING_TO_RESTORE));
             require(is_told, Promise::Converges, || format!("it stops at {:?}", messages(&findings)))?;
             let newest = self.world.data.files.iter().max_by_key(|(_, revision)| **revision);
             let snapshot_contents = newest.map(|(_, revision)| self.world.contents(*revision));

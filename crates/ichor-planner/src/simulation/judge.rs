@@ -127,7 +127,7 @@ impl History {
             }
             Action::Addon(_) => unreachable!("the simulated specs have no add-ons"),
             Action::Reset => self.judge_reset(slot, grounds),
-            Action::Provide(_) => unreachable!("metal makes no machines"),
+            Action::Provide(_) => unreachable!("it goes to the host"),
             _ => unreachable!("judged above"),
         }
     }

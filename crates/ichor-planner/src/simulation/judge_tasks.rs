@@ -16,6 +16,7 @@ pub(super) struct Ledger {
     pub(super) gated: [u32; NAMES.len()],
     pub(super) touched: [u32; NAMES.len()],
     pub(super) pulled: [u32; NAMES.len()],
+    pub(super) created: [u32; NAMES.len()],
     pub(super) failed_upgrade: u32,
 }
 

@@ -16,6 +16,7 @@ macro_rules! note {
 
 mod data;
 mod decisions;
+mod fake_provider;
 mod faults;
 mod history;
 mod judge;
@@ -28,6 +29,7 @@ mod sight;
 mod specs;
 mod tasks;
 mod upkeep;
+mod vms;
 mod wire;
 mod world;
 
@@ -39,13 +41,17 @@ use judge::{End, Promise};
 
 const HISTORIES: u64 = 12_000;
 
-/// Every sixth history is of a running cluster's upkeep, and every twentieth puts its only copy of some data at risk.
+/// Every sixth history is of a running cluster's upkeep. One in twenty each puts the only copy of some data at risk,
+/// rolls out a harmful change, or is of a cluster of VMs.
 fn play(history: &mut History, seed: u64) -> Result<(), End> {
     if seed % 20 == 4 {
         return history.play_data();
     }
     if seed % 20 == 8 {
         return history.play_rollout();
+    }
+    if seed % 20 == 12 {
+        return history.play_vms();
     }
     if seed % 6 == 5 { history.play_upkeep() } else { history.play() }
 }

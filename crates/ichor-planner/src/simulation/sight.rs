@@ -115,6 +115,9 @@ impl Watcher {
     fn look(&mut self, world: &mut World, is_late: impl Fn(&mut World, &Look) -> bool) {
         let now = self.now(world);
         world.show_vitals(&mut self.observed, now);
+        if world.host.is_some() && (self.observed.provider().is_none() || !is_late(world, &Look::Api(Api::Unknown))) {
+            world.show_vms(&mut self.observed, now);
+        }
         for probe in &mut self.probes {
             let (at, look) = match probe.under_way.take() {
                 Some((at, look)) if world.rng.bool() => (at, world.finish(look)),
@@ -242,6 +245,7 @@ impl World {
                 .and_then(|it| it.kubernetes[4].clone())
                 .unwrap_or_default(),
             is_talos: true,
+            uuid: if self.host.is_some() { super::specs::uuid(*slot) } else { String::new() },
             has_turn: self.cluster.as_ref().is_some_and(|cluster| cluster.cordoned.contains_key(slot)),
             installing_in: self.cluster.as_ref().and_then(|cluster| Some(cluster.installing.get(slot)?.to_string())),
             awaits_manifests: self.cluster.as_ref().is_some_and(|cluster| cluster.noted.contains(slot)),

@@ -3,10 +3,12 @@
 use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::{Arc, LazyLock, Mutex};
+use std::time::SystemTime;
 
 use ichor_spec::{Bindings, Environment, Host, NodeName};
-use ichor_talos_config::{ByteSize, Config, Disk, Link, Mac, Secrets};
+use ichor_talos_config::{ByteSize, Config, Disk, Link, Mac, Minor, Secrets};
 
+use super::fake_provider::PROVIDERS;
 use crate::{Desired, Drive, Hardware, Identity, Nic};
 
 /// A node, as an index into [`NAMES`].
@@ -96,11 +98,24 @@ pub(super) struct Spec {
     pub(super) is_careful: bool,
     /// The machine of wk2 is called wk9.
     pub(super) has_alias: bool,
+    /// With the fake provider, and with secrets of its own, since the marks on VMs are compared with those.
+    pub(super) is_virtual: bool,
+    pub(super) has_more_memory: bool,
 }
 
 impl Spec {
     pub(super) fn new(slots: &'static [Slot], edit: Edit) -> Self {
-        Self { slots, edit, protect: false, renamed: false, versions: None, is_careful: false, has_alias: false }
+        Self {
+            slots,
+            edit,
+            protect: false,
+            renamed: false,
+            versions: None,
+            is_careful: false,
+            has_alias: false,
+            is_virtual: false,
+            has_more_memory: false,
+        }
     }
 
     pub(super) fn control_planes(self) -> impl Iterator<Item = Slot> + Clone {
@@ -110,9 +125,13 @@ impl Spec {
     pub(super) fn desired(self) -> &'static Desired {
         static MADE: LazyLock<Mutex<HashMap<Spec, &'static Desired>>> = LazyLock::new(Mutex::default);
         MADE.lock().unwrap().entry(self).or_insert_with(|| {
-            let loaded = ichor_spec::load_text("cluster.yaml", &self.text(), &Environment::default());
+            let loaded =
+                ichor_spec::load_text("cluster.yaml", &self.text(), &Environment::default().with_providers(&PROVIDERS));
             let cluster = loaded.cluster.unwrap_or_else(|| panic!("{:#?}", loaded.findings));
-            Box::leak(Box::new(Desired::new(cluster, Secrets::placeholder())))
+            static SECRETS: LazyLock<Secrets> =
+                LazyLock::new(|| Secrets::generate(Minor::v1(6), SystemTime::now()).unwrap());
+            let secrets = if self.is_virtual { SECRETS.clone() } else { Secrets::placeholder() };
+            Box::leak(Box::new(Desired::new(cluster, secrets)))
         })
     }
 
@@ -130,7 +149,7 @@ impl Spec {
     fn text(self) -> String {
         let node = |slot: &Slot| {
             let boot = (lease(*slot) != home(*slot)).then(|| format!(", bootAddress: {}", ip(lease(*slot))));
-            let pin = (*slot == PINNED).then(|| format!(", uuid: {}", uuid(*slot)));
+            let pin = (*slot == PINNED || self.is_virtual).then(|| format!(", uuid: {}", uuid(*slot)));
             let more = boot.unwrap_or_default() + &pin.unwrap_or_default();
             let name = if self.has_alias && *slot == 6 { "wk9" } else { NAMES[*slot] };
             format!("{name}: {{address: {}{more}}}", ip(home(*slot)))
@@ -153,12 +172,17 @@ impl Spec {
         };
         let (talos, kubernetes) = self.versions.unwrap_or(USUAL);
         let contract = if self.versions.is_some() { ", contract: v1.10" } else { "" };
+        let (provider, machine) = match (self.is_virtual, self.has_more_memory) {
+            (false, _) => ("metal", "installDisk: /dev/sda"),
+            (true, false) => ("fake", "memory: 4GiB"),
+            (true, true) => ("fake", "memory: 8GiB"),
+        };
         let gates = if self.is_careful { ", gates: [{command: [settled]}]" } else { "" };
         format!(
-            "version: 1\nname: {}\nprovider: metal\nprotect: {}\ntalos: {{version: {talos}{contract}}}\n\
+            "version: 1\nname: {}\nprovider: {provider}\nprotect: {}\ntalos: {{version: {talos}{contract}}}\n\
              kubernetes: {{version: {kubernetes}, scheduleOnControlPlanes: true}}\n\
              network: {{subnet: 192.0.2.0/24, vip: 192.0.2.10{network}}}\n\
-             defaults: {{installDisk: /dev/sda, link: {{name: eth0}}{defaults}{gates}}}\npools: {{{}}}\n",
+             defaults: {{{machine}, link: {{name: eth0}}{defaults}{gates}}}\npools: {{{}}}\n",
             if self.renamed { "other" } else { "lab" },
             self.protect,
             pools.join(", ")
@@ -216,7 +240,7 @@ impl Setup {
     }
 }
 
-fn uuid(serial: usize) -> String {
+pub(super) fn uuid(serial: usize) -> String {
     format!("00000000-0000-4000-8000-0000000001{serial:02}")
 }
 

@@ -87,7 +87,7 @@ impl History {
     }
 
     /// Somebody has deleted its Node, and it is out of our reach.
-    fn hide(&mut self, slot: Slot) {
+    pub(super) fn hide(&mut self, slot: Slot) {
         self.world.machines[slot].cut_off_until = Time::MAX;
         self.world.cluster.iter_mut().for_each(|cluster| cluster.nodes.retain(|node| *node != slot));
     }

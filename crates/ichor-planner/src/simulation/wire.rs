@@ -46,6 +46,16 @@ impl History {
 
     fn send(&mut self, flight: Flight) -> Result<(), End> {
         let lost = Outcome::Lost("no reply came".to_owned());
+        if let Action::Provide(operation) = &flight.step.action {
+            let is_lost = self.weather.is_lossy && self.world.chance(30);
+            let mut outcome = lost.clone();
+            if !is_lost || self.world.rng.bool() {
+                outcome = self.land_on_host(&flight, operation.downcast().unwrap())?;
+            }
+            let leg = Leg::Reply(if is_lost { lost } else { outcome });
+            self.flights.push(Flight { due: self.world.within(0..5), leg, ..flight });
+            return Ok(());
+        }
         let (outcome, seconds) = match self.world.connect(&flight.step) {
             None => (Outcome::NotYet("it is not as it was seen".to_owned()), 0..1),
             Some(index) if !self.weather.is_lossy || self.world.chance(60) => (self.land(&flight, index, true)?, 0..1),
@@ -124,7 +134,7 @@ impl World {
                 let needs_reboot = machine.boot.config.is_some_and(read_at_boot) != read_at_boot(Setup::read(config));
                 needs_reboot.then(|| Outcome::Failed("can't be applied in immediate mode".to_owned()))
             }
-            Action::Provide(_) => Some(Outcome::Failed("metal makes no machines".to_owned())),
+            Action::Provide(_) => unreachable!("it goes to the host"),
             other => self.objection_to(index, other),
         }
     }

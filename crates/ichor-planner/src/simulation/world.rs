@@ -74,6 +74,8 @@ pub(super) struct World {
     /// The machine on which no other Talos boots.
     pub(super) upgrade_fails_on: Option<usize>,
     pub(super) data: Data,
+    /// `None` on bare metal.
+    pub(super) host: Option<super::fake_provider::Host>,
     boots: u32,
 }
 
@@ -102,6 +104,7 @@ impl World {
             budget_blocks_until: Time::ZERO,
             upgrade_fails_on: None,
             data: Data::default(),
+            host: None,
             boots: 0,
             rng,
         }

@@ -48,7 +48,7 @@ pub enum Action {
     /// Install or change an add-on.
     Addon(Box<Deed>),
     /// Have the provider do something.
-    Provide(Arc<Operation>),
+    Provide(Operation),
     /// Write an encrypted snapshot of the target's etcd to this file.
     Backup(PathBuf),
     /// Write an encrypted copy of the target's etcd database to this file, which needs no quorum.

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::survivors::{self, Survivor};
-use crate::decision::Decision;
+use crate::decision::{Decision, Phase};
 use crate::guard::Guard;
 use crate::locate::Found;
 use crate::observed::Etcd;
@@ -17,20 +17,20 @@ use crate::wait::{Awaited, Blocker, Wait};
 
 /// Sees to the backup. Until there is one, gives the wait of the step that needs it.
 pub(super) fn before(situation: &Situation<'_>, step: &Step, decision: &mut Decision) -> Option<Wait> {
-    let is_due = Guard::BackupComesFirst.holds() && !take(situation, decision);
+    let is_due = Guard::BackupComesFirst.holds() && take(situation, decision) == Phase::Pending;
     let awaited = Awaited::Turn(Blocker::Backup);
     is_due.then(|| situation.wait_for(&step.subject, awaited).behind_others().holding(step.clone()))
 }
 
-/// Says whether there is nothing left to do for it.
-pub(super) fn take(situation: &Situation<'_>, decision: &mut Decision) -> bool {
+/// Saves one snapshot of etcd in this run, if the request has a file for it.
+pub(super) fn take(situation: &Situation<'_>, decision: &mut Decision) -> Phase {
     let subject = subject();
     let last = situation.progress.last(&subject);
     let Some(path) = situation.request.backup_to.as_ref().filter(|_| !last.is_some_and(|last| last.is_done())) else {
-        return true;
+        return Phase::Done;
     };
     if last.is_some_and(|last| last.end.is_none()) || decision.concerns(&subject) {
-        return false;
+        return Phase::Pending;
     }
     let sources: Vec<_> = situation
         .control_planes()
@@ -40,7 +40,7 @@ pub(super) fn take(situation: &Situation<'_>, decision: &mut Decision) -> bool {
         })
         .collect();
     if sources.is_empty() && situation.request.intent == Intent::Backup && copy_newest(situation, path, decision) {
-        return false;
+        return Phase::Pending;
     }
     // Each repeat asks another.
     match sources.iter().cycle().nth(last.map_or(0, |last| last.count as usize)) {
@@ -52,7 +52,7 @@ pub(super) fn take(situation: &Situation<'_>, decision: &mut Decision) -> bool {
             decision.waits.push(situation.wait_for(&subject, Awaited::SnapshotSource));
         }
     }
-    false
+    Phase::Pending
 }
 
 fn subject() -> Subject {

@@ -22,7 +22,7 @@ const FIRST_WRITE: Duration = Duration::from_secs(10 * 60);
 
 /// Whether this cluster's etcd was ever founded.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Founding {
+pub(crate) enum Founding {
     /// Its data is on a node that answers, or its API server runs.
     Live,
     /// It was, by this sign, but nothing that answers has its data.

@@ -6,7 +6,7 @@ use ichor_yaml::Diagnostic;
 
 use super::bootstrap::Founding;
 use super::listed::{is_membership_known, known_to};
-use crate::decision::Decision;
+use crate::decision::{Decision, Phase};
 use crate::guard::Guard;
 use crate::locate::{Found, pins_match};
 use crate::observed::Machine;
@@ -38,7 +38,7 @@ pub(super) fn decide(situation: &Situation<'_>, founding: &Founding, decision: &
         if situation.request.is_unattended {
             decision.refusals.extend(assessment.if_unattended.iter().cloned());
         }
-        if super::clears_way(situation, node, None, decision) {
+        if super::replace::remove_old(situation, node, None, decision) == Phase::Pending {
             continue;
         }
         let action = Action::Configure {

@@ -93,7 +93,7 @@ pub(crate) fn kube_node_by_spec<'a>(situation: &Situation<'a>, node: &Node<'_>) 
 }
 
 /// Who lists the node.
-pub(super) fn known_to(situation: &Situation<'_>, node: &Node<'_>) -> Option<&'static str> {
+pub(crate) fn known_to(situation: &Situation<'_>, node: &Node<'_>) -> Option<&'static str> {
     let mut in_etcd = situation.members().flat_map(|member| member.etcd_members.iter().flatten());
     if in_etcd.any(|listed| is_called(situation, node, &listed.hostname, &listed.addresses)) {
         Some("etcd")
@@ -103,7 +103,7 @@ pub(super) fn known_to(situation: &Situation<'_>, node: &Node<'_>) -> Option<&'s
 }
 
 /// Whether those who would list the node have been heard.
-pub(super) fn is_membership_known(situation: &Situation<'_>, node: &Node<'_>) -> bool {
+pub(crate) fn is_membership_known(situation: &Situation<'_>, node: &Node<'_>) -> bool {
     situation.observed.api().nodes().is_some()
         && (!node.is_control_plane() || situation.members().any(|member| member.etcd_members.is_some()))
 }

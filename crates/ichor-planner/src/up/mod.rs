@@ -1,23 +1,21 @@
 //! Making the cluster match the spec. Each part decides for the nodes that the ones before it left alone.
 
 mod backup;
-mod bootstrap;
+pub(crate) mod bootstrap;
 mod configure;
 mod drain;
 mod kubernetes;
-mod lifecycle;
-mod listed;
+pub(crate) mod listed;
 mod lock;
 mod manifests;
 mod members;
-mod outage;
+pub(crate) mod outage;
 mod peers;
 mod prune;
 mod pulls;
 mod ready;
 pub(crate) mod reboot;
-mod replace;
-mod restart;
+pub(crate) mod replace;
 pub(crate) mod restore;
 mod roll;
 mod standing;
@@ -29,72 +27,64 @@ pub(crate) mod teardown;
 mod turn;
 pub(crate) mod wiped;
 
-pub(crate) use lifecycle::{may_create, restart_unreachable};
 pub use listed::is_same_host;
 pub(crate) use listed::{kube_node, kube_node_by_spec, other_etcd_member_named_as};
-pub(crate) use replace::{clears_way, superseded};
+pub(crate) use replace::superseded;
 pub(crate) use standing::CONTROLLERS_REACT;
-pub(crate) use strays::Leftover;
 pub use strays::unwatched_addresses;
 
-use crate::decision::Decision;
-use crate::kubevirt;
-use crate::libvirt::Site;
+use crate::decision::{Decision, Phase};
 use crate::locate::Found;
+use crate::machines;
 use crate::situation::{Node, Situation};
 
 pub(crate) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
-    if let Some(site) = crate::capi::Site::of(situation) {
-        site.up(decision);
+    if let Some(controllers) = situation.observed.controllers() {
+        controllers.up(situation, decision);
         return system_pods::decide(situation, decision);
     }
     refuse_strangers(situation, decision);
     let founding = bootstrap::Founding::judge(situation);
-    let Some(leftovers) = provide(situation, &founding, decision) else { return };
+
+    // New nodes come first, all at once, since they may be what lets others be removed or changed.
+    if machines::up::decide(situation, &founding, decision) == Phase::Pending {
+        return;
+    }
     configure::decide(situation, &founding, decision);
+
+    // Versions are checked and images pulled before any node is touched, so that no upgrade stops halfway.
     kubernetes::survey(situation, decision);
     let is_kubernetes_first = talos::survey(situation, decision);
     let pulls = pulls::decide(situation, decision);
-    let pace = roll::Pace {
-        upgrades_wait: is_kubernetes_first || pulls == pulls::Pulls::AfterConfig,
-        pulls,
-        is_pruning: prune::decide(situation, &leftovers, decision),
-    };
-    let is_rolled = roll::decide(situation, pace, decision) && !pace.is_pruning;
-    if is_rolled {
+
+    // Nodes are removed before the rest is changed, so that none is upgraded only to be wiped.
+    let pruning = prune::decide(situation, decision);
+    let upgrades_wait = is_kubernetes_first || pulls == pulls::Pulls::AfterConfig;
+    let pace = roll::Pace { upgrades_wait, pulls, is_pruning: pruning == Phase::Pending };
+    let rollout = roll::decide(situation, pace, decision);
+    let are_nodes_settled = pruning == Phase::Done && rollout == Phase::Done;
+    if are_nodes_settled {
         kubernetes::decide(situation, pulls, decision);
     }
+
+    // Each of these gives way to the steps above, which may restart what it relies on.
     bootstrap::decide(situation, &founding, decision);
     crate::addons::decide(situation, decision);
-    if is_rolled {
+    if are_nodes_settled {
         manifests::decide(situation, decision);
     }
+
+    // The rest looks at what has been decided so far.
     ready::decide(situation, &founding, decision);
-    Site::of(situation).iter().for_each(|site| site.resize(decision));
-    kubevirt::Site::of(situation).iter().for_each(|site| site.restart(decision));
+    machines::restart::decide_for_unreachable(situation, decision);
+    machines::up::verify(situation, decision);
     wiped::confirm_pruned(situation, decision);
     lock::decide(situation, decision);
     system_pods::decide(situation, decision);
 }
 
-/// Has the provider get a machine running for each node. Gives the machines that it has beyond those, or `None` while
-/// no config can be rendered.
-fn provide(
-    situation: &Situation<'_>,
-    founding: &bootstrap::Founding,
-    decision: &mut Decision,
-) -> Option<Vec<Leftover>> {
-    let was_founded = *founding != bootstrap::Founding::NoSign;
-    if let Some(site) = kubevirt::Site::of(situation) {
-        return site.provide(was_founded, decision).then(|| site.leftovers());
-    }
-    let Some(site) = Site::of(situation) else { return Some(Vec::new()) };
-    site.provide(was_founded, decision);
-    Some(site.leftovers())
-}
-
 pub(crate) fn back_up(situation: &Situation<'_>, decision: &mut Decision) {
-    backup::take(situation, decision);
+    let _ = backup::take(situation, decision);
 }
 
 fn refuse_strangers(situation: &Situation<'_>, decision: &mut Decision) {

@@ -8,7 +8,7 @@ use crate::upgrade::Component;
 
 /// With fewer than three control planes etcd loses its quorum, and an endpoint that is this node's own address has no
 /// other server behind it. A VIP moves to another node as this one shuts down.
-pub(super) fn during_reboot(situation: &Situation<'_>, node: &Node<'_>) -> bool {
+pub(crate) fn during_reboot(situation: &Situation<'_>, node: &Node<'_>) -> bool {
     node.is_control_plane() && (situation.control_planes().count() < 3 || is_the_endpoint(situation, node))
 }
 

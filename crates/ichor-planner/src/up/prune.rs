@@ -10,11 +10,12 @@ use ichor_spec::Gate;
 use super::backup;
 use super::listed::kube_node;
 use super::members::{self, Roster};
-use super::strays::{self, Leftover, Sight, Stray};
-use crate::decision::Decision;
+use super::strays::{self, Sight, Stray};
+use crate::decision::{Decision, Phase};
 use crate::guard::Guard;
 use crate::locate::Found;
-use crate::observed::{Etcd, Member, Time};
+use crate::machines;
+use crate::observed::{Etcd, Machine, Member, Time};
 use crate::operation::Effect;
 use crate::progress::Attempt;
 use crate::retry;
@@ -24,61 +25,84 @@ use crate::step::{Action, Step, Target};
 use crate::volumes::{self, Clearance, Erasure};
 use crate::wait::{Awaited, Blocker, Wait};
 
-/// Says whether anything is, or may be, left to remove.
-pub(super) fn decide(situation: &Situation<'_>, leftovers: &[Leftover], decision: &mut Decision) -> bool {
+/// Is done once nothing is left to remove.
+pub(super) fn decide(situation: &Situation<'_>, decision: &mut Decision) -> Phase {
     if !situation.request.prune && Guard::PruneIsAsked.holds() {
-        return false;
+        return Phase::Done;
     }
-    let Some(nodes) = situation.observed.api().nodes() else { return true };
-    let is_removal = |step: &Step| match &step.action {
-        _ if step.subject.node().is_some_and(|name| situation.desired.cluster().node(name.as_str()).is_some()) => false,
-        Action::Provide(operation) => operation.effect() == Effect::Deletes,
-        Action::Addon(_) => false,
-        other => other.is_polled() || other.is_destructive(),
-    };
-    if situation.progress.in_flight().any(is_removal) {
-        return true;
+    let Some(nodes) = situation.observed.api().nodes() else { return Phase::Pending };
+    if situation.progress.in_flight().any(|step| is_removal(situation, step)) {
+        return Phase::Pending;
     }
+    // Both lists must be newer than the last step, or a node that was just removed would still be in them.
     let since = situation.progress.latest_end();
-    let Some(roster) = members::roster(situation, since).filter(|_| situation.observed.api_at() >= since) else {
-        decision.waits.push(situation.wait(None, Awaited::News));
-        return true;
+    let roster = match members::roster(situation, since) {
+        Some(roster) if situation.observed.api_at() >= since => roster,
+        _ => {
+            decision.waits.push(situation.wait(None, Awaited::News));
+            return Phase::Pending;
+        }
     };
-    let strays = strays::find(situation, nodes, roster.members, leftovers);
+    let leftovers = machines::leftovers(situation);
+    let strays = strays::find(situation, nodes, roster.members, &leftovers);
     if strays.is_empty() {
-        return false;
+        return Phase::Done;
     }
     // A pod may have been given a volume up to the moment when its node was drained.
     let erasures: Vec<Erasure<'_, '_>> = strays.iter().map(|stray| erasure(situation, stray)).collect();
     match volumes::check(situation, &erasures, since, decision) {
         Clearance::Granted => {}
-        Clearance::Refused => return true,
+        Clearance::Refused => return Phase::Pending,
         Clearance::Pending(awaited) => {
             decision.waits.push(situation.wait(None, awaited));
-            return true;
+            return Phase::Pending;
         }
     }
-    let seen = strays.iter().map(|stray| {
+
+    let mut removals = Vec::new();
+    for stray in &strays {
         let history = situation.progress.history(&stray.subject());
-        let since = history.last().and_then(Attempt::ended_at).unwrap_or_default();
-        Removal { situation, stray, history, sight: stray.sight(situation, since), roster: &roster, strays: &strays }
-    });
-    let seen: Vec<Removal<'_, '_>> = seen.collect();
-    decision.findings.extend(seen.iter().filter(|it| it.is_out_of_reach()).map(|it| {
-        NOT_WIPED
-            .finding(format!("{} does not answer, so it is removed without being wiped", it.stray.name))
-            .object(it.stray.name.as_str())
-            .help("wipe its disk before it is switched on again: it holds the cluster's keys, and would join again")
-    }));
-    // The dead go first: etcd takes no new member while one is down.
-    let rank = |it: &&Removal<'_, '_>| (it.history.is_empty(), it.is_live(), it.stray.etcd.is_some() == it.is_live());
-    let Some(first) = seen.iter().min_by_key(rank) else { return false };
-    match first.next(decision) {
-        Err(wait) => decision.waits.push(*wait),
-        Ok(step) if matches!(step.action, Action::Provide(_)) => crate::retry::offer(situation, step, decision),
-        Ok(step) => retry::offer(situation, step, decision),
+        let sight = stray.sight(situation, history.last().and_then(Attempt::ended_at).unwrap_or_default());
+        let removal = Removal { situation, stray, history, sight, roster: &roster, strays: &strays };
+        if removal.is_out_of_reach() {
+            let finding = NOT_WIPED
+                .finding(format!("{} does not answer, so it is removed without being wiped", stray.name))
+                .object(stray.name.as_str())
+                .help(
+                    "wipe its disk before it is switched on again: it holds the cluster's keys, and would join again",
+                );
+            decision.findings.push(finding);
+        }
+        removals.push(removal);
     }
-    true
+    if let Some(first) = removals.iter().min_by_key(|removal| removal.order()) {
+        match first.next(decision) {
+            Ok(step) => retry::offer(situation, step, decision),
+            Err(wait) => decision.waits.push(*wait),
+        }
+    }
+    Phase::Pending
+}
+
+fn is_removal(situation: &Situation<'_>, step: &Step) -> bool {
+    let is_in_spec = step.subject.node().is_some_and(|name| situation.desired.cluster().node(name.as_str()).is_some());
+    let removes = match &step.action {
+        Action::Provide(operation) => operation.effect() == Effect::Deletes,
+        Action::Addon(_) => false,
+        other => other.is_polled() || other.is_destructive(),
+    };
+    removes && !is_in_spec
+}
+
+/// Nodes are removed in this order: the fields compare from first to last, and `false` comes first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct RemovalOrder {
+    /// A removal that has begun is finished before another starts.
+    is_not_started: bool,
+    /// Dead nodes go first, since etcd takes no new member while one is down.
+    is_live: bool,
+    /// Among dead nodes etcd's members go first, for that reason. Among live ones they go last.
+    is_last_of_its_kind: bool,
 }
 
 /// A VM whose Node is gone is known to a volume by the name that the Node had: the VM's, with or without the cluster's.
@@ -100,8 +124,16 @@ struct Removal<'s, 'a> {
 }
 
 impl Removal<'_, '_> {
-    fn has_done(&self, name: &str) -> bool {
-        self.history.iter().any(|attempt| attempt.is_done() && attempt.step.action.name() == name)
+    fn order(&self) -> RemovalOrder {
+        RemovalOrder {
+            is_not_started: self.history.is_empty(),
+            is_live: self.is_live(),
+            is_last_of_its_kind: self.stray.etcd.is_some() == self.is_live(),
+        }
+    }
+
+    fn has_done(&self, is_it: impl Fn(&Action) -> bool) -> bool {
+        self.history.iter().any(|attempt| attempt.is_done() && is_it(&attempt.step.action))
     }
 
     /// A reset that it accepted in an earlier boot was lost with the power, and is asked for again.
@@ -110,9 +142,8 @@ impl Removal<'_, '_> {
         resets.any(|reset| reset.step.is_for_this_boot(member))
     }
 
-    fn was_taken_down(&self) -> bool {
-        let takes_down = |it: &Attempt| matches!(it.step.action, Action::Reset | Action::Provide(_));
-        self.history.iter().any(|attempt| attempt.is_done() && takes_down(attempt))
+    fn is_vm_deleted(&self) -> bool {
+        self.has_done(|action| matches!(action, Action::Provide(_)))
     }
 
     fn is_live(&self) -> bool {
@@ -130,49 +161,95 @@ impl Removal<'_, '_> {
             && self.history.is_empty()
     }
 
-    fn next(&self, decision: &mut Decision) -> Result<Step, Box<Wait>> {
-        let (situation, stray, subject) = (self.situation, self.stray, self.stray.subject());
-        let wait = |awaited| Box::new(situation.wait_for(&subject, awaited));
-        let was_deleted = self.history.iter().any(|it| it.is_done() && matches!(it.step.action, Action::Provide(_)));
-        let alive = match self.sight {
-            _ if was_deleted => None,
-            Sight::Unknown => return Err(wait(Awaited::News)),
-            Sight::Alive(_, member) if !member.stage.is_steady() => return Err(wait(Awaited::Stage(member.stage))),
-            Sight::Alive(_, member) if self.is_about_to_reset(member) => return Err(wait(Awaited::Shutdown)),
-            Sight::Alive(machine, member) => Some((machine, member)),
-            Sight::Absent if self.is_live() && stray.leftover.is_none() && !self.was_taken_down() => {
-                return Err(wait(Awaited::AnswerOrNotReady));
+    /// The node's machine if it answers, or what must be known before anything more is done to it.
+    fn live_machine(&self) -> Result<Option<(&Machine, &Member)>, Awaited> {
+        if self.is_vm_deleted() {
+            return Ok(None);
+        }
+        match self.sight {
+            Sight::Unknown => Err(Awaited::News),
+            Sight::Alive(_, member) if !member.stage.is_steady() => Err(Awaited::Stage(member.stage)),
+            Sight::Alive(_, member) if self.is_about_to_reset(member) => Err(Awaited::Shutdown),
+            Sight::Alive(machine, member) => Ok(Some((machine, member))),
+            Sight::Blank => Ok(None),
+            Sight::Absent => {
+                // A node that is Ready and silent can be neither wiped nor forgotten, unless it is a VM of ours.
+                let was_reset = self.has_done(|action| matches!(action, Action::Reset));
+                if self.is_live() && self.stray.leftover.is_none() && !was_reset {
+                    return Err(Awaited::AnswerOrNotReady);
+                }
+                Ok(None)
             }
-            Sight::Absent | Sight::Blank => None,
-        };
-        let step = |action| Step { subject: subject.clone(), target: alive.map(|(it, _)| Target::of(it)), action };
-        let task = |task| step(task);
-        let removal = match (stray.etcd, stray.leftover, alive, stray.listed) {
-            (Some(etcd), _, Some((_, member)), _) if member.etcd == Etcd::Healthy => task(leave(member, etcd.id)),
-            (Some(etcd), ..) => task(Action::RemoveMember { id: etcd.id, via: self.roster.via.clone().into() }),
-            (_, Some(leftover), ..) => leftover.delete.clone().step(subject.clone()),
-            (_, _, Some(_), _) => step(Action::Reset),
-            (.., listed) => return Ok(task(Action::DeleteNode(listed.map_or(&stray.name, |it| &it.name).clone()))),
-        };
-        let has_begun = self.history.iter().any(|it| !it.step.action.is_polled());
-        let is_live = self.is_live() && !was_deleted;
-        let risk = stray.etcd.and_then(|etcd| self.roster.risk(situation, etcd, self.other_healthy_members()));
-        if let Some(awaited) = risk.or_else(|| (is_live && !has_begun).then(|| unsettled(situation)).flatten()) {
-            return Err(Box::new(wait(awaited).holding(removal)));
         }
-        if let Some(wait) = stray.etcd.and_then(|_| backup::before(situation, &removal, decision)) {
-            return Err(Box::new(wait));
+    }
+
+    /// First its etcd member goes, then its VM or its state, and its Node last.
+    fn next_removal(&self, member: Option<&Member>) -> Action {
+        if let Some(etcd) = self.stray.etcd {
+            return match member {
+                Some(member) if member.etcd == Etcd::Healthy => leave(member, etcd.id),
+                _ => Action::RemoveMember { id: etcd.id, via: self.roster.via.clone().into() },
+            };
         }
-        let Some(listed) = stray.listed.filter(|listed| is_live && listed.ready && !has_begun) else {
+        if let Some(leftover) = self.stray.leftover {
+            return Action::Provide(leftover.delete.clone());
+        }
+        if member.is_some() {
+            return Action::Reset;
+        }
+        Action::DeleteNode(self.stray.listed.map_or(&self.stray.name, |listed| &listed.name).clone())
+    }
+
+    /// The gates or the drain that a working node still needs.
+    fn preparation(&self) -> Option<Action> {
+        let listed = self.stray.listed?;
+        if !listed.ready || self.has_done(|action| matches!(action, Action::Drain { .. })) {
+            return None;
+        }
+        let gates = all_gates(self.situation);
+        let has_passed_gates = listed.has_turn || self.has_done(|action| matches!(action, Action::Gates(_)));
+        if !gates.is_empty() && !has_passed_gates {
+            return Some(Action::Gates(gates));
+        }
+        if self.situation.request.no_drain || !Guard::DrainComesFirst.holds() {
+            return None;
+        }
+        Some(Action::Drain { node: listed.name.clone(), is_for_removal: true })
+    }
+
+    fn next(&self, decision: &mut Decision) -> Result<Step, Box<Wait>> {
+        let Self { situation, stray, .. } = *self;
+        let wait = |awaited| situation.wait_for(&stray.subject(), awaited);
+        let live = self.live_machine().map_err(wait)?;
+        let step = |action| {
+            let is_for_provider = matches!(action, Action::Provide(_));
+            let target = if is_for_provider { None } else { live.map(|(machine, _)| Target::of(machine)) };
+            Step { subject: stray.subject(), target, action }
+        };
+        let removal = step(self.next_removal(live.map(|(_, member)| member)));
+        if matches!(removal.action, Action::DeleteNode(_)) {
             return Ok(removal);
-        };
-        let gates = all_gates(situation);
-        Ok(match self.history {
-            _ if self.has_done("drain") => removal,
-            _ if !gates.is_empty() && !listed.has_turn && !self.has_done("check-gates") => task(Action::Gates(gates)),
-            _ if situation.request.no_drain || !Guard::DrainComesFirst.holds() => removal,
-            _ => task(Action::Drain { node: listed.name.clone(), is_for_removal: true }),
-        })
+        }
+
+        if let Some(etcd) = stray.etcd
+            && let Some(awaited) = self.roster.risk(situation, etcd, self.other_healthy_members())
+        {
+            return Err(wait(awaited).holding(removal).into());
+        }
+        let has_begun = self.history.iter().any(|attempt| !attempt.step.action.is_polled());
+        let is_working = self.is_live() && !has_begun;
+        if is_working && let Some(awaited) = unsettled(situation) {
+            return Err(wait(awaited).holding(removal).into());
+        }
+        if stray.etcd.is_some()
+            && let Some(wait) = backup::before(situation, &removal, decision)
+        {
+            return Err(wait.into());
+        }
+        match self.preparation() {
+            Some(action) if is_working => Ok(step(action)),
+            _ => Ok(removal),
+        }
     }
 
     /// Those that are to go later still count until then.

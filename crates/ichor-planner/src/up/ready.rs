@@ -70,8 +70,8 @@ fn not_in_effect(situation: &Situation<'_>, node: &Node<'_>) -> Findings {
         let finding = VOLUME_NOT_READY.finding(format!("Talos could not set up the volume {} on {name}", volume.id));
         found.push(finding.help("`ichor doctor` shows Talos's reason; correct the volume's config, or add its disk"));
     }
-    let is_on_libvirt = situation.desired.cluster().provider.libvirt().is_some();
-    if is_on_libvirt && node.spec.image.secure_boot && !machine.boot.secure_boot {
+    let sets_it_up = situation.desired.cluster().provider.capabilities().sets_up_secure_boot;
+    if sets_it_up && node.spec.image.secure_boot && !machine.boot.secure_boot {
         let finding = SECURE_BOOT_OFF.finding(format!("the firmware of {name} does not enforce Secure Boot"));
         found.push(finding.help(format!("shut its VM down, and run `ichor up --replace {name}`")));
     }

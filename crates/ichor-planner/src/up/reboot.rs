@@ -24,7 +24,7 @@ pub(crate) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
             .findings
             .push(finding.help("this run does the rest; for all of them anew, run it once more after that"));
     }
-    roll::decide(situation, roll::Pace::default(), decision);
+    let _ = roll::decide(situation, roll::Pace::default(), decision);
     ready::decide(situation, &Founding::judge(situation), decision);
     lock::decide(situation, decision);
     if decision.verdict(situation.progress, situation.now) == Verdict::Done {

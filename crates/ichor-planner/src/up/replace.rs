@@ -3,11 +3,11 @@
 use super::bootstrap::Founding;
 use super::listed::{is_called, kube_node_by_spec};
 use super::{backup, members, survivors};
-use crate::decision::Decision;
+use crate::decision::{Decision, Phase};
 use crate::guard::Guard;
 use crate::locate::Found;
 use crate::observed::{Api, Etcd, Time};
-use crate::operation::{Effect, Operation};
+use crate::operation::Operation;
 use crate::request::Intent;
 use crate::retry;
 use crate::rules::{DATA_UNCHECKED, REPLACE_UNSAFE};
@@ -28,78 +28,91 @@ pub(crate) fn superseded(situation: &Situation<'_>) -> Vec<String> {
         .collect()
 }
 
-/// Says whether the node must wait for that: its etcd member goes first, then its machine, then its Node.
+/// Removes what is left of a node that `--replace` names: first its etcd member, then its VM, then its Node.
 ///
-/// It is asked before a blank machine is configured, and by a provider before it makes or starts a machine. `delete`
-/// takes away all that the provider has of the old one, except its data disks.
-pub(crate) fn clears_way(
+/// It comes before a blank machine is configured, and before a VM is made or started. `delete` takes away all that the
+/// provider has of the old VM, except its data disks.
+pub(crate) fn remove_old(
     situation: &Situation<'_>,
     node: &Node<'_>,
     delete: Option<Operation>,
     decision: &mut Decision,
-) -> bool {
-    let sets_up = |action: &Action| match action {
-        Action::Provide(operation) => operation.effect() == Effect::Creates,
-        other => matches!(other, Action::Configure { .. }),
-    };
-    if !situation.request.replace.contains(&node.spec.name) || node.latest(sets_up).is_some() {
-        return false;
+) -> Phase {
+    let is_set_up_again = node.latest(Action::adds_node).is_some() && Guard::VmIsReplacedOnce.holds();
+    if !situation.request.replace.contains(&node.spec.name) || is_set_up_again {
+        return Phase::Done;
     }
-    let subject = node.subject();
-    let since = node.last.and_then(|last| last.ended_at()).unwrap_or_default();
-    let listed = kube_node_by_spec(situation, node);
-    let step = |task| Step { subject: subject.clone(), target: None, action: task };
-    let wait = |decision: &mut Decision, awaited| {
-        decision.waits.push(situation.wait(Some(node), awaited));
-        true
-    };
-    let has_machine = delete.is_some() || matches!(node.found, Found::Blank(_));
-    let is_at_work = has_machine && node.last.is_none() && listed.is_some_and(|listed| listed.ready);
-    if matches!(node.found, Found::Blank(_) | Found::Silent { .. }) {
-        match check_safety(situation, node, delete.is_some(), decision) {
-            Clearance::Granted => {}
-            Clearance::Refused => return true,
-            Clearance::Pending(awaited) => return wait(decision, awaited),
-        }
-    }
-    match node.found {
-        // A blank machine at its boot address, unlike one at its own, does not show that the old one is gone.
-        Found::Blank(machine) if machine.address == node.spec.address => {}
-        Found::Unknown => return wait(decision, Awaited::News),
-        Found::Blank(_) | Found::Silent { .. } if is_at_work => {
-            return wait(decision, Awaited::NotReady);
-        }
-        Found::Blank(_) | Found::Silent { .. } => {}
-        _ => return false,
-    }
-    if node.is_control_plane() {
-        let is_healthy = situation.members().any(|member| member.etcd == Etcd::Healthy);
-        let roster = members::roster(situation, since);
-        let is_it = |name: &str, addresses| is_called(situation, node, name, addresses);
-        let member = roster.as_ref().and_then(|it| it.members.iter().find(|it| is_it(&it.hostname, &it.addresses)));
-        match (&roster, member) {
-            (Some(roster), Some(member)) => {
-                let step = step(Action::RemoveMember { id: member.id, via: roster.via.clone().into() });
-                let risk =
-                    roster.risk(situation, member, 0).map(|it| situation.wait(Some(node), it).holding(step.clone()));
-                match risk.or_else(|| backup::before(situation, &step, decision)) {
-                    Some(wait) => decision.waits.push(wait),
-                    None => retry::offer(situation, step, decision),
-                }
-                return true;
+    let clearance = match node.found {
+        Found::Unknown => Clearance::Pending(Awaited::News),
+        Found::Blank(_) | Found::Silent { .. } => match check_safety(situation, node, delete.is_some(), decision) {
+            Clearance::Granted if is_still_ready(situation, node, delete.is_some()) => {
+                Clearance::Pending(Awaited::NotReady)
             }
-            (None, _) if is_healthy => return wait(decision, Awaited::News),
-            // With no quorum there is nobody to ask. A member that joins later removes its namesake itself.
-            _ => {}
+            other => other,
+        },
+        Found::Member(..) if !Guard::ReplacedVmIsSilent.holds() => Clearance::Granted,
+        // A node that answers is not dead, and is left as it is.
+        Found::Member(..) | Found::Busy(_) | Found::Unusable(_) | Found::Stranger(_) => return Phase::Done,
+    };
+    match clearance {
+        Clearance::Granted => {}
+        Clearance::Refused => return Phase::Pending,
+        Clearance::Pending(awaited) => {
+            decision.waits.push(situation.wait(Some(node), awaited));
+            return Phase::Pending;
         }
     }
-    let was_deleted = node.last.is_some_and(|it| it.is_done() && matches!(it.step.action, Action::DeleteNode(_)));
-    match (delete, listed.filter(|_| !was_deleted)) {
-        (Some(operation), _) => crate::retry::offer(situation, operation.step(subject), decision),
-        (None, Some(listed)) => retry::offer(situation, step(Action::DeleteNode(listed.name.clone())), decision),
-        (None, None) => return false,
+    if node.is_control_plane() && remove_etcd_member(situation, node, decision) == Phase::Pending {
+        return Phase::Pending;
     }
-    true
+    if let Some(operation) = delete {
+        retry::offer(situation, operation.step(node.subject()), decision);
+        return Phase::Pending;
+    }
+    let was_deleted = node.last.is_some_and(|last| last.is_done() && matches!(last.step.action, Action::DeleteNode(_)));
+    if !was_deleted && let Some(listed) = kube_node_by_spec(situation, node) {
+        let step = Step { subject: node.subject(), target: None, action: Action::DeleteNode(listed.name.clone()) };
+        retry::offer(situation, step, decision);
+        return Phase::Pending;
+    }
+    Phase::Done
+}
+
+/// Whether the old machine may be at work, with only its Talos API out of reach.
+fn is_still_ready(situation: &Situation<'_>, node: &Node<'_>, has_vm: bool) -> bool {
+    let may_exist = match node.found {
+        // A blank machine at the node's own address shows that the old one is gone. One at its boot address does not.
+        Found::Blank(machine) => machine.address != node.spec.address,
+        _ => has_vm,
+    };
+    let is_ready = kube_node_by_spec(situation, node).is_some_and(|listed| listed.ready);
+    may_exist && is_ready && node.last.is_none() && Guard::ReplacedNodeIsNotReady.holds()
+}
+
+fn remove_etcd_member(situation: &Situation<'_>, node: &Node<'_>, decision: &mut Decision) -> Phase {
+    let since = node.last.and_then(|last| last.ended_at()).unwrap_or_default();
+    let Some(roster) = members::roster(situation, since) else {
+        if situation.members().any(|member| member.etcd == Etcd::Healthy) {
+            decision.waits.push(situation.wait(Some(node), Awaited::News));
+            return Phase::Pending;
+        }
+        // With no quorum there is nobody to ask. A member that joins later removes the one of its name itself.
+        return Phase::Done;
+    };
+    let mut listed = roster.members.iter();
+    let Some(member) = listed.find(|member| is_called(situation, node, &member.hostname, &member.addresses)) else {
+        return Phase::Done;
+    };
+    let action = Action::RemoveMember { id: member.id, via: roster.via.clone().into() };
+    let step = Step { subject: node.subject(), target: None, action };
+    if let Some(awaited) = roster.risk(situation, member, 0) {
+        decision.waits.push(situation.wait(Some(node), awaited).holding(step));
+    } else if let Some(wait) = backup::before(situation, &step, decision) {
+        decision.waits.push(wait);
+    } else {
+        retry::offer(situation, step, decision);
+    }
+    Phase::Pending
 }
 
 /// Whether the old machine may be erased: etcd can do without it, it is known to be dead, and no volume needs it.
@@ -136,7 +149,10 @@ fn check_safety(situation: &Situation<'_>, node: &Node<'_>, deletes_vm: bool, de
         let finding = REPLACE_UNSAFE.finding(format!("etcd has no quorum, so {name} is not replaced"));
         return refuse(finding.help(without_quorum_help(situation)), Awaited::Quorum);
     }
-    if let (true, Api::Silent(reason) | Api::Starting(reason)) = (deletes_vm, api) {
+    if deletes_vm
+        && Guard::ReplaceNeedsApi.holds()
+        && let Api::Silent(reason) | Api::Starting(reason) = api
+    {
         let awaited = Awaited::Api(reason.clone());
         if !is_restore && !starts_over {
             let message = format!("the Kubernetes API is down ({reason}), so {name} is not known to be dead");

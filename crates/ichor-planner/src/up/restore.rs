@@ -7,7 +7,7 @@ pub(super) use source::snapshot;
 
 use super::bootstrap::{self, Founding};
 use super::{configure, lock, ready, survivors};
-use crate::decision::Decision;
+use crate::decision::{Decision, Phase};
 use crate::guard::Guard;
 use crate::locate::Found;
 use crate::observed::{Api, LocalVolume, Time};
@@ -35,7 +35,7 @@ pub(crate) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
     let founding = Founding::judge(situation);
     let source = source::choose(situation);
     let may_erase = is_past_wiping || may_erase(situation, is_resumed, decision);
-    if !decision.refusals.is_empty() || super::provide(situation, &founding, decision).is_none() {
+    if !decision.refusals.is_empty() || crate::machines::up::decide(situation, &founding, decision) == Phase::Pending {
         return;
     }
     let has_source = is_past_wiping || source.is_some();

@@ -3,7 +3,7 @@
 use super::pulls::Pulls;
 use super::standing::{Move, Standing, is_install};
 use super::{backup, drain, turn};
-use crate::decision::Decision;
+use crate::decision::{Decision, Phase};
 use crate::situation::{Node, Situation};
 use crate::step::Action;
 use crate::step::Step;
@@ -19,8 +19,8 @@ pub(super) struct Pace {
     pub(super) is_pruning: bool,
 }
 
-/// Says whether every node is through.
-pub(super) fn decide(situation: &Situation<'_>, pace: Pace, decision: &mut Decision) -> bool {
+/// Is done once every selected node has what the spec says.
+pub(super) fn decide(situation: &Situation<'_>, pace: Pace, decision: &mut Decision) -> Phase {
     let standings: Vec<(&Node<'_>, Standing)> =
         situation.selected().map(|node| (node, Standing::of(situation, node, pace, decision))).collect();
     let turns = turn::Turns::new(situation, &standings);
@@ -56,7 +56,8 @@ pub(super) fn decide(situation: &Situation<'_>, pace: Pace, decision: &mut Decis
             }
         }
     }
-    standings.iter().all(|(_, standing)| matches!(standing, Standing::Current))
+    let is_current = standings.iter().all(|(_, standing)| matches!(standing, Standing::Current));
+    if is_current { Phase::Done } else { Phase::Pending }
 }
 
 /// Why a node whose turn has begun may not go on, by what has become known since.

@@ -10,13 +10,13 @@ use ichor_talos_config::Change;
 use ichor_yaml::Diagnostic;
 
 use super::listed::kube_node;
-use super::restart::{self, Restart};
 use super::roll::Pace;
 use super::{drain, outage, peers, ready, reboot, talos, turn};
 use crate::assess::MemberAssessment;
 use crate::decision::Decision;
 use crate::guard::Guard;
 use crate::locate::Found;
+use crate::machines::restart::{self, Restart};
 use crate::observed::{Machine, Member};
 use crate::progress::Attempt;
 use crate::request::Intent;
@@ -82,59 +82,78 @@ struct Seen<'s, 'a> {
 
 impl Standing {
     pub(super) fn of(situation: &Situation<'_>, node: &Node<'_>, pace: Pace, decision: &mut Decision) -> Self {
-        let is_rolling = |action: &Action| leads_down(action) || matches!(action, Action::Uncordon(_));
-        let Found::Member(machine, member) = node.found else {
-            return match node.last.filter(|last| is_rolling(&last.step.action)) {
-                Some(_) => Self::Underway(situation.wait_for_answer(node)),
-                None if matches!(node.found, Found::Silent { .. }) && drain::marked(situation, node).is_some() => {
-                    Self::Returning(situation.wait_for_answer(node))
-                }
-                // It counts as away until it is replaced, which deletes its Node.
-                None if matches!(node.found, Found::Blank(_)) && drain::marked(situation, node).is_some() => {
-                    Self::Returning(None)
-                }
-                None => Self::Current,
-            };
-        };
+        let Found::Member(machine, member) = node.found else { return Self::without_answer(situation, node) };
         let seen = Seen { situation, node, machine, member };
-        let assessment = (situation.request.intent == Intent::Up)
-            .then(|| situation.desired.assess_member(node.spec, machine, member));
-        assessment.iter().flat_map(|it| &it.findings).for_each(|finding| decision.object(finding.clone()));
+
+        // `ichor reboot` changes nothing, and so does not compare the node with the spec.
+        let mut assessment = None;
+        if situation.request.intent == Intent::Up {
+            let assessed = situation.desired.assess_member(node.spec, machine, member);
+            assessed.findings.iter().for_each(|finding| decision.object(finding.clone()));
+            assessment = Some(assessed);
+        }
         if let Some(awaited) = node.latest(is_deed).and_then(|last| taking_effect(last, machine, member)) {
             return seen.underway(awaited);
         }
-        let upgrade = assessment.as_ref().filter(|_| !pace.upgrades_wait);
-        let upgrade = upgrade.and_then(|assessment| talos::upgrade(situation, node, member, assessment));
-        let needed = match &assessment {
-            Some(assessment) => seen.needed(assessment, upgrade.as_ref()),
-            None => Ok((!reboot::is_done(situation, node)).then(|| seen.reboot(None))),
+        let Some(assessment) = assessment else {
+            return if reboot::is_done(situation, node) {
+                seen.finish()
+            } else {
+                seen.pursue(seen.reboot(None), false)
+            };
         };
-        let needed = match needed {
-            Ok(None) if assessment.is_some() && !seen.is_unwell() => match restart::of(situation, node, decision) {
-                Restart::NotNeeded => Ok(None),
-                Restart::Needed(action) => Ok(Some(action)),
-                Restart::Pending(awaited) => return seen.underway(awaited),
-                Restart::Failed(finding) => Err(finding),
-            },
-            other => other,
-        };
-        let failure = match needed {
-            Ok(Some(Action::Keep { .. })) if !seen.reaches_peers() => return seen.underway(Awaited::Peers),
-            Ok(Some(action)) => match seen.given_up(&action) {
-                None => return seen.towards(action, upgrade.is_some()),
-                failure => failure,
-            },
-            Ok(None) if seen.is_unwell() => return seen.underway(ready::unhealthy(node, member)),
-            Ok(None) => None,
-            Err(finding) => Some(finding),
-        };
-        seen.at_rest(failure)
+
+        let upgrade = if pace.upgrades_wait { None } else { talos::upgrade(situation, node, member, &assessment) };
+        match seen.needed(&assessment, upgrade.as_ref()) {
+            Ok(Some(action)) => return seen.pursue(action, upgrade.is_some()),
+            Err(failure) => return seen.at_rest(Some(failure)),
+            Ok(None) if seen.is_unwell() => return seen.finish(),
+            Ok(None) => {}
+        }
+        match restart::of(situation, node, decision) {
+            Restart::NotNeeded => seen.finish(),
+            Restart::Needed(operation) => seen.pursue(Action::Provide(operation), upgrade.is_some()),
+            Restart::Pending(awaited) => seen.underway(awaited),
+            Restart::Failed(failure) => seen.at_rest(Some(failure)),
+        }
+    }
+
+    /// For a node that does not answer as a configured node of this cluster.
+    fn without_answer(situation: &Situation<'_>, node: &Node<'_>) -> Self {
+        if let Some(last) = node.last
+            && (leads_down(&last.step.action) || matches!(last.step.action, Action::Uncordon(_)))
+        {
+            return Self::Underway(situation.wait_for_answer(node));
+        }
+        match node.found {
+            _ if drain::marked(situation, node).is_none() => Self::Current,
+            Found::Silent { .. } => Self::Returning(situation.wait_for_answer(node)),
+            // It counts as away until it is replaced, which deletes its Node.
+            Found::Blank(_) => Self::Returning(None),
+            _ => Self::Current,
+        }
     }
 }
 
 impl Seen<'_, '_> {
     fn underway(&self, awaited: Awaited) -> Standing {
         Standing::Underway(Some(self.situation.wait(Some(self.node), awaited)))
+    }
+
+    /// For a node that needs this action.
+    fn pursue(&self, action: Action, leads_to_upgrade: bool) -> Standing {
+        if matches!(action, Action::Keep { .. }) && !self.reaches_peers() {
+            return self.underway(Awaited::Peers);
+        }
+        match self.given_up(&action) {
+            Some(failure) => self.at_rest(Some(failure)),
+            None => self.towards(action, leads_to_upgrade),
+        }
+    }
+
+    /// For a node that needs nothing more. One that this run has changed must first be seen to work.
+    fn finish(&self) -> Standing {
+        if self.is_unwell() { self.underway(ready::unhealthy(self.node, self.member)) } else { self.at_rest(None) }
     }
 
     fn interrupts_api(&self) -> bool {
@@ -144,7 +163,7 @@ impl Seen<'_, '_> {
     fn was_healthy(&self) -> bool {
         match self.node.latest(is_deed).map(|last| &last.step.action) {
             Some(Action::Update { was_healthy, .. } | Action::Reboot { was_healthy, into: None, .. }) => *was_healthy,
-            Some(Action::Provide(operation)) => operation.restarts_healthy_node(),
+            Some(Action::Provide(operation)) => operation.was_healthy,
             Some(Action::Keep { .. }) => false,
             // An upgrade has succeeded only once the node is healthy.
             Some(_) => true,

@@ -7,19 +7,10 @@ use ichor_spec::Host;
 use super::listed::{ListedName, is_same_host};
 use crate::guard::Guard;
 use crate::locate::{Found, pins_match};
+use crate::machines::Leftover;
 use crate::observed::{Answer, EtcdMember, KubeNode, Machine, Member, Observed, Time};
-use crate::operation::Operation;
 use crate::situation::{Node, Situation};
 use crate::subject::Subject;
-
-/// A machine at the provider that bears the cluster's mark, and is no node of the spec.
-pub(crate) struct Leftover {
-    /// What the provider calls it.
-    pub(crate) name: String,
-    /// Its SMBIOS UUID, unless only its disks are left.
-    pub(crate) uuid: Option<String>,
-    pub(crate) delete: Operation,
-}
 
 pub(super) struct Stray<'a> {
     pub(super) name: String,
@@ -111,7 +102,7 @@ pub(super) fn find<'a>(
             || situation.assessed().any(|(_, machine, _)| has_uuid(machine.hardware.identity.uuid()));
         match strays.iter_mut().find(is_it) {
             Some(stray) => stray.leftover = Some(leftover),
-            None if is_in_use => {}
+            None if is_in_use && Guard::VmInUseStays.holds() => {}
             None => strays.push(Stray { leftover: Some(leftover), ..new(&format!("VM {}", leftover.name), &[]) }),
         }
     }

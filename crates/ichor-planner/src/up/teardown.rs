@@ -6,9 +6,10 @@ use ichor_spec::Lifecycle;
 use ichor_talos_config::Secrets;
 
 use super::lock;
-use super::strays::{self, Leftover, Sight};
+use super::strays::{self, Sight};
 use crate::decision::Decision;
 use crate::identity::{ApiOwner, DOWN_INCOMPLETE, NODES_NOT_IN_SPEC, OWNER_UNPROVEN, api_owner};
+use crate::machines::leftovers;
 use crate::observed::{ClusterLock, Etcd, Time};
 use crate::situation::Situation;
 use crate::wait::{Awaited, Wait};
@@ -28,7 +29,7 @@ pub(crate) fn review(situation: &Situation<'_>, decision: &mut Decision) {
         decision.findings.push(OWNER_UNPROVEN.finding(message).help("restore that file to have their owner checked"));
     }
     // Cluster API knows every machine, and orders the changes to them.
-    if cluster.provider.lifecycle() == Lifecycle::Controllers {
+    if cluster.provider.lifecycle() == Lifecycle::Delegated {
         return;
     }
     let owner = api_owner(situation);
@@ -44,7 +45,7 @@ pub(crate) fn review(situation: &Situation<'_>, decision: &mut Decision) {
 
 fn find_other_nodes(situation: &Situation<'_>, owner: &ApiOwner, decision: &mut Decision) {
     let nodes = situation.observed.api().nodes().filter(|_| *owner == ApiOwner::Us);
-    let is_metal = situation.desired.cluster().provider.lifecycle() == Lifecycle::Owner;
+    let is_metal = situation.desired.cluster().provider.lifecycle() == Lifecycle::Preexisting;
     let has_joined = situation.members().any(|member| member.has_kubelet_certificate == Some(true));
     if nodes.is_none() && is_metal && has_joined {
         let finding =
@@ -85,13 +86,6 @@ fn find_other_nodes(situation: &Situation<'_>, owner: &ApiOwner, decision: &mut 
         let help = "update your checkout; or add them to the spec; or remove them first with `ichor up --prune`";
         decision.refusals.push(NODES_NOT_IN_SPEC.finding(message).help(help));
     }
-}
-
-fn leftovers(situation: &Situation<'_>) -> Vec<Leftover> {
-    if let Some(site) = crate::libvirt::Site::of(situation) {
-        return site.leftovers();
-    }
-    crate::kubevirt::Site::of(situation).map(|site| site.leftovers()).unwrap_or_default()
 }
 
 /// The lock is in the API, and a rollout is most likely to be under way just when the API is briefly down.

@@ -52,34 +52,52 @@ impl<'s, 'a> Turns<'s, 'a> {
         Some(self.situation.wait(Some(node), Awaited::Turn(reason)).behind_others())
     }
 
+    /// The node that this one has to wait for, if any.
     fn ahead_of(&self, node: &Node<'_>, step: &Step) -> Option<&'s Node<'a>> {
         if node.is_control_plane() && !Guard::OneAtATime.holds() {
             return None;
         }
-        let counts = |(_, standing): &&&Entry<'_, '_>| node.is_healthy() || !matches!(standing, Standing::Returning(_));
-        let queue = self.queue.iter().filter(counts);
-        let ahead = queue.clone().take_while(|(other, _)| other.spec.name != node.spec.name);
-        let (first, _) = ahead.clone().next()?;
-        let is_proven_by = |is_it: &dyn Fn(&Node<'_>) -> bool| {
-            let mut through = self.standings.iter().filter(|(_, standing)| matches!(standing, Standing::Current));
-            through.any(|(other, _)| is_it(other) && other.is_working())
-        };
-        let is_peer = |other: &Node<'_>| other.spec.pool == node.spec.pool;
-        // Once one worker has taken a change well, the others take a live one together, and go down as their pool allows.
-        let goes_with_others = if takes_down(&step.action) {
-            let goes_down =
-                |(other, standing): &&Entry<'_, '_>| is_peer(other) || matches!(standing, Standing::Behind(_));
-            let is_beside = |(other, _): &&&Entry<'_, '_>| is_peer(other);
-            is_proven_by(&|other| is_peer(other) && other.latest(takes_down).is_some())
-                && is_peer(first)
-                && ahead.clone().all(goes_down)
-                && (ahead.filter(is_beside).count() < node.spec.rollout.max_unavailable
-                    || !Guard::MaxUnavailable.holds())
-        } else {
-            !is_disruptive(step) && is_proven_by(&|other| !other.is_control_plane() && other.latest(is_deed).is_some())
-        };
-        let is_open = queue.clone().all(|(other, it)| !other.is_control_plane() && !matches!(it, Standing::Failed(_)));
-        (!(goes_with_others && is_open)).then_some(*first)
+        let mut queue = self.queue.clone();
+        if !node.is_healthy() {
+            // A broken node does not wait for one that is drained and not back, since it may be the reason.
+            queue.retain(|(_, standing)| !matches!(standing, Standing::Returning(_)));
+        }
+        let position = queue.iter().position(|(other, _)| other.spec.name == node.spec.name).unwrap_or(queue.len());
+        let ahead = &queue[..position];
+        let (first, _) = ahead.first()?;
+
+        let has_control_plane = queue.iter().any(|(other, _)| other.is_control_plane());
+        let has_failure = queue.iter().any(|(_, standing)| matches!(standing, Standing::Failed(_)));
+        if has_control_plane || has_failure {
+            return Some(first);
+        }
+        let may_overlap =
+            if takes_down(&step.action) { self.may_go_down_beside(node, ahead) } else { self.may_change_beside(step) };
+        if may_overlap { None } else { Some(first) }
+    }
+
+    /// Once one worker of a pool has come back well, as many of its others may be down at once as the pool allows.
+    fn may_go_down_beside(&self, node: &Node<'_>, ahead: &[&Entry<'_, '_>]) -> bool {
+        let is_in_pool = |other: &Node<'_>| other.spec.pool == node.spec.pool;
+        let is_proven = self.finished().any(|other| is_in_pool(other) && other.latest(takes_down).is_some());
+        let is_pools_turn = ahead.first().is_some_and(|(first, _)| is_in_pool(first));
+        let is_other_pool_down =
+            ahead.iter().any(|(other, standing)| !is_in_pool(other) && !matches!(standing, Standing::Behind(_)));
+        let unavailable = ahead.iter().filter(|(other, _)| is_in_pool(other)).count();
+        let has_room = unavailable < node.spec.rollout.max_unavailable || !Guard::MaxUnavailable.holds();
+        is_proven && is_pools_turn && !is_other_pool_down && has_room
+    }
+
+    /// Once one worker has taken a change well that disrupts nothing, the others take it together.
+    fn may_change_beside(&self, step: &Step) -> bool {
+        !is_disruptive(step)
+            && self.finished().any(|other| !other.is_control_plane() && other.latest(is_deed).is_some())
+    }
+
+    /// The nodes that need nothing more, and have been seen to work.
+    fn finished(&self) -> impl Iterator<Item = &'s Node<'a>> {
+        let current = self.standings.iter().filter(|(_, standing)| matches!(standing, Standing::Current));
+        current.map(|(node, _)| *node).filter(|node| node.is_working())
     }
 }
 

@@ -32,7 +32,7 @@ pub(crate) enum Extent {
 }
 
 /// One machine that a run is about to erase.
-pub(crate) struct Erasure<'s, 'a> {
+pub struct Erasure<'s, 'a> {
     /// The first is shown to the user. `--discard-data` and a volume may use any of them.
     names: Vec<String>,
     extent: Extent,
@@ -43,7 +43,7 @@ pub(crate) struct Erasure<'s, 'a> {
 
 impl<'s, 'a> Erasure<'s, 'a> {
     /// For a machine that is no node of the spec.
-    pub(crate) fn of_machine(name: &str, other_names: impl IntoIterator<Item = String>) -> Self {
+    pub fn of_machine(name: &str, other_names: impl IntoIterator<Item = String>) -> Self {
         let names = [name.to_owned()].into_iter().chain(other_names).collect();
         Self { names, extent: Extent::Everything, node: None, surviving_mounts: OnceCell::new() }
     }
@@ -99,7 +99,7 @@ fn listed<'a>(situation: &Situation<'a>, since: Time) -> Option<&'a [LocalVolume
 }
 
 /// Whether the erasures may go ahead.
-pub(crate) enum Clearance {
+pub enum Clearance {
     Granted,
     /// The decision has the refusal.
     Refused,
@@ -108,7 +108,7 @@ pub(crate) enum Clearance {
 }
 
 /// Judges the erasures by what the Kubernetes API lists at `since` or later.
-pub(crate) fn check(
+pub fn check(
     situation: &Situation<'_>,
     erasures: &[Erasure<'_, '_>],
     since: Time,
@@ -210,7 +210,7 @@ pub(crate) fn list_for_down(situation: &Situation<'_>, decision: &mut Decision) 
         return decision.findings.push(DATA_DISCARDED.finding(message).help(BACK_UP_FIRST));
     };
     let mut erasures = Vec::new();
-    if situation.desired.cluster().provider.lifecycle() == Lifecycle::Owner {
+    if situation.desired.cluster().provider.lifecycle() == Lifecycle::Preexisting {
         erasures.extend(situation.nodes.iter().map(|node| Erasure::of_node(situation, node, Extent::Ephemeral)));
     } else {
         // Every VM of the cluster is deleted, whether the spec names it or not.

@@ -193,12 +193,14 @@ impl Wait {
         self.deadline.is_some_and(|deadline| now >= deadline)
     }
 
-    pub(crate) fn holding(self, step: Step) -> Self {
+    #[must_use]
+    pub fn holding(self, step: Step) -> Self {
         Self { held: Some(step), ..self }
     }
 
     /// The same wait, with no deadline of its own.
-    pub(crate) fn behind_others(self) -> Self {
+    #[must_use]
+    pub fn behind_others(self) -> Self {
         Self { deadline: None, ..self }
     }
 }

@@ -8,10 +8,10 @@ use std::net::IpAddr;
 use ichor_talos_config::{Config, Located, Mac, Role};
 use ichor_yaml::{Findings, Node, Severity};
 
-use super::who;
 use crate::model::{Cluster, NodeSpec};
 use crate::names::{Host, NodeName};
 use crate::report::Report;
+use crate::report::Who;
 use crate::rules::{DUPLICATE_ADDRESS, DUPLICATE_HARDWARE, DUPLICATE_HOSTNAME, NODES_DISAGREE};
 
 /// Which node had each value first, and where that was written.
@@ -164,7 +164,7 @@ impl Census {
             if let Some(vip) = node.address.ip().and_then(|ip| self.vips.get(&ip)).filter(|_| !is_covered) {
                 let finding = DUPLICATE_ADDRESS.finding(format!("{} is also the VIP", written.shown())).at(written, "");
                 let fix = "give the VIP an address that nothing else has, outside any DHCP range";
-                report.add(finding.at(vip, "the VIP").help(fix), Some(&who(node)));
+                report.add(finding.at(vip, "the VIP").help(fix), Some(&Who::of(node)));
             }
             let waiting = self.booting.0.get(&node.address).filter(|(other, _)| *other != node.name);
             if let Some((other, boot)) = waiting {
@@ -173,7 +173,7 @@ impl Census {
                 let finding = finding.at(boot, "").at(written, "").with_severity(Severity::Warning);
                 report.add(
                     finding.help(format!("configure {other} first, then remove its `bootAddress`")),
-                    Some(&who(node)),
+                    Some(&Who::of(node)),
                 );
             }
         }

@@ -3,13 +3,11 @@
 mod addons;
 mod addresses;
 mod audit;
-mod capi;
 mod census;
 mod cilium;
 mod control_planes;
-mod kubevirt;
-mod libvirt;
 pub(crate) mod placeholders;
+pub(crate) mod vm;
 
 use ichor_talos_config::{Config, Role, Secrets, Target};
 use ichor_yaml::{Diagnostic, Findings, Node};
@@ -47,23 +45,18 @@ pub(crate) fn cluster(cluster: &mut Cluster, pools: &Node, report: &Report) {
         found.extend(role(node, &config));
         placeholders::in_config(&config, node.role, &mut found);
         addresses::check(node, &config, &cluster.network, report, &mut found);
-        kubevirt::config(cluster, &config, &mut found);
+        cluster.provider.check_config(cluster, &config, &mut found);
         census.count(node, &config, &mut found);
-        found.into_iter().for_each(|finding| report.add(in_the_specs_terms(finding, node), Some(&who(node))));
+        found.into_iter().for_each(|finding| report.add(in_the_specs_terms(finding, node), Some(&Who::of(node))));
         first_control_plane = first_control_plane.or((node.role == Role::ControlPlane).then_some(config));
     }
     cluster.nodes = nodes;
     first_control_plane.iter().for_each(|config| addons::check(cluster, config, report));
     cluster.placeholders_in_addons().into_iter().for_each(|finding| report.add(finding, None));
     census.check(cluster, report);
-    libvirt::check(cluster, report);
-    kubevirt::check(cluster, pools, report);
-    capi::check(cluster, pools, report);
+    vm::check(cluster, report);
+    cluster.provider.check(cluster, pools, report);
     control_planes::check(cluster, pools, &census, report);
-}
-
-fn who(node: &NodeSpec) -> Who {
-    Who { name: node.name.clone(), span: node.span.clone() }
 }
 
 /// What a key caused is mended with a key, not with a patch.

@@ -4,7 +4,7 @@ use std::fmt;
 
 use ichor_yaml::{Diagnostic, Node, closest};
 
-use super::{Key, SPEC, Shape, quoted};
+use super::{Key, Shape, quoted};
 use crate::report::{Report, Who};
 use crate::rules::{INVALID_VALUE, MISSING_KEY, UNKNOWN_KEY};
 use crate::variables::has_variable;
@@ -28,6 +28,8 @@ impl fmt::Display for Trail<'_> {
 
 /// Reports what does not fit the table, and takes it out, so that readers can trust what is left.
 pub(crate) struct Conformer<'a> {
+    /// The shape of the whole spec, in which to look for the place of a key that is in the wrong one.
+    pub(crate) spec: Shape,
     pub(crate) report: &'a Report,
     pub(crate) who: Option<&'a Who>,
     /// Variables are still to be replaced, so a scalar that has one passes for now.
@@ -129,7 +131,7 @@ impl Conformer<'_> {
         // Inside `{...}`, `key:value` is one word, and so a key with no value.
         let joined = trail.step.split_once(':').and_then(|(name, _)| shape.key(name)).map(|key| key.name);
         let near = joined.or_else(|| closest(trail.step, shape.keys().map(|key| key.name)));
-        let fix = match (near, home(trail.step, SPEC)) {
+        let fix = match (near, home(trail.step, self.spec)) {
             (Some(near), _) if joined.is_some() => format!("put a space after `{near}:`"),
             (Some(near), _) => format!("write `{near}`"),
             (None, Some(home)) => format!("it belongs at `{home}`"),

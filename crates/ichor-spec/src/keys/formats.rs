@@ -9,17 +9,17 @@ use ipnet::IpNet;
 
 use crate::names::{Endpoint, Host, InvalidName, check_dns_name};
 
-pub(crate) struct Format {
-    pub(super) what: &'static str,
+pub struct Format {
+    pub what: &'static str,
     /// An error is the fix.
-    pub(super) check: fn(&str) -> Result<(), String>,
+    pub check: fn(&str) -> Result<(), String>,
 }
 
-pub(super) fn parses<T: FromStr<Err: Display>>(text: &str) -> Result<(), String> {
+pub fn parses<T: FromStr<Err: Display>>(text: &str) -> Result<(), String> {
     text.parse::<T>().map(drop).map_err(|error| error.to_string())
 }
 
-pub(super) fn ensure(holds: bool, fix: &str) -> Result<(), String> {
+pub fn ensure(holds: bool, fix: &str) -> Result<(), String> {
     if holds { Ok(()) } else { Err(fix.to_owned()) }
 }
 
@@ -48,17 +48,7 @@ pub(super) static NAME: Format = Format {
     },
 };
 
-/// What libvirt calls a pool or a network. It is never taken for an option.
-pub(super) static OBJECT: Format = Format {
-    what: "a name",
-    check: |text| {
-        let is_fit =
-            !text.is_empty() && !text.starts_with('-') && !text.contains(|it: char| it.is_control() || it == '/');
-        ensure(is_fit, "write the name that `virsh pool-list` or `virsh net-list` shows")
-    },
-};
-
-pub(super) static PATH: Format = Format { what: "a path", check: |text| ensure(!text.is_empty(), "name a file") };
+pub static PATH: Format = Format { what: "a path", check: |text| ensure(!text.is_empty(), "name a file") };
 
 pub(super) static VERSION: Format = Format {
     what: "a full version",
@@ -69,7 +59,6 @@ pub(super) static VERSION: Format = Format {
 };
 
 pub(super) static MINOR: Format = Format { what: "a minor version", check: parses::<Minor> };
-pub(super) static URI: Format = Format { what: "a libvirt URI", check: parses::<crate::libvirt::Uri> };
 pub(super) static FACTORY: Format = Format { what: "a URL", check: parses::<Factory> };
 pub(super) static ARCH: Format = Format { what: "`amd64` or `arm64`", check: parses::<Arch> };
 pub(super) static MAC: Format = Format { what: "a MAC address", check: parses::<Mac> };
@@ -119,7 +108,7 @@ pub(super) static HOST: Format = Format {
 pub(super) static SAN: Format =
     Format { what: "an IP address or a DNS name", check: |text| (HOST.check)(text.strip_prefix("*.").unwrap_or(text)) };
 
-pub(super) static DOMAIN: Format =
+pub static DOMAIN: Format =
     Format { what: "a DNS name", check: |text| check_dns_name(text).map_err(|why| why.to_string()) };
 
 pub(super) static SUBNET: Format = Format {
@@ -144,7 +133,7 @@ pub(super) static DEVICE: Format = Format {
 pub(super) static PATTERN: Format =
     Format { what: "a pattern", check: |text| ensure(!text.is_empty(), "an empty pattern would match every disk") };
 
-pub(super) static LINK_NAME: Format = Format {
+pub static LINK_NAME: Format = Format {
     what: "a link's name",
     check: |text| {
         let is_allowed = |byte: u8| byte.is_ascii_graphic() && !b"/:".contains(&byte);

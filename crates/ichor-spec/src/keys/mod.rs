@@ -1,11 +1,8 @@
 //! The spec's keys as data. The checks, the JSON Schema and the reference in the manual all follow from it.
 
 mod addons;
-mod capi;
 mod conform;
-mod formats;
-mod kubevirt;
-#[cfg(test)]
+pub mod formats;
 mod reference;
 mod rollout;
 mod schema;
@@ -13,12 +10,14 @@ mod table;
 
 pub(crate) use conform::Conformer;
 use formats::Format;
+pub use reference::reference;
 pub use schema::schema;
 use table::SETTINGS;
-pub(crate) use table::{NODE, POOL, SPEC};
+pub(crate) use table::{NODE, POOL, spec_shape};
 
-pub(crate) struct Key {
-    pub(crate) name: &'static str,
+#[derive(Clone, Copy)]
+pub struct Key {
+    pub name: &'static str,
     pub(crate) shape: Shape,
     about: &'static str,
     required: bool,
@@ -27,7 +26,7 @@ pub(crate) struct Key {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) enum Shape {
+pub enum Shape {
     Any,
     /// Any scalar, as it is spelled.
     Text,
@@ -50,7 +49,7 @@ pub(crate) enum Shape {
 }
 
 impl Key {
-    const fn new(name: &'static str, shape: Shape, about: &'static str) -> Self {
+    pub const fn new(name: &'static str, shape: Shape, about: &'static str) -> Self {
         Self { name, shape, about, required: false, displaces: &[] }
     }
 

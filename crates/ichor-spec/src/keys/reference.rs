@@ -1,37 +1,34 @@
-//! Keeps the manual's list of keys in step with the table.
+//! The table of keys as Markdown, for the manual.
 
-use std::fmt::Write;
+use super::{Key, NODE, POOL, SETTINGS, Shape};
+use crate::provider::Providers;
 
-use super::{Key, NODE, POOL, SETTINGS, SPEC, Shape};
-
-const START: &str = "<!-- keys: generated; `ICHOR_BLESS=1 cargo test -p ichor-spec reference` rewrites them -->\n";
-
-fn rows(text: &mut String, prefix: &str, keys: &[Key]) {
-    for key in keys {
-        let (path, required) = (format!("{prefix}{}", key.name), if key.required { "Required. " } else { "" });
-        writeln!(text, "| `{path}` | {} | {required}{} |", key.shape.expected(), key.about).unwrap();
-        if let Shape::Section(inner) | Shape::Either(_, &Shape::Section(inner)) = key.shape {
-            rows(text, &format!("{path}."), inner);
-        }
+pub fn reference(providers: &Providers) -> String {
+    let own_keys = |shape| match shape {
+        Shape::Section(keys) | Shape::Layer(keys) => keys,
+        _ => &[],
+    };
+    let tables = [
+        ("Top level", own_keys(providers.spec_shape)),
+        ("A pool", own_keys(POOL)),
+        ("A node", own_keys(NODE)),
+        ("Node settings", SETTINGS),
+    ];
+    let mut text = String::new();
+    for (title, keys) in tables {
+        text += &format!("\n### {title}\n\n| Key | Value | Meaning |\n|---|---|---|\n");
+        add_rows(&mut text, "", keys);
     }
+    text
 }
 
-#[test]
-fn the_manual_lists_every_key() {
-    let (Shape::Section(top), Shape::Layer(pool), Shape::Layer(node)) = (SPEC, POOL, NODE) else {
-        panic!("pools and nodes take settings")
-    };
-    let mut keys = String::new();
-    for (title, table) in [("Top level", top), ("A pool", pool), ("A node", node), ("Node settings", SETTINGS)] {
-        write!(keys, "\n### {title}\n\n| Key | Value | Meaning |\n|---|---|---|\n").unwrap();
-        rows(&mut keys, "", table);
-    }
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/spec.md");
-    let manual = std::fs::read_to_string(path).unwrap();
-    let (prose, listed) = manual.split_once(START).unwrap();
-    if std::env::var_os("ICHOR_BLESS").is_some() {
-        std::fs::write(path, format!("{prose}{START}{keys}")).unwrap();
-    } else {
-        assert_eq!(listed, keys, "docs/spec.md is stale; run this test with ICHOR_BLESS=1");
+fn add_rows(text: &mut String, prefix: &str, keys: &[Key]) {
+    for key in keys {
+        let path = format!("{prefix}{}", key.name);
+        let required = if key.required { "Required. " } else { "" };
+        *text += &format!("| `{path}` | {} | {required}{} |\n", key.shape.expected(), key.about);
+        if let Shape::Section(inner) | Shape::Either(_, &Shape::Section(inner)) = key.shape {
+            add_rows(text, &format!("{path}."), inner);
+        }
     }
 }

@@ -2,10 +2,11 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{Key, SETTINGS, SPEC, Shape};
+use super::{Key, SETTINGS, Shape};
+use crate::provider::Providers;
 
 /// The JSON Schema (draft 7) of `cluster.yaml`. A variable is accepted wherever a value is.
-pub fn schema() -> Value {
+pub fn schema(providers: &Providers) -> Value {
     let mut definitions: Map<_, _> = SETTINGS.iter().map(|key| (key.name.to_owned(), of_key(key))).collect();
     definitions.insert("variable".into(), json!({"type": "string", "pattern": r"\$\{\{.+\}\}"}));
     let mut schema = json!({
@@ -13,7 +14,7 @@ pub fn schema() -> Value {
         "title": "ichor cluster spec",
         "description": "One Talos Linux Kubernetes cluster.",
     });
-    if let (Some(schema), Value::Object(top)) = (schema.as_object_mut(), literal(SPEC)) {
+    if let (Some(schema), Value::Object(top)) = (schema.as_object_mut(), literal(providers.spec_shape)) {
         schema.extend(top);
         schema.insert("definitions".into(), definitions.into());
     }

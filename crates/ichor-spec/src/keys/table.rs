@@ -6,21 +6,26 @@ use super::Shape::{
 };
 use super::addons::{ADDONS, AUDIT};
 use super::formats::{
-    ARCH, DEVICE, DOMAIN, ENDPOINT, FACTORY, FINGERPRINT, HOST, IMAGE, IP, LINK_NAME, MAC, MINOR, NAME, OBJECT, PATH,
-    PATTERN, SAN, SIZE, SIZE_CONDITION, SUBNET, TAINT, URI, UUID, VERSION,
+    ARCH, DEVICE, DOMAIN, ENDPOINT, FACTORY, FINGERPRINT, HOST, IMAGE, IP, LINK_NAME, MAC, MINOR, NAME, PATH, PATTERN,
+    SAN, SIZE, SIZE_CONDITION, SUBNET, TAINT, UUID, VERSION,
 };
-use super::kubevirt::{KUBEVIRT, VM_PATCHES};
 use super::rollout::{BACKUP, GATE};
 use crate::limits::NODES;
 
-pub(crate) static SPEC: Shape = Section(TOP);
 pub(crate) static POOL: Shape = Layer(POOL_KEYS);
 pub(crate) static NODE: Shape = Layer(NODE_KEYS);
+
+/// The whole spec, with these as the values of `provider`.
+pub(crate) fn spec_shape(providers: Vec<Key>) -> Shape {
+    let providers = Variant(providers.leak());
+    let with_providers = |key: &Key| if key.name == "provider" { Key { shape: providers, ..*key } } else { *key };
+    Section(TOP.iter().map(with_providers).collect::<Vec<_>>().leak())
+}
 
 static TOP: &[Key] = &[
     Key::new("version", Int(1, 1), "The version of this format. Defaults never change within one.").required(),
     Key::new("name", Formatted(&NAME), "The cluster's name.").required(),
-    Key::new("provider", Variant(PROVIDERS), "Where the machines come from.").required(),
+    Key::new("provider", Variant(&[]), "Where the machines come from.").required(),
     Key::new("protect", Bool, "Makes `down` refuse. Default: false."),
     Key::new(
         "secrets",
@@ -37,27 +42,6 @@ static TOP: &[Key] = &[
     Key::new("backup", Section(BACKUP), "Snapshots of etcd. See [day-two.md](day-two.md)."),
     Key::new("waive", List(&Text), "Codes of rules that are not to be applied to this cluster."),
     Key::new("addons", Section(ADDONS), "What is installed once the API answers. See [addons.md](addons.md)."),
-];
-
-static PROVIDERS: &[Key] = &[
-    Key::new("metal", Section(&[]), "Machines that wait in maintenance mode. It has no options."),
-    Key::new("libvirt", Section(LIBVIRT), "Virtual machines that ichor makes on one host."),
-    Key::new("kubevirt", Section(KUBEVIRT), "Virtual machines that ichor makes in a Kubernetes cluster."),
-    Key::new("capi", Section(super::capi::CAPI), "Virtual machines that Cluster API makes with KubeVirt."),
-];
-
-static LIBVIRT: &[Key] = &[
-    Key::new("uri", Formatted(&URI), "Default: `qemu:///system`. Another host is `qemu+ssh://user@host/system`."),
-    Key::new("pool", Formatted(&OBJECT), "A storage pool that exists. Default: one that ichor makes."),
-    Key::new("network", Variant(ATTACHMENTS), "What the machines are plugged into. Default: `nat`."),
-    Key::new("firmware", Choice(&["bios", "uefi"]), "Default: `bios`. arm64 and Secure Boot always get `uefi`."),
-];
-
-static ATTACHMENTS: &[Key] = &[
-    Key::new("nat", Section(&[]), "A network of the cluster's own, behind the host's address."),
-    Key::new("routed", Section(&[]), "A network of the cluster's own, to which the host routes."),
-    Key::new("existing", Formatted(&OBJECT), "A libvirt network that exists."),
-    Key::new("bridge", Formatted(&LINK_NAME), "A bridge on the host."),
 ];
 
 static TALOS: &[Key] = &[
@@ -165,7 +149,7 @@ pub(super) static SETTINGS: &[Key] = &[
     ),
     Key::new("disk", Formatted(&SIZE), "A virtual machine's disk. Default: `20GiB`."),
     Key::new("dataDisks", Map(&Formatted(&SIZE)), "More disks for a virtual machine, each as `serial: size`."),
-    VM_PATCHES,
+    Key::new("vmPatches", List(&Any), "Patches for the VirtualMachine object: each inline, a file or a folder."),
     Key::new("vars", Map(&Any), "Values for `${{ vars.name }}`."),
     Key::new("patches", List(&Any), "Talos patches: each one inline, a file or a folder."),
     Key::new("gates", List(&Section(GATE)), "What must pass before the node is drained. See [day-two.md](day-two.md)."),

@@ -11,8 +11,8 @@ use crate::rules::{FILE_EMPTY, INVALID_VALUE};
 use crate::variables::{Scope, uses_variables};
 
 /// The documents of one file.
-pub(super) struct File {
-    pub(super) documents: Vec<Node>,
+pub struct File {
+    pub documents: Vec<Node>,
     pub(super) uses_variables: bool,
 }
 
@@ -23,7 +23,7 @@ impl File {
     }
 }
 
-pub(super) struct Files<'a> {
+pub struct Files<'a> {
     dir: &'a Path,
     read: RefCell<HashMap<PathBuf, Result<Rc<File>, Diagnostic>>>,
     listed: RefCell<HashMap<PathBuf, Rc<[PathBuf]>>>,
@@ -40,7 +40,7 @@ impl<'a> Files<'a> {
     }
 
     /// Like [`Files::file`], but a folder gives its YAML and JSON files in name order.
-    pub(super) fn file_or_folder(&self, name: &Node, scope: &Scope<'_>) -> Vec<Option<Rc<File>>> {
+    pub fn file_or_folder(&self, name: &Node, scope: &Scope<'_>) -> Vec<Option<Rc<File>>> {
         let Some(paths) = self.paths(name, scope) else { return vec![None] };
         paths.iter().map(|path| self.read_settings(path, name, scope)).collect()
     }
@@ -74,7 +74,7 @@ impl<'a> Files<'a> {
     }
 
     /// Secret text that names no file may be a secret in the wrong place, so the finding must not show it.
-    pub(super) fn path(&self, name: &Node, scope: &Scope<'_>) -> Option<PathBuf> {
+    pub fn path(&self, name: &Node, scope: &Scope<'_>) -> Option<PathBuf> {
         let path = name.as_str().filter(|path| !path.is_empty()).map(|path| self.dir.join(path));
         let path = path.filter(|path| !name.secret || path.exists());
         if path.is_none() {

@@ -4,10 +4,8 @@
 //! absent, an error has been reported, and a stand-in takes its place so that the same run finds the other errors.
 
 mod addons;
-mod capi;
 mod files;
 mod image;
-mod kubevirt;
 mod link;
 mod network;
 mod node;
@@ -25,19 +23,22 @@ use std::str::FromStr;
 use ichor_talos_config::{Base, Config, Role, Secrets};
 use ichor_yaml::{Map, Node, closest};
 
-use self::files::Files;
 use self::network::NodeNetwork;
 use self::patches::Patches;
-pub(crate) use self::versions::GUESSED;
-pub use self::versions::default_contract;
-use crate::keys::{SPEC, Shape};
-use crate::model::{Cluster, Implicit, Kubernetes, Provider, Talos};
+use crate::keys::Shape;
+use crate::model::{Cluster, Implicit, Kubernetes, Talos};
 use crate::names::{Endpoint, Host};
+use crate::provider::Provider;
 use crate::render::Recipe;
 use crate::rules::{INVALID_VALUE, NO_SHARED_ENDPOINT, WAIVER_UNKNOWN, all_rules};
 use crate::variables::Scope;
 
-const API_PORT: u16 = 6443;
+pub use self::files::Files;
+pub use self::provider::variant;
+pub(crate) use self::versions::GUESSED;
+pub use self::versions::default_contract;
+
+pub const API_PORT: u16 = 6443;
 
 /// What every node is read with.
 struct Shared<'a> {
@@ -66,7 +67,7 @@ struct Stated {
 pub(crate) fn cluster(spec: &Node, dir: &Path, outer: &Scope<'_>) -> Option<(Cluster, Node)> {
     let files = Files::new(dir);
     let mut scope = outer.nested(None, None);
-    for path in items(outer.settle(&[spec], SPEC, "varsFrom").as_ref()) {
+    for path in items(outer.settle(&[spec], outer.spec_shape(), "varsFrom").as_ref()) {
         // The file may override those before it, so their variables are unknown too.
         if outer.need.is_some() && ichor_sops::read(&dir.join(path.spelling()), outer.env.keys()).is_err() {
             scope = outer.nested(None, None);
@@ -75,24 +76,25 @@ pub(crate) fn cluster(spec: &Node, dir: &Path, outer: &Scope<'_>) -> Option<(Clu
         scope = files.vars(path, outer).iter().fold(scope, |scope, vars| scope.nested(Some(vars), None));
     }
     let defaults = section(spec, "defaults", &scope);
-    let scope = scope.nested(defaults.get("vars"), None);
-    let top = |key| scope.settle(&[spec], SPEC, key);
-    let or_empty = |key| top(key).unwrap_or_else(|| Map::new().into());
+    let mut scope = scope.nested(defaults.get("vars"), None);
+    let top = |scope: &Scope<'_>, key| scope.settle(&[spec], scope.spec_shape(), key);
 
     // It has one value that works, and reading it is what checks one that comes from a variable.
-    let _ = top("version");
-    let mut name = top("name").unwrap_or_else(|| "cluster".into());
-    if scope.env.is_for_template() {
-        name = Node::from(crate::capi::NAME).derived_from(&name);
+    let _ = top(&scope, "version");
+    let mut name = top(&scope, "name").unwrap_or_else(|| "cluster".into());
+    if let Some(placeholder) = scope.env.name_placeholder() {
+        name = Node::from(placeholder).derived_from(&name);
     }
-    let provider = provider::read(top("provider").as_ref(), &name, &files, &scope);
+    let provider = provider::read(top(&scope, "provider").as_ref(), &name, &files, &scope);
+    scope.provider = Some(provider.clone());
+    let top = |key| top(&scope, key);
+    let or_empty = |key| top(key).unwrap_or_else(|| Map::new().into());
     let (talos_keys, mut kubernetes) = (or_empty("talos"), or_empty("kubernetes"));
     let talos = versions::talos(&talos_keys, &scope);
     let version = versions::kubernetes(&kubernetes, &talos);
     let mut network_keys = or_empty("network");
-    kubevirt::adapt(&provider, &name, &mut kubernetes, &mut network_keys, &scope);
-    capi::adapt(&provider, &mut kubernetes, &mut network_keys, &scope);
-    let network = provider::network(&provider, &name, &mut network_keys, &scope);
+    provider.apply_defaults(&name, &mut kubernetes, &mut network_keys, &scope);
+    let network = provider::network(&provider, &mut network_keys, &scope);
 
     let mut base = Base::new(talos.contract, Role::ControlPlane, &name, "", version.clone()).ok()?;
     base.kubernetes_origin = kubernetes.get("version").and_then(|version| version.span.clone());
@@ -125,9 +127,11 @@ pub(crate) fn cluster(spec: &Node, dir: &Path, outer: &Scope<'_>) -> Option<(Clu
     let vip = network.vip.as_ref().or_else(|| stated.iter().find_map(|stated| stated.vip.as_ref()));
     let vip = vip.or(network.spare_vip.as_ref());
     let control_planes = nodes.iter().filter(|node| node.role == Role::ControlPlane).map(|node| &node.recipe.address);
-    base.endpoint = (written_endpoint.cloned().or_else(|| kubevirt::endpoint(&provider, &name)))
-        .or_else(|| (provider.capi().is_some() && vip.is_none()).then(|| capi::no_endpoint(&pools, &scope)))
-        .unwrap_or_else(|| default_endpoint(vip, control_planes.collect(), &pools, &scope));
+    base.endpoint = match written_endpoint.cloned().or_else(|| provider::service_endpoint(&provider, &name)) {
+        Some(endpoint) => endpoint,
+        None if provider.is_delegated() && vip.is_none() => provider::no_endpoint(&pools, &scope),
+        None => default_endpoint(vip, control_planes.collect(), &pools, &scope),
+    };
     let url = patched_endpoint.unwrap_or(&base.endpoint);
     let endpoint = url.as_str().and_then(Endpoint::parse).unwrap_or_else(|| Endpoint {
         url: url.as_str().unwrap_or_default().to_owned(),
@@ -194,7 +198,7 @@ fn default_endpoint(vip: Option<&Node>, control_planes: Vec<&Node>, pools: &Node
 
 /// A map at the top of the spec, with its insides still as they were written.
 fn section(spec: &Node, name: &'static str, scope: &Scope<'_>) -> Node {
-    let shape = SPEC.key(name).map_or(Shape::Any, |key| key.shape);
+    let shape = scope.spec_shape().key(name).map_or(Shape::Any, |key| key.shape);
     let section = spec.get(name).and_then(|section| scope.open_as(section, shape, name));
     section.unwrap_or_else(|| Node { span: spec.span.clone(), ..Map::new().into() })
 }
@@ -229,10 +233,11 @@ fn local_path<'a>(path: &'a Node, scope: &Scope<'_>) -> Option<&'a str> {
 }
 
 /// The items of a list, or a lone value as the only one.
-fn items(value: Option<&Node>) -> &[Node] {
+pub fn items(value: Option<&Node>) -> &[Node] {
     value.map_or(&[], |value| value.as_list().unwrap_or(std::slice::from_ref(value)))
 }
 
-fn parsed<T: FromStr>(node: &Node) -> Option<T> {
+/// The value of a scalar, if it has that form.
+pub fn parsed<T: FromStr>(node: &Node) -> Option<T> {
     node.as_str()?.parse().ok()
 }

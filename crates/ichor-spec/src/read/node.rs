@@ -9,15 +9,16 @@ use ichor_yaml::{Findings, Map, Node};
 
 use super::link::Wiring;
 use super::patches::Decoded;
-use super::{Shared, Stated, image, items, kubevirt, link, parsed, vm, waivers};
+use super::{Shared, Stated, image, items, link, parsed, vm, waivers};
 use crate::keys::NODE;
 use crate::model::{Auto, NodeSpec};
 use crate::names::{Host, NodeName};
+use crate::provider::{Lifecycle, Unusable};
 use crate::render::NodeRecipe;
 use crate::report::Who;
 use crate::rules::{ADDRESS_MISSING, INVALID_VALUE, NEEDS_NEWER_TALOS, NO_EFFECT};
 use crate::variables::{Scope, uses_variables};
-use crate::vm::{Lifecycle, SYSTEM_DISK};
+use crate::vm::SYSTEM_DISK;
 
 /// A node as its pool gives it.
 pub(super) struct Member<'a> {
@@ -37,18 +38,16 @@ pub(super) fn read(member: &Member<'_>, shared: &Shared<'_>, pool: &Scope<'_>) -
 
     // Each fact is learnt once it is known, so that no value can depend on itself.
     let mut scope = pool.nested(member.keys.as_map().and_then(|keys| keys.get("vars")), Some(who));
-    let is_nameless = shared.provider.lifecycle() == Lifecycle::Controllers;
+    let is_nameless = shared.provider.lifecycle() == Lifecycle::Delegated;
     scope.learn("name", if is_nameless { Node::null() } else { name.clone() });
     scope.learn("role", member.role.to_string().into());
     scope.learn("pool", member.pool.shown().as_ref().into());
     let mut addresses: Vec<Node> =
         items(scope.settle(&layers, NODE, "address").as_ref()).iter().map(canonical).collect();
-    let is_on_pods = shared.provider.on_pods().is_some();
-    if is_on_pods {
-        addresses.iter().take(1).for_each(|address| kubevirt::ignore(address, "an address", &scope));
-        addresses = vec![name.clone()];
-    } else if is_nameless {
-        addresses.iter().take(1).for_each(|address| super::capi::no_address(address, &scope));
+    if !shared.provider.takes_addresses_from_spec() {
+        if let Some(address) = addresses.first() {
+            shared.provider.report_unusable(Unusable::Address, address, &scope);
+        }
         addresses = vec![name.clone()];
     }
     for address in addresses.iter().take(1) {
@@ -56,14 +55,10 @@ pub(super) fn read(member: &Member<'_>, shared: &Shared<'_>, pool: &Scope<'_>) -
     }
     let auto = auto(&or_empty(scope.settle(&layers, NODE, "auto")));
     let image_keys = or_empty(scope.settle(&layers, NODE, "image"));
-    let is_virtual = shared.provider.lifecycle() != Lifecycle::Owner;
+    let is_virtual = shared.provider.lifecycle() != Lifecycle::Preexisting;
     let source = image_keys.get("source").filter(|_| is_virtual).and_then(|it| vm::source(it, shared.dir, &scope));
-    let has_cidata = is_virtual && !source.as_ref().is_some_and(|source| source.is_iso);
-    let platform = match has_cidata {
-        true if is_nameless => Platform::OpenStack,
-        true => Platform::NoCloud,
-        false => Platform::Metal,
-    };
+    let boots_iso = source.as_ref().is_some_and(|source| source.is_iso);
+    let platform = if boots_iso { Platform::Metal } else { shared.provider.capabilities().platform };
     let (image, installer) = image::read(&image_keys, auto.installer, platform, shared, &scope);
     scope.learn("installer", installer.clone());
 
@@ -97,11 +92,16 @@ pub(super) fn read(member: &Member<'_>, shared: &Shared<'_>, pool: &Scope<'_>) -
 
     let disk = setting("installDisk").or_else(|| (is_virtual && auto.install_disk).then(|| SYSTEM_DISK.into()));
     let disk_is_patched = patched.install_disk().is_some();
-    let (boot_address, fingerprint, uuid) = (setting("bootAddress"), setting("fingerprint"), setting("uuid"));
-    let boot_address =
-        boot_address.filter(|written| is_on_pods.then(|| kubevirt::ignore(written, "`bootAddress`", scope)).is_none());
+    let (fingerprint, uuid) = (setting("fingerprint"), setting("uuid"));
+    let mut boot_address = setting("bootAddress");
+    if shared.provider.is_on_pod_network()
+        && let Some(written) = boot_address.take()
+    {
+        shared.provider.report_unusable(Unusable::BootAddress, &written, scope);
+    }
     let macs = link_keys.get("mac").into_iter().chain(items(link_keys.at("bond.macs")));
-    let vm = is_virtual.then(|| vm::read(member, shared, setting, source, scope));
+    let vm_patches = vm_patches(setting("vmPatches").as_ref(), shared, scope);
+    let vm = is_virtual.then(|| vm::read(member, shared, setting, source, vm_patches, scope));
     let node = NodeSpec {
         name: member.name.clone(),
         pool: member.pool.shown().into_owned(),
@@ -155,19 +155,26 @@ fn report_idle_keys(
     shared: &Shared<'_>,
     scope: &Scope<'_>,
 ) {
-    let report = |key: &str, value: Node| {
-        let finding = NO_EFFECT.finding(format!("`{key}` has no effect on {}", shared.provider));
-        scope.add(finding.at(&value, "").help("remove it"));
-    };
-    if shared.provider.lifecycle() == Lifecycle::Owner && !scope.report.is_damaged(&["provider"]) {
+    let report = |key: &str, value: Node| report_no_effect(key, &value, shared, scope);
+    if shared.provider.lifecycle() == Lifecycle::Preexisting && !scope.report.is_damaged(&["provider"]) {
         for key in ["cpus", "memory", "disk", "dataDisks"] {
             setting(key).into_iter().for_each(|value| report(key, value));
         }
         image.get("source").into_iter().for_each(|value| report("image.source", value.clone()));
     }
-    if shared.provider.host().is_none() {
-        setting("vmPatches").into_iter().for_each(|value| report("vmPatches", value));
+}
+
+fn vm_patches(written: Option<&Node>, shared: &Shared<'_>, scope: &Scope<'_>) -> Vec<serde_json::Value> {
+    let patches = shared.provider.read_vm_patches(written, shared.files, scope);
+    if let (None, Some(written)) = (&patches, written) {
+        report_no_effect("vmPatches", written, shared, scope);
     }
+    patches.unwrap_or_default()
+}
+
+fn report_no_effect(key: &str, written: &Node, shared: &Shared<'_>, scope: &Scope<'_>) {
+    let finding = NO_EFFECT.finding(format!("`{key}` has no effect on {}", shared.provider));
+    scope.add(finding.at(written, "").help("remove it"));
 }
 
 /// A label that is written with no value is a null, which removes one and adds none.

@@ -13,6 +13,7 @@ use crate::keys::{NODE, POOL, Shape};
 use crate::limits::NODES;
 use crate::model::NodeSpec;
 use crate::names::NodeName;
+use crate::provider::Unusable;
 use crate::rules::{ADDRESS_MISSING, CONFLICT, INVALID_VALUE, MISSING_KEY, TOO_LARGE};
 use crate::variables::Scope;
 
@@ -77,8 +78,12 @@ fn pool<'a>(
     let is_control_plane = setting("role").is_some_and(|role| role.as_str() == Some("controlplane"));
     let role = if is_control_plane { Role::ControlPlane } else { Role::Worker };
     let members = match (keys.get("nodes"), keys.get("count")) {
-        (Some(nodes), _) if shared.provider.capi().is_some() => {
-            let count = super::capi::counted(&scope.open_as(nodes, Shape::Map(&NODE), "nodes")?, &scope);
+        (Some(nodes), _) if shared.provider.is_delegated() => {
+            // The list stands in for its count, so that the rest of the pool can be checked.
+            let nodes = scope.open_as(nodes, Shape::Map(&NODE), "nodes")?;
+            let count = nodes.as_map().map_or(1, |nodes| nodes.len());
+            shared.provider.report_unusable(Unusable::NodeList(count), &nodes, &scope);
+            let count = Node::plain(count.to_string()).placed_at(nodes.span.as_ref());
             counted(&format!("{}-{}", shared.name, name.shown()), &count, &[], &scope)
         }
         (Some(nodes), count) => {
@@ -139,7 +144,7 @@ fn default_first(
     defaulted: &mut HashMap<Role, Node>,
     scope: &Scope<'_>,
 ) -> Option<Node> {
-    if shared.provider.on_pods().is_some() || shared.provider.capi().is_some() {
+    if !shared.provider.takes_addresses_from_spec() {
         return None;
     }
     if parsed(count) == Some(0) || scope.report.is_damaged(&["firstAddress", "subnet", "network", "provider", "role"]) {

@@ -9,8 +9,7 @@ use url::Url;
 
 use super::node::Member;
 use super::{Shared, parsed};
-use crate::libvirt::VM_TOO_SMALL;
-use crate::rules::{INVALID_VALUE, TOO_LARGE};
+use crate::rules::{INVALID_VALUE, TOO_LARGE, VM_TOO_SMALL};
 use crate::variables::Scope;
 use crate::vm::{ImageLocation, Source, Vm, derived_uuid, digest, short_digest};
 
@@ -27,6 +26,7 @@ pub(super) fn read(
     shared: &Shared<'_>,
     setting: impl Fn(&'static str) -> Option<Node>,
     source: Option<Source>,
+    patches: Vec<serde_json::Value>,
     scope: &Scope<'_>,
 ) -> Vm {
     let (cluster, node) = (shared.name, member.name.as_str());
@@ -66,7 +66,7 @@ pub(super) fn read(
         disk: sized("disk", ByteSize::gib(10)).unwrap_or(ByteSize::gib(20)),
         data_disks: setting("dataDisks").map(|disks| data_disks(&disks, scope)).unwrap_or_default(),
         source,
-        patches: super::kubevirt::vm_patches(setting("vmPatches").as_ref(), shared.files, scope),
+        patches,
     }
 }
 

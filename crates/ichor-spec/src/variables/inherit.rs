@@ -20,7 +20,8 @@ impl Scope<'_> {
         if !values.iter().any(uses_variables) {
             return Some(value);
         }
-        Conformer { report: self.report, who: self.who.as_ref(), raw: false }.conform(value, key.shape, key.name)
+        Conformer { spec: self.spec_shape(), report: self.report, who: self.who.as_ref(), raw: false }
+            .conform(value, key.shape, key.name)
     }
 
     /// A map or list whose insides are left for nearer scopes to work out, even if a variable stands for it.
@@ -30,7 +31,8 @@ impl Scope<'_> {
         }
         let opened = self.open(node).or_else(|| self.lost(key))?;
         let raw = opened.as_scalar().is_none();
-        Conformer { report: self.report, who: self.who.as_ref(), raw }.conform(opened, shape, key)
+        Conformer { spec: self.spec_shape(), report: self.report, who: self.who.as_ref(), raw }
+            .conform(opened, shape, key)
     }
 
     /// The values that count: the nearest, and before it the maps or lists that it adds to. Farthest first.

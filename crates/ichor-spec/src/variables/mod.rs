@@ -9,26 +9,29 @@ mod syntax;
 use std::cell::{Cell, RefCell};
 
 use ichor_yaml::{Diagnostic, Map, Node, REDACTED, Value, closest};
-pub(crate) use syntax::has_variable;
 use syntax::{Piece, escape, pieces};
 
-use crate::capi::rules::PER_NODE;
 use crate::environment::Environment;
 use crate::keys::Shape;
 use crate::limits::{EXPANSION_DEPTH, NODE_EXPANSION, TOTAL_EXPANSION, VALUE_BYTES};
 use crate::needs::Need;
+use crate::provider::{Provider, Unusable};
 use crate::report::{Report, Who};
 use crate::rules::{TOO_LARGE, VARIABLE_EMPTY, VARIABLE_INVALID, VARIABLE_UNKNOWN};
+
+pub(crate) use syntax::has_variable;
 
 const NODE_FACTS: [&str; 5] = ["name", "address", "role", "pool", "installer"];
 const ESCAPE: &str = "for a literal `${{`, write `$${{`";
 
-pub(crate) struct Scope<'a> {
-    pub(crate) env: &'a Environment,
-    pub(crate) report: &'a Report,
+pub struct Scope<'a> {
+    pub env: &'a Environment,
+    pub report: &'a Report,
     pub(crate) who: Option<Who>,
     /// Set while only a part of the spec is read.
     pub(crate) need: Option<Need>,
+    /// Set once the `provider` key has been read.
+    pub(crate) provider: Option<Provider>,
     /// The `vars` maps, from the farthest to the nearest.
     vars: Vec<Node>,
     /// What `node.*` gives so far.
@@ -56,6 +59,7 @@ impl<'a> Scope<'a> {
             report,
             who: None,
             need: None,
+            provider: None,
             vars: Vec::new(),
             facts: Vec::new(),
             spent,
@@ -69,21 +73,26 @@ impl<'a> Scope<'a> {
     pub(crate) fn nested(&self, vars: Option<&Node>, who: Option<Who>) -> Self {
         let mut inner = Self { who, facts: self.facts.clone(), ..Self::new(self.env, self.report, self.spent_in_all) };
         inner.need = self.need;
+        inner.provider.clone_from(&self.provider);
         inner.vars.clone_from(&self.vars);
         inner.vars.extend(vars.and_then(|vars| self.open_as(vars, Shape::Map(&Shape::Any), "vars")));
         inner
     }
 
     /// A null says that only the machine will have this fact, long after the spec is read.
+    pub(crate) fn spec_shape(&self) -> crate::keys::Shape {
+        self.env.providers().spec_shape
+    }
+
     pub(crate) fn learn(&mut self, fact: &'static str, value: Node) {
         self.facts.push((fact, value));
     }
 
-    pub(crate) fn add(&self, finding: Diagnostic) {
+    pub fn add(&self, finding: Diagnostic) {
         self.report.add(finding, self.who.as_ref());
     }
 
-    pub(crate) fn refuse(&self, finding: Diagnostic) {
+    pub fn refuse(&self, finding: Diagnostic) {
         self.report.refuse(finding, self.who.as_ref());
     }
 
@@ -93,7 +102,7 @@ impl<'a> Scope<'a> {
     }
 
     /// Replaces every variable. What has none stays shared.
-    pub(crate) fn expand(&self, node: &Node) -> Option<Node> {
+    pub fn expand(&self, node: &Node) -> Option<Node> {
         if !uses_variables(node) {
             return Some(node.clone());
         }
@@ -243,9 +252,9 @@ impl<'a> Scope<'a> {
     fn fact(&self, fact: &str, site: &Node) -> Option<Node> {
         if let Some((_, value)) = self.facts.iter().find(|(name, _)| *name == fact) {
             if value.is_null() {
-                let finding =
-                    PER_NODE.finding(format!("`node.{fact}` is not known until Cluster API makes the machine"));
-                self.refuse(finding.at(site, "").help("use `node.pool` or `node.role`, or a variable of the pool"));
+                if let Some(provider) = &self.provider {
+                    provider.report_unusable(Unusable::NodeVariable(fact), site, self);
+                }
                 return None;
             }
             return Some(Node { span: None, ..value.clone() });

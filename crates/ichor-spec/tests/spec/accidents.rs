@@ -3,8 +3,8 @@
 use ichor_sops::Keys;
 use ichor_spec::Environment;
 
-use crate::files::{load_in, places, project};
-use crate::{complete, valid};
+use crate::files::places;
+use crate::{complete, load_in, project, valid};
 
 const NAMES_FILES: [&str; 4] = [
     "defaults: {patches: [part/a.yaml]}",

@@ -6,9 +6,8 @@ use ichor_test_support::{reference, talosctls};
 use ichor_yaml::{Node, emit_inline};
 use serde_json::Value;
 
-use crate::files::{load_in, places, project};
-use crate::talosctl::{newest_contract, run, secrets};
-use crate::{check_findings, cluster, config, environment, valid};
+use crate::files::places;
+use crate::{check_findings, cluster, config, environment, load_in, newest_contract, project, run, secrets, valid};
 
 const TWO_NODES: &str = "pools: {cp: {role: controlplane, nodes: {a: {address: 192.0.2.11}}}, \
                          wk: {role: worker, nodes: {b: {address: 192.0.2.21}}}}";

@@ -5,26 +5,11 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use ichor_sops::Keys;
-use ichor_spec::{Environment, Loaded, load};
+use ichor_spec::{Environment, Loaded};
 use ichor_talos_config::{Minor, Secrets};
 use ichor_yaml::{Indent, emit, parse_str};
-use tempfile::TempDir;
 
-use crate::{complete, config, valid, value};
-
-pub(crate) fn project(spec: &str, files: &[(&str, &str)]) -> TempDir {
-    let dir = tempfile::tempdir().unwrap();
-    for (name, text) in files.iter().chain([&("cluster.yaml", complete(spec).as_str())]) {
-        let path = dir.path().join(name);
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(path, text).unwrap();
-    }
-    dir
-}
-
-pub(crate) fn load_in(dir: &TempDir, env: &Environment) -> Loaded {
-    load(&dir.path().join("cluster.yaml"), env)
-}
+use crate::{config, load_in, project, valid, value};
 
 pub(crate) fn places(loaded: &Loaded) -> Vec<String> {
     let place = |span: &ichor_yaml::Span| {

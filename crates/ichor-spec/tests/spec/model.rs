@@ -201,7 +201,7 @@ fn the_schema_takes_a_variable_anywhere_and_no_unknown_key() {
             .for_each(|(n, value)| pointers(value, format!("{at}/{n}"), all));
         all.extend((!at.is_empty()).then_some(at));
     }
-    let (schema, spec) = (schema(), ichor_yaml::parse_str("full", FULL).unwrap().to_json());
+    let (schema, spec) = (schema(&crate::PROVIDERS), ichor_yaml::parse_str("full", FULL).unwrap().to_json());
     let with = |pointer: &str, value: Value| {
         let mut changed = spec.clone();
         *changed.pointer_mut(pointer).unwrap() = value;

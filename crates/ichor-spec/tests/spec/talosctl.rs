@@ -1,32 +1,14 @@
 //! Rendered configs, judged by real talosctl.
 
 use std::fs;
-use std::path::Path;
-use std::process::Command;
-use std::time::SystemTime;
 
 use ichor_spec::{Bindings, Port};
-use ichor_talos_config::{Config, DiskSelector, Mac, Minor, Secrets};
+use ichor_talos_config::{Config, DiskSelector, Mac};
 use ichor_test_support::talosctls;
 use ichor_yaml::{Indent, emit};
 
 use crate::bindings::versions;
-use crate::{cluster, loaded, valid};
-
-pub(crate) fn run(talosctl: &Path, dir: &Path, arguments: &str) -> String {
-    let output = Command::new(talosctl).args(arguments.split(' ')).current_dir(dir).output().unwrap();
-    assert!(output.status.success(), "talosctl {arguments}: {}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
-}
-
-pub(crate) fn newest_contract(talosctl: &Path) -> u16 {
-    let text = run(talosctl, Path::new("."), "version --client --short");
-    text.split_whitespace().find_map(|word| word.parse::<Minor>().ok()).unwrap().minor.min(14)
-}
-
-pub(crate) fn secrets() -> Secrets {
-    Secrets::generate(Minor::v1(6), SystemTime::now()).unwrap()
-}
+use crate::{cluster, loaded, newest_contract, run, secrets, valid};
 
 /// Between them, the nodes use every key that bears on a config.
 fn every_key(minor: u16) -> String {

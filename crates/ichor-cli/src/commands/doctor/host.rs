@@ -2,8 +2,8 @@
 
 use ichor_doctor::live::{Check, Diagnosis, Evidence, Link, diagnose};
 use ichor_engine::Talosconfig;
-use ichor_providers::{Guest, Visit};
-use ichor_spec::kubevirt::KubeVirt;
+use ichor_kubevirt::config::KubeVirt;
+use ichor_kubevirt::io::examine::{Guest, Visit};
 use ichor_yaml::{Diagnostic, Source};
 
 use super::live::talosconfig;
@@ -17,7 +17,7 @@ pub(super) async fn examine(guest: Guest<'_>, name: &str, options: &Doctor) -> R
     let namespace = options.namespace.as_deref().unwrap_or("default");
     let mut host = KubeVirt::in_namespace(namespace);
     (host.kubeconfig, host.context) = (options.kubeconfig.clone(), options.context.clone());
-    let visit = ichor_providers::visit(&host, guest).await?;
+    let visit = ichor_kubevirt::io::examine::visit(&host, guest).await?;
     let mut evidence = nodes(&visit, given).await.unwrap_or_else(|why| {
         let mut evidence = Evidence::default();
         evidence.checks.push(Check::unseen(Link::TalosApi, why));

@@ -4,9 +4,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use ichor_doctor::live::{Diagnosis, diagnose};
-use ichor_engine::{Access, StateFolder, Talosconfig};
+use ichor_engine::{Access, Direct, StateFolder, Talosconfig};
 use ichor_planner::{Desired, Request, Time};
-use ichor_providers::Metal;
 use ichor_talos_config::Secrets;
 use ichor_yaml::{Diagnostic, Source};
 
@@ -17,7 +16,7 @@ use crate::show::chain;
 use crate::{Exit, Failure};
 
 pub(super) async fn of_spec(project: Project) -> Result<Diagnosis, Failure> {
-    let (cluster, provider) = (&project.cluster, ichor_providers::provider_for(&project.cluster));
+    let (cluster, provider) = (&project.cluster, crate::providers::driver(&project.cluster));
     let (access, secrets) = if project.has_secrets() {
         let secrets = project.secrets()?;
         (Access::new(provider, cluster, &secrets).await?, secrets)
@@ -47,7 +46,7 @@ pub(super) fn talosconfig(source: &Arc<Source>) -> Result<Talosconfig, Diagnosti
 
 pub(super) async fn of_talosconfig(path: &Path) -> Result<Diagnosis, Failure> {
     let talosconfig = talosconfig(&Source::read(path)?)?;
-    Ok(diagnose(&ichor_engine::examine_strangers(Arc::new(Metal::default()), &talosconfig).await?))
+    Ok(diagnose(&ichor_engine::examine_strangers(Arc::new(Direct::default()), &talosconfig).await?))
 }
 
 pub(super) fn report(diagnosis: &Diagnosis, as_markdown: bool, printer: &Printer) -> Exit {

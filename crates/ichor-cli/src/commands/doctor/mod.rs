@@ -9,7 +9,7 @@ mod print;
 use std::path::Path;
 
 use ichor_doctor::files::examine;
-use ichor_providers::Guest;
+use ichor_kubevirt::io::examine::Guest;
 use ichor_spec::Need;
 
 use super::{capi, dialling};

@@ -12,7 +12,7 @@ use ichor_yaml::Diagnostic;
 use serde_json::json;
 
 use self::starter::SCHEMA_NAME;
-use crate::args::{Init, ProviderName};
+use crate::args::Init;
 use crate::printer::Printer;
 use crate::project::{Project, SPEC_NAME, create_secrets};
 use crate::rules::{BAD_ARGUMENT, PROJECT_EXISTS, SECRETS_LOST, SECRETS_SHARED};
@@ -20,7 +20,7 @@ use crate::shared_secrets::{self, DEFAULT_BUNDLE, is_same_file};
 use crate::{Exit, Failure};
 
 pub(super) fn run(options: &Init, file: Option<&Path>, printer: &Printer) -> Result<Exit, Failure> {
-    if !matches!(options.provider, ProviderName::Metal) && !options.discover.is_empty() {
+    if options.provider.starter.is_some() && !options.discover.is_empty() {
         let finding =
             BAD_ARGUMENT.finding("there is nothing to discover with this provider, where ichor makes the machines");
         return Err(finding.help("leave out `--discover`").into());
@@ -51,13 +51,10 @@ pub(super) fn run(options: &Init, file: Option<&Path>, printer: &Printer) -> Res
             let finding = PROJECT_EXISTS.finding(format!("{} has a cluster named {name}", other.path.display()));
             return Err(finding.help("give the new cluster another name with `--name`").into());
         }
-        let context = ichor_providers::current_context;
-        let mut text = match options.provider {
-            ProviderName::Libvirt => starter::libvirt(&name),
-            ProviderName::Kubevirt => starter::kubevirt(&name, context()),
-            ProviderName::Capi => starter::capi(&name, context()),
-            ProviderName::Metal if options.discover.is_empty() => starter::metal(&name),
-            ProviderName::Metal => starter::discovered(&name, &options.discover)?,
+        let mut text = match options.provider.starter {
+            Some(starter) => starter::of_provider(starter(&name)),
+            None if options.discover.is_empty() => starter::metal(&name),
+            None => starter::discovered(&name, &options.discover)?,
         };
         // A bundle that is there already may be that of a spec elsewhere, or of one that does not parse.
         let is_taken = |file: &str| {
@@ -77,7 +74,12 @@ pub(super) fn run(options: &Init, file: Option<&Path>, printer: &Printer) -> Res
         }
         create(&spec, &text, &mut written, printer)?;
     }
-    create(&folder.join(SCHEMA_NAME), &format!("{:#}\n", ichor_spec::schema()), &mut written, printer)?;
+    create(
+        &folder.join(SCHEMA_NAME),
+        &format!("{:#}\n", ichor_spec::schema(&crate::providers::IN_SPEC)),
+        &mut written,
+        printer,
+    )?;
     let spec_name = spec.file_name().unwrap_or_default().to_string_lossy();
     let flag =
         if spec_name == SPEC_NAME { String::new() } else { format!(" -f '{}'", spec_name.replace('\'', r"'\''")) };

@@ -28,7 +28,7 @@ pub(super) fn check(model: &Model, machine: &Machine, found: &mut Found) {
         && !found.has(&DISK_TOO_SMALL, &size)
     {
         let finding = size.finding(
-            VM_TOO_SMALL,
+            &VM_TOO_SMALL,
             format!("a system disk of {} is below the 6 GiB that Talos needs at the least", size.shown()),
         );
         found.add(Link::Kubernetes, finding.help("write `storage: 20Gi`"));
@@ -76,14 +76,14 @@ fn size(machine: &Machine, found: &mut Found) {
         topology.iter().chain(&asked).all(|it| !it.is_unknown() && it.quantity().is_none_or(|it| it <= 1.0));
     if bytes < least * GIB {
         let finding =
-            memory.finding(VM_TOO_SMALL, format!("{} of memory is below a {role}'s {least} GiB", memory.shown()));
+            memory.finding(&VM_TOO_SMALL, format!("{} of memory is below a {role}'s {least} GiB", memory.shown()));
         let is_hopeless = bytes <= GIB * if is_control_plane { 1.0 } else { 0.5 };
         found.add(Link::Kubernetes, finding.error_if(is_hopeless).help(format!("write `{}Gi`", least * 2.0)));
     } else if !machine.is_worker() && (has_one_cpu || bytes < 3.7 * GIB) {
         let cpus = if has_one_cpu { " and one CPU" } else { "" };
         let message =
             format!("{} has {}{cpus}; a control plane is advised 4Gi and two", machine.object.title(), memory.shown());
-        let finding = domain.finding(VM_TOO_SMALL, message).info_if(true);
+        let finding = domain.finding(&VM_TOO_SMALL, message).info_if(true);
         found.add(Link::Kubernetes, finding.help("write `cpu: {cores: 2}` and `memory: {guest: 4Gi}`"));
     }
 }

@@ -1,6 +1,6 @@
 //! Whether a machine's binding, and what its config says about the network, let it be a node.
 
-use ichor_spec::rules::{CONTROL_PLANE_DHCP, POD_NETWORK_QUORUM};
+use ichor_spec::rules::CONTROL_PLANE_DHCP;
 use ichor_talos_config::{Mac, Role};
 use ichor_yaml::Node;
 
@@ -8,6 +8,7 @@ use super::may_be;
 use crate::files::model::{Binding, Machine, Model, Setup};
 use crate::files::report::{Found, Grade, Link};
 use crate::files::rules::network::{LINK_ABSENT, MASQUERADE, POD_NETWORK_SETTING, PORT_NOT_FORWARDED};
+use crate::pod_network::POD_NETWORK_QUORUM;
 
 pub(super) fn check(model: &Model, machine: &Machine, cluster: &[&Machine], found: &mut Found) {
     match machine.binding {
@@ -83,7 +84,7 @@ fn address_changes(machine: &Machine, cluster: &[&Machine], found: &mut Found) {
     {
         return;
     }
-    let rule = if machine.binding == Binding::Multus { &CONTROL_PLANE_DHCP } else { POD_NETWORK_QUORUM };
+    let rule = if machine.binding == Binding::Multus { &CONTROL_PLANE_DHCP } else { &POD_NETWORK_QUORUM };
     let (cause, help) = match machine.binding {
         Binding::Multus => {
             ("a new MAC, and so a new lease,", "set each interface's `macAddress`, or give the nodes static addresses")

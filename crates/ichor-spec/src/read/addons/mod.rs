@@ -15,7 +15,7 @@ use super::{items, parsed};
 use crate::addons::cilium::{self, Cilium};
 use crate::addons::rules::AUDIT_SINK_CONTRACT;
 use crate::addons::{Addon, Content, Implied, Manage};
-use crate::keys::{Conformer, SPEC};
+use crate::keys::Conformer;
 use crate::rules::{CONFLICT, INVALID_VALUE};
 use crate::variables::Scope;
 
@@ -28,8 +28,8 @@ pub(super) fn read(
     scope: &Scope<'_>,
 ) -> (Vec<Addon>, Implied) {
     // Not settled as other keys are, since a null among helm's values must reach helm.
-    let keys = spec.get("addons").and_then(|keys| scope.expand(keys)).zip(SPEC.key("addons"));
-    let conformer = Conformer { report: scope.report, who: None, raw: false };
+    let keys = spec.get("addons").and_then(|keys| scope.expand(keys)).zip(scope.spec_shape().key("addons"));
+    let conformer = Conformer { spec: scope.spec_shape(), report: scope.report, who: None, raw: false };
     let keys = keys.and_then(|(keys, key)| conformer.conform(keys, key.shape, key.name)).unwrap_or_else(Node::null);
 
     let cilium = keys.get("cilium").filter(|written| written.as_bool() != Some(false)).map(read_cilium);

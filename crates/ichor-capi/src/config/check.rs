@@ -1,0 +1,161 @@
+//! What Cluster API cannot express.
+
+use ichor_kubevirt::config::{KubeVirt, Objects};
+use ichor_spec::provider::{Report, Who};
+use ichor_spec::rules::INVALID_VALUE;
+use ichor_spec::{Bindings, Cluster, NodeSpec};
+use ichor_talos_config::settings::KUBERNETES_DOCUMENTS;
+use ichor_talos_config::{Config, Role, Secrets};
+use ichor_yaml::{Diagnostic, Findings, Node};
+
+use crate::config::rules::{ADDRESS_UNREPORTED, INEXPRESSIBLE, PER_NODE, SECRET_IN_PATCH, UNREACHABLE};
+use crate::config::{self, Capi};
+
+/// Leaves room in a host name for a template's hash and a machine's random ending.
+const LONGEST_STEM: usize = 48;
+
+pub(super) fn check(cluster: &Cluster, pools: &Node, report: &Report) {
+    let Some(options) = cluster.provider.config::<Capi>() else { return };
+    let refuse = |finding| report.refuse(finding, None);
+    let name = &cluster.recipe.base.cluster_name;
+    let plain = cluster.name.to_lowercase().replace(['_', '.'], "-");
+    if plain != cluster.name || !plain.starts_with(|first: char| first.is_ascii_lowercase()) {
+        let finding =
+            INVALID_VALUE.finding("the cluster's name cannot be that of a Cluster and its Service").at(name, "");
+        refuse(finding.help("start with a letter, and use only lower-case letters, digits and `-`"));
+    }
+    if cluster.talos.contract >= KUBERNETES_DOCUMENTS {
+        let finding =
+            INEXPRESSIBLE.finding(format!("no bootstrap provider generates contract {}", cluster.talos.contract));
+        refuse(finding.help("write `talos.contract: v1.13`, which Talos 1.14 runs as well"));
+    }
+    let all = config::pools(cluster);
+    for (index, (node, _)) in all.iter().enumerate() {
+        let place = pools.as_map().and_then(|pools| pools.key(&node.pool)).and_then(|key| key.span.clone());
+        if index > 0 && node.role == Role::ControlPlane {
+            let finding = INEXPRESSIBLE.finding("the control planes are in more than one pool").at(place.clone(), "");
+            refuse(finding.help("put them all in one"));
+        }
+        if config::stem(&cluster.name, &node.pool).len() > LONGEST_STEM {
+            let finding =
+                INVALID_VALUE.finding("the names of this pool's machines would be too long").at(place.clone(), "");
+            refuse(
+                finding
+                    .help(format!("keep the cluster's name and the pool's under {LONGEST_STEM} characters together")),
+            );
+        }
+        let config = cluster.render(node, &Secrets::placeholder(), &Bindings::default()).config;
+        one_machines_own(cluster, node, &config).into_iter().chain(marked_secrets(cluster, node)).for_each(refuse);
+        let doubts = [apparent_secret(cluster, node), image(cluster, node), reach(cluster, options, node)];
+        for finding in doubts.into_iter().flatten() {
+            let finding = if finding.span().is_some() { finding } else { finding.at(place.clone(), "") };
+            report.add(finding, Some(&Who::of(node)));
+        }
+    }
+}
+
+fn one_machines_own(cluster: &Cluster, node: &NodeSpec, config: &Config) -> Findings {
+    let shared = |what: &str, written: &Node, help: &str| {
+        PER_NODE.finding(format!("every machine of the pool would have this {what}")).at(written, "").help(help)
+    };
+    let named = config.hostname().filter(|it| it.value != node.name.as_str());
+    let mut found: Findings = named.map(|it| shared("host name", &it.node, "remove it")).into_iter().collect();
+    // The pod network has its own word on that.
+    let fixed = config.static_addresses().into_iter().take(1).filter(|_| !cluster.provider.is_on_pod_network());
+    found.extend(fixed.map(|it| shared("address", &it.node, "let the network's DHCP or IPAM give addresses")));
+    found.extend(node.recipe.hardware.iter().map(|it| shared("hardware address", it, "remove it")));
+    found
+}
+
+fn first_secret<'a>(documents: impl IntoIterator<Item = &'a Node>, counts: impl Fn(&Node) -> bool) -> Option<&'a Node> {
+    let mut first = None;
+    for document in documents {
+        document.visit(&mut |node| first = first.or((node.secret && counts(node)).then_some(node)));
+    }
+    first
+}
+
+fn exposed(secret: &Node) -> Diagnostic {
+    SECRET_IN_PATCH.finding("this secret would be stored in plain text in the management cluster").at(secret, "")
+}
+
+/// What came from an encrypted file, or from a variable that is secret. One finding for each patch.
+fn marked_secrets(cluster: &Cluster, node: &NodeSpec) -> Findings {
+    let mut own = config::own_documents(cluster, node, &Bindings::default());
+    let base = &cluster.recipe.base;
+    own.extend([&base.cluster_name, &base.endpoint].into_iter().chain(&base.dns_domain).cloned());
+    own.extend(base.pod_subnets.iter().chain(&base.service_subnets).cloned());
+    let patches = node.recipe.patches.iter().map(|patch| patch.documents()).chain([&own[..]]);
+    let help = "if it is no secret, move it to a plain file; else deliver it another way, or use `provider: kubevirt`";
+    patches.filter_map(|documents| first_secret(documents, |_| true)).map(|it| exposed(it).help(help)).collect()
+}
+
+/// What is written in plain text, and is a secret by its field or by its looks.
+fn apparent_secret(cluster: &Cluster, node: &NodeSpec) -> Option<Diagnostic> {
+    if !marked_secrets(cluster, node).is_empty() {
+        return None;
+    }
+    let help =
+        "deliver it another way, or use `provider: kubevirt`; if it is no secret, add `waive: [capi-secret-in-patch]`";
+    // The spec's own keys, such as `annotations`, travel as patches too.
+    let mut own = config::own_documents(cluster, node, &Bindings::default());
+    own.iter_mut().for_each(ichor_talos_config::mark_secrets);
+    let shared_vm_patches = cluster.provider.config_or_base::<KubeVirt>().into_iter().flat_map(|host| &host.vm_patches);
+    for patch in shared_vm_patches.chain(node.vm.iter().flat_map(|vm| &vm.patches)) {
+        let mut patch = ichor_yaml::parse_str("vmPatches", &patch.to_string()).unwrap_or_else(|_| Node::null());
+        ichor_secrecy::mark(&mut patch);
+        own.push(patch);
+    }
+    if let Some(secret) = first_secret(&own, |_| true) {
+        return Some(exposed(secret).help(help));
+    }
+    let mut unpatched = node.clone();
+    unpatched.recipe.patches.clear();
+    let mut config = cluster.render(&unpatched, &Secrets::placeholder(), &Bindings::default()).config;
+    let mut generated = Vec::new();
+    for document in config.documents() {
+        document.visit(&mut |node| generated.extend(node.secret.then(|| node.clone())));
+    }
+    // After each, since one that a later patch removes travels all the same.
+    node.recipe.patches.iter().find_map(|patch| {
+        config.apply(patch, &mut Findings::new());
+        let secret = first_secret(config.documents(), |secret| !generated.contains(secret))?;
+        Some(exposed(secret).help(help))
+    })
+}
+
+/// An Image Factory's file names start with the platform.
+fn image(cluster: &Cluster, node: &NodeSpec) -> Option<Diagnostic> {
+    let source = cluster.boot_source(node).filter(|source| !source.is_iso)?.to_string();
+    let platform = ["metal", "nocloud"].into_iter().find(|it| {
+        source.rsplit('/').next().and_then(|file| file.strip_prefix(it)).is_some_and(|rest| rest.starts_with('-'))
+    })?;
+    let finding = INEXPRESSIBLE.finding(format!("a {platform} image does not read the config drive that it would get"));
+    Some(finding.help("give `image.source` an openstack image, or remove it"))
+}
+
+fn reach(cluster: &Cluster, options: &Capi, node: &NodeSpec) -> Option<Diagnostic> {
+    let machine = Objects::of(cluster)?.template(node);
+    let has = |list: &str, keys: &[&str]| {
+        let mut items = machine.items(&format!("/spec/template/spec/{list}")).iter();
+        items.any(|item| keys.iter().any(|key| item.get(key).is_some()))
+    };
+    if has("volumes", &["cloudInitNoCloud", "cloudInitConfigDrive"]) {
+        let finding = INEXPRESSIBLE.finding("a VM patch adds a cloud-init volume, which hides the one with the config");
+        return Some(finding.help("remove it from `vmPatches`"));
+    }
+    if node.role != Role::ControlPlane {
+        return None;
+    }
+    if has("domain/devices/interfaces", &["masquerade"]) {
+        let finding = UNREACHABLE.finding("behind masquerade, a node's certificate lacks the address that is dialled");
+        return Some(finding.help("use `network: bridge`, which is the default"));
+    }
+    // Of a schematic that is given by its ID, nothing is known.
+    let lacks_agent = node.image.schematic.as_ref().is_some_and(|it| !it.canonical().contains("qemu-guest-agent"));
+    (!options.host.network.is_pod() && lacks_agent).then(|| {
+        ADDRESS_UNREPORTED.finding("the machines are on a Multus network, and have no guest agent").help(
+            "add `image: {extensions: [qemu-guest-agent]}`; if the network has IPAM, add `waive: [capi-address-unreported]`",
+        )
+    })
+}

@@ -1,0 +1,45 @@
+//! The patches that turn the bootstrap provider's config into ours.
+
+use ichor_spec::{Bindings, Cluster, NodeSpec};
+use ichor_talos_config::{Config, Patch, Role, Secrets};
+use ichor_yaml::{Findings, Indent, Node, Source, emit, map};
+
+/// One node of each pool, and how many the pool has: the control planes first, then by name.
+pub(crate) fn pools(cluster: &Cluster) -> Vec<(&NodeSpec, usize)> {
+    let mut nodes: Vec<&NodeSpec> = cluster.nodes.iter().collect();
+    nodes.sort_by_key(|node| (node.role, &node.pool));
+    nodes.chunk_by(|a, b| a.pool == b.pool).map(|pool| (pool[0], pool.len())).collect()
+}
+
+/// What the spec's keys give. The provider itself sets the host name, the endpoint, the subnets and the versions.
+pub(crate) fn own_documents(cluster: &Cluster, node: &NodeSpec, bindings: &Bindings) -> Vec<Node> {
+    let mut base = map! { "machine" => map! { "install" => map! { "image" => &node.recipe.installer } } };
+    if node.role == Role::ControlPlane && cluster.recipe.base.schedule_on_control_planes {
+        base.set("cluster.allowSchedulingOnControlPlanes", true);
+    }
+    let mut nameless = node.clone();
+    nameless.auto.hostname = false;
+    let (settings, _) = cluster.bound_settings(&nameless, bindings);
+    std::iter::once(base).chain(settings.into_documents()).collect()
+}
+
+/// One text for each document, since Talos takes a list of operations only as a patch of its own.
+pub(super) fn texts(cluster: &Cluster, node: &NodeSpec, bindings: &Bindings) -> Vec<String> {
+    let own = own_documents(cluster, node, bindings);
+    let written = node.recipe.patches.iter().flat_map(|patch| patch.documents());
+    let is_empty = |it: &Node| it.is_null() || it.as_list() == Some(&[]) || it.as_map().is_some_and(|it| it.is_empty());
+    own.iter().chain(written).filter(|it| !is_empty(it)).map(|it| emit([it], Indent::Two)).collect()
+}
+
+/// The config that the bootstrap provider makes of `patches`, with stand-ins for the secrets and with no host name.
+pub fn config<'a>(cluster: &Cluster, role: Role, patches: impl IntoIterator<Item = &'a str>) -> Config {
+    let mut base = cluster.recipe.base.clone();
+    (base.role, base.installer, base.install_disk, base.schedule_on_control_planes) = (role, None, None, false);
+    let (mut config, mut ignored) = (Config::generate(&base, &Secrets::placeholder()), Findings::new());
+    for text in patches {
+        let documents = ichor_yaml::parse(&Source::new("patch", text)).unwrap_or_default();
+        let patch = Patch::parse(documents, cluster.talos.version.minor(), &mut ignored);
+        config.apply(&patch, &mut ignored);
+    }
+    config
+}

@@ -1,0 +1,25 @@
+//! What a spec asks for and is not there at all, so that no object can say why.
+//!
+//! Each is only a symptom, since the host's objects may show what keeps it from being made.
+
+use ichor_doctor::live::{CLUSTER_ABSENT, Check, Link, VM_NOT_RUNNING};
+use ichor_spec::Cluster;
+
+use crate::config::Capi;
+use crate::plan::Management;
+
+pub(crate) fn missing_machines(cluster: &Cluster, management: &Management) -> Vec<Check> {
+    if let Some(options) =
+        cluster.provider.config::<Capi>().filter(|_| management.find("Cluster", &cluster.name).is_none())
+    {
+        let finding = CLUSTER_ABSENT
+            .finding(format!("there is no Cluster {} in the namespace {}", cluster.name, options.management.namespace))
+            .help("run `ichor up`; if it was made already, check the provider's `context` and `namespace`");
+        return vec![Check::symptom(Link::ClusterApi, finding)];
+    }
+    let short = |(pool, has, wants)| {
+        let finding = VM_NOT_RUNNING.finding(format!("the pool {pool} has {has} of its {wants} machines"));
+        Check::symptom(Link::ClusterApi, finding.help("run `ichor up`")).after(Some(Link::Boot))
+    };
+    management.short_pools(cluster).into_iter().map(short).collect()
+}

@@ -1,0 +1,13 @@
+//! Virtual machines that Cluster API makes with KubeVirt. Its controllers own them, and ichor asks and waits.
+//!
+//! Only `io` talks to the outside. The other modules are pure.
+
+pub mod config;
+mod doctor;
+mod io;
+pub mod plan;
+mod starter;
+
+pub use config::KIND;
+pub use io::driver;
+pub use starter::starter;

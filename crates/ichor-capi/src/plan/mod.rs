@@ -1,0 +1,133 @@
+//! What to ask of Cluster API, and what to wait for. Its controllers own the machines, so no step goes to a node.
+
+mod changes;
+mod down;
+mod follow;
+mod machine;
+mod management;
+mod manifests;
+mod operation;
+mod predict;
+mod preflight;
+mod providers;
+mod rules;
+mod surplus;
+#[cfg(test)]
+mod tests;
+mod up;
+mod volumes;
+
+use ichor_kubevirt::config::Manifest;
+use ichor_planner::provider::{Controllers, ProviderState, Situation};
+use ichor_planner::{Awaited, Decision, Desired, HostLocation, Observed, Time, Wait};
+use ichor_spec::{Cluster, Host, NodeSpec};
+
+use crate::config::Capi;
+
+pub use management::{Component, Management, Part};
+pub use operation::Operation;
+pub use rules::RULES;
+
+/// What to do about a permission that is lacking.
+pub const GRANT: &str = "have it granted; docs/capi.md has a Role with all that ichor needs";
+
+/// A situation on a management cluster.
+struct Site<'a> {
+    situation: &'a Situation<'a>,
+    cluster: &'a Cluster,
+    options: &'a Capi,
+    live: &'a Management,
+}
+
+impl ProviderState for Management {
+    fn controllers(&self) -> Option<&dyn Controllers> {
+        Some(self)
+    }
+
+    fn predict(
+        &self,
+        desired: &Desired,
+        observed: &mut Observed,
+        _node: Option<&NodeSpec>,
+        operation: &ichor_planner::Operation,
+        now: Time,
+    ) {
+        if let Some(operation) = operation.downcast() {
+            predict::after(self.clone(), desired, observed, operation, now);
+        }
+    }
+
+    /// Anything counts that holds the cluster's keys.
+    fn has_machines_of(&self, cluster: &str) -> bool {
+        self.keys.is_some() || self.find("Cluster", cluster).is_some() || !self.machines.is_empty()
+    }
+
+    fn host_location(&self) -> Option<&HostLocation> {
+        Some(&self.survey.location)
+    }
+
+    fn follows_current_context(&self) -> bool {
+        self.survey.follows_current_context
+    }
+
+    fn address_of(&self, node: &NodeSpec) -> Option<Host> {
+        self.machine_address(node.name.as_str())
+    }
+
+    fn service_addresses(&self) -> Vec<Host> {
+        self.balanced.clone()
+    }
+}
+
+impl Controllers for Management {
+    fn up(&self, situation: &Situation<'_>, decision: &mut Decision) {
+        let Some(site) = Site::new(situation, self) else { return };
+        up::decide(&site, decision);
+        decision.refusals.extend(preflight::forbidden(&site, decision));
+    }
+
+    fn down(&self, situation: &Situation<'_>, decision: &mut Decision) {
+        let Some(site) = Site::new(situation, self) else { return };
+        down::decide(&site, decision);
+        decision.refusals.extend(preflight::forbidden(&site, decision));
+    }
+
+    fn resolve_nodes(&self, cluster: &Cluster) -> Cluster {
+        self.populate(cluster)
+    }
+
+    fn has_machine(&self, name: &str) -> bool {
+        self.machines.iter().any(|machine| machine.name == name)
+    }
+}
+
+impl<'a> Site<'a> {
+    fn new(situation: &'a Situation<'a>, live: &'a Management) -> Option<Self> {
+        let cluster = situation.desired.cluster();
+        Some(Self { situation, cluster, options: cluster.provider.config()?, live })
+    }
+
+    fn offer(&self, operation: Operation, decision: &mut Decision) {
+        ichor_planner::provider::offer(self.situation, operation.step(), decision);
+    }
+
+    /// While the management cluster does not answer, that is all there is to say. The deadline stays as it was.
+    fn wait(&self, object: &Manifest, awaited: Awaited) -> Wait {
+        let subject = operation::subject(object);
+        let deadline = self.situation.wait_for(&subject, awaited.clone()).deadline;
+        Wait { deadline, ..self.situation.wait_for_provider(&subject, awaited) }
+    }
+
+    /// The machines of a TalosControlPlane or a MachineDeployment. Any other object has none.
+    fn machines(&self, owner: &Manifest) -> Vec<&'a machine::Machine> {
+        match owner.kind() {
+            "TalosControlPlane" => self.live.machines_of(None).collect(),
+            "MachineDeployment" => self.live.machines_of(Some(owner.name())).collect(),
+            _ => Vec::new(),
+        }
+    }
+}
+
+fn replicas(owner: &Manifest) -> usize {
+    owner["spec"]["replicas"].as_u64().and_then(|count| count.try_into().ok()).unwrap_or(0)
+}

@@ -1,0 +1,96 @@
+//! What is done to an object. Machines are never touched: they follow their owners.
+
+use std::fmt;
+
+use ichor_kubevirt::config::Manifest;
+use ichor_planner::{Effect, ProviderOperation, Step, Subject};
+use ichor_talos_config::Change;
+
+#[derive(Clone, Debug)]
+pub struct Operation {
+    /// To apply, or to delete.
+    pub object: Manifest,
+    pub(super) deed: Deed,
+    /// Already redacted.
+    pub(crate) changes: Vec<Change>,
+}
+
+/// The numbers are of machines.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Deed {
+    Create(usize),
+    Update,
+    Scale { from: usize, to: usize },
+    Replace { from: usize, to: usize },
+    Delete(usize),
+}
+
+impl Operation {
+    pub(super) fn new(object: &Manifest, deed: Deed) -> Self {
+        Self { object: object.clone(), deed, changes: Vec::new() }
+    }
+
+    pub fn deletes(&self) -> bool {
+        matches!(self.deed, Deed::Delete(_))
+    }
+
+    pub(super) fn step(self) -> Step {
+        let subject = subject(&self.object);
+        ichor_planner::Operation::from(self).step(subject)
+    }
+}
+
+impl ProviderOperation for Operation {
+    fn effect(&self) -> Effect {
+        match self.deed {
+            Deed::Create(0) if self.object.kind() == "DataVolume" => Effect::Creates,
+            // It may have machines by the time that it is deleted.
+            Deed::Delete(_) if matches!(self.object.kind(), "Cluster" | "MachineDeployment") => Effect::Deletes,
+            Deed::Create(0) | Deed::Update | Deed::Delete(0) => Effect::Harmless,
+            Deed::Scale { from, to } if to < from => Effect::Deletes,
+            Deed::Create(_) | Deed::Scale { .. } => Effect::Creates,
+            Deed::Replace { .. } | Deed::Delete(_) => Effect::Deletes,
+        }
+    }
+
+    fn name(&self) -> &'static str {
+        match self.deed {
+            Deed::Create(_) => "create-object",
+            Deed::Update => "update-object",
+            Deed::Scale { .. } => "scale",
+            Deed::Replace { .. } => "roll-out",
+            Deed::Delete(_) => "delete-object",
+        }
+    }
+
+    fn changes(&self) -> &[Change] {
+        &self.changes
+    }
+}
+
+pub(super) fn subject(object: &Manifest) -> Subject {
+    Subject::Resource(object.to_string())
+}
+
+fn machines(count: usize) -> String {
+    format!("{count} machine{}", if count == 1 { "" } else { "s" })
+}
+
+impl fmt::Display for Operation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.deed {
+            Deed::Create(0) => f.write_str("create"),
+            Deed::Create(count) => write!(f, "create, for {}", machines(count)),
+            Deed::Update => f.write_str("update"),
+            Deed::Scale { from, to } if to < from => {
+                write!(f, "scale from {from} to {to}, deleting {} with all disks", machines(from - to))
+            }
+            Deed::Scale { from, to } => write!(f, "scale from {from} to {to}"),
+            Deed::Replace { from, to } => {
+                write!(f, "replace {} with {to} new, one at a time, deleting the old disks", machines(from))
+            }
+            Deed::Delete(0) => f.write_str("delete"),
+            Deed::Delete(count) => write!(f, "delete, with {} and all disks", machines(count)),
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! The list of providers. Nothing else has one.
+
+use std::sync::{Arc, LazyLock};
+
+use clap::ValueEnum;
+use clap::builder::PossibleValue;
+use ichor_engine::{Direct, Driver};
+use ichor_spec::provider::{METAL, ProviderKind, Starter};
+use ichor_spec::{Cluster, Providers};
+use ichor_talos_config::Secrets;
+
+/// The name and the text of each file.
+type Files = Vec<(String, String)>;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Provider {
+    kind: &'static ProviderKind,
+    /// For `ichor init --help`.
+    help: &'static str,
+    /// `None` for a cluster that has another provider.
+    driver: fn(&Cluster) -> Option<Arc<dyn Driver>>,
+    /// What `ichor render` writes of its objects, apart from those for GitOps. None for another provider's cluster.
+    objects: fn(&Cluster, &Secrets) -> Files,
+    /// `None` for bare metal, whose starter can come from the machines themselves.
+    pub(crate) starter: Option<fn(&str) -> Starter>,
+}
+
+static ALL: &[Provider] = &[
+    Provider {
+        kind: &METAL,
+        help: "Machines that you boot into Talos maintenance mode yourself",
+        driver: |cluster| Some(Arc::new(Direct::of(cluster))),
+        objects: |_, _| Files::new(),
+        starter: None,
+    },
+    Provider {
+        kind: &ichor_libvirt::KIND,
+        help: "VMs that ichor creates on one libvirt host",
+        driver: ichor_libvirt::driver,
+        objects: ichor_libvirt::config::render,
+        starter: Some(ichor_libvirt::starter),
+    },
+    Provider {
+        kind: &ichor_kubevirt::KIND,
+        help: "VMs that ichor creates in a Kubernetes cluster that runs KubeVirt",
+        driver: ichor_kubevirt::driver,
+        objects: ichor_kubevirt::config::render,
+        starter: Some(ichor_kubevirt::starter),
+    },
+    Provider {
+        kind: &ichor_capi::KIND,
+        help: "VMs that Cluster API creates with KubeVirt",
+        driver: ichor_capi::driver,
+        objects: |_, _| Files::new(),
+        starter: Some(ichor_capi::starter),
+    },
+];
+
+/// The values that a spec's `provider` key can have.
+pub(crate) static IN_SPEC: LazyLock<Providers> =
+    LazyLock::new(|| Providers::new(ALL.iter().map(|provider| provider.kind)));
+
+fn of(cluster: &Cluster) -> &'static Provider {
+    let provider = ALL.iter().find(|provider| provider.kind.key.name == cluster.provider.name());
+    provider.expect("a spec can only name a provider in this list")
+}
+
+pub(crate) fn driver(cluster: &Cluster) -> Arc<dyn Driver> {
+    (of(cluster).driver)(cluster).expect("a provider's driver takes that provider's options")
+}
+
+pub(crate) fn objects(cluster: &Cluster, secrets: &Secrets) -> Files {
+    (of(cluster).objects)(cluster, secrets)
+}
+
+impl ValueEnum for Provider {
+    fn value_variants<'a>() -> &'a [Self] {
+        ALL
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(PossibleValue::new(self.kind.key.name).help(self.help))
+    }
+}

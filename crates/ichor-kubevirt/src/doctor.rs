@@ -1,0 +1,15 @@
+//! What a spec asks for and is not there at all, so that no object can say why.
+//!
+//! Each is only a symptom, since the host's objects may show what keeps it from being made.
+
+use ichor_doctor::live::{Check, Link, VM_NOT_RUNNING};
+use ichor_spec::NodeSpec;
+
+use crate::plan::Estate;
+
+pub(crate) fn missing_machine(estate: &Estate, node: &NodeSpec) -> Option<Check> {
+    estate.own("VirtualMachine", &node.vm.as_ref()?.name).is_none().then(|| {
+        let finding = VM_NOT_RUNNING.finding(format!("{} has no VM in {}", node.name, estate.survey().place));
+        Check::symptom(Link::Vm, finding.help("run `ichor up`")).on(node.name.as_str())
+    })
+}

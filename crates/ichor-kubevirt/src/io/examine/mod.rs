@@ -1,0 +1,97 @@
+//! Reads what the doctor needs from a host cluster. What may not be read is noted, and the rest is read all the same.
+
+mod fetch;
+mod related;
+mod stranger;
+
+use std::time::Duration;
+
+use ichor_doctor::files::Snapshot;
+use ichor_doctor::live::{Check, Link, host_checks};
+use ichor_spec::Cluster;
+use tokio::time::Instant;
+
+use self::fetch::Fetch;
+use crate::config::Manifest;
+use crate::io::host::{Failure, HostCluster};
+
+pub use self::stranger::{Guest, Visit, visit};
+
+/// How long all requests together may take, which leaves the doctor time for its verdict.
+const PATIENCE: Duration = Duration::from_secs(7);
+
+/// Which objects of a namespace to start from.
+pub enum Subject<'a> {
+    /// A Cluster of Cluster API.
+    Cluster(&'a str),
+    Vm(&'a str),
+    /// What bears the labels of a cluster of ours.
+    Ours(&'a str),
+}
+
+impl Subject<'_> {
+    fn is(&self, object: &Manifest) -> bool {
+        match *self {
+            Self::Cluster(name) => (object.kind(), object.name()) == ("Cluster", name),
+            Self::Vm(name) => object.kind().starts_with("VirtualMachine") && object.name() == name,
+            Self::Ours(cluster) => object.is_of(cluster),
+        }
+    }
+}
+
+/// The objects about `subject`, with those that describe the host. `infra` is where a Cluster's VMs are, if elsewhere.
+async fn gather<'h>(
+    host: &'h HostCluster,
+    infra: Option<&HostCluster>,
+    subject: &Subject<'_>,
+) -> Result<Fetch<'h>, Failure> {
+    let deadline = Instant::now() + PATIENCE;
+    let mut fetch = Fetch::new(host, deadline);
+    if let Subject::Cluster(name) = subject {
+        fetch.cluster_api().await?;
+        let is_remote =
+            |it: &Manifest| it.kind() == "KubevirtCluster" && it["spec"]["infraClusterSecretRef"].is_object();
+        if infra.is_none() && related::to(subject, fetch.objects.clone()).iter().any(is_remote) {
+            // The kubeconfig in that Secret could name any server, or any program to run, so it is not followed.
+            fetch
+                .notes
+                .unseen
+                .push(format!("the VMs of {name} are in another cluster; there, run `ichor doctor --vm`"));
+            return Ok(fetch);
+        }
+    }
+    match infra {
+        None => fetch.kubevirt().await?,
+        Some(infra) => {
+            let mut theirs = Fetch::new(infra, deadline);
+            if let Err(failure) = theirs.kubevirt().await {
+                theirs.notes.unseen.push(failure.to_string());
+            }
+            fetch.absorb(theirs);
+        }
+    }
+    Ok(fetch)
+}
+
+fn snapshot(mut notes: Snapshot, objects: &[Manifest]) -> Snapshot {
+    notes.objects = objects.iter().map(Manifest::to_node).collect();
+    notes
+}
+
+/// The host's links of a spec's cluster. No Secret is read: the spec says what is in them.
+pub async fn checks(
+    cluster: &Cluster,
+    host: &HostCluster,
+    infra: Option<&HostCluster>,
+    subject: Subject<'_>,
+) -> Vec<Check> {
+    let fetch = match gather(host, infra, &subject).await {
+        Ok(fetch) => fetch,
+        Err(failure) => return vec![Check::cause(Link::Provider, failure.finding())],
+    };
+    let node_of = |vm: &str| {
+        let node = cluster.nodes.iter().find(|node| node.vm.as_ref().is_some_and(|own| own.name == vm));
+        node.map_or(vm.to_owned(), |node| node.name.to_string())
+    };
+    host_checks(&snapshot(fetch.notes, &related::to(&subject, fetch.objects)), &node_of)
+}

@@ -1,0 +1,219 @@
+//! Virtual machines in a Kubernetes cluster that runs KubeVirt and CDI.
+
+pub mod examine;
+pub mod host;
+
+use std::any::Any;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::FutureExt;
+use futures::future::try_join_all;
+use ichor_doctor::live::{Check, Evidence};
+use ichor_engine::{Driver, Stream, lock};
+use ichor_planner::provider::ProviderState;
+use ichor_planner::{Inventory, Operation, Outcome};
+use ichor_spec::{Cluster, Host, NodeSpec};
+use ichor_talos_config::Secrets;
+use ichor_yaml::Diagnostic;
+use tokio::sync::OnceCell;
+use tokio::time::timeout;
+
+use self::examine::Subject;
+use crate::config::{Manifest, Objects, SHAPE_ANNOTATION};
+use crate::io::host::{Failure, HostCluster, Kind};
+use crate::plan::{self, Estate, Survey};
+
+const KINDS: [Kind; 6] = [Kind::VM, Kind::VMI, Kind::DATA_VOLUME, Kind::CLAIM, Kind::SERVICE, Kind::SECRET];
+const API_PORT: u16 = 6443;
+const MANAGE: &[&str] = &["get", "create", "patch", "delete"];
+/// A little more than a machine's grace period, unless a patch has changed that.
+const SHUTDOWN: Duration = Duration::from_secs(150);
+const STOP_TIMEOUT: Duration = Duration::from_secs(10 * 60);
+
+/// `None` for a cluster that has another provider.
+pub fn driver(cluster: &Cluster) -> Option<Arc<dyn Driver>> {
+    Some(Arc::new(KubeVirt::new(cluster, cluster.provider.config()?)))
+}
+
+pub(crate) struct KubeVirt {
+    cluster: Cluster,
+    is_on_pods: bool,
+    host: HostCluster,
+    survey: OnceCell<Arc<Survey>>,
+    last: Mutex<Option<Arc<Estate>>>,
+}
+
+impl KubeVirt {
+    pub(crate) fn new(cluster: &Cluster, options: &crate::config::KubeVirt) -> Self {
+        Self {
+            cluster: cluster.clone(),
+            is_on_pods: options.network.is_pod(),
+            host: HostCluster::new(&cluster.name, options),
+            survey: OnceCell::new(),
+            last: Mutex::default(),
+        }
+    }
+
+    async fn observe(&self) -> Result<Estate, Failure> {
+        let mut objects = try_join_all(KINDS.map(|kind| self.host.list(kind, ""))).await?.concat();
+        let survey = self.survey.get_or_try_init(|| self.survey(&objects)).await?;
+        if let Some(options) =
+            self.cluster.provider.config::<crate::config::KubeVirt>().filter(|_| survey.has_namespace == Some(false))
+        {
+            objects.extend(self.host.get(Kind::NAMESPACE, &options.namespace).await?);
+        }
+        Ok(Estate::new(&self.cluster.name, Arc::clone(survey), objects))
+    }
+
+    async fn survey(&self, objects: &[Manifest]) -> Result<Arc<Survey>, Failure> {
+        let mut needed = vec![(Kind::VM, MANAGE), (Kind::DATA_VOLUME, MANAGE), (Kind::SECRET, MANAGE)];
+        needed.push((Kind::VMI, &["delete"]));
+        if self.is_on_pods {
+            needed.extend([(Kind::SERVICE, MANAGE), (Kind::PORT_FORWARD, &["get"])]);
+        }
+        let (mut survey, denied, rejected) =
+            tokio::try_join!(self.host.survey(), self.host.denied(&needed), self.rehearse(objects).map(Ok))?;
+        (survey.denied, survey.rejected) = (denied, rejected);
+        Ok(Arc::new(survey))
+    }
+
+    /// Sends one of each sort of machine that is new or has changed, as a dry run.
+    async fn rehearse(&self, live: &[Manifest]) -> BTreeMap<String, String> {
+        let (mut sorts, mut rejected) = (BTreeSet::new(), BTreeMap::new());
+        let Some(objects) = Objects::of(&self.cluster) else { return rejected };
+        for node in &self.cluster.nodes {
+            let machine = objects.machine(node, &Secrets::placeholder());
+            let is_current = |live: &Manifest| {
+                (live.kind(), live.name()) == (machine.kind(), machine.name())
+                    && live.annotation(SHAPE_ANNOTATION) == machine.annotation(SHAPE_ANNOTATION)
+            };
+            if live.iter().any(is_current) || !sorts.insert(objects.template(node)["spec"].to_string()) {
+                continue;
+            }
+            rejected.extend(self.host.objection(Kind::VM, &machine).await.map(|why| (machine.name().to_owned(), why)));
+        }
+        rejected
+    }
+
+    async fn carry_out(&self, operation: &plan::Operation) -> Result<(), Failure> {
+        use plan::Operation::*;
+        let host = &self.host;
+        let kind_of = |object: &Manifest| KINDS.into_iter().find(|kind| kind.kind == object.kind());
+        let (applied, deleted) = match operation {
+            CreateNamespace { namespace, .. } => return host.apply(Kind::NAMESPACE, namespace).await,
+            GrowDisk { claim, request, .. } => return host.request_storage(claim, *request).await,
+            ApplyService { service: object, .. } | ImportImage { image: object, .. } => (vec![object], Vec::new()),
+            ApplySecret { secret, .. } => (vec![secret], Vec::new()),
+            CreateMachine { secret, machine, .. } => (vec![secret, machine], Vec::new()),
+            UpdateMachine { machine, instance, .. } => (vec![machine], instance.iter().collect()),
+            DeleteMachine { parts, .. } => (Vec::new(), parts.iter().collect()),
+            Delete { object } => (Vec::new(), vec![object]),
+        };
+        for (kind, object) in applied.into_iter().filter_map(|object| Some((kind_of(object)?, object))) {
+            host.apply(kind, object).await?;
+        }
+        let keeps_disks = matches!(operation, DeleteMachine { kept_disks, .. } if !kept_disks.is_empty());
+        for (kind, object) in deleted.into_iter().filter_map(|object| Some((kind_of(object)?, object))) {
+            // A plan was made from this very object. One that has since replaced it is for the next look to find.
+            if keeps_disks && kind.kind == Kind::VM.kind {
+                host.orphan(kind, object).await?;
+            } else {
+                host.delete(kind, object).await?;
+            }
+        }
+        match operation {
+            // Until then the node may go on answering, and look as if it were back.
+            UpdateMachine { instance: Some(instance), .. } => host.gone(Kind::VMI, instance).await,
+            // Or its kubelet could write its Node again. What takes longer than this is the planner's to wait for.
+            DeleteMachine { parts, .. } => match parts.iter().find(|part| part.kind() == Kind::VMI.kind) {
+                Some(instance) => timeout(SHUTDOWN, host.gone(Kind::VMI, instance)).await.unwrap_or(Ok(())),
+                None => Ok(()),
+            },
+            _ => Ok(()),
+        }
+    }
+
+    /// By a node's address in the spec, or else by the one that the host has given a machine of ours.
+    fn machine_at(&self, address: &Host) -> Option<String> {
+        let named = self.cluster.nodes.iter().find(|node| node.address == *address).and_then(|node| node.vm.as_ref());
+        named.map(|vm| vm.name.clone()).or_else(|| {
+            let (estate, ip) = (lock(&self.last).clone()?, address.ip()?);
+            let mut ours = estate.all(Kind::VMI.kind).filter(|instance| instance.is_of(&self.cluster.name));
+            ours.find(|instance| plan::instance_address(instance) == Some(ip)).map(|it| it.name().to_owned())
+        })
+    }
+
+    /// Until a machine runs, its address may lead to somebody else's, and asking the host would only load it.
+    fn is_off(&self, machine: &str) -> Option<io::Error> {
+        let why = lock(&self.last).as_ref()?.hindrance(machine)?;
+        Some(io::Error::other(format!("its VM does not run: {why}")))
+    }
+}
+
+#[async_trait]
+impl Driver for KubeVirt {
+    async fn inventory(&self) -> Result<Inventory, Diagnostic> {
+        let estate = Arc::new(self.observe().await.map_err(|failure| failure.finding())?);
+        *lock(&self.last) = Some(Arc::clone(&estate));
+        Ok(Inventory { addresses: self.cluster.node_addresses(), state: Some(estate) })
+    }
+
+    /// By the one label that CDI leaves on claims.
+    async fn changed(&self) {
+        self.host.changed(&format!("{}={}", crate::config::CLUSTER_LABEL, self.cluster.name)).await;
+    }
+
+    async fn apply(&self, operation: &Operation) -> Outcome {
+        let Some(operation) = operation.downcast::<crate::plan::Operation>() else {
+            return Outcome::Failed("it is another provider's".to_owned());
+        };
+        match timeout(STOP_TIMEOUT, self.carry_out(operation)).await {
+            Ok(Ok(())) => Outcome::Done,
+            Ok(Err(failure)) => failure.outcome(),
+            Err(_) => Outcome::Lost("the VM has not stopped".to_owned()),
+        }
+    }
+
+    async fn dial(&self, address: &Host, port: u16) -> io::Result<Box<dyn Stream>> {
+        let (machine, endpoint) = (self.machine_at(address), &self.cluster.kubernetes.endpoint);
+        match machine.as_deref().and_then(|machine| self.is_off(machine)).map_or(Ok(machine), Err)? {
+            _ if !self.is_on_pods => ichor_engine::dial_directly(address, port).await,
+            Some(machine) => self.host.port_forward(&machine, port).await,
+            // An endpoint of the user's own may have any port in front of the API server's.
+            None if *address == endpoint.host => {
+                self.host.dial_control_plane(if port == endpoint.port { API_PORT } else { port }).await
+            }
+            None => Err(io::Error::other("no VM of this cluster has that address")),
+        }
+    }
+
+    /// Multus puts the machines on a network outside the host cluster, where they are dialled as any others are.
+    fn needs_tunnel(&self) -> bool {
+        self.is_on_pods
+    }
+
+    async fn node_addresses(&self) -> Result<Option<Vec<(String, Host)>>, Diagnostic> {
+        if !self.is_on_pods {
+            return Ok(None);
+        }
+        self.host.node_addresses().await.map(Some).map_err(|failure| failure.finding())
+    }
+
+    async fn examine(&self) -> Vec<Check> {
+        examine::checks(&self.cluster, &self.host, None, Subject::Ours(&self.cluster.name)).await
+    }
+
+    fn diagnose(&self, cluster: &Cluster, state: &dyn ProviderState, _evidence: &Evidence) -> Vec<Check> {
+        let Some(state) = (state as &dyn Any).downcast_ref::<Estate>() else { return Vec::new() };
+        cluster.nodes.iter().filter_map(|node| crate::doctor::missing_machine(state, node)).collect()
+    }
+
+    async fn console(&self, node: &NodeSpec) -> Result<Option<String>, Diagnostic> {
+        let Some(vm) = &node.vm else { return Ok(None) };
+        self.host.console(&vm.name).await.map_err(|failure| failure.finding())
+    }
+}

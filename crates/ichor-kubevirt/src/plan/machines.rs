@@ -1,0 +1,140 @@
+//! Making, starting and changing machines.
+
+use std::sync::Arc;
+
+use ichor_planner::provider::{FirstConfig, HowTo, MachineState, Work};
+use ichor_planner::{Effect, ProviderOperation};
+use ichor_spec::NodeSpec;
+use ichor_talos_config::{ByteSize, Config};
+use serde_json::Value;
+
+use super::estate::is_bound_to_go;
+use super::{Estate, Operation, Site, is_running, shared};
+use crate::config::{Manifest, Names, Objects, SHAPE_ANNOTATION};
+
+pub(super) fn state(estate: &Estate, name: &str) -> MachineState {
+    let has_system_disk = estate.own("DataVolume", &Names::disk(name, None)).is_some();
+    let Some(machine) = estate.own("VirtualMachine", name) else {
+        return MachineState { has_system_disk, ..MachineState::default() };
+    };
+    let first_config = match estate.own("Secret", &Names::secret(name)) {
+        None => FirstConfig::Missing,
+        Some(secret) if secret.annotation(Objects::HOLDS_CONFIG) == Some("false") => FirstConfig::Erased,
+        Some(_) => FirstConfig::Present,
+    };
+    let uuid = machine.text("/spec/template/spec/domain/firmware/uuid").map(str::to_owned);
+    MachineState { uuid, exists: !machine.is_deleting(), has_system_disk, first_config }
+}
+
+pub(super) fn create(
+    site: &Site<'_>,
+    node: &NodeSpec,
+    first_config: &dyn Fn() -> Arc<Config>,
+    work: &mut Work,
+) -> HowTo {
+    let Some(vm) = &node.vm else { return HowTo::Done };
+    if !shared::has_namespace(site) {
+        return HowTo::After("the namespace");
+    }
+    // What a deleted machine owned is about to be collected, and must not be taken for a disk with data.
+    for part in site.estate.parts_of(&vm.name) {
+        let stays = match part.kind() {
+            "PersistentVolumeClaim" => site.estate.own("DataVolume", part.name()).is_some(),
+            _ => !is_bound_to_go(part),
+        };
+        if !stays {
+            return HowTo::Wait(format!("the old {part} to be deleted"));
+        }
+    }
+    let has_disk = state(site.estate, &vm.name).has_system_disk;
+    let has_image = has_disk || shared::image(site, node, work);
+    if !shared::is_prepared(site) {
+        return HowTo::After("the Service");
+    }
+    if !has_image {
+        return HowTo::After("the image");
+    }
+    let config = first_config();
+    let operation = Operation::CreateMachine {
+        secret: site.objects.secret(&vm.name, Some(&config)),
+        machine: site.wanted(node),
+        config,
+        is_blank: !has_disk,
+        summary: format!("cpus {}, memory {}, disk {}; in {}", vm.cpus, vm.memory, vm.disk, site.estate.survey().place),
+    };
+    HowTo::Do(operation.into())
+}
+
+pub(super) fn start(site: &Site<'_>, node: &NodeSpec) -> HowTo {
+    let Some(machine) = site.machine(node) else { return HowTo::Done };
+    match update(site, node, machine) {
+        Some(operation) if operation.effect() == Effect::Restarts => HowTo::Done,
+        Some(operation) => HowTo::Do(operation.into()),
+        None => await_running(site, machine).unwrap_or(HowTo::Done),
+    }
+}
+
+pub(super) fn restart(site: &Site<'_>, node: &NodeSpec) -> HowTo {
+    let Some(machine) = site.machine(node).filter(|machine| !machine.is_deleting()) else { return HowTo::Done };
+    // A node whose VM an interrupted run has told to stop may still answer, and look as if it were back.
+    if let Some(wait) = await_running(site, machine) {
+        return wait;
+    }
+    match update(site, node, machine) {
+        Some(operation) if operation.effect() == Effect::Restarts => HowTo::Do(operation.into()),
+        _ => HowTo::Done,
+    }
+}
+
+fn await_running(site: &Site<'_>, machine: &Manifest) -> Option<HowTo> {
+    let why = site.estate.hindrance(machine.name())?;
+    Some(HowTo::Wait(format!("its VM to run ({why})")))
+}
+
+/// `None` if the machine is defined as it should be, and runs as it is defined.
+fn update(site: &Site<'_>, node: &NodeSpec, live: &Manifest) -> Option<Operation> {
+    let mut machine = site.wanted(node);
+    let shape = machine["spec"]["template"]["metadata"]["annotations"][SHAPE_ANNOTATION].as_str();
+    let instance = site.estate.own("VirtualMachineInstance", live.name()).filter(|it| !it.is_deleting());
+    let instance = instance.filter(|instance| instance.annotation(SHAPE_ANNOTATION) != shape);
+    let is_defined = live.annotation(SHAPE_ANNOTATION) == machine.annotation(SHAPE_ANNOTATION);
+    let is_halted = live.text("/spec/runStrategy") != machine.text("/spec/runStrategy");
+    if is_defined && !is_halted && instance.is_none() {
+        return None;
+    }
+    // A disk is made once, so what it was made from stays, whatever the spec says today.
+    let disks = machine.pointer_mut("/spec/dataVolumeTemplates").and_then(Value::as_array_mut).into_iter().flatten();
+    for disk in disks {
+        let is_it = |made: &&Value| made["metadata"]["name"] == disk["metadata"]["name"];
+        if let Some(made) = live.items("/spec/dataVolumeTemplates").iter().find(is_it) {
+            disk["spec"] = made["spec"].clone();
+        }
+    }
+    let runs = instance.map_or(&live["spec"]["template"]["spec"], |instance| &instance["spec"]);
+    let mut changes = changes(runs, &machine["spec"]["template"]["spec"]);
+    changes.extend(super::disks::change(instance, live, &machine));
+    changes.extend(is_halted.then(|| "to run again".to_owned()));
+    if changes.is_empty() {
+        changes.push("its definition".to_owned());
+    }
+    let is_running = instance.is_some_and(is_running);
+    Some(Operation::UpdateMachine { machine, instance: instance.cloned(), is_running, summary: changes.join(", ") })
+}
+
+pub(super) fn changes(old: &Value, new: &Value) -> Vec<String> {
+    let shown = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    // KubeVirt's webhook respells a quantity: 4000000000 comes back as 4G.
+    let amount = |value: &Value| shown(value).parse::<ByteSize>().map_err(|_| shown(value));
+    let sized =
+        [("cpus", "/domain/cpu/cores"), ("memory", "/domain/memory/guest")].into_iter().filter_map(|(what, at)| {
+            let (old, new) = (old.pointer(at)?, new.pointer(at)?);
+            (amount(old) != amount(new)).then(|| format!("{what} from {} to {}", shown(old), shown(new)))
+        });
+    let disks = |spec: &Value| -> Vec<String> {
+        spec["volumes"].as_array().into_iter().flatten().map(|volume| shown(&volume["name"])).collect()
+    };
+    let (had, has) = (disks(old), disks(new));
+    let added = has.iter().filter(|disk| !had.contains(disk)).map(|disk| format!("a new disk {disk}"));
+    let removed = had.iter().filter(|disk| !has.contains(disk)).map(|disk| format!("detaching the disk {disk}"));
+    sized.chain(added).chain(removed).collect()
+}

@@ -1,0 +1,110 @@
+//! Holding the spec against the host and what is in the namespace, before anything changes.
+
+use ichor_planner::Intent;
+use ichor_planner::provider::{Mark, ProviderState};
+use ichor_planner::rules::{NAME_TAKEN, VM_FIXED};
+use ichor_spec::{NodeSpec, Vm};
+use ichor_yaml::{Diagnostic, Findings};
+
+use super::{Site, host_findings, survey};
+use crate::config::{CLUSTER_LABEL, KEYS_ANNOTATION, Manifest, Names};
+use crate::plan::rules::{HOST_FORBIDS, VM_REJECTED};
+
+/// What a user who knows better may waive.
+pub(super) fn findings(site: &Site<'_>) -> Findings {
+    let mut found = Findings::new();
+    // A cluster that runs has shown that it can.
+    if selected(site).any(|(node, _)| site.machine(node).is_none()) {
+        found = host_findings(site.cluster, site.estate.survey());
+        let own = site.estate.service_addresses().into_iter().filter_map(|address| address.ip());
+        let own: Vec<_> = own.map(|ip| (ip.into(), "the address of its Service on the host".to_owned())).collect();
+        if !found.iter().any(Diagnostic::is_error) {
+            found.extend(survey::clashes(site.cluster, &own));
+        }
+    }
+    for (node, vm) in selected(site) {
+        let rejected = site.estate.survey().rejected.get(&vm.name).map(|why| {
+            let finding = VM_REJECTED.finding(format!("the host would refuse the VM {}: {why}", vm.name));
+            finding.help("correct `vmPatches`; `ichor render` writes the VM as it would be sent")
+        });
+        let kept = super::disks::unresizable(site, node);
+        found.extend(rejected.into_iter().chain(kept).map(|finding| finding.object(node.name.as_str())));
+    }
+    found
+}
+
+pub(super) fn conflicts(site: &Site<'_>) -> Findings {
+    let mut names = Vec::new();
+    names.extend(site.options.network.is_pod().then(|| ("Service", site.names.service())));
+    for (node, vm) in selected(site) {
+        let serials = [None].into_iter().chain(vm.data_disks.keys().map(|serial| Some(serial.as_str())));
+        names.extend(serials.map(|serial| ("DataVolume", Names::disk(&vm.name, serial))));
+        names.extend(site.objects.image(node).map(|image| ("DataVolume", image.name().to_owned())));
+        names.extend(["VirtualMachine", "VirtualMachineInstance"].map(|kind| (kind, vm.name.clone())));
+        names.push(("Secret", Names::secret(&vm.name)));
+    }
+    names.sort();
+    names.dedup();
+    let taken = names.iter().filter_map(|(kind, name)| match site.estate.find(kind, name) {
+        Some(object) => Some(object).filter(|object| !object.is_of(&site.cluster.name)),
+        None if *kind == "DataVolume" => site.estate.find("PersistentVolumeClaim", name).filter(|claim| {
+            claim.label(CLUSTER_LABEL) != Some(&site.cluster.name) || !super::estate::is_bound_to_go(claim)
+        }),
+        None => None,
+    });
+    let taken = taken.map(|object| {
+        let finding = NAME_TAKEN.finding(format!("the {object} in {} is not ichor's", site.estate.survey().place));
+        finding.help("rename the cluster or the node, use another `namespace`, or delete that object")
+    });
+    let rewired = selected(site).filter_map(|(node, _)| fixed(site, node, site.machine(node)?));
+    taken.chain(rewired).collect()
+}
+
+/// A disk may outlive its VM, and a new VM of that name would boot from it, so disks have a mark too.
+pub(super) fn marks(site: &Site<'_>) -> Vec<Mark> {
+    let mut marks = Vec::new();
+    for (kind, word) in [("VirtualMachine", "VM"), ("DataVolume", "disk")] {
+        for object in site.estate.all(kind).filter(|object| object.is_of(&site.cluster.name)) {
+            if let Some(fingerprint) = object.annotation(KEYS_ANNOTATION) {
+                marks.push(Mark { object: format!("{word} {}", object.name()), fingerprint: fingerprint.to_owned() });
+            }
+        }
+    }
+    marks
+}
+
+/// The permissions that are lacking. Following a cluster takes only `portforward`.
+pub(super) fn forbidden(site: &Site<'_>, makes_changes: bool) -> Option<Diagnostic> {
+    let intent = site.context.request.intent;
+    let verbs: &[&str] = if intent == Intent::Down { &["delete"] } else { &["get", "create", "patch"] };
+    let denied = site.estate.survey().denied.iter().filter(|permission| {
+        if permission.resource.ends_with("/portforward") {
+            intent == Intent::Up
+        } else {
+            makes_changes && verbs.contains(&permission.verb)
+        }
+    });
+    let denied: Vec<String> = denied.map(ToString::to_string).collect();
+    (!denied.is_empty()).then(|| {
+        let message = format!("in {}, this user lacks {}", site.estate.survey().place, denied.join(", "));
+        HOST_FORBIDS.finding(message).help("have it granted; docs/kubevirt.md has a Role with all that ichor needs")
+    })
+}
+
+fn selected<'a>(site: &Site<'a>) -> impl Iterator<Item = (&'a NodeSpec, &'a Vm)> {
+    site.context.selected().filter_map(|node| Some((node, node.vm.as_ref()?)))
+}
+
+/// The node's config, or what is on its disk, would not work after such a change.
+fn fixed(site: &Site<'_>, node: &NodeSpec, live: &Manifest) -> Option<Diagnostic> {
+    let wanted = site.wanted(node);
+    let paths = [
+        ("architecture", "/spec/template/spec/architecture"),
+        ("network", "/spec/template/spec/networks/0/multus/networkName"),
+    ];
+    let (what, _) = paths.into_iter().find(|(_, path)| live.text(path) != wanted.text(path))?;
+    let finding = VM_FIXED.finding(format!("the {what} of the VM {} cannot change", live.name()));
+    Some(
+        finding.at(node.span.clone(), "").help("put it back; or build the cluster anew: `ichor down`, then `ichor up`"),
+    )
+}

@@ -1,0 +1,93 @@
+//! What the machines stand on: the namespace, the Service and the images.
+
+use ichor_planner::Subject;
+use ichor_planner::provider::Work;
+use ichor_spec::NodeSpec;
+use serde_json::Value;
+
+use super::{Operation, Site, import_state};
+use crate::config::ServiceType;
+
+pub(super) fn service_subject() -> Subject {
+    Subject::Resource("the Service".to_owned())
+}
+
+pub(super) fn image_subject(name: &str) -> Subject {
+    let id: String = name.rsplit('-').next().unwrap_or(name).chars().take(6).collect();
+    Subject::Resource(format!("image {id}"))
+}
+
+pub(super) fn prepare(site: &Site<'_>, work: &mut Work) {
+    if !has_namespace(site) {
+        let place = site.estate.survey().place.clone();
+        let operation = Operation::CreateNamespace { namespace: site.objects.namespace(), place };
+        work.offer(Subject::Resource("the namespace".to_owned()), operation);
+    } else if site.options.network.is_pod() {
+        service(site, work);
+    }
+}
+
+pub(super) fn is_prepared(site: &Site<'_>) -> bool {
+    let mut work = Work::default();
+    prepare(site, &mut work);
+    work.is_empty()
+}
+
+pub(super) fn has_namespace(site: &Site<'_>) -> bool {
+    site.estate.survey().has_namespace != Some(false)
+        || site.estate.find("Namespace", &site.options.namespace).is_some()
+}
+
+/// It comes before any machine, since its addresses go into the control planes' certificates.
+fn service(site: &Site<'_>, work: &mut Work) {
+    let service = site.objects.service();
+    let Some(live) = site.estate.service() else {
+        return work.offer(service_subject(), Operation::ApplyService { service, is_new: true });
+    };
+    let needs_balancer = site.options.service_type == ServiceType::LoadBalancer;
+    if live.is_deleting() {
+        work.wait(service_subject(), "the old one to be deleted");
+    } else if !holds(&live["spec"], &service["spec"]) {
+        work.offer(service_subject(), Operation::ApplyService { service, is_new: false });
+    } else if needs_balancer && live.items("/status/loadBalancer/ingress").is_empty() {
+        let what = "a load balancer to give it an address (on a host that has none, change `serviceType`)";
+        work.wait(service_subject(), what);
+    }
+}
+
+/// Whether `live` says all that `wanted` does. It may say more, as the API server's defaults do.
+pub fn holds(live: &Value, wanted: &Value) -> bool {
+    match (live, wanted) {
+        (_, Value::Object(wanted)) => wanted.iter().all(|(key, value)| holds(&live[key], value)),
+        (Value::Array(live), Value::Array(wanted)) => wanted.iter().all(|it| live.iter().any(|own| holds(own, it))),
+        _ => live == wanted,
+    }
+}
+
+/// Whether the node's image is ready. If not, `work` gets what it takes.
+pub(super) fn image(site: &Site<'_>, node: &NodeSpec, work: &mut Work) -> bool {
+    let (Some(image), Some(source)) = (site.objects.image(node), site.cluster.boot_source(node)) else { return false };
+    let name = image.name().to_owned();
+    let subject = image_subject(&name);
+    let Some(live) = site.estate.own("DataVolume", &name) else {
+        work.offer(subject, Operation::ImportImage { image, source: source.to_string() });
+        return false;
+    };
+    let state = if live.is_deleting() { Some("being deleted".to_owned()) } else { import_state(live) };
+    let Some(state) = state else { return true };
+    work.wait(subject, format!("the import of {name} ({state})"));
+    false
+}
+
+/// An image that neither the spec nor a machine names would hold its space, or retry its download, for ever.
+pub(super) fn sweep_images(site: &Site<'_>, work: &mut Work) {
+    let images = site.cluster.nodes.iter().filter_map(|node| site.objects.image(node));
+    let disks = site.estate.all("VirtualMachine").flat_map(|machine| machine.items("/spec/dataVolumeTemplates"));
+    let cloned = disks.filter_map(|disk| disk["spec"]["source"]["pvc"]["name"].as_str()).map(str::to_owned);
+    let needed: Vec<String> = images.map(|image| image.name().to_owned()).chain(cloned).collect();
+    for image in
+        site.estate.images().filter(|image| !image.is_deleting() && !needed.iter().any(|it| it == image.name()))
+    {
+        work.offer(image_subject(image.name()), Operation::Delete { object: image.clone() });
+    }
+}

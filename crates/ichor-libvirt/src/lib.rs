@@ -1,0 +1,13 @@
+//! Virtual machines on one libvirt host.
+//!
+//! Only `io` talks to the outside. The other modules are pure.
+
+pub mod config;
+mod doctor;
+mod io;
+pub mod plan;
+mod starter;
+
+pub use config::KIND;
+pub use io::driver;
+pub use starter::starter;

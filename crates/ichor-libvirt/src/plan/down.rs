@@ -1,0 +1,89 @@
+//! Deleting machines, and then the network, the images and the pool.
+
+use std::collections::BTreeSet;
+
+use ichor_planner::provider::{DataDisks, HowTo, Work};
+use ichor_planner::rules::{HOST_LACKS, LEFT_IN_PLACE};
+
+use super::{Operation, Power, Site, Volume, shared};
+use crate::config::{Names, WholeImage};
+
+/// The volumes of a pool that is not active cannot be seen, and would be left behind.
+pub(super) fn activate_pool(site: &Site<'_>, work: &mut Work) {
+    let Some(pool) = site.host.pool(site.options.pool_name()).filter(|pool| !pool.is_active) else { return };
+    if pool.is_own() {
+        work.offer(shared::pool_subject(), Operation::StartPool { xml: None, is_active: false });
+    } else if site.options.pool.is_some() {
+        let finding = HOST_LACKS.finding(format!("the storage pool {} is not active", pool.name));
+        work.findings.push(finding.help("start it with `virsh pool-start`"));
+    }
+}
+
+pub(super) fn delete_machine(site: &Site<'_>, name: &str, data_disks: DataDisks) -> HowTo {
+    let disposable = [site.names.system_disk(name), site.names.cidata(name)];
+    let log = site.names.serial_log(name);
+    let mut volumes = Vec::new();
+    let mut keeps_data_disks = false;
+    for volume in site.host.volumes.iter().filter(|volume| site.names.domain_of(&volume.name) == Some(name)) {
+        if data_disks == DataDisks::Delete || disposable.contains(&volume.name) {
+            volumes.push(volume.clone());
+        } else if volume.name != log {
+            keeps_data_disks = true;
+        }
+    }
+    let domain = site.domain_named(name);
+    if domain.is_none() && volumes.is_empty() {
+        return HowTo::Done;
+    }
+    let uuid = domain.map(|domain| domain.uuid.clone());
+    let is_active = domain.is_some_and(|domain| domain.power != Power::Off);
+    HowTo::Do(Operation::DeleteMachine { uuid, is_active, volumes, log, keeps_data_disks }.into())
+}
+
+pub(super) fn delete_shared(site: &Site<'_>, work: &mut Work) {
+    delete_network(site, work);
+    delete_images(site, work);
+    if let Some(pool) = site.host.pools.iter().find(|pool| pool.is_own() && pool.is_active)
+        && site.host.volumes.iter().all(|volume| volume.pool != pool.name)
+    {
+        work.offer(shared::pool_subject(), Operation::DeletePool);
+    }
+}
+
+fn delete_network(site: &Site<'_>, work: &mut Work) {
+    let Some(network) = site.host.network_of(&site.cluster.name) else { return };
+    let is_plugged_in = |name: &String| *name == network.name || (network.is_active && *name == network.bridge);
+    match site.host.domains.iter().find(|domain| domain.attachments.iter().any(is_plugged_in)) {
+        Some(guest) => work.findings.push(
+            LEFT_IN_PLACE
+                .finding(format!(
+                    "the network {} is kept, since the VM {} is plugged into it",
+                    network.name, guest.name
+                ))
+                .help("unplug that VM, and run `ichor down` again"),
+        ),
+        None => {
+            let operation = Operation::DeleteNetwork { uuid: network.uuid.clone(), is_active: network.is_active };
+            work.offer(shared::network_subject(), operation);
+        }
+    }
+}
+
+fn delete_images(site: &Site<'_>, work: &mut Work) {
+    let (host, pool) = (site.host, site.options.pool_name());
+    let sources = site.cluster.nodes.iter().filter_map(|node| site.cluster.boot_source(node));
+    let named: BTreeSet<String> = sources.map(|source| Names::image(&source)).collect();
+    let in_pool = || host.volumes.iter().filter(|volume| volume.pool == pool);
+    for image in in_pool().filter(|volume| Names::is_image(&volume.name)) {
+        let is_used = host.volumes.iter().any(|volume| volume.backing.as_ref() == Some(&image.path))
+            || host.domains.iter().flat_map(|domain| &domain.disks).any(|disk| disk.path == image.path);
+        let is_marker =
+            |it: &&Volume| WholeImage::from_marker(&it.name).is_some_and(|whole| whole.volume == image.name);
+        let mut volumes: Vec<Volume> = in_pool().filter(is_marker).cloned().collect();
+        // One that is not whole, and that this spec does not name, may be another cluster's upload.
+        if !is_used && (!volumes.is_empty() || named.contains(&image.name)) {
+            volumes.push(image.clone());
+            work.offer(shared::image_subject(&image.name), Operation::DeleteImage { volumes });
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! What the machines stand on: the pool, the network and the images.
+
+use ichor_planner::Subject;
+use ichor_planner::provider::Work;
+use ichor_spec::Source;
+
+use super::{Operation, Site};
+use crate::config::{self, Names, Reservation, WholeImage};
+
+pub(super) fn pool_subject() -> Subject {
+    Subject::Resource("the pool".to_owned())
+}
+
+pub(super) fn network_subject() -> Subject {
+    Subject::Resource("the network".to_owned())
+}
+
+pub(super) fn image_subject(volume: &str) -> Subject {
+    let id: String = volume.rsplit('-').next().unwrap_or(volume).chars().take(6).collect();
+    Subject::Resource(format!("image {id}"))
+}
+
+pub(super) fn pool_operation(site: &Site<'_>) -> Option<Operation> {
+    match site.host.pool(site.options.pool_name()) {
+        Some(pool) if site.options.pool.is_some() || (pool.is_active && pool.autostarts) => None,
+        Some(pool) => Some(Operation::StartPool { xml: None, is_active: pool.is_active }),
+        None => Some(Operation::StartPool { xml: Some(config::own_pool_xml()), is_active: false }),
+    }
+}
+
+/// The pool's folder, once the pool is ready.
+pub(super) fn pool_folder<'a>(site: &Site<'a>) -> Option<&'a str> {
+    if pool_operation(site).is_some() {
+        return None;
+    }
+    site.host.pool(site.options.pool_name())?.folder.as_deref()
+}
+
+/// `None` once the network is ready.
+pub(super) fn network_operation(site: &Site<'_>) -> Option<Operation> {
+    if !site.options.network.is_own() {
+        return None;
+    }
+    let operation = match site.host.network_of(&site.cluster.name) {
+        None => {
+            let subnets: Vec<String> = site.cluster.network.subnets.iter().map(ToString::to_string).collect();
+            let xml = config::network_xml(site.cluster).unwrap_or_default();
+            Operation::CreateNetwork { xml, uuid: site.names.network_uuid(), subnets: subnets.join(", ") }
+        }
+        Some(own) if !own.is_active || !own.autostarts => {
+            Operation::StartNetwork { uuid: own.uuid.clone(), is_active: own.is_active }
+        }
+        Some(own) => {
+            let mut add = config::reservations(site.cluster);
+            add.retain(|wanted| !own.reservations.contains(wanted));
+            if add.is_empty() {
+                return None;
+            }
+            let is_in_the_way = |old: &&Reservation| {
+                let has_name = |new: &Reservation| !new.hostname.is_empty() && new.hostname == old.hostname;
+                add.iter().any(|new| new.mac == old.mac || new.address == old.address || has_name(new))
+            };
+            let remove = own.reservations.iter().filter(is_in_the_way).cloned().collect();
+            Operation::Reserve { network: own.uuid.clone(), remove, add }
+        }
+    };
+    Some(operation)
+}
+
+/// The image, once it is in the pool.
+pub(super) fn image(site: &Site<'_>, source: &Source, work: &mut Work) -> Option<WholeImage> {
+    let (pool, volume) = (site.options.pool_name(), Names::image(source));
+    let subject = image_subject(&volume);
+    let whole = site.host.whole_image(pool, &volume);
+    if whole.is_none() {
+        work.offer(subject, Operation::LoadImage { pool: pool.to_owned(), source: source.clone() });
+    }
+    whole
+}

@@ -1,0 +1,107 @@
+//! Restarting a running VM to give it another size or definition.
+//!
+//! For a node that answers, that is part of the rollout like any reboot, with gates and a drain.
+
+use ichor_yaml::Diagnostic;
+
+use crate::decision::Decision;
+use crate::locate::Found;
+use crate::operation::{Effect, Operation};
+use crate::provider::HowTo;
+use crate::retry;
+use crate::situation::{Node, Situation};
+use crate::step::Action;
+use crate::up::listed::kube_node_by_spec;
+use crate::up::outage;
+use crate::wait::{Awaited, Blocker, Wait};
+
+pub(crate) enum Restart {
+    NotNeeded,
+    Needed(Operation),
+    /// The provider is not done with the VM, or has not said so yet.
+    Pending(Awaited),
+    Failed(Diagnostic),
+}
+
+pub(crate) fn is_restart(action: &Action) -> bool {
+    action.has_effect(Effect::Restarts)
+}
+
+/// For a node in the rollout. `decision` has what the provider is about to do besides.
+pub(crate) fn of(situation: &Situation<'_>, node: &Node<'_>, decision: &Decision) -> Restart {
+    let Some(last) = node.latest(is_restart) else { return by_inventory(situation, node, decision) };
+    if let Some(awaited) = situation.awaited_inventory(last) {
+        return Restart::Pending(awaited);
+    }
+    match by_inventory(situation, node, decision) {
+        Restart::Needed(_) if last.is_done() => Restart::Failed(retry::failure(situation, last, retry::NO_EFFECT)),
+        other => other,
+    }
+}
+
+fn by_inventory(situation: &Situation<'_>, node: &Node<'_>, decision: &Decision) -> Restart {
+    let Some(machines) = &situation.machines else { return Restart::NotNeeded };
+    let mut operation = match machines.provider.restart(node.spec) {
+        HowTo::Done => return Restart::NotNeeded,
+        HowTo::Wait(what) => return Restart::Pending(Awaited::Resource(what)),
+        HowTo::After(resource) => return Restart::Pending(Awaited::Turn(Blocker::Resource(resource))),
+        HowTo::Do(operation) => operation,
+    };
+    // These may write the VM's definition too.
+    let subjects = [node.subject(), machines.first_config_subject(node)];
+    let mut under_way = decision.steps.iter().chain(situation.progress.in_flight());
+    if under_way.any(|step| subjects.contains(&step.subject)) {
+        return Restart::Pending(Awaited::Resource("another change to its VM".to_owned()));
+    }
+    operation.was_healthy = node.is_healthy();
+    operation.interrupts_api = outage::during_reboot(situation, node);
+    Restart::Needed(operation)
+}
+
+/// Restarts the VMs whose nodes do not answer, and so can be neither drained nor part of the rollout. More memory may
+/// be their cure. It comes last, and so sees what the other nodes wait for.
+pub(crate) fn decide_for_unreachable(situation: &Situation<'_>, decision: &mut Decision) {
+    for node in situation.selected() {
+        if matches!(node.found, Found::Member(..) | Found::Busy(_)) {
+            continue;
+        }
+        let Restart::Needed(operation) = by_inventory(situation, node, decision) else { continue };
+        let step = operation.step(node.subject());
+        let is_inventory_stale = node.last.is_some_and(|last| situation.awaited_inventory(last).is_some());
+        match restart_hindrance(situation, decision, node) {
+            Some(wait) if !is_inventory_stale => decision.waits.push(wait.holding(step)),
+            _ => retry::offer(situation, step, decision),
+        }
+    }
+}
+
+/// What the restart waits for, given all else that was decided. One node is down at a time.
+fn restart_hindrance(situation: &Situation<'_>, decision: &Decision, node: &Node<'_>) -> Option<Wait> {
+    let wait = |awaited| situation.wait(Some(node), awaited);
+    let behind = |blocker| wait(Awaited::Turn(blocker)).behind_others();
+    if matches!(node.found, Found::Unknown) {
+        return Some(wait(Awaited::News));
+    }
+    // It is rebooting for another step of its turn, or its config is on trial.
+    let is_updating = node.last.is_some_and(|last| last.step.action.changes_member());
+    if is_updating && decision.waits.iter().any(|wait| wait.subject == node.subject()) {
+        return Some(behind(Blocker::OwnConfig));
+    }
+    // Its pods may be at work, and only its Talos API out of reach.
+    if kube_node_by_spec(situation, node).is_some_and(|listed| listed.ready) {
+        return Some(wait(Awaited::AnswerOrNotReady));
+    }
+    let others = || situation.nodes.iter().filter(|other| other.spec.name != node.spec.name);
+    for other in others() {
+        let name = &other.spec.name;
+        let has_step = decision.steps.iter().any(|step| step.subject == other.subject());
+        let has_failed = decision.findings.iter().any(|it| it.is_error() && it.object_name() == Some(name.as_str()));
+        if has_step || has_failed || matches!(other.found, Found::Busy(_)) {
+            return Some(behind(Blocker::Node(other.name())));
+        }
+    }
+    // One that does not answer may still be part of the quorum.
+    let peers = || others().filter(|other| node.is_control_plane() && other.is_control_plane());
+    let unhealthy = peers().find(|other| !other.is_healthy()).filter(|_| peers().any(Node::is_healthy))?;
+    Some(wait(Awaited::Turn(Blocker::NotHealthy { node: unhealthy.name(), reason: None })))
+}

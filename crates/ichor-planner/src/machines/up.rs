@@ -1,0 +1,187 @@
+//! Getting a VM running for each node, all at once.
+
+use std::sync::Arc;
+
+use ichor_spec::{Delivery, Vm};
+use ichor_talos_config::Config;
+
+use super::{Machines, other_secrets, pursue, pursue_all};
+use crate::decision::{Decision, Phase};
+use crate::guard::Guard;
+use crate::locate::Found;
+use crate::observed::Identity;
+use crate::provider::{DataDisks, FirstConfig, HowTo, MachineState, Work};
+use crate::record::Record;
+use crate::retry;
+use crate::rules::{LEFT_IN_PLACE, MEMBER_IS_BLANK};
+use crate::situation::{Node, Situation};
+use crate::step::Action;
+use crate::up::bootstrap::Founding;
+use crate::up::listed::{is_membership_known, known_to, kube_node};
+use crate::up::replace;
+use crate::wait::Awaited;
+
+/// Is done once the nodes' configs can be rendered, so that the rest of the run can be decided.
+pub(crate) fn decide(situation: &Situation<'_>, founding: &Founding, decision: &mut Decision) -> Phase {
+    let Some(machines) = &situation.machines else { return Phase::Done };
+    if machines.states.is_empty() {
+        decision.record = Record::default();
+    }
+    preflight(situation, machines, decision);
+    if !decision.refusals.is_empty() {
+        return Phase::Pending;
+    }
+
+    let mut work = Work::default();
+    machines.provider.prepare(&mut work);
+    pursue_all(situation, work, decision);
+
+    let has_cluster = has_cluster(situation, machines, founding);
+    for node in situation.selected() {
+        if let Some(vm) = &node.spec.vm {
+            NodeVm { situation, machines, node, vm, has_cluster }.decide(decision);
+        }
+    }
+
+    let mut work = Work::default();
+    machines.provider.maintain(&mut work);
+    pursue_all(situation, work, decision);
+    machines.check_permissions(decision);
+    if machines.provider.can_render_configs() { Phase::Done } else { Phase::Pending }
+}
+
+fn preflight(situation: &Situation<'_>, machines: &Machines<'_>, decision: &mut Decision) {
+    for finding in machines.provider.preflight() {
+        if !situation.desired.waives(&finding) {
+            decision.object(finding);
+        }
+    }
+    if !situation.request.prune {
+        for (name, _) in machines.unnamed(situation) {
+            let finding =
+                LEFT_IN_PLACE.finding(format!("the spec no longer names the VM {name}, which is left as it is"));
+            decision.object(finding.help("name it again, or remove it and its node with `ichor up --prune`"));
+        }
+    }
+    decision.refusals.extend(other_secrets(situation));
+    decision.refusals.extend(machines.provider.conflicts());
+}
+
+/// Whether etcd was ever bootstrapped on these VMs.
+fn has_cluster(situation: &Situation<'_>, machines: &Machines<'_>, founding: &Founding) -> bool {
+    // A first config is erased only once its node has joined, so this holds even while every VM is off.
+    let mut states = situation.nodes.iter().filter_map(|node| machines.state_of(node.spec));
+    let has_joined = states.any(|state| state.first_config == FirstConfig::Erased);
+    has_joined || (*founding != Founding::NoSign && !machines.states.is_empty())
+}
+
+/// What each running node shows against the provider's work. It comes last, and leaves out the nodes that are busy.
+pub(crate) fn verify(situation: &Situation<'_>, decision: &mut Decision) {
+    let Some(machines) = &situation.machines else { return };
+    for node in situation.selected() {
+        if let Found::Member(machine, _) = node.found
+            && !decision.concerns(&node.subject())
+        {
+            let found = machines.provider.verify(node.spec, machine);
+            decision.findings.extend(found.into_iter().filter(|finding| !situation.desired.waives(finding)));
+        }
+    }
+}
+
+struct NodeVm<'s, 'a> {
+    situation: &'s Situation<'a>,
+    machines: &'s Machines<'a>,
+    node: &'s Node<'a>,
+    vm: &'a Vm,
+    has_cluster: bool,
+}
+
+impl NodeVm<'_, '_> {
+    fn decide(&self, decision: &mut Decision) {
+        let Self { situation, node, .. } = *self;
+        if matches!(node.found, Found::Busy(_)) {
+            return;
+        }
+        if let Some(last) = node.last
+            && matches!(last.step.action, Action::Provide(_))
+            && let Some(awaited) = situation.awaited_inventory(last)
+        {
+            return decision.waits.push(situation.wait_for(&node.subject(), awaited));
+        }
+        // A VM in maintenance mode only needs a config, and stays.
+        let is_replaced = situation.request.replace.contains(&node.spec.name) && !matches!(node.found, Found::Blank(_));
+        if is_replaced && self.remove_old_vm(decision) == Phase::Pending {
+            return;
+        }
+        match self.machines.state_of(node.spec) {
+            Some(state) if state.exists => {
+                self.update_first_config(state, decision);
+                pursue(situation, node.subject(), self.machines.provider.start(node.spec), decision);
+            }
+            state => self.create(state.is_some_and(|state| state.has_system_disk), decision),
+        }
+    }
+
+    fn remove_old_vm(&self, decision: &mut Decision) -> Phase {
+        let data_disks = if Guard::ReplaceKeepsDataDisks.holds() { DataDisks::Keep } else { DataDisks::Delete };
+        let delete = match self.machines.provider.delete(&self.vm.name, data_disks) {
+            HowTo::Do(operation) => Some(operation),
+            HowTo::Done | HowTo::Wait(_) | HowTo::After(_) => None,
+        };
+        replace::remove_old(self.situation, self.node, delete, decision)
+    }
+
+    fn create(&self, has_system_disk: bool, decision: &mut Decision) {
+        let Self { situation, node, vm, .. } = *self;
+        let mut work = Work::default();
+        let how_to = self.machines.provider.create(node.spec, &|| self.first_config(), &mut work);
+        pursue_all(situation, work, decision);
+        let HowTo::Do(operation) = how_to else { return pursue(situation, node.subject(), how_to, decision) };
+        let step = operation.step(node.subject());
+
+        // A new VM that has its config joins by itself, so whether the node was a member before is asked first.
+        let joins_as_new = self.has_cluster && !has_system_disk && node.spec.delivery() == Delivery::AtCreation;
+        let is_agreed = situation.request.replaces(node.spec) || node.last.is_some();
+        if joins_as_new && !is_agreed && Guard::LostVmNeedsReplace.holds() {
+            let name = &node.spec.name;
+            if let Some(witness) = known_to(situation, node) {
+                let finding = MEMBER_IS_BLANK
+                    .finding(format!("the machine of {name} is gone, but {witness} knows it as a member"))
+                    .at(node.spec.span.clone(), "")
+                    .object(name.as_str())
+                    .help(format!("to create it again, with an empty disk, run `ichor up --replace {name}`"));
+                return decision.object(finding);
+            }
+            if !is_membership_known(situation, node) {
+                return decision.waits.push(situation.wait(Some(node), Awaited::Membership).holding(step));
+            }
+        }
+        // With this in the record, a later run is as patient with the first boot as this one.
+        decision.record.machines.insert(node.spec.name.to_string(), Identity::new(&vm.uuid, [vm.mac]));
+        retry::offer(situation, step, decision);
+    }
+
+    /// After a reset Talos reads the first config again, and would rejoin with that. So it is erased once it is saved.
+    fn update_first_config(&self, state: &MachineState, decision: &mut Decision) {
+        let has_joined = self.node.member().is_some_and(|member| {
+            let is_known = member.has_kubelet_certificate == Some(true) || kube_node(self.situation, member).is_some();
+            member.runtime_up && is_known
+        });
+        let config = match state.first_config {
+            FirstConfig::Present if has_joined => None,
+            FirstConfig::Missing if has_joined || self.has_cluster => None,
+            FirstConfig::Missing => Some(self.first_config()),
+            FirstConfig::Present | FirstConfig::Erased | FirstConfig::NotUsed => return,
+        };
+        let how_to = self.machines.provider.write_first_config(self.node.spec, config);
+        pursue(self.situation, self.machines.first_config_subject(self.node), how_to, decision);
+    }
+
+    /// A new node takes its Kubernetes version from a control plane that runs.
+    fn first_config(&self) -> Arc<Config> {
+        let Self { situation, node, .. } = *self;
+        let running = situation.control_planes().find_map(Node::member).map(|member| &*member.config);
+        let service = situation.observed.service_addresses();
+        Arc::new(crate::assess::first_config(situation.desired, node.spec, running, service))
+    }
+}
