@@ -16,15 +16,26 @@ mod tests;
 
 use std::sync::Arc;
 
-use ichor_yaml::{Node, Source};
+use ichor_yaml::{Node, Rule, Source};
 
 use self::model::Model;
 use self::objects::Objects;
 use self::read::Inputs;
 use self::report::Found;
 pub use self::report::{Finding, Link, Report};
-pub use self::rules::rules;
-use self::rules::status::NOT_SEEN;
+
+ichor_yaml::rules! {
+    static RULES;
+
+    NOT_SEEN = Info "host-not-seen" "Part of the host cluster could not be read",
+        "The doctor only reads, and carries on without what is forbidden or does not answer. A cause may lie in what \
+         it could not see.";
+}
+
+/// The rules that only the examination of files and host objects has. It also raises some of `ichor check`'s.
+pub fn rules() -> impl Iterator<Item = &'static Rule> {
+    [RULES, rules::RULES, read::RULES].into_iter().flatten().copied().chain(checks::rules()).chain(status::rules())
+}
 
 /// One file to examine.
 #[derive(Clone, Debug)]

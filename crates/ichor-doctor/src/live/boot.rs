@@ -7,8 +7,27 @@ use ichor_planner::{Member, Service, Stage};
 use super::chain::{Check, Link};
 use super::evidence::Patient;
 use super::log::{Log, quote};
-use super::rules::{BOOT_TASK_FAILED, EXTENSION_WAITS, NODE_BUSY, SERVICE_STUCK, SHUTDOWN_STUCK};
+use super::rules::SERVICE_STUCK;
 use super::settings::Advice;
+
+ichor_yaml::rules! {
+    pub(super) static RULES;
+
+    BOOT_TASK_FAILED = Error "boot-task-failed" "A step of Talos's boot has failed",
+        "After a failure in `machine.files` or `machine.disks`, Talos starts neither the kubelet nor etcd. It leaves \
+         its API open for a corrected config, and reboots after 5 or 35 minutes.";
+
+    NODE_BUSY = Error "node-busy" "A node is on its way up or down",
+        "It is installing, booting or shutting down, and shows no fault. Each takes a few minutes at most.";
+
+    EXTENSION_WAITS = Error "extension-waits" "An extension's service does not start",
+        "The boot waits for every extension. Kubernetes works meanwhile, but the node stays `booting`, and reboots \
+         every 70 minutes.";
+
+    SHUTDOWN_STUCK = Error "shutdown-stuck" "A reboot or an upgrade hangs",
+        "Talos stops every pod before it unmounts their volumes. When the storage ran in those pods, the kernel waits \
+         for it without end.";
+}
 
 /// Longer than Talos gives a drain and the pods' grace periods together.
 const LONGEST_TASK: Duration = Duration::from_secs(15 * 60);

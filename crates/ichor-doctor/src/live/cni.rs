@@ -9,8 +9,23 @@ use super::chain::{Check, Link};
 use super::evidence::{Evidence, NetworkPod, Patient, SandboxFailure};
 use super::exit::Exit;
 use super::log::quote;
-use super::rules::{CNI_NOT_RUNNING, POD_SANDBOX_FAILS, SYSTEM_POD_FAILS};
 use super::settings::Advice;
+
+ichor_yaml::rules! {
+    pub(super) static RULES;
+
+    CNI_NOT_RUNNING = Error "cni-not-running" "The nodes have no network plugin",
+        "A kubelet reports NotReady until a CNI has written its config on that node. With `cni.name: none`, Talos \
+         installs none, and `talosctl health` waits in vain up to 1.12.";
+
+    SYSTEM_POD_FAILS = Error "system-pod-fails" "A pod of the CNI, kube-proxy or CoreDNS crashes or cannot start",
+        "A Node is Ready as soon as a CNI config is on its disk, whether or not these pods run. Without them, pods get \
+         no address, Services lead nowhere, or names do not resolve.";
+
+    POD_SANDBOX_FAILS = Error "pod-sandbox-fails" "Pods stay in ContainerCreating with FailedCreatePodSandBox",
+        "The kubelet calls the CNI plugin for each new pod, and the plugin needs its agent on that node. Flannel's \
+         needs /run/flannel/subnet.env, which flanneld writes once it has started.";
+}
 
 /// A CNI may exit once or twice on a new node, until kube-proxy lets it reach the API.
 const NORMAL_RESTARTS: u32 = 2;

@@ -8,8 +8,17 @@ use ichor_yaml::Diagnostic;
 use super::chain::{Check, Link};
 use super::evidence::{Evidence, Patient, Pod};
 use super::exit::Exit;
-use super::rules::{CONTROL_PLANE_CRASHES, SERVICE_STUCK};
+use super::rules::SERVICE_STUCK;
 use super::settings::Advice;
+
+ichor_yaml::rules! {
+    pub(super) static RULES;
+
+    CONTROL_PLANE_CRASHES = Error "control-plane-crashes" "A part of the Kubernetes control plane keeps exiting",
+        "Talos passes flags and files to the API server, controller manager and scheduler unchecked. Their complaint \
+         is only in the log of a container that has exited. The controller manager and the scheduler also exit while \
+         no API server answers, which is not reported.";
+}
 
 const API_SERVER: &str = "kube-apiserver";
 const API_CLIENTS: [&str; 2] = ["kube-controller-manager", "kube-scheduler"];

@@ -7,7 +7,27 @@ use ichor_yaml::{Diagnostic, Severity};
 use super::chain::{Check, Link};
 use super::evidence::{Evidence, Patient};
 use super::log::quote;
-use super::rules::{BOOTED_THE_ISO, IMAGE_NOT_RUNNING, RUNS_FROM_STICK, UPGRADE_NOT_RUNNING, VOLUME_FAILED};
+use super::rules::BOOTED_THE_ISO;
+
+ichor_yaml::rules! {
+    pub(super) static RULES;
+
+    VOLUME_FAILED = Error "volume-failed" "Talos cannot make a volume ready",
+        "No disk matches the volume's selector, or has room for it, or it holds another file system or key. Without \
+         EPHEMERAL nothing starts; without a user volume, the kubelet may not.";
+
+    RUNS_FROM_STICK = Warning "runs-from-stick" "Talos runs from a USB stick, not from the install disk",
+        "A machine booted from a disk image counts as installed and ignores `machine.install`, so etcd and every \
+         container live on the stick.";
+
+    IMAGE_NOT_RUNNING = Warning "image-not-running" "A node lacks the extensions or kernel arguments of its config",
+        "The installer image in a config is used only by an install or an upgrade. A machine booted from a disk image \
+         keeps that image's schematic until it is upgraded.";
+
+    UPGRADE_NOT_RUNNING = Warning "upgrade-not-running" "A node runs an older Talos than its config names",
+        "Changing the config upgrades nothing. And an upgrade can seem to succeed and not: when the new image does not \
+         finish booting, often for lack of an extension, Talos goes back to the old one and keeps no log of why.";
+}
 
 pub(super) fn check(evidence: &Evidence, node: &Patient, machine: &Machine, member: &Member) -> Vec<Check> {
     let failed = |(volume, reason): &(String, String)| {

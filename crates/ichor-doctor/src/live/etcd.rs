@@ -8,10 +8,48 @@ use super::chain::{Check, Link};
 use super::evidence::{Evidence, Patient};
 use super::in_words;
 use super::log::quote;
-use super::rules::{
-    ETCD_DEAD_MEMBER, ETCD_MEMBER_NOT_IN_SPEC, ETCD_MEMBER_REMOVED, ETCD_NEVER_BOOTSTRAPPED, ETCD_NO_QUORUM,
-    ETCD_NOT_JOINING, ETCD_SPLIT, ETCD_TWO_MEMBERS, ETCD_WIPED, SERVICE_STUCK,
-};
+use super::rules::SERVICE_STUCK;
+
+ichor_yaml::rules! {
+    pub(super) static RULES;
+
+    ETCD_NEVER_BOOTSTRAPPED = Error "etcd-never-bootstrapped" "Nobody has bootstrapped etcd",
+        "Control planes wait to join a cluster until one of them is told to found it. Until then port 6443 is closed, \
+         and they reboot every 70 minutes.";
+
+    ETCD_WIPED = Error "etcd-wiped" "The control planes have lost etcd's data",
+        "Only a working cluster gives a kubelet its client certificate, so there was one. Its data was on the control \
+         planes' EPHEMERAL partitions.";
+
+    ETCD_NO_QUORUM = Error "etcd-no-quorum" "etcd has no majority",
+        "Without more than half of its members, etcd answers nothing, and the API server and the VIP go with it. Pods \
+         that run keep running.";
+
+    ETCD_SPLIT = Error "etcd-split" "The control planes are in different etcd clusters",
+        "Talos lets any control plane with no data found a cluster. When two were told to, each side keeps its own \
+         Kubernetes, and clients see one or the other.",
+        recovery: Permanent;
+
+    ETCD_NOT_JOINING = Error "etcd-not-joining" "A control plane does not become a member of etcd",
+        "It asks a member on port 2379 to add it as a learner, and catches up over port 2380, at the addresses that \
+         the members advertise. With several networks, that is whichever address sorts first.";
+
+    ETCD_MEMBER_REMOVED = Error "etcd-member-removed" "A control plane was removed from etcd and kept its data",
+        "Talos joins only when there is no data, and etcd refuses to start from that of a removed member, so the \
+         service restarts for ever.",
+        recovery: Permanent;
+
+    ETCD_DEAD_MEMBER = Error "etcd-dead-member" "etcd counts a member that is gone",
+        "Deleting or wiping a machine does not remove its member. It still counts toward the majority that is needed, \
+         and Talos refuses upgrades while any member is unhealthy.";
+
+    ETCD_MEMBER_NOT_IN_SPEC = Warning "etcd-member-not-in-spec" "A running control plane is not in the spec",
+        "It was added from another copy of the spec, or taken out of this one and not yet pruned. It votes in etcd and \
+         may hold the VIP, and the doctor does not examine it.";
+
+    ETCD_TWO_MEMBERS = Warning "etcd-two-members" "etcd has exactly two members",
+        "A majority of two is two, so this bears no failure at all, and Talos refuses to upgrade either.";
+}
 
 const PORTS: [u16; 2] = [2379, 2380];
 const WIPE: &str = "talosctl reset --graceful=false --reboot --system-labels-to-wipe EPHEMERAL";

@@ -6,7 +6,14 @@ use super::chain::{Check, Link};
 use super::evidence::Patient;
 use super::log::{Log, quote};
 use super::network::dns_help;
-use super::rules::IMAGE_PULL_FAILS;
+
+ichor_yaml::rules! {
+    pub(super) static RULES;
+
+    IMAGE_PULL_FAILS = Error "image-pull-fails" "A node cannot pull an image that it needs",
+        "The installer, etcd, the kubelet and the control plane all come from registries. While a pull is retried, its \
+         service shows only as preparing, and the error only in the kernel log.";
+}
 
 const FAILURE: &str = "failed to pull image \"";
 

@@ -8,7 +8,29 @@ use super::cni::{self, lacks_cni};
 use super::evidence::{Evidence, Patient};
 use super::in_words;
 use super::log::quote;
-use super::rules::{API_UNREACHABLE, DRAIN_BLOCKED, KUBELET_CSR_PENDING, NODE_NOT_READY, VIP_NOT_HELD};
+
+ichor_yaml::rules! {
+    pub(super) static RULES;
+
+    API_UNREACHABLE = Error "api-unreachable" "The Kubernetes endpoint does not answer",
+        "The API server starts once etcd is healthy, and a VIP is won in an etcd election. With both in order, the \
+         endpoint's name, load balancer or route is what is left.";
+
+    VIP_NOT_HELD = Error "vip-not-held" "No control plane holds the VIP",
+        "A VIP on a link that does not exist raises no error. Link names differ between machines, and `eth0` is rare \
+         on real ones.";
+
+    NODE_NOT_READY = Error "node-not-ready" "Kubernetes does not list a node as ready",
+        "The message is its kubelet's, or says that the kubelet has stopped reporting.";
+
+    KUBELET_CSR_PENDING = Warning "kubelet-csr-pending" "A kubelet waits for its serving certificate",
+        "With certificate rotation on, the kubelet serves nothing until its request is approved, which Kubernetes \
+         never does by itself. There are then no pod logs, and Talos cannot see its static pods.";
+
+    DRAIN_BLOCKED = Warning "drain-blocked" "A node is cordoned while a disruption budget allows nothing",
+        "A drain asks to evict each pod, and is refused for as long as that would break the pod's budget. With one \
+         replica, that is for ever.";
+}
 
 pub(super) fn check(evidence: &Evidence) -> Vec<Check> {
     let mut checks = endpoint(evidence);

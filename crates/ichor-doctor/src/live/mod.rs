@@ -27,10 +27,9 @@ pub use etcd::untried_members;
 pub use evidence::{Evidence, Insight, NetworkPod, Patient, Peer, Pod, SandboxFailure, ServiceExit};
 pub use exit::Exit;
 pub use host::host_checks;
-pub use rules::{
-    BOOTED_THE_ISO, CLUSTER_ABSENT, CPU_TOO_OLD, NODE_UNREACHABLE, RULES, TALOS_API_CLOSED, VM_NOT_RUNNING,
-};
+pub use rules::{BOOTED_THE_ISO, CLUSTER_ABSENT, CPU_TOO_OLD, RULES, VM_NOT_RUNNING};
 pub use stall::{explain_wait, incurable_cause, reason_for};
+pub use talos_api::{NODE_UNREACHABLE, TALOS_API_CLOSED};
 
 /// Judges every link that the evidence bears on.
 pub fn diagnose(evidence: &Evidence) -> Diagnosis {

@@ -7,7 +7,20 @@ use super::chain::{Check, Link};
 use super::evidence::{Evidence, Patient};
 use super::in_words;
 use super::log::{Log, quote};
-use super::rules::{DISCOVERY_BROKEN, NO_USABLE_ADDRESS, NODE_CLOCK};
+use super::rules::NODE_CLOCK;
+
+ichor_yaml::rules! {
+    pub(super) static RULES;
+
+    NO_USABLE_ADDRESS = Error "no-usable-address" "Every address of a node is in the pod or service subnets",
+        "Talos keeps such addresses from etcd and the kubelet, which then wait for ever, though Bootstrap says OK. The \
+         default service subnet spans 10.96 to 10.111.",
+        recovery: Permanent;
+
+    DISCOVERY_BROKEN = Warning "discovery-broken" "A node has discovered no other",
+        "The discovery service cannot be reached, or only the Kubernetes registry is on, which stopped working with \
+         Kubernetes 1.32. `talosctl health` then sees one node, and KubeSpan and KubePrism lack their peers.";
+}
 
 pub(super) fn check(evidence: &Evidence, node: &Patient, member: &Member) -> Check {
     let alone = || alone(evidence, node).map(|finding| Check::aside(Link::Network, finding));

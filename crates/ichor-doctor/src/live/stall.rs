@@ -6,7 +6,14 @@ use ichor_yaml::Diagnostic;
 
 use super::chain::{Cause, Diagnosis, Link};
 use super::evidence::Evidence;
-use super::rules::WAIT_TIMED_OUT;
+
+ichor_yaml::rules! {
+    pub(super) static RULES;
+
+    WAIT_TIMED_OUT = Error "wait-timed-out" "Something took longer than it may",
+        "Every wait has a deadline, which `--timeout` replaces. Nothing is undone when one passes, and running the \
+         command again carries on from there.";
+}
 
 /// The most likely reason why `wait` does not end, with no closer look.
 pub fn explain_wait(cluster: &Cluster, observed: &Observed, wait: &Wait) -> Diagnostic {

@@ -7,10 +7,40 @@ use ichor_yaml::{Diagnostic, Severity};
 use super::chain::{Check, Link};
 use super::evidence::{Evidence, Patient};
 use super::in_words;
-use super::rules::{
-    ADDRESS_NOT_CERTIFIED, NODE_CLOCK, NODE_MOVED, NODE_UNCONFIGURED, NODE_UNREACHABLE, TALOS_API_CLOSED,
-    TALOS_CREDENTIALS, TRUSTD_UNREACHABLE,
-};
+use super::rules::NODE_CLOCK;
+
+ichor_yaml::rules! {
+    pub(super) static RULES;
+
+    NODE_UNREACHABLE = Error "node-unreachable" "Nothing answers at a node's address",
+        "The machine is off, has not booted Talos, or has another address. In maintenance mode a machine takes its \
+         address from DHCP, whatever the spec says; give that one as `bootAddress`.";
+
+    NODE_MOVED = Error "node-moved" "A node has another address than the one that is dialled",
+        "DHCP gave it a new lease, or its config sets another address or puts it on a link without a cable. A control \
+         plane's address is also in etcd's membership, which can be corrected only while there is a quorum.";
+
+    NODE_UNCONFIGURED = Error "node-unconfigured" "A node is in maintenance mode",
+        "It was never sent a config, was reset, or its install failed. Clients then report an unknown authority, since \
+         maintenance mode has a throwaway CA.";
+
+    TALOS_API_CLOSED = Error "talos-api-closed" "A machine is there, and its Talos API is closed",
+        "Up to Talos 1.12 the port is closed for the whole install, which lasts as long as the installer image takes \
+         to pull. A worker's port is closed or says nothing, on every boot, until it has reached a control plane on \
+         port 50001. A node that takes more than seven seconds over its handshake looks the same.";
+
+    TRUSTD_UNREACHABLE = Error "trustd-unreachable" "A worker cannot get the certificate for its Talos API",
+        "At each boot a worker asks trustd, on port 50001 of the cluster's endpoint or of a control plane, and checks \
+         that the certificate there names the address that it dialled. Its kubelet does not wait for that.";
+
+    TALOS_CREDENTIALS = Error "talos-credentials" "A node and its client do not trust each other",
+        "A node trusts only the CA in its config, so secrets that were made anew open nothing. A client certificate \
+         lasts a year by default, and must be for client authentication alone.";
+
+    ADDRESS_NOT_CERTIFIED = Error "address-not-certified" "A node's certificate lacks the address that is dialled",
+        "It names the node's own addresses and `machine.certSANs`. An address that is forwarded, translated or \
+         balanced is not its own, and the API server's list of names is another one.";
+}
 
 const TRUSTD: u16 = 50001;
 

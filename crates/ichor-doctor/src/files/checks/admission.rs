@@ -7,7 +7,27 @@ use crate::files::field::Field;
 use crate::files::model::{Machine, UserData};
 use crate::files::read::Embedded;
 use crate::files::report::{Found, Link};
-use crate::files::rules::vm::{CLOUD_INIT_INVALID, VM_INVALID, VOLUME_INVALID};
+
+ichor_yaml::rules! {
+    pub(super) static RULES;
+
+    VM_INVALID = Error "vm-invalid" "KubeVirt refuses a VM's settings",
+        "Its webhook demands one of `running` and `runStrategy`, an amount of memory, requests within limits, one \
+         boot loader, and SMM for Secure Boot. The schema checks none of that, and a VM inside a machine template \
+         meets the webhook only when it is made, as `VMCreateFailed`.",
+        recovery: Permanent;
+
+    VOLUME_INVALID = Error "vm-volume-invalid" "KubeVirt refuses a VM's disks or volumes",
+        "Each disk needs a volume of its name, each volume exactly one source, and each entry of \
+         `dataVolumeTemplates` a volume that uses it. Names and boot orders are distinct. There is no IDE bus, and no \
+         CD-ROM on virtio.",
+        recovery: Permanent;
+
+    CLOUD_INIT_INVALID = Error "cloud-init-invalid" "KubeVirt refuses a cloud-init volume",
+        "The volume needs user data or network data, each from one source, and empty text is no source. Inline data \
+         may have 2,048 bytes, which is less than any generated Talos config: that has to be in a Secret.",
+        recovery: Permanent;
+}
 
 const SOURCES: &str = "dataVolume persistentVolumeClaim containerDisk cloudInitNoCloud cloudInitConfigDrive ephemeral \
                        emptyDisk hostDisk configMap secret downwardAPI serviceAccount sysprep downwardMetrics \

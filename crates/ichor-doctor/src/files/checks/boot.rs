@@ -6,9 +6,35 @@ use ichor_talos_config::{DiskSelector, Minor, Role};
 use crate::files::field::{Field, GIB};
 use crate::files::model::{Claim, Image, Machine, Model};
 use crate::files::report::{Found, Grade, Link};
-use crate::files::rules::vm::{
-    CPU_MODEL, DISK_TOO_SMALL, GRACE_PERIOD, IMAGE_UNBOOTABLE, INSTALL_DISK_ABSENT, ISO_BOOTS_FIRST, VM_STOPPED,
-};
+use crate::files::rules::{DISK_TOO_SMALL, VM_STOPPED};
+
+ichor_yaml::rules! {
+    pub(super) static RULES;
+
+    IMAGE_UNBOOTABLE = Error "image-unbootable" "The VM cannot boot its Talos image",
+        "An installer is a container image for upgrades and holds no disk. An image must have the VM's architecture. \
+         `efi: {}` turns Secure Boot on, under which the firmware refuses an ordinary Talos image.",
+        recovery: Permanent;
+
+    INSTALL_DISK_ABSENT = Error "install-disk-absent" "The VM has no such disk to install on",
+        "Booted from an ISO, Talos installs on `machine.install.disk`. Disks on the virtio bus are /dev/vda, /dev/vdb \
+         and so on; on sata, scsi or usb they are /dev/sda and so on.",
+        recovery: Permanent;
+
+    ISO_BOOTS_FIRST = Warning "iso-boots-first" "The ISO comes before the disk in the boot order",
+        "After the installation the firmware starts the ISO again, which from Talos v1.8 halts when it finds Talos on \
+         a disk. With the disk first, the firmware falls through to the ISO only while the disk is blank.",
+        recovery: Permanent;
+
+    CPU_MODEL = Error "cpu-model-too-old" "The VM's CPU model is below x86-64-v2",
+        "From v1.7, Talos stops at once on such a CPU, and the VM resets in a loop. Only the serial console says why.",
+        recovery: Permanent;
+
+    GRACE_PERIOD = Warning "vm-power-cut" "Stopping the VM cuts its power",
+        "With `terminationGracePeriodSeconds: 0`, KubeVirt kills the VM without asking it to shut down. etcd and the \
+         file systems get no chance to finish their writes.",
+        recovery: Permanent;
+}
 
 pub(super) fn check(model: &Model, machine: &Machine, found: &mut Found) {
     stopped(machine, found);

@@ -6,8 +6,34 @@ use ichor_talos_config::{Minor, Role, Version};
 use crate::files::field::Field;
 use crate::files::model::{Machine, Model, Pool, Provider};
 use crate::files::report::{Found, Grade, Link};
-use crate::files::rules::capi::{BOOTSTRAP_INVALID, CONTRACT_UNPINNED, JSON_PATCHES, NODE_NAME};
-use crate::files::rules::input::{BOOTSTRAP_MISSING, BOOTSTRAP_REPEATED};
+use crate::files::rules::{BOOTSTRAP_MISSING, BOOTSTRAP_REPEATED};
+
+ichor_yaml::rules! {
+    pub(super) static RULES;
+
+    BOOTSTRAP_INVALID = Error "bootstrap-invalid" "The bootstrap provider cannot make a config from these settings",
+        "`generateType` is `controlplane`, `worker` (or `join`), `init`, or `none` with a whole config in `data`, and \
+         must fit the machines' role. `strategicPatches` holds strings. Most of this is first looked at when a \
+         Machine exists, which then waits for its bootstrap data.",
+        recovery: Permanent;
+
+    CONTRACT_UNPINNED = Warning "talos-version-unpinned" "The config is generated for the provider's newest Talos",
+        "Without `talosVersion`, upgrading the bootstrap provider changes what new machines get, and an older image \
+         refuses fields that it does not know. From provider v0.6.11 the config has several documents: \
+         `configPatches` then fail, and `hostname.source` sets the hostname twice.",
+        recovery: Permanent;
+
+    JSON_PATCHES = Error "config-patches-unsupported" "`configPatches` cannot be applied from Talos v1.12",
+        "RFC 6902 patches work on a single document, and from `talosVersion: v1.12` the generated config has several. \
+         The provider reports `DataSecretGenerationFailed`, and no VM is made.",
+        recovery: Permanent;
+
+    NODE_NAME = Error "node-name-mismatch" "A Node is not named after its KubevirtMachine",
+        "The KubeVirt provider sets the provider ID on the Node that has the KubevirtMachine's name. A \
+         TalosControlPlane gives a Machine and its KubevirtMachine different random suffixes, so with \
+         `hostname.source: MachineName`, or any fixed hostname, the Machine never gets its Node.",
+        recovery: Permanent;
+}
 
 const MULTI_DOCUMENT: Minor = Minor::v1(12);
 

@@ -8,8 +8,38 @@ use crate::files::field::Field;
 use crate::files::model::{Model, Pool, Provider, secret_keys};
 use crate::files::objects::{CLUSTER_NAME, Object};
 use crate::files::report::{Found, Grade, Link};
-use crate::files::rules::capi::{CAPI_INVALID, CLUSTER_PAUSED, CLUSTER_SECRET, HOST_REMOTE, TEMPLATE_NAMESPACE};
-use crate::files::rules::input::REFERENCE_NAMESPACE;
+use crate::files::rules::REFERENCE_NAMESPACE;
+
+ichor_yaml::rules! {
+    pub(super) static RULES;
+
+    TEMPLATE_NAMESPACE = Error "template-namespace-missing" "A TalosControlPlane's machine template has no namespace",
+        "The control-plane provider v0.5.8 to v0.5.11 looks the template up with an empty namespace, fails, and stops \
+         before it sets a condition or makes a Machine or a kubeconfig. The Cluster shows `WaitingForControlPlane` for \
+         ever, and only the provider's log has the error. Other releases fill the namespace in, and all accept it.",
+        recovery: Permanent;
+
+    CAPI_INVALID = Error "capi-invalid" "A Cluster API object is refused",
+        "Beyond the schema, admission webhooks demand subnets that parse, names that fit in a label, whole versions, \
+         a source of bootstrap data, and a selector that matches the template's labels.",
+        recovery: Permanent;
+
+    CLUSTER_PAUSED = Warning "cluster-paused" "Reconciliation is paused",
+        "No controller acts on a Cluster with `spec.paused`, or on an object with the annotation \
+         `cluster.x-k8s.io/paused`. An interrupted `clusterctl move` leaves clusters paused.",
+        recovery: Permanent;
+
+    CLUSTER_SECRET = Error "cluster-secret-invalid" "A Secret that the providers read is missing or has the wrong keys",
+        "`<cluster>-talos` holds `bundle`, `<cluster>-ca` holds `tls.crt` and `tls.key`, `<cluster>-talosconfig` holds \
+         `talosconfig`, and the Secret for another host cluster holds `kubeconfig`. With `generateType: none` you \
+         supply `<cluster>-talosconfig`, or etcd is never bootstrapped.",
+        recovery: Permanent;
+
+    HOST_REMOTE = Warning "host-cluster-remote" "The VMs are on the pod network of another cluster",
+        "The control-plane provider dials each machine's own address on port 50000, from its pod in the management \
+         cluster. Another cluster's pod addresses are usually not routed from there, so etcd is never bootstrapped.",
+        recovery: Permanent;
+}
 
 pub(super) fn check(model: &Model, found: &mut Found) {
     for cluster in model.objects.of("Cluster") {

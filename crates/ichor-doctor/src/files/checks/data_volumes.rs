@@ -7,7 +7,33 @@ use crate::files::field::{Field, GIB};
 use crate::files::model::{Claim, Image, Model};
 use crate::files::objects::Object;
 use crate::files::report::{Found, Grade, Link};
-use crate::files::rules::vm::{CLONE_FORBIDDEN, DATA_VOLUME_INVALID, DISK_TOO_SMALL, IMPORT_WAITS, STORAGE_CLASS};
+use crate::files::rules::DISK_TOO_SMALL;
+
+ichor_yaml::rules! {
+    pub(super) static RULES;
+
+    DATA_VOLUME_INVALID = Error "data-volume-invalid" "CDI refuses a DataVolume",
+        "A DataVolume has one source, and one of `pvc` and `storage`. `pvc` needs a size and exactly one access mode. \
+         `storage` may leave out the size of a clone, and the access mode where CDI knows the provisioner, which it \
+         does not for local-path.",
+        recovery: Permanent;
+
+    STORAGE_CLASS = Warning "storage-class-missing" "A claim has no storage class to provision it",
+        "`storageClassName: \"\"` does not mean the default class, but no class at all. Such a claim stays Pending, \
+         like one whose class does not exist, unless somebody has made a matching volume by hand.",
+        recovery: Permanent;
+
+    IMPORT_WAITS = Warning "import-waits-for-consumer" "An image that is only cloned may never be imported",
+        "On a class with `WaitForFirstConsumer`, CDI imports once a pod uses the volume, and none ever uses a golden \
+         image. The annotation `cdi.kubevirt.io/storage.bind.immediate.requested` starts the import. It does not \
+         belong on the clones, which should be bound where their VMs are scheduled.",
+        recovery: Permanent;
+
+    CLONE_FORBIDDEN = Warning "clone-across-namespaces" "A disk is cloned from another namespace",
+        "The VM's service account needs the right to create `datavolumes/source` in the source's namespace. Without \
+         it, KubeVirt makes no DataVolume and the VM stays stopped.",
+        recovery: Permanent;
+}
 
 const BIND_NOW: &str = "cdi.kubevirt.io/storage.bind.immediate.requested";
 

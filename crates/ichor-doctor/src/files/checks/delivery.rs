@@ -4,7 +4,30 @@ use crate::files::field::Field;
 use crate::files::model::{CLOUD_INIT, Machine, UserData, secret_keys};
 use crate::files::objects::Objects;
 use crate::files::report::{Found, Grade, Link};
-use crate::files::rules::vm::{CLOUD_INIT_HIDDEN, CONFIG_BY_API, IMAGE_PLATFORM, USER_DATA_IGNORED};
+
+ichor_yaml::rules! {
+    pub(super) static RULES;
+
+    CLOUD_INIT_HIDDEN = Error "cloud-init-hidden" "One cloud-init volume hides another",
+        "KubeVirt fills only a VM's first cloud-init volume. The KubeVirt provider of Cluster API appends its own, \
+         with the machine config, so any in the template takes its place and the node is never configured.",
+        recovery: Permanent;
+
+    IMAGE_PLATFORM = Error "image-platform" "The Talos image does not read the config that the VM is given",
+        "An image's platform decides where it looks. `nocloud` reads a `cloudInitNoCloud` volume, `openstack` a \
+         `cloudInitConfigDrive`, and `metal` neither. The KubeVirt provider of Cluster API always attaches a config \
+         drive, so it needs `openstack`. The wrong image boots and waits for ever, with no error anywhere.",
+        recovery: Permanent;
+
+    CONFIG_BY_API = Info "config-by-api" "A VM is given no machine config",
+        "It boots into maintenance mode and waits on port 50000 until somebody applies a config.";
+
+    USER_DATA_IGNORED = Error "user-data-ignored" "Talos does not get a config from the VM's user data",
+        "The user data must be the bare machine config. Talos passes over text that starts with `#cloud-config`, and \
+         fails again and again on anything else. In a Secret, KubeVirt reads the key `userdata` or `userData` \
+         (`networkdata` or `networkData` for the network), and says nothing about any other.",
+        recovery: Permanent;
+}
 
 pub(super) fn check(objects: &Objects, machine: &Machine, found: &mut Found) {
     let sources = UserData::sources(&machine.spec);

@@ -6,7 +6,15 @@ use super::admission::Refusals;
 use crate::files::field::Field;
 use crate::files::model::{Binding, Machine, Model};
 use crate::files::report::Found;
-use crate::files::rules::network::INTERFACE_INVALID;
+
+ichor_yaml::rules! {
+    pub(super) static RULES;
+
+    INTERFACE_INVALID = Error "vm-network-invalid" "A VM's interfaces or networks are refused, or it has none",
+        "Interfaces and networks pair up by name, and each interface has one binding. There is at most one pod \
+         network, which alone allows masquerade, and which the KubeVirt resource may close to bridges.",
+        recovery: Permanent;
+}
 
 const BINDINGS: [&str; 8] = ["bridge", "masquerade", "sriov", "binding", "passtBinding", "passt", "macvtap", "slirp"];
 

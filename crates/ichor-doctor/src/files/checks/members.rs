@@ -10,7 +10,16 @@ use ichor_talos_config::{Located, Mac, Role};
 use crate::files::model::{Binding, Machine, Model, Setup};
 use crate::files::read::is_unknown;
 use crate::files::report::{Found, Grade, Link};
-use crate::files::rules::input::{BOOTSTRAP_REPEATED, SECRETS_DIFFER};
+use crate::files::rules::BOOTSTRAP_REPEATED;
+
+ichor_yaml::rules! {
+    pub(super) static RULES;
+
+    SECRETS_DIFFER = Error "secrets-differ" "Nodes of one cluster have different certificate authorities",
+        "`talosctl gen config` makes new secrets on each run unless it is given `--with-secrets`. A node made from \
+         other secrets is refused by the rest, with \"certificate signed by unknown authority\".",
+        recovery: Permanent;
+}
 
 /// A config, and how many nodes get it.
 struct Member<'a> {

@@ -15,9 +15,31 @@ mod services;
 mod storage;
 mod subnets;
 
+use ichor_yaml::Rule;
+
 use super::field::Field;
 use super::model::Model;
 use super::report::Found;
+
+pub(super) fn rules() -> impl Iterator<Item = &'static Rule> {
+    let lists = [
+        admission::RULES,
+        boot::RULES,
+        bootstrap::RULES,
+        capi::RULES,
+        data_volumes::RULES,
+        delivery::RULES,
+        interfaces::RULES,
+        members::RULES,
+        network::RULES,
+        references::RULES,
+        scripts::RULES,
+        services::RULES,
+        storage::RULES,
+        subnets::RULES,
+    ];
+    lists.into_iter().flatten().copied()
+}
 
 pub(super) fn all(model: &Model, found: &mut Found) {
     references::check(model, found);

@@ -7,7 +7,27 @@ use ichor_yaml::Node;
 use super::may_be;
 use crate::files::model::{Binding, Machine, Model, Setup};
 use crate::files::report::{Found, Grade, Link};
-use crate::files::rules::network::{LINK_ABSENT, MASQUERADE, POD_NETWORK_SETTING, PORT_NOT_FORWARDED};
+use crate::files::rules::PORT_NOT_FORWARDED;
+
+ichor_yaml::rules! {
+    pub(super) static RULES;
+
+    MASQUERADE = Error "masquerade" "Behind masquerade, every node has the same address",
+        "Each VM sees only 10.0.2.2, and gives that to etcd, to the kubelet and to its certificate. Nodes that try to \
+         reach each other reach themselves. Cluster API fails even with one node, since it dials the pod's address, \
+         which the certificate lacks. A single node that you configure yourself works.",
+        recovery: Permanent;
+
+    POD_NETWORK_SETTING = Error "pod-network-setting" "A network setting cannot work on the pod network",
+        "The host's CNI gives the VM one address and its MTU, through KubeVirt's DHCP, and carries traffic for no \
+         other address. A VIP or a static address needs a Multus network.",
+        recovery: Permanent;
+
+    LINK_ABSENT = Warning "vm-link-absent" "The config names a link that the VM does not have",
+        "On the `nocloud` and `openstack` images the links are eth0, eth1 and so on. Talos waits without a word for a \
+         link of any other name or MAC, and the address or VIP on it never appears.",
+        recovery: Permanent;
+}
 
 pub(super) fn check(model: &Model, machine: &Machine, cluster: &[&Machine], found: &mut Found) {
     match machine.binding {

@@ -8,8 +8,22 @@ use crate::files::field::Field;
 use crate::files::model::{Claim, Machine, Model, UserData};
 use crate::files::objects::{Object, Objects, api_of, group_of};
 use crate::files::report::{Found, Grade, Link};
-use crate::files::rules::capi::TEMPLATE_UNUSED;
-use crate::files::rules::input::{API_VERSION, REFERENCE_DANGLING, REFERENCE_NAMESPACE};
+use crate::files::rules::{REFERENCE_DANGLING, REFERENCE_NAMESPACE};
+
+ichor_yaml::rules! {
+    pub(super) static RULES;
+
+    API_VERSION = Error "api-version" "An object or reference names an API that does not serve its kind",
+        "The API server finds a kind by group and version. References have `apiVersion` in Cluster API v1beta1 and \
+         `apiGroup` in v1beta2; the `infrastructureTemplate` of a TalosControlPlane has `apiVersion` under both. A \
+         version that is merely unknown to ichor gives a warning.",
+        recovery: Permanent;
+
+    TEMPLATE_UNUSED = Warning "template-unused" "Nothing refers to a template",
+        "A template makes no machine by itself. Workers come from a MachineDeployment that names a machine template \
+         and a TalosConfigTemplate; control planes take their config from the TalosControlPlane itself.",
+        recovery: Permanent;
+}
 
 struct Reference<'a> {
     name: Field<'a>,

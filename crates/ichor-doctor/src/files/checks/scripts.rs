@@ -7,7 +7,16 @@ use ichor_yaml::closest;
 use crate::files::model::Model;
 use crate::files::read::{Call, Script, is_unknown};
 use crate::files::report::{Found, Grade, Link};
-use crate::files::rules::input::{BOOTSTRAP_MISSING, BOOTSTRAP_REPEATED, SCRIPT_FILE_MISSING};
+use crate::files::rules::{BOOTSTRAP_MISSING, BOOTSTRAP_REPEATED};
+
+ichor_yaml::rules! {
+    pub(super) static RULES;
+
+    SCRIPT_FILE_MISSING = Error "script-file-missing" "A script gives talosctl a patch under the wrong name",
+        "talosctl stops on a patch that it cannot open and writes no config. A script that goes on regardless applies \
+         whatever config an earlier run left behind.",
+        recovery: Permanent;
+}
 
 const PATCH_FLAGS: [&str; 5] =
     ["--config-patch", "--config-patch-control-plane", "--config-patch-worker", "--patch", "-p"];

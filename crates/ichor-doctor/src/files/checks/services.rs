@@ -11,10 +11,32 @@ use crate::files::model::{Binding, Machine, Model};
 use crate::files::objects::Object;
 use crate::files::read::is_unknown;
 use crate::files::report::{Found, Grade, Link};
-use crate::files::rules::input::REFERENCE_DANGLING;
-use crate::files::rules::network::{
-    CERTIFICATE_NAMES, POLICY_BLOCKS, PORT_NOT_FORWARDED, SELECTS_NOTHING, SELECTS_WORKERS,
-};
+use crate::files::rules::{PORT_NOT_FORWARDED, REFERENCE_DANGLING};
+
+ichor_yaml::rules! {
+    pub(super) static RULES;
+
+    CERTIFICATE_NAMES = Error "talos-certificate-names" "The Talos API is dialled at an address that it does not certify",
+        "Its certificate holds the node's own addresses, its hostname and `machine.certSANs`. A Service's address is \
+         never the node's own, and behind masquerade neither is the pod's. `talosctl gen config` adds the endpoint only \
+         to the API server's list. `apply-config --insecure` checks nothing, so it works and every later call fails.",
+        recovery: Permanent;
+
+    SELECTS_NOTHING = Error "service-selects-nothing" "A Service selects none of the VMs",
+        "A Service selects pods. A VM's pod has the labels under `spec.template.metadata`, and `vm.kubevirt.io/name`; \
+         those on the VirtualMachine itself do not reach it.",
+        stage: Endpoint, recovery: Permanent;
+
+    SELECTS_WORKERS = Error "service-selects-workers" "A Service for control planes also selects workers",
+        "Workers serve neither the Kubernetes API nor certificates, so a share of all connections is refused. They do \
+         serve the Talos API, but forward no call to another node.",
+        stage: Endpoint, recovery: Permanent;
+
+    POLICY_BLOCKS = Warning "network-policy-blocks" "A NetworkPolicy closes a port that the nodes need",
+        "Once a policy selects a VM's pod, only what some policy allows gets in. Nodes reach each other on 2380, 6443, \
+         10250, 50000 and 50001, and on the port of their CNI.",
+        recovery: Permanent;
+}
 
 pub(super) fn check(model: &Model, found: &mut Found) {
     for service in model.objects.of("Service") {

@@ -5,7 +5,29 @@ use std::collections::HashMap;
 use crate::files::field::Field;
 use crate::files::model::{Binding, Claim, Machine, Model};
 use crate::files::report::{Found, Grade, Link};
-use crate::files::rules::vm::{DISK_EPHEMERAL, DISK_SHARED, IMAGE_DOWNLOADS, NOT_MIGRATABLE};
+
+ichor_yaml::rules! {
+    pub(super) static RULES;
+
+    DISK_SHARED = Error "disk-shared" "Several VMs would use one disk",
+        "Only the entries of `dataVolumeTemplates` are made anew for each machine of a template; any other volume is \
+         the same one for all. A second VM either cannot attach it or corrupts it, and a replacement boots with its \
+         predecessor's identity.",
+        recovery: Permanent;
+
+    DISK_EPHEMERAL = Warning "disk-ephemeral" "A control plane's disk does not outlive its VM",
+        "What is written to a `containerDisk` or an `ephemeral` volume is lost when the VM stops, etcd's data included.",
+        recovery: Permanent;
+
+    IMAGE_DOWNLOADS = Info "image-downloaded-per-vm" "Each VM downloads the image",
+        "Every new machine then depends on the image's server, and waits for the download. One imported DataVolume can \
+         be cloned instead.";
+
+    NOT_MIGRATABLE = Warning "vm-not-migratable" "A VM must be migrated on eviction, and cannot be",
+        "KubeVirt migrates only a VM whose disks are ReadWriteMany and which is not bridged to the pod network. With \
+         `evictionStrategy: LiveMigrate`, any other blocks the drain of its host.",
+        recovery: Permanent;
+}
 
 pub(super) fn check(model: &Model, machine: &Machine, found: &mut Found) {
     migration(model, machine, found);

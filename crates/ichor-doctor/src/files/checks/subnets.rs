@@ -10,7 +10,19 @@ use ipnet::IpNet;
 use crate::files::model::{Binding, Machine, Model, Setup};
 use crate::files::objects::Objects;
 use crate::files::report::{Found, Grade, Link};
-use crate::files::rules::network::{DNS_DOMAIN, HOST_OVERLAP};
+
+ichor_yaml::rules! {
+    pub(super) static RULES;
+
+    HOST_OVERLAP = Warning "host-subnet-overlap" "The guest's pod or service subnet is also the host cluster's",
+        "Talos ignores a node address inside its own subnets, so a VM that is bridged to the host's pod network is \
+         left with none, and etcd and the kubelet never start. The guest also captures traffic for the host's Services, \
+         its DNS among them. Talos's defaults, 10.244.0.0/16 and 10.96.0.0/12, are those of most hosts.",
+        recovery: Permanent;
+
+    DNS_DOMAIN = Info "dns-domain-shared" "The guest has the host cluster's DNS domain",
+        "The guest's DNS answers for all of cluster.local, so its pods cannot resolve the host's Services.";
+}
 
 /// The subnets that most clusters have: kubeadm's, kind's and Talos's, and less often k3s's and RKE2's.
 const USUAL: [(&str, bool); 3] = [("10.244.0.0/16", true), ("10.96.0.0/12", true), ("10.42.0.0/15", false)];

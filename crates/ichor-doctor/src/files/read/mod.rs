@@ -16,7 +16,23 @@ pub(super) use self::template::is_unknown;
 use super::File;
 use super::objects::Objects;
 use super::report::{Found, Link};
-use super::rules::input::{FILE_SKIPPED, NOTHING_TO_EXAMINE, VARIABLE_UNSET};
+
+ichor_yaml::rules! {
+    pub(super) static RULES;
+
+    NOTHING_TO_EXAMINE = Warning "nothing-to-examine" "The input holds nothing that the doctor knows",
+        "It reads Kubernetes objects, Talos machine configs and patches, and shell scripts that call talosctl. In a \
+         folder it opens the files that end in .yaml, .yml, .json or .sh, and passes over hidden ones.",
+        recovery: Permanent;
+
+    FILE_SKIPPED = Info "file-skipped" "A file, or part of one, was not examined",
+        "Helm and Jinja templates, kustomize patches and encrypted values mean something only once their own tool has \
+         run. The doctor runs nothing; give it that tool's output.";
+
+    VARIABLE_UNSET = Info "variable-unset" "A template's variable has no value",
+        "`${NAME}` is taken from `--var`, then from the environment, then from its default. Failing those, the \
+         namespace and the machine counts are clusterctl's defaults, and any other value is left unjudged.";
+}
 
 /// Words of which a file that is worth examining has one.
 const RELEVANT: [&str; 5] = ["kubevirt.io", "cluster.x-k8s.io", "machine:", "/machine/", "apiVersion: v1alpha1"];

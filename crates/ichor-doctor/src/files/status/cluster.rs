@@ -4,10 +4,47 @@ use super::{about_vm, conditions, describe, has_reason, is_true, quoting, unmet,
 use crate::files::model::{Model, Pool};
 use crate::files::objects::Object;
 use crate::files::report::{Found, Link};
-use crate::files::rules::status::{
-    BOOTSTRAP_FAILED, ENDPOINT_PENDING, GUEST_UNHEALTHY, MACHINES_NOT_MADE, NODE_UNMATCHED, NOT_RECONCILED,
-    TALOS_UNREACHABLE,
-};
+
+ichor_yaml::rules! {
+    pub(super) static RULES;
+
+    NOT_RECONCILED = Error "not-reconciled" "No controller has acted on an object",
+        "Cluster API first makes the Cluster the owner of what it refers to. A provider then adds its finalizer, and \
+         only after that sets conditions. A control plane with a finalizer and no condition stops at its first step, \
+         the lookup of its machine template.",
+        recovery: Transient;
+
+    ENDPOINT_PENDING = Error "endpoint-pending" "The cluster has no endpoint",
+        "The KubeVirt provider makes the Service `<cluster>-lb`, and nothing else starts until that has an address. \
+         With the type LoadBalancer it waits for an external one, which a host without a load balancer never gives.",
+        recovery: Curable;
+
+    MACHINES_NOT_MADE = Error "machines-not-made" "A control plane or deployment makes no Machines",
+        "For each Machine, the controller copies the machine template and the config settings. The API server can \
+         refuse those copies although it took the templates.",
+        recovery: Transient;
+
+    BOOTSTRAP_FAILED = Error "bootstrap-data-failed" "The bootstrap provider could not generate a config",
+        "A patch does not apply, or `talosVersion` or `generateType` is wrong. No VM is made without the config. The \
+         settings are copied into each Machine, so correct them and then delete the Machine.",
+        recovery: Permanent;
+
+    TALOS_UNREACHABLE = Error "talos-unreachable" "The control-plane provider cannot talk to Talos on a running VM",
+        "It dials each machine's address on port 50000 with the cluster's credentials, and keeps the error in the \
+         condition `MachinesBootstrapped`. An unknown authority means maintenance mode; a certificate for other \
+         addresses means masquerade or overlapping subnets; a timeout means that there is no route.",
+        recovery: Transient;
+
+    GUEST_UNHEALTHY = Error "guest-unhealthy" "etcd was bootstrapped, and the control plane does not come up",
+        "The host's part is done. What is left is inside the nodes: image pulls, DNS, the clock or the API server's \
+         arguments; or the endpoint's Service leads to none of them.",
+        recovery: Transient;
+
+    NODE_UNMATCHED = Error "node-unmatched" "A Machine runs, and has no Node",
+        "The control plane answers, and no Node has this Machine's provider ID. The node has not joined, or has \
+         joined under a name other than its KubevirtMachine's.",
+        recovery: Transient;
+}
 
 pub(super) fn check(model: &Model, found: &mut Found) {
     for cluster in model.objects.of("Cluster").filter(|cluster| cluster.is_stored() || cluster.root().has("status")) {

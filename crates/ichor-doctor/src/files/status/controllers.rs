@@ -4,7 +4,15 @@ use super::describe;
 use crate::files::model::Model;
 use crate::files::objects::Object;
 use crate::files::report::{Found, Link};
-use crate::files::rules::status::CONTROLLER_MISSING;
+
+ichor_yaml::rules! {
+    pub(super) static RULES;
+
+    CONTROLLER_MISSING = Error "controller-missing" "KubeVirt, CDI or a Cluster API provider is not installed or not running",
+        "Objects of its kinds are refused, or are stored and never acted on. Without `infraClusterSecretRef`, VMs are \
+         made in the management cluster itself, which then needs KubeVirt and CDI.",
+        recovery: Curable;
+}
 
 /// The names of the Deployments, and what each is.
 const CONTROLLERS: [(&str, &str); 7] = [

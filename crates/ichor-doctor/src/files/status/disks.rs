@@ -4,7 +4,7 @@ use super::{about_vm, condition, describe, event, has_reason, quoting, unmet, wa
 use crate::files::model::Model;
 use crate::files::objects::Object;
 use crate::files::report::{Found, Link};
-use crate::files::rules::status::DISK_FAILED;
+use crate::files::rules::DISK_FAILED;
 
 pub(super) fn check(model: &Model, found: &mut Found) {
     for claim in model.objects.of("PersistentVolumeClaim").filter(|it| it.text("status.phase") == Some("Pending")) {

@@ -11,7 +11,19 @@ use super::field::Field;
 use super::model::Model;
 use super::objects::Object;
 use super::report::{Found, Link};
-use super::rules::status::WAITING;
+
+ichor_yaml::rules! {
+    static RULES;
+
+    WAITING = Warning "still-waiting" "An object waits for another",
+        "That is normal while a cluster comes up. Where a cause is known, such waits are listed under it as its \
+         symptoms.",
+        recovery: Transient;
+}
+
+pub(super) fn rules() -> impl Iterator<Item = &'static Rule> {
+    [RULES, cluster::RULES, controllers::RULES, vms::RULES].into_iter().flatten().copied()
+}
 
 /// The innermost objects go first, since of two complaints at one link the first is kept as the cause.
 pub(super) fn all(model: &Model, found: &mut Found) {

@@ -5,8 +5,26 @@ use crate::files::field::Field;
 use crate::files::model::Model;
 use crate::files::objects::Object;
 use crate::files::report::{Found, Link};
-use crate::files::rules::status::{DISK_FAILED, POD_STUCK, UNSCHEDULABLE, VM_FAILED};
-use crate::files::rules::vm::VM_STOPPED;
+use crate::files::rules::{DISK_FAILED, VM_STOPPED};
+
+ichor_yaml::rules! {
+    pub(super) static RULES;
+
+    VM_FAILED = Error "vm-failed" "A VM cannot be made, or does not stay up",
+        "KubeVirt or its webhook has reported an error, which the finding quotes. A machine template cannot be \
+         changed: make a corrected one under a new name, and point the reference at it.",
+        recovery: Curable;
+
+    UNSCHEDULABLE = Error "vm-unschedulable" "No host can run a VM",
+        "The VM's pod asks for its memory and some more, for the device `devices.kubevirt.io/kvm`, and for a host \
+         that has its CPU model. A host that is itself a VM has that device only with nested virtualization.",
+        recovery: Curable;
+
+    POD_STUCK = Error "vm-pod-stuck" "A VM's pod is scheduled and does not start",
+        "The kubelet waits without end for a Secret or volume that it cannot mount, for a network that it cannot \
+         attach, or for an image that it cannot pull.",
+        recovery: Curable;
+}
 
 pub(super) fn check(model: &Model, found: &mut Found) {
     for instance in model.objects.of("VirtualMachineInstance").filter(|it| it.root().has("status.phase")) {
