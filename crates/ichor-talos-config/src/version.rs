@@ -1,8 +1,9 @@
 //! Versions of Talos and Kubernetes.
 
-use std::cmp::Ordering;
 use std::fmt;
 use std::str::FromStr;
+
+use semver::Prerelease;
 
 /// A release line, such as `v1.13`. A config's contract is one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -19,25 +20,21 @@ impl Minor {
 }
 
 /// One release, such as `v1.13.9` or `v1.14.0-rc.1`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Version {
     minor: Minor,
     patch: u16,
-    prerelease: Option<String>,
+    /// A final release has an empty one, which sorts after all others.
+    prerelease: Prerelease,
 }
 
 impl Version {
     pub const fn new(major: u16, minor: u16, patch: u16) -> Self {
-        Self { minor: Minor { major, minor }, patch, prerelease: None }
+        Self { minor: Minor { major, minor }, patch, prerelease: Prerelease::EMPTY }
     }
 
     pub fn minor(&self) -> Minor {
         self.minor
-    }
-
-    /// Numbered parts sort as numbers, and before named ones.
-    fn prerelease_parts(&self) -> impl Iterator<Item = Result<u64, &str>> {
-        self.prerelease.iter().flat_map(|text| text.split('.')).map(|part| part.parse().map_err(|_| part))
     }
 }
 
@@ -72,32 +69,16 @@ impl FromStr for Version {
 
     fn from_str(text: &str) -> Result<Self, InvalidVersion> {
         let text = without_v(text);
-        let (release, prerelease) = text.split_once('-').map_or((text, None), |(release, rest)| (release, Some(rest)));
-        let fits_a_tag = |rest: &str| {
-            !rest.is_empty() && rest.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'-'))
+        let invalid = InvalidVersion("v1.13.9");
+        let (release, prerelease) = match text.split_once('-') {
+            Some((_, "")) => return Err(invalid),
+            Some((release, rest)) => (release, Prerelease::new(rest).map_err(|_| invalid)?),
+            None => (text, Prerelease::EMPTY),
         };
         match numbers(release).as_deref() {
-            Some(&[major, minor, patch]) if prerelease.is_none_or(fits_a_tag) => {
-                Ok(Self { prerelease: prerelease.map(str::to_owned), ..Self::new(major, minor, patch) })
-            }
-            _ => Err(InvalidVersion("v1.13.9")),
+            Some(&[major, minor, patch]) => Ok(Self { minor: Minor { major, minor }, patch, prerelease }),
+            _ => Err(invalid),
         }
-    }
-}
-
-impl Ord for Version {
-    fn cmp(&self, other: &Self) -> Ordering {
-        let release = |version: &Self| (version.minor, version.patch, version.prerelease.is_none());
-        release(self)
-            .cmp(&release(other))
-            .then_with(|| self.prerelease_parts().cmp(other.prerelease_parts()))
-            .then_with(|| self.prerelease.cmp(&other.prerelease))
-    }
-}
-
-impl PartialOrd for Version {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
     }
 }
 
@@ -109,8 +90,8 @@ impl fmt::Display for Minor {
 
 impl fmt::Display for Version {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}", self.minor, self.patch)?;
-        self.prerelease.iter().try_for_each(|prerelease| write!(f, "-{prerelease}"))
+        let dash = if self.prerelease.is_empty() { "" } else { "-" };
+        write!(f, "{}.{}{dash}{}", self.minor, self.patch, self.prerelease)
     }
 }
 
@@ -123,10 +104,13 @@ mod tests {
         for (text, version, minor) in [
             ("v1.13.9", Some("v1.13.9"), Some("v1.13")),
             (" 1.14.0-rc.1", Some("v1.14.0-rc.1"), Some("v1.14")),
+            ("v1.14.0-alpha.0-12-g0123abc", Some("v1.14.0-alpha.0-12-g0123abc"), Some("v1.14")),
             ("1.30", None, Some("v1.30")),
             ("v1", None, None),
             ("1.13.9-", None, None),
             ("1.13.9-a b", None, None),
+            ("1.14.0-rc.01", None, None),
+            ("1.14.0-rc..1", None, None),
             ("1.99999.0", None, None),
         ] {
             assert_eq!(text.parse::<Version>().ok().map(|v| v.to_string()).as_deref(), version, "{text}");
