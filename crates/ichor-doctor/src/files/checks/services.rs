@@ -9,7 +9,7 @@ use super::may_be;
 use crate::files::field::Field;
 use crate::files::model::{Binding, Machine, Model};
 use crate::files::objects::Object;
-use crate::files::read::is_unknown;
+use crate::files::read::{Call, Script, is_unknown};
 use crate::files::report::{Found, Grade, Link};
 use crate::files::rules::{PORT_NOT_FORWARDED, REFERENCE_DANGLING};
 
@@ -166,65 +166,129 @@ fn endpoint(model: &Model, machine: &Machine, found: &mut Found) {
     }
 }
 
-/// Whether the Talos API can be verified at the addresses that a Service or a script dials.
+/// Reports a control plane whose Talos API certificate lacks the address by which a Service or a script reaches it.
 fn certificate(model: &Model, machine: &Machine, found: &mut Found) {
-    let Some(setup) = machine.setup.as_ref().filter(|_| machine.is_on_pod_network() && !machine.is_worker()) else {
+    let Some(setup) = &machine.setup else { return };
+    if !machine.is_on_pod_network() || machine.is_worker() {
         return;
-    };
+    }
     let names: Vec<String> = setup.config.talos_cert_sans().into_iter().map(|name| name.value).collect();
+    // If a script or a template adds names later, there is no telling what the certificate holds.
     let scripts = &model.inputs.scripts;
-    let calls = || scripts.iter().flat_map(|script| script.calls.iter().map(move |call| (script, call)));
-    let is_added = calls().any(|(_, call)| !call.values(&["--additional-sans"]).is_empty())
-        || scripts.iter().any(|script| script.source.text().contains("certSANs"));
-    if is_added || names.iter().any(|name| is_unknown(name)) {
+    if scripts.iter().any(adds_certificate_names) || names.iter().any(|name| is_unknown(name)) {
         return;
     }
-    let has_address = names.iter().any(|name| name.parse::<IpAddr>().is_ok_and(|address| !address.is_loopback()));
     let is_behind_nat = machine.binding == Binding::Masquerade;
-    let services = model.objects.of("Service").filter(|service| machine.is_selected_by(service));
-    let service = services.into_iter().find(|it| forwarding(it, 50000).is_some() || forwarding(it, 50001).is_some());
-    let is_uncertified = |dialled: &str| match dialled {
-        _ if ["clusterIP", "loadBalancer"].iter().any(|it| dialled.contains(it)) => !has_address,
-        _ if ["podIP", "ipAddress"].iter().any(|it| dialled.contains(it)) => is_behind_nat && !has_address,
-        _ => {
-            let is_foreign =
-                service.is_some_and(|it| leads_to(it, dialled)) || (is_behind_nat && dialled.parse::<IpAddr>().is_ok());
-            is_foreign && dialled != machine.name && !names.iter().any(|name| name == dialled)
-        }
+    let service = talos_service(model, machine);
+
+    let failing_call = if machine.by_provider { None } else { first_failing_call(scripts, machine, service, &names) };
+    let lacks_name = match service {
+        Some(service) => !names.iter().any(|name| may_certify(name, service)),
+        // Behind masquerade no client can connect to the node's own address, so the certificate needs some other name.
+        None => is_behind_nat && !machine.by_provider && names.is_empty(),
     };
-    let failing = calls().find(|(script, call)| call.verified().into_iter().any(|it| is_uncertified(script.value(it))));
-    let failing = failing.filter(|_| !machine.by_provider);
-    let is_certified = |service: &Object| {
-        // A bare name serves only clients in the Service's own namespace.
-        let is_own = |name: &&String| name.contains('.') && leads_to(service, name);
-        let is_outer = |name: &&String| name.contains('.') && !name.contains(".svc") && !name.starts_with("127.");
-        names.iter().any(|name| is_own(&name) || is_outer(&name))
-    };
-    let is_hidden = is_behind_nat && !machine.by_provider && service.is_none() && names.is_empty();
-    if failing.is_none() && !is_hidden && service.is_none_or(is_certified) {
+    if failing_call.is_none() && !lacks_name {
         return;
     }
-    let way =
-        service.map_or("the address that it is dialled at".to_owned(), |it| format!("the address of {}", it.title()));
-    let message = match is_behind_nat {
-        true => format!(
-            "the Talos API certificate of {} names neither {way} nor the pod's, so every call but an insecure one fails",
-            machine.name
-        ),
-        false => format!("the Talos API certificate of {} does not name {way}, so calls through it fail", machine.name),
+
+    let (address, suggested_name) = match service {
+        Some(service) => {
+            let namespace = service.namespace.as_deref().unwrap_or("default");
+            (format!("the address of {}", service.title()), format!("{}.{namespace}.svc.cluster.local", service.name))
+        }
+        None => ("the address that it is dialled at".to_owned(), "<a name>".to_owned()),
     };
-    let name =
-        service.map(|it| format!("{}.{}.svc.cluster.local", it.name, it.namespace.as_deref().unwrap_or("default")));
-    let help = format!(
-        "add `machine: {{certSANs: [{}]}}` and dial that name, or add the address that you dial",
-        name.as_deref().unwrap_or("<a name>")
-    );
-    let finding = setup.finding(&CERTIFICATE_NAMES, "machine.certSANs", setup.config.at("machine.certSANs"), message);
-    let finding = finding.at(failing.map(|(_, call)| call.span.clone()), "dialled here").help(help);
-    // Behind masquerade, a Service is the only way in, and a certificate without any name for it shuts that.
-    let is_shut = is_behind_nat && service.is_some_and(|it| it.name != machine.name && names.is_empty());
-    let is_certain = failing.is_some() || (is_shut && !machine.is_configured_by_guess());
-    found.add(Link::TalosApi, finding.error_if(is_certain).info_if(machine.by_provider));
+    let problem = if is_behind_nat {
+        format!("names neither {address} nor the pod's, so every call but an insecure one fails")
+    } else {
+        format!("does not name {address}, so calls through it fail")
+    };
+    let message = format!("the Talos API certificate of {} {problem}", machine.name);
+    let help =
+        format!("add `machine: {{certSANs: [{suggested_name}]}}` and dial that name, or add the address that you dial");
+    let mut finding =
+        setup.finding(&CERTIFICATE_NAMES, "machine.certSANs", setup.config.at("machine.certSANs"), message);
+    if let Some(call) = failing_call {
+        finding = finding.at(call.span.clone(), "dialled here");
+    }
+
+    // Behind masquerade the Service is the only way in. With no added names the certificate still holds the hostname,
+    // which is enough if the Service is named after the VM.
+    let is_locked_out =
+        is_behind_nat && names.is_empty() && service.is_some_and(|service| service.name != machine.name);
+    let is_certain = failing_call.is_some() || (is_locked_out && !machine.is_configured_by_guess());
+    found.add(Link::TalosApi, finding.help(help).error_if(is_certain).info_if(machine.by_provider));
+}
+
+fn adds_certificate_names(script: &Script) -> bool {
+    let has_flag = script.calls.iter().any(|call| !call.values(&["--additional-sans"]).is_empty());
+    has_flag || script.source.text().contains("certSANs")
+}
+
+/// The first Service that leads to the machine's Talos API or to its trustd.
+fn talos_service<'a>(model: &Model<'a>, machine: &Machine) -> Option<&'a Object> {
+    for service in model.objects.of("Service") {
+        let forwards_talos = forwarding(service, 50000).is_some() || forwarding(service, 50001).is_some();
+        if forwards_talos && machine.is_selected_by(service) {
+            return Some(service);
+        }
+    }
+    None
+}
+
+/// Whether clients of the Service may know it by this name from the certificate.
+fn may_certify(name: &str, service: &Object) -> bool {
+    // A name without a dot works only for clients in the Service's own namespace.
+    if !name.contains('.') {
+        return false;
+    }
+    // A name or address from outside the host cluster may lead to the Service in a way that these objects do not show.
+    let is_external = !name.contains(".svc") && !name.starts_with("127.");
+    is_external || leads_to(service, name)
+}
+
+/// The first call of talosctl that verifies the certificate at an address which it does not hold.
+fn first_failing_call<'a>(
+    scripts: &'a [Script],
+    machine: &Machine,
+    service: Option<&Object>,
+    names: &[String],
+) -> Option<&'a Call> {
+    for script in scripts {
+        for call in &script.calls {
+            for endpoint in call.verified() {
+                if is_uncertified(script.value(endpoint), machine, service, names) {
+                    return Some(call);
+                }
+            }
+        }
+    }
+    None
+}
+
+/// `endpoint` is as the script gives it: a name, an address, or a command that looks an address up.
+fn is_uncertified(endpoint: &str, machine: &Machine, service: Option<&Object>, names: &[String]) -> bool {
+    let is_behind_nat = machine.binding == Binding::Masquerade;
+    // What a command looks up is not known here, so any address in the certificate may be the right one.
+    let certifies_an_address = names.iter().any(|name| is_routed_address(name));
+    let looks_up_service = endpoint.contains("clusterIP") || endpoint.contains("loadBalancer");
+    if looks_up_service {
+        return !certifies_an_address;
+    }
+    let looks_up_pod = endpoint.contains("podIP") || endpoint.contains("ipAddress");
+    if looks_up_pod {
+        return is_behind_nat && !certifies_an_address;
+    }
+    if endpoint == machine.name || names.iter().any(|name| name == endpoint) {
+        return false;
+    }
+    let is_service = service.is_some_and(|service| leads_to(service, endpoint));
+    let is_translated = is_behind_nat && endpoint.parse::<IpAddr>().is_ok();
+    is_service || is_translated
+}
+
+fn is_routed_address(name: &str) -> bool {
+    name.parse::<IpAddr>().is_ok_and(|address| !address.is_loopback())
 }
 
 fn policies(model: &Model, machine: &Machine, found: &mut Found) {

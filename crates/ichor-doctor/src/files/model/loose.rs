@@ -14,34 +14,73 @@ use super::user_data::{UserData, is_whole};
 use crate::files::read::{Inputs, Loose};
 use crate::files::report::{Found, Grade};
 
-/// Gives the whole configs. Each VM that brings no config of its own gets the one that is most likely meant for it.
+/// Checks the configs and patches that are files of their own, and returns the whole configs.
+/// Each VM that brings no config of its own gets the one that is most likely meant for it.
 pub(super) fn examine<'a>(inputs: &'a Inputs, machines: &mut [Machine<'a>], found: &mut Found) -> Vec<Rc<Setup<'a>>> {
-    let is_waiting = |machine: &Machine| {
-        let unseen = matches!(machine.user_data, UserData::None | UserData::Unseen | UserData::CloudConfig { .. });
-        machine.is_talos && !machine.by_provider && unseen
-    };
-    let mut around = Surroundings::new(machines.iter().find(|it| is_waiting(it)), inputs.has_addons);
-    let mut images = machines.iter().filter(|it| is_waiting(it)).map(|it| it.image.as_ref()?.version.as_ref());
-    if !images.all(|version| version == around.talos.as_ref()) {
-        around.talos = None;
-    }
+    let around = common_surroundings(machines, inputs.has_addons);
     found.about("", &[]);
-    let (wholes, patches): (Vec<&Loose>, Vec<&Loose>) =
-        inputs.loose.iter().partition(|loose| is_whole(&loose.documents));
-    let configs: Vec<_> = wholes.iter().map(|it| Rc::new(talos::whole(&it.documents, None, &around, found))).collect();
-    let patched = Patches::new(patches, around).examine(found).map(Rc::new);
-    for machine in machines.iter_mut().filter(|machine| is_waiting(machine)) {
-        let named = wholes.iter().zip(&configs).find(|(loose, setup)| {
-            Path::new(&loose.file).file_stem().is_some_and(|stem| *stem == *machine.name)
-                || setup.config.hostname().is_some_and(|hostname| hostname.value == machine.name)
-        });
-        let role = machine.role.unwrap_or(Role::ControlPlane);
-        let mut of_role = configs.iter().filter(|it| it.config.role().is_some_and(|own| own.value == role));
-        let only = of_role.next().filter(|_| of_role.next().is_none());
-        let fallback = patched.as_ref().filter(|_| configs.is_empty());
-        machine.setup = named.map(|(_, setup)| setup).or(only).or(fallback).cloned();
+    let mut configs = Vec::new();
+    let mut patches = Vec::new();
+    for loose in &inputs.loose {
+        if is_whole(&loose.documents) {
+            let setup = Rc::new(talos::whole(&loose.documents, None, &around, found));
+            configs.push(ConfigFile { path: Path::new(&loose.file), setup });
+        } else {
+            patches.push(loose);
+        }
     }
-    configs
+    let patched = Patches::new(patches, around).examine(found).map(Rc::new);
+    for machine in machines {
+        if needs_config(machine) {
+            machine.setup = if configs.is_empty() { patched.clone() } else { config_for(machine, &configs) };
+        }
+    }
+    configs.into_iter().map(|file| file.setup).collect()
+}
+
+struct ConfigFile<'a> {
+    path: &'a Path,
+    setup: Rc<Setup<'a>>,
+}
+
+/// Whether this is a Talos VM that gets no config from Cluster API, nor from any user data that is here.
+fn needs_config(machine: &Machine) -> bool {
+    let lacks_config = matches!(machine.user_data, UserData::None | UserData::Unseen | UserData::CloudConfig { .. });
+    machine.is_talos && !machine.by_provider && lacks_config
+}
+
+/// The first VM that needs a config stands for all of them, but its Talos version counts only if they all run it.
+fn common_surroundings(machines: &[Machine], has_addons: bool) -> Surroundings {
+    let waiting: Vec<&Machine> = machines.iter().filter(|machine| needs_config(machine)).collect();
+    let mut around = Surroundings::new(waiting.first().copied(), has_addons);
+    for machine in waiting {
+        let version = machine.image.as_ref().and_then(|image| image.version.as_ref());
+        if version != around.talos.as_ref() {
+            around.talos = None;
+            break;
+        }
+    }
+    around
+}
+
+/// The config whose file name or hostname is the VM's name, or else the only one for the VM's role.
+fn config_for<'a>(machine: &Machine, configs: &[ConfigFile<'a>]) -> Option<Rc<Setup<'a>>> {
+    let role = machine.role.unwrap_or(Role::ControlPlane);
+    let mut of_role = Vec::new();
+    for ConfigFile { path, setup } in configs {
+        let has_file_name = path.file_stem().is_some_and(|stem| *stem == *machine.name);
+        let has_hostname = setup.config.hostname().is_some_and(|hostname| hostname.value == machine.name);
+        if has_file_name || has_hostname {
+            return Some(Rc::clone(setup));
+        }
+        if setup.config.role().is_some_and(|own| own.value == role) {
+            of_role.push(setup);
+        }
+    }
+    match of_role[..] {
+        [only] => Some(Rc::clone(only)),
+        _ => None,
+    }
 }
 
 /// Nothing says which patches go together, in which order, or onto what. So each is applied to a generated config by

@@ -196,69 +196,161 @@ pub(super) fn generated<'a>(
     around: &Surroundings,
     found: &mut Found,
 ) -> Option<Setup<'a>> {
-    let mut embedded = |field: &Field| {
-        let documents = Embedded::text(field.node?)?.documents();
-        let placed = |error: Diagnostic| error.object(field.object.title()).field(field.path.as_str());
-        let documents = documents.map_err(|error| found.add(Link::Bootstrap, placed(error))).ok()?;
-        Some(documents).filter(|documents| !(field.is_unknown() && documents.iter().all(|it| it.as_scalar().is_some())))
+    let recipe = Recipe::read(pool, settings, found)?;
+    let installs_on_metal = around.metal == Some(true) && !around.preinstalled;
+    let around = Surroundings { metal: Some(installs_on_metal), ..around.clone() };
+    let releases = match &around.talos {
+        Some(known) => vec![known.clone()],
+        None => recipe.likely_releases(),
     };
-    let operations = settings.get("configPatches").node.filter(|list| list.as_list().is_some_and(|it| !it.is_empty()));
-    let mut patches: Vec<Vec<Node>> = operations.map(|list| vec![list.clone()]).into_iter().collect();
-    patches.extend(settings.items("strategicPatches").iter().filter_map(&mut embedded));
-    let (role, data) = match settings.text_at("generateType")? {
-        "none" => (pool.role, Some(embedded(&settings.get("data"))?)),
-        "controlplane" | "init" => (Role::ControlPlane, None),
-        "worker" | "join" => (Role::Worker, None),
-        _ => (pool.role, None),
-    };
-    let around = Surroundings { metal: Some(around.metal == Some(true) && !around.preinstalled), ..around.clone() };
-    let pinned: Option<Minor> = settings.text_at("talosVersion").and_then(|version| version.parse().ok());
-    let newer = GUESSES.into_iter().filter(|guess| pinned.is_none_or(|pinned| *guess > pinned));
-    let releases: Vec<Version> =
-        around.talos.clone().map_or_else(|| pinned.into_iter().chain(newer).map(latest).collect(), |known| vec![known]);
-    let network = pool.cluster.map(|cluster| cluster.get("spec.clusterNetwork"));
-    let version = pool.spec.get("version");
-    let ((config, unpatched), findings) = kindest(&releases, |talos| {
-        let unpinned = if operations.is_some() { talos.minor().min(SINGLE_DOCUMENT) } else { talos.minor() };
-        let mut findings = Findings::new();
-        let mut config = match (&data, base(pinned.unwrap_or(unpinned), talos.minor(), role)) {
-            (None, Some(base)) => {
-                Config::generate(&of_cluster(base, network.as_ref(), &version), &Secrets::placeholder())
-            }
-            (data, _) => {
-                Patch::parse(data.clone().unwrap_or_default(), talos.minor(), &mut findings);
-                Config::from_documents(data.clone().unwrap_or_default())
-            }
-        };
-        let unpatched = (config.pod_subnets(), config.service_subnets());
-        patches.iter().for_each(|patch| apply(&mut config, patch, talos.minor(), &mut findings));
-        around.check(&config, talos, &mut findings);
-        ((config, unpatched), findings)
-    })?;
-    let from_cluster = data.is_none() && unpatched == (config.pod_subnets(), config.service_subnets());
+    let (built, findings) = kindest(&releases, |talos| recipe.build(talos, &around))?;
+
+    let network = if built.has_cluster_subnets { recipe.network.clone() } else { None };
     let setup = Setup {
-        config,
-        is_whole: data.is_some(),
+        config: built.config,
+        is_whole: recipe.data.is_some(),
         owner: Some(settings.clone()),
         start: settings.span.cloned(),
-        knows_network: !from_cluster || network.as_ref().is_some_and(is_settled),
-        network: network.filter(|_| from_cluster),
+        knows_network: !built.has_cluster_subnets || network.as_ref().is_some_and(is_settled),
+        network,
     };
     for finding in findings {
-        let path = finding.field_path().unwrap_or_default();
-        let origin = match finding.is(&KUBERNETES_VERSION) {
-            true if finding.span() == version.span || !version.exists() => Some(&version),
-            _ => setup.network.as_ref().filter(|_| path.contains("Subnets") && path.contains("etwork")),
-        };
-        match origin {
-            Some(origin) => {
-                found.add(Link::TalosApi, finding.object(origin.object.title()).field(origin.path.as_str()))
-            }
-            None if finding.rule().stage == Some(Stage::Patch) => found.add(Link::Bootstrap, setup.owned(finding)),
-            None => setup.report(vec![finding], found),
+        if let Some(origin) = copied_from(&finding, &recipe.version, setup.network.as_ref()) {
+            found.add(Link::TalosApi, finding.object(origin.object.title()).field(origin.path.as_str()));
+        } else if finding.rule().stage == Some(Stage::Patch) {
+            // The provider applies the patches, so it fails before any node sees the config.
+            found.add(Link::Bootstrap, setup.owned(finding));
+        } else {
+            setup.report(vec![finding], found);
         }
     }
     Some(setup)
+}
+
+/// What the bootstrap provider makes a config from.
+struct Recipe<'a> {
+    role: Role,
+    /// The whole config that `generateType: none` uses instead of generating one.
+    data: Option<Vec<Node>>,
+    /// The documents of each patch, in the order in which they are applied.
+    patches: Vec<Vec<Node>>,
+    has_json_patches: bool,
+    /// The contract that `talosVersion` names.
+    pinned: Option<Minor>,
+    /// The Cluster's `clusterNetwork`, if the Cluster is here.
+    network: Option<Field<'a>>,
+    /// The Kubernetes version.
+    version: Field<'a>,
+}
+
+struct Built {
+    config: Config,
+    /// The pod and service subnets were generated from the Cluster, and no patch has changed them.
+    has_cluster_subnets: bool,
+}
+
+impl<'a> Recipe<'a> {
+    fn read(pool: &Pool<'a>, settings: &Field<'a>, found: &mut Found) -> Option<Self> {
+        let mut patches = Vec::new();
+        let mut has_json_patches = false;
+        if let Some(operations) = settings.get("configPatches").node
+            && !operations.as_list().unwrap_or_default().is_empty()
+        {
+            patches.push(vec![operations.clone()]);
+            has_json_patches = true;
+        }
+        for patch in settings.items("strategicPatches") {
+            patches.extend(embedded_documents(&patch, found));
+        }
+        let (role, data) = match settings.text_at("generateType")? {
+            "none" => (pool.role, Some(embedded_documents(&settings.get("data"), found)?)),
+            "controlplane" | "init" => (Role::ControlPlane, None),
+            "worker" | "join" => (Role::Worker, None),
+            _ => (pool.role, None),
+        };
+        Some(Self {
+            role,
+            data,
+            patches,
+            has_json_patches,
+            pinned: settings.text_at("talosVersion").and_then(|version| version.parse().ok()),
+            network: pool.cluster.map(|cluster| cluster.get("spec.clusterNetwork")),
+            version: pool.spec.get("version"),
+        })
+    }
+
+    /// The releases to try when the image does not say which one runs. A node is never older than its contract.
+    fn likely_releases(&self) -> Vec<Version> {
+        let Some(pinned) = self.pinned else { return GUESSES.map(latest).to_vec() };
+        let mut releases = vec![latest(pinned)];
+        for guess in GUESSES {
+            if guess > pinned {
+                releases.push(latest(guess));
+            }
+        }
+        releases
+    }
+
+    fn contract(&self, talos: Minor) -> Minor {
+        match self.pinned {
+            Some(pinned) => pinned,
+            // RFC 6902 patches work only on a single document, so their author had a provider that generates one.
+            None if self.has_json_patches => talos.min(SINGLE_DOCUMENT),
+            None => talos,
+        }
+    }
+
+    /// Generates, patches and checks the config for a node that runs this release.
+    fn build(&self, talos: &Version, around: &Surroundings) -> (Built, Findings) {
+        let minor = talos.minor();
+        let mut findings = Findings::new();
+        let mut config = if let Some(documents) = &self.data {
+            // Decoding it as a patch finds unknown fields and values of the wrong type.
+            Patch::parse(documents.clone(), minor, &mut findings);
+            Config::from_documents(documents.clone())
+        } else if let Some(base) = base(self.contract(minor), minor, self.role) {
+            Config::generate(&of_cluster(base, self.network.as_ref(), &self.version), &Secrets::placeholder())
+        } else {
+            Config::from_documents(Vec::new())
+        };
+        let unpatched_subnets = (config.pod_subnets(), config.service_subnets());
+        for patch in &self.patches {
+            apply(&mut config, patch, minor, &mut findings);
+        }
+        around.check(&config, talos, &mut findings);
+        let patched_subnets = (config.pod_subnets(), config.service_subnets());
+        let has_cluster_subnets = self.data.is_none() && patched_subnets == unpatched_subnets;
+        (Built { config, has_cluster_subnets }, findings)
+    }
+}
+
+/// The YAML documents in the text of a field. A syntax error is reported, and gives `None`.
+fn embedded_documents(field: &Field, found: &mut Found) -> Option<Vec<Node>> {
+    let documents = match Embedded::text(field.node?)?.documents() {
+        Ok(documents) => documents,
+        Err(error) => {
+            found.add(Link::Bootstrap, error.object(field.object.title()).field(field.path.as_str()));
+            return None;
+        }
+    };
+    // A template's variable may stand for the whole text, and then there is nothing to check yet.
+    let is_placeholder = field.is_unknown() && documents.iter().all(|document| document.as_scalar().is_some());
+    if is_placeholder { None } else { Some(documents) }
+}
+
+/// The Cluster API field from which the provider copied the faulty value. The user has to correct it there.
+fn copied_from<'f, 'a>(
+    finding: &Diagnostic,
+    version: &'f Field<'a>,
+    network: Option<&'f Field<'a>>,
+) -> Option<&'f Field<'a>> {
+    if finding.is(&KUBERNETES_VERSION) && (finding.span() == version.span || !version.exists()) {
+        return Some(version);
+    }
+    // The subnets are under `cluster.network`, or in a `KubeNetworkConfig`.
+    let path = finding.field_path().unwrap_or_default();
+    let is_about_subnets = path.contains("Subnets") && (path.contains("network") || path.contains("Network"));
+    if is_about_subnets { network } else { None }
 }
 
 fn blocks<'a>(network: &Field<'a>, of: &str) -> Vec<Field<'a>> {
