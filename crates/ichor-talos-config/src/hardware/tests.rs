@@ -111,9 +111,10 @@ fn expressions_are_true_false_or_beyond_us() {
     }
 }
 
-const BROKEN: [(&str, &str); 16] = [
+const BROKEN: [(&str, &str); 19] = [
     ("disk.size > 100 * GB", "unsigned"),
     ("disk.size > 100", "unsigned"),
+    ("9223372036854775808 > 1", "unsigned"),
     ("disk.size > 100GB", "100u * GB"),
     ("disk.size > '100GB'", "different types"),
     ("disk.model = 'a'", "=="),
@@ -125,6 +126,8 @@ const BROKEN: [(&str, &str); 16] = [
     ("disk.cdrom & disk.readonly", "&&"),
     ("(disk.cdrom", "bracket"),
     ("disk.cdrom &&", "missing"),
+    ("glob('WDC*', disk.model,)", "missing"),
+    ("disk.cdrom || in", "missing"),
     ("'a' in disk.model", "list"),
     ("disk.model", "condition"),
     ("link.permanent_addr == '52:54:00:aa:bb:01'", "mac("),

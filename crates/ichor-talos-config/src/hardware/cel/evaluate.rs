@@ -4,8 +4,8 @@
 
 use std::mem::discriminant;
 
-use super::Fault;
 use super::syntax::Tree;
+use super::{Fault, NEEDS_U};
 use crate::hardware::link::address_text;
 use crate::hardware::size::UNITS;
 use crate::hardware::{Comparison, Disk, Link, Mac, glob};
@@ -136,9 +136,7 @@ fn binary(left: &Value, operator: &str, right: &Value) -> Result<Value, Fault> {
         }
         (_, "in", List(_)) => Unknown,
         (_, "in", _) => return Err(Fault::Broken("`in` needs a list after it; for text, use `contains`")),
-        (Int(_), _, Uint(_)) | (Uint(_), _, Int(_)) => {
-            return Err(Fault::Broken("sizes are unsigned, so a number needs a `u`, as in `100u * GB`"));
-        }
+        (Int(_), _, Uint(_)) | (Uint(_), _, Int(_)) => return Err(NEEDS_U),
         (Address(_), _, Text(_)) | (Text(_), _, Address(_)) => {
             return Err(Fault::Broken("an address is compared with text as `mac(link.permanent_addr)`"));
         }

@@ -2,6 +2,8 @@
 //!
 //! Whatever lies outside that part is neither true nor false, and never an error.
 
+#[cfg(test)]
+mod differential;
 mod evaluate;
 mod syntax;
 mod tokens;
@@ -17,6 +19,8 @@ enum Fault {
     /// It may be fine, but it is more than is understood here.
     Beyond,
 }
+
+const NEEDS_U: Fault = Fault::Broken("sizes are unsigned, so a number needs a `u`, as in `100u * GB`");
 
 fn verdict(expression: &str, subject: Subject<'_>) -> Result<bool, Fault> {
     let tree = syntax::parse(tokens::split(expression)?)?;

@@ -24,6 +24,8 @@ const LEVELS: [&[&str]; 4] = [&["||"], &["&&"], &["==", "!=", "<", "<=", ">", ">
 
 const DEEPEST: usize = 32;
 
+const VALUE_MISSING: Fault = Fault::Broken("a value is missing");
+
 struct Parser<'a> {
     tokens: Peekable<vec::IntoIter<Token<'a>>>,
     depth: usize,
@@ -100,6 +102,7 @@ impl<'a> Parser<'a> {
             Some(Token::Text(text)) => Tree::Text(text),
             Some(Token::Int(number)) => Tree::Int(number),
             Some(Token::Uint(number)) => Tree::Uint(number),
+            Some(Token::Word("in")) => return Err(VALUE_MISSING),
             Some(Token::Word(name)) if self.take("(") => Tree::Function(name, self.items(")")?),
             Some(Token::Word(name)) => Tree::Name(name),
             Some(Token::Symbol("[")) => Tree::List(self.items("]")?),
@@ -109,7 +112,7 @@ impl<'a> Parser<'a> {
                 tree
             }
             Some(Token::Symbol("." | ",")) => return Err(Fault::Beyond),
-            Some(Token::Symbol(_)) | None => return Err(Fault::Broken("a value is missing")),
+            Some(Token::Symbol(_)) | None => return Err(VALUE_MISSING),
         })
     }
 
@@ -120,6 +123,10 @@ impl<'a> Parser<'a> {
             if !self.take(",") {
                 self.close(bracket)?;
                 break;
+            }
+            // A list may end with a comma, but the arguments of a call may not.
+            if bracket == ")" && self.take(")") {
+                return Err(VALUE_MISSING);
             }
         }
         Ok(items)

@@ -2,7 +2,7 @@
 
 use std::str::Chars;
 
-use super::Fault;
+use super::{Fault, NEEDS_U};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Token<'a> {
@@ -67,6 +67,8 @@ fn number(word: &str) -> Result<Token<'static>, Fault> {
     let unit = word.trim_start_matches(|c: char| c.is_ascii_digit());
     let count = word.strip_suffix(unit).and_then(|digits| digits.parse().ok()).ok_or(Fault::Beyond)?;
     match unit {
+        // Without a `u` a number is signed, and CEL refuses one that does not fit.
+        "" if i64::try_from(count).is_err() => Err(NEEDS_U),
         "" => Ok(Token::Int(count)),
         "u" | "U" => Ok(Token::Uint(count)),
         _ if unit.ends_with('B') && !unit.starts_with('x') => Err(Fault::Broken("a size is written like `100u * GB`")),
