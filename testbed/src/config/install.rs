@@ -30,7 +30,7 @@ impl Config {
         let (selector, expression) = (self.at("/machine/install/diskSelector"), self.disk_expression());
         for disk in sorted {
             let matches = match &expression {
-                Some(expression) => cel::holds(expression, &json!({"disk": fields(disk), "system_disk": false}))?,
+                Some(expression) => cel::matches_disk(expression, &fields(disk))?,
                 None => selects(selector, disk)?,
             };
             if matches {
@@ -91,7 +91,7 @@ fn selects(selector: &Value, disk: &Disk) -> Result<bool, String> {
         Some(condition) => {
             let (operator, bytes) =
                 size_condition(&condition).ok_or(format!("failed to parse disk size {condition}"))?;
-            cel::holds(&format!("{} {operator} {bytes}", disk.size), &Value::Null)?
+            cel::matches_disk(&format!("disk.size {operator} {bytes}u"), &fields)?
         }
     };
     Ok(globs && kind && size && !disk.transport.is_empty() && !disk.readonly && !disk.cdrom)
@@ -102,6 +102,18 @@ pub(crate) fn size_condition(condition: &str) -> Option<(&str, u64)> {
     let (operator, amount) = condition.split_at(condition.find(|c: char| c.is_ascii_digit())?);
     let (number, unit) =
         amount.split_at(amount.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(amount.len()));
-    let bytes = number.parse::<f64>().ok()? * cel::unit(unit.trim())? as f64;
+    let bytes = number.parse::<f64>().ok()? * bytes_in(unit.trim())? as f64;
     Some((Some(operator.trim()).filter(|operator| !operator.is_empty()).unwrap_or("=="), bytes as u64))
+}
+
+/// The bytes in a unit such as `GB` or `GiB`.
+fn bytes_in(name: &str) -> Option<u64> {
+    let name = name.to_lowercase();
+    let name = name.strip_suffix('b').unwrap_or(&name);
+    let (prefix, base) = name.strip_suffix('i').map_or((name, 1000_u64), |prefix| (prefix, 1024));
+    ["", "k", "m", "g", "t", "p"]
+        .into_iter()
+        .zip(0..)
+        .find(|(known, _)| *known == prefix)
+        .map(|(_, power)| base.pow(power))
 }

@@ -108,11 +108,7 @@ impl Network {
             let expression = text(&document["selector"]["match"]).unwrap_or_default();
             let mut matched = Vec::new();
             for link in &mut self.links {
-                let scope = json!({"link": {
-                    "permanent_addr": link.permanent_mac, "hardware_addr": link.mac, "driver": link.driver,
-                    "bus_path": link.bus_path, "kind": "", "type": 1, "link_state": link.up,
-                }});
-                if cel::holds(&expression, &scope)? {
+                if cel::matches_link(&expression, link)? {
                     matched.push(link);
                 }
             }
