@@ -133,13 +133,13 @@ impl Entry {
         self.is_error() && self.finding.link != Link::Input && self.finding.link <= Link::Kubernetes
     }
 
-    /// A wait with no cause of its own still follows from whatever holds up the rest of its cluster.
+    /// A wait that nothing explains directly is put down to any error or other wait in the same cluster.
     fn holds_up(&self, other: &Self) -> bool {
         let is_same = !self.cluster.is_empty() && self.cluster == other.cluster;
         other.nature == Nature::Wait && is_same && (self.is_error() || self.nature == Nature::Wait)
     }
 
-    /// Of waits, the one that is furthest along says the most.
+    /// Causes sort by their earliest link. Waits sort by their latest, which shows how far the cluster has come.
     fn rank(&self) -> (Severity, bool, i8, bool) {
         let (is_wait, link) = (self.nature == Nature::Wait, self.finding.link as i8);
         (self.finding.diagnostic.severity(), is_wait, if is_wait { -link } else { link }, self.nature != Nature::Cause)

@@ -125,7 +125,7 @@ fn extension(node: &Patient, member: &Member) -> Option<Check> {
         format!("read `talosctl logs {} -n {}`, or drop the extension", service.id, node.address)
     };
     let finding = EXTENSION_WAITS.finding(describe(node, service)).help(help);
-    // One that fails after the boot has ended reboots nothing.
+    // An extension that fails after the boot has ended does not make the node reboot.
     let finding =
         if member.stage == Stage::Booting { finding } else { finding.with_severity(ichor_yaml::Severity::Warning) };
     Some(Check::aside(Link::Boot, finding).incurable_if(lacks_channel))

@@ -102,7 +102,7 @@ impl Check {
         Self { is_incurable, ..Self::new(link, Verdict::Broken(Weight::Cause, finding)) }
     }
 
-    /// Broken as it would be by an earlier link. Where none explains it, it counts as a cause.
+    /// Broken in a way that an earlier link could explain. If none does, it counts as a cause.
     pub fn symptom(link: Link, finding: Diagnostic) -> Self {
         Self::new(link, Verdict::Broken(Weight::Symptom, finding))
     }
@@ -112,7 +112,7 @@ impl Check {
         Self::new(link, Verdict::Broken(Weight::Aside, finding))
     }
 
-    /// Makes it one node's.
+    /// Says which node this check is about.
     pub fn on(self, node: &str) -> Self {
         Self { node: Some(node.to_owned()), ..self }
     }
@@ -155,7 +155,7 @@ pub struct Symptom {
     pub finding: Diagnostic,
 }
 
-/// What was not found broken of one link.
+/// Where one link was found sound, and where it could not be examined.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct LinkState {
@@ -184,7 +184,7 @@ impl Cause {
         self.weight != Weight::Symptom && self.finding.is_error()
     }
 
-    /// Whether it is this node's trouble, or what makes that. `None` is the whole cluster.
+    /// Whether this cause, or one of its symptoms, is on the given node. `None` is the whole cluster.
     pub(super) fn reaches(&self, node: Option<&str>) -> bool {
         self.node.as_deref() == node || self.symptoms.iter().any(|symptom| symptom.node.as_deref() == node)
     }
@@ -276,4 +276,25 @@ fn placed(mut finding: Diagnostic, node: Option<&str>, evidence: &Evidence) -> D
         finding = finding.at(evidence.nodes.iter().find(|it| it.name == name).and_then(|it| it.span.clone()), "");
     }
     if finding.object_name().is_none() { finding.object(name) } else { finding }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Check, Link};
+
+    ichor_yaml::rules! {
+        static RULES;
+
+        SILENT = Error "silent" "It says nothing about recovery", "So it is curable.";
+        STAGED = Error "staged" "It has only a stage", "So it is curable too.", stage: Boot;
+        PERMANENT = Error "permanent" "It lasts", "Waiting does not help.", recovery: Permanent;
+    }
+
+    #[test]
+    fn a_cause_is_incurable_only_if_its_rule_says_so() {
+        for rule in RULES {
+            let check = Check::cause(Link::Vm, rule.finding("it is broken"));
+            assert_eq!(check.is_incurable, *rule == &PERMANENT, "{}", rule.code);
+        }
+    }
 }

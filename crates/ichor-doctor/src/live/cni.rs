@@ -34,7 +34,7 @@ const NORMAL_SANDBOX_ATTEMPTS: u32 = 5;
 const DNS: &str = "coredns";
 
 pub(super) fn check(evidence: &Evidence, listed: &[KubeNode]) -> Vec<Check> {
-    // The pods of a node that is down say only that.
+    // Every pod of a node that is down looks unready, which says nothing about the CNI.
     let is_up = |name: &str| listed.iter().any(|node| node.name == name && (node.ready || lacks_cni(node)));
     let mut pods: Vec<&NetworkPod> = evidence.network_pods.iter().flatten().collect();
     pods.retain(|pod| !pod.is_ready && pod.node.as_deref().is_some_and(is_up));

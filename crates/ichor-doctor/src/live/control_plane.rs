@@ -50,7 +50,7 @@ pub(super) fn check(evidence: &Evidence) -> Vec<Check> {
 fn check_node(evidence: &Evidence, node: &Patient) -> Vec<Check> {
     let link = Link::ApiServer;
     let Some(member) = node.member() else { return vec![Check::unseen(link, node.why_unseen())] };
-    // Without etcd it cannot run, and its errors mean nothing.
+    // The API server cannot run without etcd, so its errors mean nothing until etcd is healthy.
     if member.etcd != Etcd::Healthy {
         return vec![Check::unseen(link, "it starts once etcd is healthy")];
     }
@@ -78,13 +78,13 @@ fn check_node(evidence: &Evidence, node: &Patient) -> Vec<Check> {
     vec![Check::symptom(link, finding)]
 }
 
-/// A count of restarts is no sign of this: it lasts as long as the pod, and each API outage adds to it.
+/// The restart count is not used, because it is never reset and every API outage adds to it.
 fn has_exited(pod: &Pod) -> bool {
     let backs_off = pod.waiting.as_deref() == Some("CrashLoopBackOff");
     match (pod.is_running, &pod.last_exit) {
         (Some(true), _) => false,
         (Some(false), Some(exit)) => backs_off || !exit.was_stopped(),
-        // The status is then of a pod that has been replaced.
+        // With no container at all, the status describes an earlier pod that has been replaced.
         (Some(false), None) => false,
         (None, _) => backs_off,
     }
@@ -128,7 +128,7 @@ fn follows_api_outage(evidence: &Evidence, pod: &Pod, api_server_started: Option
     if !mentions(&reason, &API_OUTAGE_ERRORS) {
         return false;
     }
-    // One that goes on exiting beside an API server that has long been up has a fault of its own.
+    // A client that still exits long after the API server came up has a fault of its own.
     let exited = pod.last_exit.as_ref().and_then(Exit::time);
     let exited_since = outage_end.zip(exited).is_some_and(|(end, exited)| exited > end);
     let backs_off = pod.waiting.as_deref() == Some("CrashLoopBackOff");

@@ -74,7 +74,7 @@ fn other_image(evidence: &Evidence, node: &Patient, machine: &Machine, member: &
         true => "run `ichor up`".to_owned(),
         false => format!("run `talosctl upgrade -n {} --image {installer}`", node.address),
     };
-    // An image that is not a factory's is as good as a factory's with nothing added.
+    // An image that is not from the Image Factory has no extensions, like one with the empty schematic.
     let schematic = machine.schematic.clone().unwrap_or_else(|| Schematic::default().id());
     let finding = if tag.parse::<Version>().is_ok_and(|wanted| wanted > *running) {
         let medium = machine.hardware.drives.iter().find(|drive| drive.is_boot_medium);

@@ -105,7 +105,7 @@ pub fn untried_members(evidence: &Evidence) -> Vec<EtcdMember> {
     member_list(evidence).unwrap_or_default().iter().filter(is_untried).cloned().collect()
 }
 
-/// A node may have the member's name and be dialled at another address.
+/// This compares addresses, because a node with the member's name may have been tried at another address.
 fn was_tried_at(node: &Patient, member: &EtcdMember) -> bool {
     node.answer.is_some() && node.address.ip().is_some_and(|address| member.addresses.contains(&address))
 }
@@ -127,7 +127,7 @@ fn absent(evidence: &Evidence) -> Diagnostic {
     let (holders, unknown) = (named(Some(true)), named(None));
     let was_alive =
         evidence.nodes.iter().filter_map(Patient::member).any(|it| it.has_kubelet_certificate == Some(true));
-    // Being told to bootstrap ends a control plane's boot.
+    // A control plane without etcd stays in the stage `booting` until it is told to bootstrap.
     let founder = evidence.control_planes().find(|node| node.member().is_some_and(|it| it.stage == Stage::Running));
     if !holders.is_empty() {
         let others = if unknown.is_empty() { String::new() } else { format!(", and {unknown} cannot be seen") };
@@ -161,7 +161,7 @@ pub(super) fn has_survivor(evidence: &Evidence) -> bool {
     evidence.control_planes().filter_map(Patient::member).any(|member| member.has_etcd_data == Some(true))
 }
 
-/// The way back from a quorum that is lost for good.
+/// How to recover when the quorum is lost for good.
 fn recovery(evidence: &Evidence) -> &'static str {
     match (evidence.has_spec, has_survivor(evidence)) {
         (true, true) => "run `ichor restore`, which rebuilds etcd from the newest data that is left",

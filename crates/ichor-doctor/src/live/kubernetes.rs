@@ -125,7 +125,7 @@ fn registration(evidence: &Evidence, node: &Patient) -> Check {
             let upstream = (lacks_cni(listed) && is_everywhere).then_some(Link::Cni);
             Check::symptom(Link::Node, finding.help(look)).after(upstream)
         }
-        // One that is known only by its address cannot be looked up.
+        // A node that is known only by its address has no name under which to look for its Node object.
         None if node.machine.is_none() && !evidence.has_spec => Check::unseen(Link::Node, node.why_unseen()),
         None => {
             let finding = NODE_NOT_READY.finding(format!("{} has not registered with Kubernetes", node.name));

@@ -53,7 +53,7 @@ pub fn incurable_cause<'a>(diagnosis: &'a Diagnosis, wait: &Wait) -> Option<&'a 
 }
 
 fn cause_of<'a>(diagnosis: &'a Diagnosis, wait: &Wait) -> Option<&'a Cause> {
-    // Only these wait for the cluster's health. The rest name their own reason.
+    // Only these waits depend on the cluster's health. Every other wait already states its reason.
     let is_for_health = matches!(
         wait.awaited,
         Awaited::News
@@ -70,7 +70,7 @@ fn cause_of<'a>(diagnosis: &'a Diagnosis, wait: &Wait) -> Option<&'a Cause> {
             | Awaited::SystemPods(_)
     );
     let node = wait.subject.node().map(|name| name.as_str());
-    // A wait for one of the host's objects quotes that object's state, which only a lasting fault improves on.
+    // A wait for a host object already quotes that object's state. Only an incurable fault is a better reason.
     let is_on_host =
         |cause: &Cause| matches!(wait.awaited, Awaited::Resource(_)) && cause.is_incurable && cause.link <= Link::Disk;
     let errors =

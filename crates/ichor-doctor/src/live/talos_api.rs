@@ -60,7 +60,7 @@ pub(super) fn check(evidence: &Evidence, node: &Patient) -> Vec<Check> {
         (Some(machine), _) if machine.address != *address => Check::aside(link, moved(node, &machine.address)),
         (Some(_), _) => match uncertified(evidence, node) {
             None => Check::sound(link),
-            // An address of its own is left out only for being in the pod or service subnets.
+            // Talos leaves a node's own address out of the certificate only if it is in the pod or service subnets.
             Some(finding) if node.holds_its_address() => Check::symptom(Link::Network, finding),
             Some(finding) => Check::aside(link, finding),
         },
@@ -102,7 +102,7 @@ fn unreachable(evidence: &Evidence, node: &Patient, reason: &str) -> Check {
     let registered = evidence.kube_node(node).filter(|listed| listed.ready).map(|listed| &listed.addresses);
     let mut peers = evidence.nodes.iter().flat_map(|other| &other.insight.peers);
     let known = registered.or(peers.find(|peer| is_same_host(&peer.hostname, name)).map(|peer| &peer.addresses));
-    // A name, or an address that is translated on the way, was never the node's own.
+    // If the nodes are reached by name or through NAT, a different address does not mean that this one has moved.
     let are_dialled_directly = evidence.nodes.iter().any(Patient::holds_its_address);
     if let Some((known, own)) = known.zip(address.ip())
         && let Some(now) = known.iter().find(|other| other.is_ipv4() == own.is_ipv4())
@@ -155,7 +155,7 @@ fn closed(evidence: &Evidence, node: &Patient, silence: &Silence) -> Check {
         let help = "read its console: it may be installing, unable to pull its image, or not running Talos";
         return Check::symptom(Link::TalosApi, finding.help(format!("{help}{if_slow}")));
     }
-    // Its kubelet runs, so it is past installing, and only lacks its certificate.
+    // If the node's kubelet runs, the install is over and only the certificate for the Talos API is missing.
     let has_booted = evidence.kube_node(node).is_some_and(|listed| listed.ready || listed.reason.contains("cni"));
     if let Some((reason, help)) = trustd_obstacle(evidence).filter(|_| has_booted) {
         let message = format!("{} gets no certificate for its Talos API: {reason}", node.name);
@@ -194,6 +194,6 @@ fn uncertified(evidence: &Evidence, node: &Patient) -> Option<Diagnostic> {
         .finding(format!("the certificate of {} is valid for {}, not for {address}", node.name, in_words(names)))
         .field("machine.certSANs")
         .help(format!("patch it with `machine: {{certSANs: [\"{address}\"]}}`, or dial one of those names"));
-    // ichor checks the chain and not the name, so with a spec only talosctl is held up.
+    // ichor verifies the certificate's issuer but not its names, so with a spec this stops only talosctl.
     Some(if evidence.has_spec { finding.with_severity(Severity::Warning) } else { finding })
 }

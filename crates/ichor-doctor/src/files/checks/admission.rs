@@ -140,7 +140,7 @@ fn volumes(machine: &Machine, refuse: &mut Refusals) {
         let is_known = |key: &str| SOURCES.split_whitespace().any(|source| source == key);
         match keys[..] {
             [] => refuse.add(volume, format!("the volume `{}` has no source", name.shown()), "add one, or remove it"),
-            // Anything unlike all of them may be new in KubeVirt.
+            // A key that resembles no known source may be new in KubeVirt, so only a likely typo is reported.
             [key] => closest(key, SOURCES.split_whitespace()).filter(|_| !is_known(key)).into_iter().for_each(|near| {
                 refuse.add(&volume.key(key), format!("`{key}` is no source of a volume"), format!("write `{near}`"));
             }),

@@ -93,7 +93,7 @@ fn admission(cluster: &Object, found: &mut Found) {
     }
 }
 
-/// Where the target is in the right namespace, the rule about references says the same.
+/// Reports a reference into another namespace, unless the check of references has already reported that field.
 fn own_namespace(reference: &Field, link: Link, found: &mut Found) {
     let written = reference.get("namespace");
     let Some((named, own)) = written.known().zip(reference.object.namespace.as_deref()) else { return };
@@ -152,7 +152,7 @@ fn deployment(pool: &Pool, found: &mut Found) {
     own_namespace(&bootstrap.get("configRef"), Link::Workers, found);
     let (selector, labels) = (owner.get("spec.selector.matchLabels"), owner.get("spec.template.metadata.labels"));
     let labelled = labels.pairs();
-    // The webhook writes these on both sides.
+    // The webhook adds these labels to both the selector and the template, so they always match.
     let is_defaulted = |key: &str| key == CLUSTER_NAME || key == "cluster.x-k8s.io/deployment-name";
     for (key, value) in selector.pairs().into_iter().filter(|pair| !is_defaulted(pair.0) && !labelled.contains(pair)) {
         let message = format!("the selector of {} wants a label `{key}` that its template lacks", owner.title());

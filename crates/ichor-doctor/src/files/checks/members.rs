@@ -26,7 +26,7 @@ struct Member<'a> {
     name: String,
     count: usize,
     setup: &'a Setup<'a>,
-    /// A file of its own may be an old copy, or one that is patched for each node.
+    /// False for a config file, which may be an old copy or may be patched differently for each node.
     is_certain: bool,
 }
 

@@ -72,13 +72,13 @@ pub(super) fn all(model: &Model, found: &mut Found) {
     scripts::check(model, found);
 }
 
-/// The fields whose value an earlier one has too.
+/// The fields that repeat the value of an earlier field.
 fn repeats<'a>(fields: impl IntoIterator<Item = Field<'a>>) -> Vec<Field<'a>> {
     let mut seen = std::collections::HashSet::new();
     fields.into_iter().filter(|field| field.known().is_some_and(|text| !seen.insert(text))).collect()
 }
 
-/// Whether this may stand for a number: a variable that has no value yet may be any.
+/// Whether the field may be this number. A template's variable that has no value yet may be any number.
 fn may_be(field: &Field, number: u16) -> bool {
     field.is_unknown() || field.int() == Some(number.into())
 }

@@ -46,7 +46,7 @@ fn masquerade(model: &Model, machine: &Machine, cluster: &[&Machine], found: &mu
     let interface = machine.interface.clone().unwrap_or_else(|| machine.spec.get("domain.devices.interfaces"));
     let (field, title) = (interface.get("masquerade"), machine.object.title());
     let nodes: usize = cluster.iter().map(|machine| machine.count).sum();
-    // With no config to say so, several VMs may as well be clusters of one node each.
+    // Unless something ties the VMs together, each of them may be a cluster of one node.
     let is_one_cluster = !machine.cluster.is_empty()
         || machine.count > 1
         || cluster.iter().any(|it| it.role.is_some())

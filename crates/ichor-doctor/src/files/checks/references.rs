@@ -27,9 +27,9 @@ ichor_yaml::rules! {
 
 struct Reference<'a> {
     name: Field<'a>,
-    /// Any of these will do.
+    /// The target may be of any of these kinds.
     kinds: Vec<&'a str>,
-    /// Where the reference says which namespace, if it can.
+    /// The field that names the target's namespace, if this sort of reference has one.
     namespace: Option<Field<'a>>,
     link: Link,
     cluster: Option<&'a Object>,
@@ -188,7 +188,7 @@ fn of_machine<'a>(machine: &'a Machine<'a>, objects: &'a Objects) -> Vec<Referen
     references.into_iter().map(|reference| Reference { machine: Some(machine), ..reference }).collect()
 }
 
-/// Blames whichever of the two has left the namespace of its Cluster.
+/// Reports a reference and its target in different namespaces. The one outside the Cluster's namespace is blamed.
 fn misplaced(reference: &Reference, target: &Object, explained: &mut HashSet<String>, found: &mut Found) {
     let from = reference.name.object;
     let home = reference.cluster.and_then(|cluster| cluster.namespace.as_deref());
@@ -218,7 +218,7 @@ fn misplaced(reference: &Reference, target: &Object, explained: &mut HashSet<Str
     }
 }
 
-/// Gives the object that the reference was most likely meant for.
+/// Reports a reference that has no target, and returns the object that it was most likely meant for.
 fn dangling<'a>(
     reference: &Reference,
     objects: &'a Objects,

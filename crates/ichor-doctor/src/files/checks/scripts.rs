@@ -49,7 +49,7 @@ pub(super) fn check(model: &Model, found: &mut Found) {
     }
 }
 
-/// A patch that is not here may just not have been given, so only one with a near namesake counts.
+/// The doctor may not have been given every file, so a missing patch counts only if an unused one has a similar name.
 fn patches(model: &Model, script: &Script, call: &Call, found: &mut Found) {
     fn base(path: &str) -> &str {
         path.rsplit('/').next().unwrap_or(path)
@@ -62,7 +62,7 @@ fn patches(model: &Model, script: &Script, call: &Call, found: &mut Found) {
         if let Some(near) = near.filter(|_| !model.inputs.names.iter().any(|name| base(name) == wanted)) {
             let finding =
                 SCRIPT_FILE_MISSING.finding(format!("there is no patch `{wanted}`, and nothing uses `{near}`"));
-            // Whoever has a symptom to show got past this line, so it comes after the causes of symptoms.
+            // A user with a half-working cluster got past this line somehow, so this is ranked at the last link.
             found.add(Link::Workers, finding.at(call.span.clone(), "").help(format!("write `@{near}`")));
         }
     }

@@ -86,7 +86,7 @@ fn selector(model: &Model, service: &Object, found: &mut Found) {
     let near: Vec<&Machine> = model.talos_machines().filter(is_near).collect();
     let is_endpoint = near.iter().any(|it| endpoint_of(it).is_some_and(|(host, _)| leads_to(service, &host)));
     let serves = |port| forwarding(service, port).is_some();
-    // What a controller made for other VMs, or for some other program, is not these machines' concern.
+    // A Service that leads to neither Talos nor Kubernetes is meant for some other program.
     if near.is_empty() || selector.keys().is_empty() || !(is_endpoint || serves(50000) || serves(6443)) {
         return;
     }
@@ -101,7 +101,7 @@ fn selector(model: &Model, service: &Object, found: &mut Found) {
         let finding = selector.finding(&SELECTS_NOTHING, format!("{title} selects no VM's pod{hint}"));
         let finding = finding.help(format!("put `{labels}` under the control planes' `spec.template.metadata.labels`"));
         let is_certain = is_endpoint || labelled.is_some() || (serves(50000) && !service.is_stored());
-        // The control planes that it is meant for may just not be here.
+        // If the input has no control plane, the Service may select one that the doctor was not given.
         let has_control_plane = near.iter().any(|machine| !machine.is_worker());
         if labelled.is_some() || (has_control_plane && (is_certain || !service.is_stored())) {
             found.add(Link::Infrastructure, finding.error_if(is_certain));

@@ -75,7 +75,7 @@ fn overlaps(one: &IpNet, other: &IpNet) -> bool {
 fn overlap(objects: &Objects, machine: &Machine, setup: &Setup, guest: &[&Located<IpNet>], found: &mut Found) {
     let host = host_ranges(objects);
     let mut clashes = guest.iter().flat_map(|own| host.iter().map(move |theirs| (own, theirs)));
-    // Behind masquerade the node's address is its own, so only what it needs of the host's Services is at stake.
+    // Behind masquerade the node's address is not from the host's pod subnet, so only a clash with Services is fatal.
     if let Some((own, (theirs, what))) = clashes.find(|(own, (theirs, _))| overlaps(&own.value, theirs)) {
         let theirs =
             if theirs.prefix_len() == theirs.max_prefix_len() { theirs.addr().to_string() } else { theirs.to_string() };
@@ -100,7 +100,7 @@ fn overlap(objects: &Objects, machine: &Machine, setup: &Setup, guest: &[&Locate
     found.add(Link::TalosApi, about(setup, &HOST_OVERLAP, &first.node, message).info_if(is_rare));
 }
 
-/// What the objects show of the host's subnets, each with what it is.
+/// The host's subnets and addresses that the objects reveal, each with its description for a message.
 fn host_ranges(objects: &Objects) -> Vec<(IpNet, &'static str)> {
     let mut ranges = Vec::new();
     let mut add = |text: Option<&str>, what| {

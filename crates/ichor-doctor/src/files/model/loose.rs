@@ -98,7 +98,7 @@ impl<'l> Patches<'l> {
         Self { all, around }
     }
 
-    /// Gives the config that all of them make together.
+    /// Reports the faults of each patch, and returns the config that all the patches make together.
     fn examine<'a>(&self, found: &mut Found) -> Option<Setup<'a>> {
         let talos = self.around.talos.as_ref().map_or(GUESSES[0], Version::minor);
         let first = self.all.first()?.documents.first()?;
@@ -141,7 +141,7 @@ impl<'l> Patches<'l> {
             findings
         };
         let mut findings = on(generate(contract, talos.minor(), role));
-        // What has no place is about the stand-ins, which nobody wrote.
+        // A finding without a span is about the generated placeholders, not about the user's patch.
         findings.retain(|finding| finding.span().is_some());
         // A generated config with its keys cut out looks like a patch, and has the generated exemption.
         if stated_role(patch).is_some() && patch.documents.iter().any(|document| document.get("version").is_some()) {

@@ -18,11 +18,11 @@ pub(super) const SINGLE_DOCUMENT: Minor = Minor::v1(11);
 /// A machine's config, and where it came from.
 pub(in crate::files) struct Setup<'a> {
     pub(in crate::files) config: Config,
-    /// It was given whole. Otherwise its secrets and endpoint are stand-ins.
+    /// The user gave the whole config. If not, it was generated here with placeholders for its secrets and endpoint.
     pub(in crate::files) is_whole: bool,
     /// The field that holds it or its patches.
     pub(in crate::files) owner: Option<Field<'a>>,
-    /// Where to point about a setting that it lacks.
+    /// Where a finding points if it is about a setting that the config lacks.
     pub(in crate::files) start: Option<Span>,
     /// The Cluster's `clusterNetwork`, if the subnets come from there.
     pub(in crate::files) network: Option<Field<'a>>,
@@ -109,7 +109,7 @@ impl Surroundings {
                 finding = finding.error_if(false);
             }
             if finding.is(&CNI_MISSING) {
-                // Whoever also turns kube-proxy off has a CNI in mind.
+                // A user who also turns kube-proxy off is surely going to install a CNI that replaces it.
                 finding = finding.info_if(!config.kube_proxy_enabled().value);
             }
             found.push(finding);
@@ -122,7 +122,7 @@ pub(super) fn latest(minor: Minor) -> Version {
     Version::new(minor.major, minor.minor, 99)
 }
 
-/// The outcome under the first of these releases that has the fewest errors. A guess must raise no alarm.
+/// Judges under each release and keeps the first outcome with the fewest errors, so a wrong guess raises no alarm.
 pub(super) fn kindest<T>(releases: &[Version], judge: impl Fn(&Version) -> (T, Findings)) -> Option<(T, Findings)> {
     let errors = |findings: &Findings| findings.iter().filter(|finding| finding.is_error()).count();
     let mut best: Option<(T, Findings)> = None;
@@ -148,7 +148,7 @@ pub(super) fn base(contract: Minor, talos: Minor, role: Role) -> Option<Base> {
     Base::new(contract, role, "cluster", "https://cluster.invalid:6443", latest(kubernetes)).ok()
 }
 
-/// Reads a patch. Up to contract v1.11, older generators wrote an empty `registries` for operations to fill.
+/// Applies a patch. Older generators wrote an empty `machine.registries`, and RFC 6902 patches may rely on it.
 pub(super) fn apply(config: &mut Config, documents: &[Node], talos: Minor, found: &mut Findings) {
     if documents.iter().any(|it| it.as_list().is_some()) && config.at("machine.registries").is_none() {
         let add = map! { "op" => "add", "path" => "/machine/registries", "value" => map! {} };

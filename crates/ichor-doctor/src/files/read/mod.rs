@@ -34,9 +34,9 @@ ichor_yaml::rules! {
          namespace and the machine counts are clusterctl's defaults, and any other value is left unjudged.";
 }
 
-/// Words of which a file that is worth examining has one.
+/// A file is worth examining only if it has one of these words.
 const RELEVANT: [&str; 5] = ["kubevirt.io", "cluster.x-k8s.io", "machine:", "/machine/", "apiVersion: v1alpha1"];
-/// Words that tell of something being installed into a cluster once it is up.
+/// These words suggest that something installs add-ons once the cluster is up.
 const INSTALLERS: [&str; 6] = ["cilium", "calico", "kube-ovn", "ClusterResourceSet", "HelmChartProxy", "approver"];
 
 /// The Talos documents of one file: a config, or a patch.
@@ -116,7 +116,7 @@ impl Inputs {
             let api = document.str_at("apiVersion").unwrap_or_default();
             let kind = document.str_at("kind").unwrap_or_default();
             if let Some(items) = document.get("items").and_then(Node::as_list).filter(|_| kind.ends_with("List")) {
-                // The items of a typed list leave out what its own heading says.
+                // The items of a typed list omit their kind and API version, since the list states them.
                 pending.extend(items.iter().rev().cloned().map(|mut item| {
                     if item.as_map().is_some() && item.get("kind").is_none() {
                         item.set("kind", kind.trim_end_matches("List"));
@@ -178,7 +178,7 @@ fn config_resource(document: &Node) -> Option<&Node> {
     document.get("spec").filter(|_| document.str_at("metadata.type") == Some("MachineConfigs.config.talos.dev"))
 }
 
-/// Going by the text, since a file that does not parse must not be quoted either.
+/// This searches the raw text, because a file that does not parse may hold secrets too.
 fn may_hold_secrets(text: &str) -> bool {
     const SIGNS: [&str; 9] =
         ["Secret\n", "Secret\"", "userData", "token", "key: LS0", "PRIVATE KEY", "password", "secret:", "secret\""];

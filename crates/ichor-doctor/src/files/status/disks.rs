@@ -23,7 +23,7 @@ pub(super) fn check(model: &Model, found: &mut Found) {
     }
 }
 
-/// False for a disk of some other program.
+/// Ties the findings that follow to the VM that uses the disk. Returns false if the disk belongs to some other program.
 fn introduce(model: &Model, disk: &Object, found: &mut Found) -> bool {
     let uses = |vm: &&Object| {
         let names = ["dataVolume.name", "persistentVolumeClaim.claimName"];

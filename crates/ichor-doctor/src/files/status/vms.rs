@@ -114,7 +114,7 @@ fn machine(vm: &Object, found: &mut Found) {
     }
     match state.text() {
         None | Some("Running" | "Migrating") => {}
-        // KubeVirt says so before each start too, and refuses to start such a VM by hand.
+        // KubeVirt also says `Stopped` just before each start, and `virtctl start` refuses a VM that is set to run.
         Some("Stopped")
             if vm.text("spec.runStrategy") == Some("Always") || vm.get("spec.running").bool() == Some(true) =>
         {
