@@ -9,8 +9,23 @@ use super::chain::{Check, Link};
 use super::evidence::{Evidence, NetworkPod, Patient, SandboxFailure};
 use super::exit::Exit;
 use super::log::quote;
-use super::rules::{CNI_NOT_RUNNING, POD_SANDBOX_FAILS, SYSTEM_POD_FAILS};
 use super::settings::Advice;
+
+ichor_yaml::rules! {
+    pub(super) static RULES;
+
+    CNI_NOT_RUNNING = Error "cni-not-running" "The nodes have no network plugin",
+        "A kubelet reports NotReady until a CNI has written its config on that node. With `cni.name: none`, Talos \
+         installs none, and `talosctl health` waits in vain up to 1.12.";
+
+    SYSTEM_POD_FAILS = Error "system-pod-fails" "A pod of the CNI, kube-proxy or CoreDNS crashes or cannot start",
+        "A Node is Ready as soon as a CNI config is on its disk, whether or not these pods run. Without them, pods get \
+         no address, Services lead nowhere, or names do not resolve.";
+
+    POD_SANDBOX_FAILS = Error "pod-sandbox-fails" "Pods stay in ContainerCreating with FailedCreatePodSandBox",
+        "The kubelet calls the CNI plugin for each new pod, and the plugin needs its agent on that node. Flannel's \
+         needs /run/flannel/subnet.env, which flanneld writes once it has started.";
+}
 
 /// A CNI may exit once or twice on a new node, until kube-proxy lets it reach the API.
 const NORMAL_RESTARTS: u32 = 2;
@@ -19,7 +34,7 @@ const NORMAL_SANDBOX_ATTEMPTS: u32 = 5;
 const DNS: &str = "coredns";
 
 pub(super) fn check(evidence: &Evidence, listed: &[KubeNode]) -> Vec<Check> {
-    // The pods of a node that is down say only that.
+    // Every pod of a node that is down looks unready, which says nothing about the CNI.
     let is_up = |name: &str| listed.iter().any(|node| node.name == name && (node.ready || lacks_cni(node)));
     let mut pods: Vec<&NetworkPod> = evidence.network_pods.iter().flatten().collect();
     pods.retain(|pod| !pod.is_ready && pod.node.as_deref().is_some_and(is_up));

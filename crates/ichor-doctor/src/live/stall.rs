@@ -6,7 +6,14 @@ use ichor_yaml::Diagnostic;
 
 use super::chain::{Cause, Diagnosis, Link};
 use super::evidence::Evidence;
-use super::rules::WAIT_TIMED_OUT;
+
+ichor_yaml::rules! {
+    pub(super) static RULES;
+
+    WAIT_TIMED_OUT = Error "wait-timed-out" "Something took longer than it may",
+        "Every wait has a deadline, which `--timeout` replaces. Nothing is undone when one passes, and running the \
+         command again carries on from there.";
+}
 
 /// The most likely reason why `wait` does not end, with no closer look.
 pub fn explain_wait(cluster: &Cluster, observed: &Observed, wait: &Wait) -> Diagnostic {
@@ -46,7 +53,7 @@ pub fn incurable_cause<'a>(diagnosis: &'a Diagnosis, wait: &Wait) -> Option<&'a 
 }
 
 fn cause_of<'a>(diagnosis: &'a Diagnosis, wait: &Wait) -> Option<&'a Cause> {
-    // Only these wait for the cluster's health. The rest name their own reason.
+    // Only these waits depend on the cluster's health. Every other wait already states its reason.
     let is_for_health = matches!(
         wait.awaited,
         Awaited::News
@@ -63,7 +70,7 @@ fn cause_of<'a>(diagnosis: &'a Diagnosis, wait: &Wait) -> Option<&'a Cause> {
             | Awaited::SystemPods(_)
     );
     let node = wait.subject.node().map(|name| name.as_str());
-    // A wait for one of the host's objects quotes that object's state, which only a lasting fault improves on.
+    // A wait for a host object already quotes that object's state. Only an incurable fault is a better reason.
     let is_on_host =
         |cause: &Cause| matches!(wait.awaited, Awaited::Resource(_)) && cause.is_incurable && cause.link <= Link::Disk;
     let errors =

@@ -7,10 +7,40 @@ use ichor_yaml::{Diagnostic, Severity};
 use super::chain::{Check, Link};
 use super::evidence::{Evidence, Patient};
 use super::in_words;
-use super::rules::{
-    ADDRESS_NOT_CERTIFIED, NODE_CLOCK, NODE_MOVED, NODE_UNCONFIGURED, NODE_UNREACHABLE, TALOS_API_CLOSED,
-    TALOS_CREDENTIALS, TRUSTD_UNREACHABLE,
-};
+use super::rules::NODE_CLOCK;
+
+ichor_yaml::rules! {
+    pub(super) static RULES;
+
+    NODE_UNREACHABLE = Error "node-unreachable" "Nothing answers at a node's address",
+        "The machine is off, has not booted Talos, or has another address. In maintenance mode a machine takes its \
+         address from DHCP, whatever the spec says; give that one as `bootAddress`.";
+
+    NODE_MOVED = Error "node-moved" "A node has another address than the one that is dialled",
+        "DHCP gave it a new lease, or its config sets another address or puts it on a link without a cable. A control \
+         plane's address is also in etcd's membership, which can be corrected only while there is a quorum.";
+
+    NODE_UNCONFIGURED = Error "node-unconfigured" "A node is in maintenance mode",
+        "It was never sent a config, was reset, or its install failed. Clients then report an unknown authority, since \
+         maintenance mode has a throwaway CA.";
+
+    TALOS_API_CLOSED = Error "talos-api-closed" "A machine is there, and its Talos API is closed",
+        "Up to Talos 1.12 the port is closed for the whole install, which lasts as long as the installer image takes \
+         to pull. A worker's port is closed or says nothing, on every boot, until it has reached a control plane on \
+         port 50001. A node that takes more than seven seconds over its handshake looks the same.";
+
+    TRUSTD_UNREACHABLE = Error "trustd-unreachable" "A worker cannot get the certificate for its Talos API",
+        "At each boot a worker asks trustd, on port 50001 of the cluster's endpoint or of a control plane, and checks \
+         that the certificate there names the address that it dialled. Its kubelet does not wait for that.";
+
+    TALOS_CREDENTIALS = Error "talos-credentials" "A node and its client do not trust each other",
+        "A node trusts only the CA in its config, so secrets that were made anew open nothing. A client certificate \
+         lasts a year by default, and must be for client authentication alone.";
+
+    ADDRESS_NOT_CERTIFIED = Error "address-not-certified" "A node's certificate lacks the address that is dialled",
+        "It names the node's own addresses and `machine.certSANs`. An address that is forwarded, translated or \
+         balanced is not its own, and the API server's list of names is another one.";
+}
 
 const TRUSTD: u16 = 50001;
 
@@ -30,7 +60,7 @@ pub(super) fn check(evidence: &Evidence, node: &Patient) -> Vec<Check> {
         (Some(machine), _) if machine.address != *address => Check::aside(link, moved(node, &machine.address)),
         (Some(_), _) => match uncertified(evidence, node) {
             None => Check::sound(link),
-            // An address of its own is left out only for being in the pod or service subnets.
+            // Talos leaves a node's own address out of the certificate only if it is in the pod or service subnets.
             Some(finding) if node.holds_its_address() => Check::symptom(Link::Network, finding),
             Some(finding) => Check::aside(link, finding),
         },
@@ -72,7 +102,7 @@ fn unreachable(evidence: &Evidence, node: &Patient, reason: &str) -> Check {
     let registered = evidence.kube_node(node).filter(|listed| listed.ready).map(|listed| &listed.addresses);
     let mut peers = evidence.nodes.iter().flat_map(|other| &other.insight.peers);
     let known = registered.or(peers.find(|peer| is_same_host(&peer.hostname, name)).map(|peer| &peer.addresses));
-    // A name, or an address that is translated on the way, was never the node's own.
+    // If the nodes are reached by name or through NAT, a different address does not mean that this one has moved.
     let are_dialled_directly = evidence.nodes.iter().any(Patient::holds_its_address);
     if let Some((known, own)) = known.zip(address.ip())
         && let Some(now) = known.iter().find(|other| other.is_ipv4() == own.is_ipv4())
@@ -124,7 +154,7 @@ fn closed(evidence: &Evidence, node: &Patient, silence: &Silence) -> Check {
         let help = "read its console: it may be installing, unable to pull its image, or not running Talos";
         return Check::symptom(Link::TalosApi, finding.help(format!("{help}{if_slow}")));
     }
-    // Its kubelet runs, so it is past installing, and only lacks its certificate.
+    // If the node's kubelet runs, the install is over and only the certificate for the Talos API is missing.
     let has_booted = evidence.kube_node(node).is_some_and(|listed| listed.ready || listed.reason.contains("cni"));
     if let Some((reason, help)) = trustd_obstacle(evidence).filter(|_| has_booted) {
         let message = format!("{} gets no certificate for its Talos API: {reason}", node.name);
@@ -163,6 +193,6 @@ fn uncertified(evidence: &Evidence, node: &Patient) -> Option<Diagnostic> {
         .finding(format!("the certificate of {} is valid for {}, not for {address}", node.name, in_words(names)))
         .field("machine.certSANs")
         .help(format!("patch it with `machine: {{certSANs: [\"{address}\"]}}`, or dial one of those names"));
-    // ichor checks the chain and not the name, so with a spec only talosctl is held up.
+    // ichor verifies the certificate's issuer but not its names, so with a spec this stops only talosctl.
     Some(if evidence.has_spec { finding.with_severity(Severity::Warning) } else { finding })
 }

@@ -8,8 +8,38 @@ use crate::files::field::Field;
 use crate::files::model::{Model, Pool, Provider, secret_keys};
 use crate::files::objects::{CLUSTER_NAME, Object};
 use crate::files::report::{Found, Grade, Link};
-use crate::files::rules::capi::{CAPI_INVALID, CLUSTER_PAUSED, CLUSTER_SECRET, HOST_REMOTE, TEMPLATE_NAMESPACE};
-use crate::files::rules::input::REFERENCE_NAMESPACE;
+use crate::files::rules::REFERENCE_NAMESPACE;
+
+ichor_yaml::rules! {
+    pub(super) static RULES;
+
+    TEMPLATE_NAMESPACE = Error "template-namespace-missing" "A TalosControlPlane's machine template has no namespace",
+        "The control-plane provider v0.5.8 to v0.5.11 looks the template up with an empty namespace, fails, and stops \
+         before it sets a condition or makes a Machine or a kubeconfig. The Cluster shows `WaitingForControlPlane` for \
+         ever, and only the provider's log has the error. Other releases fill the namespace in, and all accept it.",
+        recovery: Permanent;
+
+    CAPI_INVALID = Error "capi-invalid" "A Cluster API object is refused",
+        "Beyond the schema, admission webhooks demand subnets that parse, names that fit in a label, whole versions, \
+         a source of bootstrap data, and a selector that matches the template's labels.",
+        recovery: Permanent;
+
+    CLUSTER_PAUSED = Warning "cluster-paused" "Reconciliation is paused",
+        "No controller acts on a Cluster with `spec.paused`, or on an object with the annotation \
+         `cluster.x-k8s.io/paused`. An interrupted `clusterctl move` leaves clusters paused.",
+        recovery: Permanent;
+
+    CLUSTER_SECRET = Error "cluster-secret-invalid" "A Secret that the providers read is missing or has the wrong keys",
+        "`<cluster>-talos` holds `bundle`, `<cluster>-ca` holds `tls.crt` and `tls.key`, `<cluster>-talosconfig` holds \
+         `talosconfig`, and the Secret for another host cluster holds `kubeconfig`. With `generateType: none` you \
+         supply `<cluster>-talosconfig`, or etcd is never bootstrapped.",
+        recovery: Permanent;
+
+    HOST_REMOTE = Warning "host-cluster-remote" "The VMs are on the pod network of another cluster",
+        "The control-plane provider dials each machine's own address on port 50000, from its pod in the management \
+         cluster. Another cluster's pod addresses are usually not routed from there, so etcd is never bootstrapped.",
+        recovery: Permanent;
+}
 
 pub(super) fn check(model: &Model, found: &mut Found) {
     for cluster in model.objects.of("Cluster") {
@@ -63,7 +93,7 @@ fn admission(cluster: &Object, found: &mut Found) {
     }
 }
 
-/// Where the target is in the right namespace, the rule about references says the same.
+/// Reports a reference into another namespace, unless the check of references has already reported that field.
 fn own_namespace(reference: &Field, link: Link, found: &mut Found) {
     let written = reference.get("namespace");
     let Some((named, own)) = written.known().zip(reference.object.namespace.as_deref()) else { return };
@@ -122,7 +152,7 @@ fn deployment(pool: &Pool, found: &mut Found) {
     own_namespace(&bootstrap.get("configRef"), Link::Workers, found);
     let (selector, labels) = (owner.get("spec.selector.matchLabels"), owner.get("spec.template.metadata.labels"));
     let labelled = labels.pairs();
-    // The webhook writes these on both sides.
+    // The webhook adds these labels to both the selector and the template, so they always match.
     let is_defaulted = |key: &str| key == CLUSTER_NAME || key == "cluster.x-k8s.io/deployment-name";
     for (key, value) in selector.pairs().into_iter().filter(|pair| !is_defaulted(pair.0) && !labelled.contains(pair)) {
         let message = format!("the selector of {} wants a label `{key}` that its template lacks", owner.title());

@@ -15,9 +15,31 @@ mod services;
 mod storage;
 mod subnets;
 
+use ichor_yaml::Rule;
+
 use super::field::Field;
 use super::model::Model;
 use super::report::Found;
+
+pub(super) fn rules() -> impl Iterator<Item = &'static Rule> {
+    let lists = [
+        admission::RULES,
+        boot::RULES,
+        bootstrap::RULES,
+        capi::RULES,
+        data_volumes::RULES,
+        delivery::RULES,
+        interfaces::RULES,
+        members::RULES,
+        network::RULES,
+        references::RULES,
+        scripts::RULES,
+        services::RULES,
+        storage::RULES,
+        subnets::RULES,
+    ];
+    lists.into_iter().flatten().copied()
+}
 
 pub(super) fn all(model: &Model, found: &mut Found) {
     references::check(model, found);
@@ -50,13 +72,13 @@ pub(super) fn all(model: &Model, found: &mut Found) {
     scripts::check(model, found);
 }
 
-/// The fields whose value an earlier one has too.
+/// The fields that repeat the value of an earlier field.
 fn repeats<'a>(fields: impl IntoIterator<Item = Field<'a>>) -> Vec<Field<'a>> {
     let mut seen = std::collections::HashSet::new();
     fields.into_iter().filter(|field| field.known().is_some_and(|text| !seen.insert(text))).collect()
 }
 
-/// Whether this may stand for a number: a variable that has no value yet may be any.
+/// Whether the field may be this number. A template's variable that has no value yet may be any number.
 fn may_be(field: &Field, number: u16) -> bool {
     field.is_unknown() || field.int() == Some(number.into())
 }

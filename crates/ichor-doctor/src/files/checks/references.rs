@@ -8,14 +8,28 @@ use crate::files::field::Field;
 use crate::files::model::{Claim, Machine, Model, UserData};
 use crate::files::objects::{Object, Objects, api_of, group_of};
 use crate::files::report::{Found, Grade, Link};
-use crate::files::rules::capi::TEMPLATE_UNUSED;
-use crate::files::rules::input::{API_VERSION, REFERENCE_DANGLING, REFERENCE_NAMESPACE};
+use crate::files::rules::{REFERENCE_DANGLING, REFERENCE_NAMESPACE};
+
+ichor_yaml::rules! {
+    pub(super) static RULES;
+
+    API_VERSION = Error "api-version" "An object or reference names an API that does not serve its kind",
+        "The API server finds a kind by group and version. References have `apiVersion` in Cluster API v1beta1 and \
+         `apiGroup` in v1beta2; the `infrastructureTemplate` of a TalosControlPlane has `apiVersion` under both. A \
+         version that is merely unknown to ichor gives a warning.",
+        recovery: Permanent;
+
+    TEMPLATE_UNUSED = Warning "template-unused" "Nothing refers to a template",
+        "A template makes no machine by itself. Workers come from a MachineDeployment that names a machine template \
+         and a TalosConfigTemplate; control planes take their config from the TalosControlPlane itself.",
+        recovery: Permanent;
+}
 
 struct Reference<'a> {
     name: Field<'a>,
-    /// Any of these will do.
+    /// The target may be of any of these kinds.
     kinds: Vec<&'a str>,
-    /// Where the reference says which namespace, if it can.
+    /// The field that names the target's namespace, if this sort of reference has one.
     namespace: Option<Field<'a>>,
     link: Link,
     cluster: Option<&'a Object>,
@@ -174,7 +188,7 @@ fn of_machine<'a>(machine: &'a Machine<'a>, objects: &'a Objects) -> Vec<Referen
     references.into_iter().map(|reference| Reference { machine: Some(machine), ..reference }).collect()
 }
 
-/// Blames whichever of the two has left the namespace of its Cluster.
+/// Reports a reference and its target in different namespaces. The one outside the Cluster's namespace is blamed.
 fn misplaced(reference: &Reference, target: &Object, explained: &mut HashSet<String>, found: &mut Found) {
     let from = reference.name.object;
     let home = reference.cluster.and_then(|cluster| cluster.namespace.as_deref());
@@ -204,7 +218,7 @@ fn misplaced(reference: &Reference, target: &Object, explained: &mut HashSet<Str
     }
 }
 
-/// Gives the object that the reference was most likely meant for.
+/// Reports a reference that has no target, and returns the object that it was most likely meant for.
 fn dangling<'a>(
     reference: &Reference,
     objects: &'a Objects,

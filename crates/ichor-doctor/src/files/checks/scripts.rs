@@ -7,7 +7,16 @@ use ichor_yaml::closest;
 use crate::files::model::Model;
 use crate::files::read::{Call, Script, is_unknown};
 use crate::files::report::{Found, Grade, Link};
-use crate::files::rules::input::{BOOTSTRAP_MISSING, BOOTSTRAP_REPEATED, SCRIPT_FILE_MISSING};
+use crate::files::rules::{BOOTSTRAP_MISSING, BOOTSTRAP_REPEATED};
+
+ichor_yaml::rules! {
+    pub(super) static RULES;
+
+    SCRIPT_FILE_MISSING = Error "script-file-missing" "A script gives talosctl a patch under the wrong name",
+        "talosctl stops on a patch that it cannot open and writes no config. A script that goes on regardless applies \
+         whatever config an earlier run left behind.",
+        recovery: Permanent;
+}
 
 const PATCH_FLAGS: [&str; 5] =
     ["--config-patch", "--config-patch-control-plane", "--config-patch-worker", "--patch", "-p"];
@@ -40,7 +49,7 @@ pub(super) fn check(model: &Model, found: &mut Found) {
     }
 }
 
-/// A patch that is not here may just not have been given, so only one with a near namesake counts.
+/// The doctor may not have been given every file, so a missing patch counts only if an unused one has a similar name.
 fn patches(model: &Model, script: &Script, call: &Call, found: &mut Found) {
     fn base(path: &str) -> &str {
         path.rsplit('/').next().unwrap_or(path)
@@ -53,7 +62,7 @@ fn patches(model: &Model, script: &Script, call: &Call, found: &mut Found) {
         if let Some(near) = near.filter(|_| !model.inputs.names.iter().any(|name| base(name) == wanted)) {
             let finding =
                 SCRIPT_FILE_MISSING.finding(format!("there is no patch `{wanted}`, and nothing uses `{near}`"));
-            // Whoever has a symptom to show got past this line, so it comes after the causes of symptoms.
+            // A user with a half-working cluster got past this line somehow, so this is ranked at the last link.
             found.add(Link::Workers, finding.at(call.span.clone(), "").help(format!("write `@{near}`")));
         }
     }

@@ -10,7 +10,19 @@ use ipnet::IpNet;
 use crate::files::model::{Binding, Machine, Model, Setup};
 use crate::files::objects::Objects;
 use crate::files::report::{Found, Grade, Link};
-use crate::files::rules::network::{DNS_DOMAIN, HOST_OVERLAP};
+
+ichor_yaml::rules! {
+    pub(super) static RULES;
+
+    HOST_OVERLAP = Warning "host-subnet-overlap" "The guest's pod or service subnet is also the host cluster's",
+        "Talos ignores a node address inside its own subnets, so a VM that is bridged to the host's pod network is \
+         left with none, and etcd and the kubelet never start. The guest also captures traffic for the host's Services, \
+         its DNS among them. Talos's defaults, 10.244.0.0/16 and 10.96.0.0/12, are those of most hosts.",
+        recovery: Permanent;
+
+    DNS_DOMAIN = Info "dns-domain-shared" "The guest has the host cluster's DNS domain",
+        "The guest's DNS answers for all of cluster.local, so its pods cannot resolve the host's Services.";
+}
 
 /// The subnets that most clusters have: kubeadm's, kind's and Talos's, and less often k3s's and RKE2's.
 const USUAL: [(&str, bool); 3] = [("10.244.0.0/16", true), ("10.96.0.0/12", true), ("10.42.0.0/15", false)];
@@ -63,7 +75,7 @@ fn overlaps(one: &IpNet, other: &IpNet) -> bool {
 fn overlap(objects: &Objects, machine: &Machine, setup: &Setup, guest: &[&Located<IpNet>], found: &mut Found) {
     let host = host_ranges(objects);
     let mut clashes = guest.iter().flat_map(|own| host.iter().map(move |theirs| (own, theirs)));
-    // Behind masquerade the node's address is its own, so only what it needs of the host's Services is at stake.
+    // Behind masquerade the node's address is not from the host's pod subnet, so only a clash with Services is fatal.
     if let Some((own, (theirs, what))) = clashes.find(|(own, (theirs, _))| overlaps(&own.value, theirs)) {
         let theirs =
             if theirs.prefix_len() == theirs.max_prefix_len() { theirs.addr().to_string() } else { theirs.to_string() };
@@ -88,7 +100,7 @@ fn overlap(objects: &Objects, machine: &Machine, setup: &Setup, guest: &[&Locate
     found.add(Link::TalosApi, about(setup, &HOST_OVERLAP, &first.node, message).info_if(is_rare));
 }
 
-/// What the objects show of the host's subnets, each with what it is.
+/// The host's subnets and addresses that the objects reveal, each with its description for a message.
 fn host_ranges(objects: &Objects) -> Vec<(IpNet, &'static str)> {
     let mut ranges = Vec::new();
     let mut add = |text: Option<&str>, what| {
