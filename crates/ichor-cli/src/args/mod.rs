@@ -12,23 +12,23 @@ pub(crate) use options::{
     Doctor, Goal, Import, Init, Issue, LocalPorts, OldTool, Pace, ProviderName, Selection, Shell,
 };
 
-/// Brings up a Talos Linux cluster from one file, and keeps it matching that file.
+/// Create and maintain a Talos Linux Kubernetes cluster from one file, cluster.yaml (the spec).
 #[derive(Parser)]
-#[command(name = "ichor", version, after_help = "Start with:\n  ichor init my-cluster")]
+#[command(name = "ichor", version, after_help = "To get started:\n  ichor init my-cluster")]
 pub(crate) struct Args {
-    /// The spec [default: the nearest cluster.yaml, upward from here]
+    /// Path to the spec [default: cluster.yaml in this directory or the nearest parent]
     #[arg(short, long, global = true, value_name = "FILE")]
     pub(crate) file: Option<PathBuf>,
 
-    /// Report as JSON, on standard output
+    /// Print the result as JSON on standard output
     #[arg(long, global = true)]
     pub(crate) json: bool,
 
-    /// Log what ichor observes, decides and sends; twice for every poll. ICHOR_LOG takes a level or a filter instead
+    /// Print the log on standard error; -vv also shows repeated polls. For a level or filter, set ICHOR_LOG
     #[arg(short, long, global = true, action = clap::ArgAction::Count)]
     pub(crate) verbose: u8,
 
-    /// Print only data, errors and questions
+    /// Print only data, errors and prompts
     #[arg(short, long, global = true, conflicts_with = "verbose")]
     pub(crate) quiet: bool,
 
@@ -38,70 +38,70 @@ pub(crate) struct Args {
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Start a project: a spec, its editor schema, and encrypted secrets
+    /// Create a project: a cluster.yaml, its JSON Schema and encrypted secrets
     #[command(after_help = "Examples:\n  ichor init home\n  ichor init home --discover 192.168.1.0/24")]
     Init(Init),
 
-    /// Write a spec for a cluster that talhelper, topf, talosctl or Terraform manages now
+    /// Convert a talhelper, topf, talosctl or Terraform project to an ichor spec
     #[command(
         after_help = "Examples:\n  ichor import talhelper talos/ -o home\n  ichor import talosctl configs/ -o home"
     )]
     Import(Import),
 
-    /// Find every problem in the spec, its patches and the resulting configs
+    /// Validate the spec, its patches and the generated machine configs, offline
     #[command(after_help = "Example:\n  ichor check --json")]
     Check,
 
-    /// Name the root cause in anyone's files, or the first broken link of a live cluster
+    /// Troubleshoot a live Talos cluster or a set of manifests, and report the root cause
     #[command(after_help = "Examples:\n  ichor doctor\n  ichor doctor manifests/\n  \
         ichor doctor cluster-template.yaml --var NAMESPACE=lab --markdown\n  ichor doctor --cluster lab -n guests\n  \
         ichor doctor --talosconfig ~/.talos/config")]
     Doctor(Doctor),
 
-    /// Write the machine configs, a talosconfig and the schematics
+    /// Write the machine configs, a talosconfig and the image schematics to a directory
     #[command(after_help = "Example:\n  ichor render -o /tmp/configs")]
     Render {
-        /// Where to write [default: rendered/, beside the spec]
+        /// Output directory [default: rendered/, next to the spec]
         #[arg(short, long, value_name = "DIR", value_parser = values::local_folder())]
         output: Option<PathBuf>,
 
-        /// Replace files there even if ichor did not write them for this cluster
+        /// Overwrite existing files even if ichor did not write them for this cluster
         #[arg(long)]
         force: bool,
 
-        /// With the provider capi: write a clusterctl template, and nothing else
+        /// Write only a clusterctl template (needs `provider: capi`)
         #[arg(long)]
         template: bool,
     },
 
-    /// Show the machines that wait in maintenance mode, with their disks and links
+    /// Find machines in maintenance mode, and list their disks and network interfaces
     #[command(after_help = "Example:\n  ichor discover 192.168.1.0/24 --yaml")]
     Discover {
-        /// Addresses, names or subnets; at most 1,024 addresses in all
+        /// IP addresses, DNS names or subnets to scan, up to 1,024 addresses in total
         #[arg(required = true, value_name = "ADDRESS|CIDR")]
         targets: Vec<String>,
 
-        /// Print entries to paste under a pool's `nodes`
+        /// Print YAML that you can paste under a pool's `nodes` key
         #[arg(long, conflicts_with = "json")]
         yaml: bool,
     },
 
-    /// Show what `up` would do
+    /// Show what `up` would do, without changing anything
     #[command(after_help = "Examples:\n  ichor plan --exit-code\n  ichor plan --against clusterconfig/")]
     Plan {
         #[command(flatten)]
         goal: Goal,
 
-        /// Exit with 3 if there are changes to make
+        /// Exit with status 3 if there are changes to make
         #[arg(long)]
         exit_code: bool,
 
-        /// Ask no node, and compare with the machine configs in this folder or file
+        /// Compare the spec with the machine configs in this directory or file, without contacting any node
         #[arg(long, value_name = "DIR", conflicts_with_all = ["replace", "bootstrap"])]
         against: Option<PathBuf>,
     },
 
-    /// Make the cluster match the spec
+    /// Create, update or upgrade the cluster so that it matches the spec
     #[command(after_help = "Examples:\n  ichor up\n  ichor up --pool wk --yes\n  ichor up --prune")]
     Up {
         #[command(flatten)]
@@ -111,25 +111,25 @@ pub(crate) enum Command {
         pace: Pace,
     },
 
-    /// Show how each node is
+    /// Show each node's health, versions and config drift
     #[command(after_help = "Example:\n  ichor status --pool cp")]
     Status(Selection),
 
     /// Destroy the cluster: delete its VMs and all their disks, or reset its bare-metal nodes
     ///
-    /// Virtual machines are deleted with all their disks, data disks included. Bare-metal nodes go back to maintenance
-    /// mode, with STATE and EPHEMERAL wiped: that is etcd and all else under /var. The plan lists the
-    /// PersistentVolumes that are lost.
+    /// Virtual machines are deleted with all their disks, including data disks. Bare-metal nodes are reset to
+    /// maintenance mode: their STATE and EPHEMERAL partitions are wiped, which erases etcd's data and everything else
+    /// under /var. The plan lists the PersistentVolumes that will be lost.
     #[command(after_help = "Example:\n  ichor down")]
     Down(Pace),
 
-    /// Reboot nodes, each drained and in its turn
+    /// Do a rolling reboot, draining each node first
     #[command(after_help = "Examples:\n  ichor reboot --node wk1\n  ichor reboot --pool wk --yes")]
     Reboot {
         #[command(flatten)]
         selection: Selection,
 
-        /// Take nodes down with their pods on them
+        /// Do not drain nodes before rebooting them
         #[arg(long)]
         no_drain: bool,
 
@@ -137,31 +137,32 @@ pub(crate) enum Command {
         pace: Pace,
     },
 
-    /// Write a checked, encrypted snapshot of etcd
+    /// Back up etcd to a verified, encrypted snapshot
     #[command(after_help = "Example:\n  ichor backup -o /mnt/nas/home.snapshot.age")]
     Backup {
-        /// A new file, a folder, or `-` for standard output [default: backups/, beside the spec]
+        /// A new file, a directory, or `-` for standard output [default: backups/, next to the spec]
         #[arg(short, long, value_name = "PATH", value_parser = values::local_path())]
         output: Option<PathBuf>,
     },
 
-    /// Rebuild etcd from a snapshot, or from a surviving control plane after the quorum is lost
+    /// Restore etcd from a snapshot, or recover from a lost quorum
     #[command(
         after_help = "Examples:\n  ichor restore\n  ichor restore backups/home-20260301T120000.000Z.snapshot.age"
     )]
     Restore {
-        /// A file that `ichor backup` or `talosctl etcd snapshot` wrote [default: the newest survivor's data]
+        /// A snapshot from `ichor backup` or `talosctl etcd snapshot` [default: the newest etcd data on a surviving
+        /// control plane node]
         snapshot: Option<PathBuf>,
 
-        /// Set this member up anew too; blank control planes need no naming
+        /// Also replace this dead node. Not needed for control plane nodes that are in maintenance mode
         #[arg(long, value_name = "NODE", value_delimiter = ',')]
         replace: Vec<String>,
 
-        /// Restore on this control plane, on your word that those which do not answer are gone for good
+        /// Restore on this control plane node. Use only if the unreachable control plane nodes are permanently lost
         #[arg(long, value_name = "NODE")]
         bootstrap: Option<String>,
 
-        /// Agree to losing the PersistentVolumes that live only on this node; may be repeated
+        /// Allow the loss of PersistentVolumes stored only on this node; can be repeated
         #[arg(long, value_name = "NODE", value_delimiter = ',')]
         discard_data: Vec<String>,
 
@@ -169,7 +170,7 @@ pub(crate) enum Command {
         pace: Pace,
     },
 
-    /// Print an administrator's kubeconfig
+    /// Print an admin kubeconfig
     #[command(after_help = "Examples:\n  ichor kubeconfig --merge\n  ichor kubeconfig --ttl 8h -o ci.kubeconfig")]
     Kubeconfig(Issue),
 
@@ -179,44 +180,46 @@ pub(crate) enum Command {
         #[command(flatten)]
         issue: Issue,
 
-        /// admin, operator, reader or etcd:backup
+        /// Talos API role: admin, operator, reader or etcd:backup
         #[arg(long, default_value = "admin")]
         role: TalosRole,
     },
 
-    /// Print the variables that point kubectl and talosctl at this cluster
+    /// Print the environment variables that point kubectl and talosctl at this cluster
     #[command(after_help = "Examples:\n  eval \"$(ichor env)\"\n  ichor env --shell fish | source")]
     Env {
+        /// Shell syntax to print
         #[arg(long, value_enum, default_value = "sh")]
         shell: Shell,
     },
 
-    /// Run a command with this cluster's credentials
+    /// Run a command with KUBECONFIG and TALOSCONFIG set for this cluster, opening a tunnel if needed
     #[command(after_help = "Example:\n  ichor exec -- kubectl get nodes")]
     Exec {
+        /// The command and its arguments
         #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
         command: Vec<OsString>,
     },
 
-    /// Keep local ports open to a cluster that cannot be dialled from here
+    /// Open a tunnel to a cluster that is not directly reachable, until Ctrl-C
     #[command(after_help = "Example:\n  ichor tunnel --kubernetes-port 6443")]
     Tunnel(LocalPorts),
 
-    /// Print what a virtual machine has written to its serial console
+    /// Print a virtual machine's serial console log
     #[command(after_help = "Example:\n  ichor console lab-cp-1")]
     Console { node: String },
 
-    /// List the spec's nodes, with all that they inherit
+    /// List the nodes in the spec, with defaults and pool settings applied
     #[command(after_help = "Example:\n  ichor nodes --json")]
     Nodes(Selection),
 
-    /// Print where each pool's ISO, disk image, PXE script and installer are
+    /// Print the URLs of each pool's ISO, disk image and PXE script, and its installer image
     #[command(after_help = "Example:\n  ichor image --pool cp --register")]
     Image {
         #[command(flatten)]
         selection: Selection,
 
-        /// Also send the schematics to the Image Factory, which has no images for one that it has never seen
+        /// Also register the schematics with the Image Factory, which serves images only for registered schematics
         #[arg(long)]
         register: bool,
     },
@@ -225,17 +228,18 @@ pub(crate) enum Command {
     #[command(after_help = "Example:\n  ichor schema > cluster.schema.json")]
     Schema,
 
-    /// Tell the mechanism behind a finding, or list all codes
+    /// Explain an error or warning code, or list all codes
     #[command(after_help = "Example:\n  ichor explain member-is-blank")]
     Explain { code: Option<String> },
 
-    /// Print a shell's completion script
+    /// Print a shell completion script
     #[command(after_help = "Example:\n  source <(ichor completions bash)")]
     Completions { shell: clap_complete::Shell },
 
-    /// Write the manual pages
+    /// Write the man pages to a directory
     #[command(after_help = "Example:\n  ichor man ~/.local/share/man/man1")]
     Man {
+        /// Output directory
         #[arg(value_parser = values::local_folder())]
         dir: PathBuf,
     },

@@ -9,91 +9,93 @@ use super::values::{assignment, duration, local_folder, local_path, object_name}
 
 #[derive(clap::Args)]
 pub(crate) struct Init {
-    /// The project's folder, made if need be [default: here]
+    /// Project directory, created if missing [default: the current directory]
     #[arg(value_parser = local_folder())]
     pub(crate) dir: Option<PathBuf>,
 
-    /// Where the machines come from
+    /// The infrastructure that the nodes run on
     #[arg(long, value_enum, default_value = "metal")]
     pub(crate) provider: ProviderName,
 
-    /// The cluster's name [default: the folder's]
+    /// Cluster name [default: the directory's name]
     #[arg(long)]
     pub(crate) name: Option<String>,
 
-    /// Write the machines that wait at these addresses or subnets into the spec
+    /// Scan these addresses or subnets for machines in maintenance mode, and add them to the spec
     #[arg(long, value_name = "ADDRESS|CIDR", value_delimiter = ',')]
     pub(crate) discover: Vec<String>,
 }
 
 #[derive(clap::Args)]
 pub(crate) struct Doctor {
-    /// Manifests, patches or machine configs to examine together; `-` is standard input [default: the spec's live cluster]
+    /// Manifests, patches or machine configs to check together; `-` is standard input [default: check the spec's live
+    /// cluster]
     #[arg(value_name = "FILE|DIR|-", conflicts_with_all = ["guest", "talosconfig"])]
     pub(crate) files: Vec<PathBuf>,
 
-    /// The value of a template's ${NAME}; may be repeated [default: from the environment]
+    /// Set ${NAME} in a clusterctl template; can be repeated [default: from the environment]
     #[arg(long = "var", value_name = "NAME=VALUE", value_parser = assignment, requires = "files")]
     pub(crate) variables: Vec<(String, String)>,
 
-    /// Examine this Cluster of Cluster API, with no spec
+    /// Check the Cluster API Cluster with this name; needs no spec
     #[arg(long, value_name = "NAME", group = "guest", value_parser = object_name)]
     pub(crate) cluster: Option<String>,
 
-    /// Examine this VirtualMachine of KubeVirt, with no spec
+    /// Check the KubeVirt VirtualMachine with this name; needs no spec
     #[arg(long, value_name = "NAME", group = "guest", value_parser = object_name)]
     pub(crate) vm: Option<String>,
 
-    /// The namespace of that Cluster or VM [default: default]
+    /// Namespace of the Cluster or VirtualMachine [default: default]
     #[arg(short, long, requires = "guest", value_parser = object_name)]
     pub(crate) namespace: Option<String>,
 
-    /// The kubeconfig of the cluster that hosts it [default: as for kubectl]
+    /// Kubeconfig of the cluster that hosts the Cluster or VirtualMachine [default: the one kubectl uses]
     #[arg(long, value_name = "FILE", requires = "guest")]
     pub(crate) kubeconfig: Option<PathBuf>,
 
-    /// The context in that kubeconfig [default: the current one]
+    /// Kubeconfig context to use [default: the current context]
     #[arg(long, value_name = "NAME", requires = "guest")]
     pub(crate) context: Option<String>,
 
-    /// Examine the cluster of this talosconfig, with no spec; with --cluster or --vm, only its credentials are used
+    /// Check the cluster in this talosconfig; needs no spec. With --cluster or --vm, only its credentials are used
     #[arg(long, value_name = "FILE")]
     pub(crate) talosconfig: Option<PathBuf>,
 
-    /// Print a report to paste into a bug thread; it quotes no line and no secret
+    /// Print a Markdown report to paste into an issue; it leaves out secrets and lines from your files
     #[arg(long, conflicts_with = "json")]
     pub(crate) markdown: bool,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 pub(crate) enum ProviderName {
-    /// Machines that you boot into maintenance mode yourself
+    /// Bare metal, or any machines that you boot into maintenance mode yourself
     Metal,
-    /// Virtual machines that ichor makes on one host
+    /// Virtual machines that ichor creates on a libvirt host
     Libvirt,
-    /// Virtual machines that ichor makes in a Kubernetes cluster
+    /// KubeVirt virtual machines that ichor creates in an existing Kubernetes cluster
     Kubevirt,
-    /// Virtual machines that Cluster API makes with KubeVirt
+    /// KubeVirt virtual machines that Cluster API creates and manages
     Capi,
 }
 
 #[derive(clap::Args)]
 pub(crate) struct Import {
+    /// The tool that manages the cluster now
     #[arg(value_enum)]
     pub(crate) tool: OldTool,
 
-    /// The project's folder or its main file. It is not changed
+    /// The existing project's directory or main file; ichor only reads it
     pub(crate) path: PathBuf,
 
-    /// The folder for the spec, made if need be. Nothing in it is replaced
+    /// Directory for the new spec, created if missing; existing files are never overwritten
     #[arg(short, long, value_name = "DIR", value_parser = local_folder())]
     pub(crate) output: PathBuf,
 
-    /// talhelper's or topf's secrets bundle [default: where that tool looks]
+    /// Path to the talhelper or topf secrets bundle [default: that tool's usual location]
     #[arg(long, value_name = "FILE")]
     pub(crate) secrets: Option<PathBuf>,
 
-    /// A file of talhelper's variables; may be repeated [default: the talenv files]
+    /// A talhelper variables file; can be repeated [default: the talenv files]
     #[arg(long = "env-file", value_name = "FILE")]
     pub(crate) env_files: Vec<PathBuf>,
 }
@@ -102,18 +104,18 @@ pub(crate) struct Import {
 pub(crate) enum OldTool {
     /// talconfig.yaml, with its talenv and talsecret files
     Talhelper,
-    /// topf.yaml, with its folders of patches
+    /// topf.yaml, with its patch directories
     Topf,
-    /// Machine configs, or what `talosctl get machineconfig -o yaml` prints
+    /// Machine config files, or the output of `talosctl get machineconfig -o yaml`
     Talosctl,
-    /// A state file, or the .tfvars of the libvirt module
+    /// A Terraform state file, or the .tfvars files of the Terraform libvirt module
     #[value(alias = "opentofu")]
     Terraform,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 pub(crate) enum Shell {
-    /// Also bash and zsh
+    /// POSIX shells, including bash and zsh
     #[value(alias = "bash", alias = "zsh")]
     Sh,
     Fish,
@@ -121,11 +123,11 @@ pub(crate) enum Shell {
 
 #[derive(clap::Args, Default)]
 pub(crate) struct Selection {
-    /// Only this node; may be repeated
+    /// Limit the command to this node; can be repeated
     #[arg(long = "node", value_name = "NODE", value_delimiter = ',')]
     pub(crate) nodes: Vec<String>,
 
-    /// Only this pool's nodes; may be repeated
+    /// Limit the command to this pool's nodes; can be repeated
     #[arg(long = "pool", value_name = "POOL", value_delimiter = ',')]
     pub(crate) pools: Vec<String>,
 }
@@ -136,61 +138,61 @@ pub(crate) struct Goal {
     #[command(flatten)]
     pub(crate) selection: Selection,
 
-    /// Set this dead member up anew, on a blank machine at its address or a new virtual one
+    /// Replace this dead node with a new VM or, on bare metal, with a machine in maintenance mode at its address
     #[arg(long, value_name = "NODE", value_delimiter = ',')]
     pub(crate) replace: Vec<String>,
 
-    /// Found etcd on this control plane, on your word that those which do not answer hold no data
+    /// Bootstrap etcd on this control plane node. Use only if none of the unreachable ones has etcd data
     #[arg(long, value_name = "NODE")]
     pub(crate) bootstrap: Option<String>,
 
-    /// Remove the nodes that the spec no longer names, and reset or delete their machines
+    /// Remove nodes that are no longer in the spec, and reset or delete their machines
     #[arg(long)]
     pub(crate) prune: bool,
 
-    /// Agree to losing the PersistentVolumes that live only on this node; may be repeated
+    /// Allow the loss of PersistentVolumes stored only on this node; can be repeated
     #[arg(long, value_name = "NODE", value_delimiter = ',')]
     pub(crate) discard_data: Vec<String>,
 
-    /// Go back to the spec's versions where nodes run newer ones
+    /// Downgrade nodes that run a newer version than the spec asks for
     #[arg(long)]
     pub(crate) allow_downgrade: bool,
 
-    /// Take nodes down with their pods on them
+    /// Do not drain nodes before taking them down
     #[arg(long)]
     pub(crate) no_drain: bool,
 
-    /// Take no snapshot of etcd before an upgrade, or before a control plane is removed
+    /// Skip the etcd snapshot that is taken before an upgrade or the removal of a control plane node
     #[arg(long)]
     pub(crate) no_backup: bool,
 
-    /// Show secrets in diffs, and the free text that only the cluster has
+    /// Show everything that diffs normally hide: secrets, and old values that could contain secrets
     #[arg(long)]
     pub(crate) show_secrets: bool,
 }
 
 #[derive(clap::Args)]
 pub(crate) struct Pace {
-    /// Agree to erasing, rebooting and resetting without being asked
+    /// Do not ask for confirmation before erasing, rebooting or resetting nodes
     #[arg(short, long)]
     pub(crate) yes: bool,
 
-    /// How long any one wait may last, such as 90s or 30m [default: 1 to 30 minutes, by what is waited for]
+    /// Timeout for each wait, such as 90s or 30m [default: 1 to 30 minutes, depending on the step]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     pub(crate) timeout: Option<Duration>,
 }
 
 #[derive(clap::Args)]
 pub(crate) struct LocalPorts {
-    /// On KubeVirt, the local port for the Kubernetes API [default: a free one]
+    /// Local port for the Kubernetes API, on KubeVirt [default: any free port]
     #[arg(long, value_name = "PORT")]
     pub(crate) kubernetes_port: Option<u16>,
 
-    /// On KubeVirt, the local port for the Talos API [default: a free one]
+    /// Local port for the Talos API, on KubeVirt [default: any free port]
     #[arg(long, value_name = "PORT")]
     pub(crate) talos_port: Option<u16>,
 
-    /// How to print the variables
+    /// Shell syntax for the environment variables that are printed
     #[arg(long, value_enum, default_value = "sh")]
     pub(crate) shell: Shell,
 }
@@ -198,19 +200,19 @@ pub(crate) struct LocalPorts {
 /// How a client certificate is issued, and where it goes.
 #[derive(clap::Args)]
 pub(crate) struct Issue {
-    /// How long it is valid, such as 8h or 30d
+    /// Lifetime of the client certificate, such as 8h or 30d
     #[arg(long, value_name = "DURATION", default_value = "365d", value_parser = duration)]
     pub(crate) ttl: Duration,
 
-    /// Write it to this file, which only you can read; `-` is standard output
+    /// Write to this file, readable only by you; `-` is standard output
     #[arg(short, long, value_name = "FILE", value_parser = local_path())]
     pub(crate) output: Option<PathBuf>,
 
-    /// Add it to your usual file, or to the one given with -o, as the current context
+    /// Merge into your default config file, or the file given with -o, and make it the current context
     #[arg(long)]
     pub(crate) merge: bool,
 
-    /// Replace the file even if ichor did not write it for this cluster
+    /// Overwrite the file even if ichor did not write it for this cluster
     #[arg(long, requires = "output", conflicts_with = "merge")]
     pub(crate) force: bool,
 }
