@@ -8,58 +8,89 @@ use super::formats::{Format, PATH, ensure, parses};
 use crate::addons::cilium::Range;
 
 const FILE_OR_MAP: Shape = Either(&Formatted(&PATH), &Map(&Any));
-const VALUES: Key =
-    Key::new("values", OneOrList(&FILE_OR_MAP), "Helm values: inline, or files, encrypted or plain. Later ones win.");
-const REPO: Key = Key::new("repo", Formatted(&WEB_URL), "A chart repository, in which `chart` is a name.");
+const VALUES: Key = Key::new(
+    "values",
+    OneOrList(&FILE_OR_MAP),
+    "Helm values, inline or in files (SOPS-encrypted or plain). Later entries override earlier ones.",
+);
+const REPO: Key = Key::new(
+    "repo",
+    Formatted(&WEB_URL),
+    "The URL of a Helm repository. If set, `chart` is the name of a chart in it.",
+);
 const MANAGE: Key = Key::new(
     "manage",
     Choice(&["always", "once"]),
-    "`once` makes what is missing and changes nothing. Default: `always`.",
+    "`always` keeps the add-on in sync with the spec. `once` only creates what is missing. Default: `always`.",
 );
-const CNI: Key = Key::new("cni", Bool, "It is the CNI: turns Flannel off, and nodes are waited for after it.");
+const CNI: Key = Key::new(
+    "cni",
+    Bool,
+    "Marks this add-on as the CNI. Flannel is turned off, and `up` installs the add-on before it waits for nodes.",
+);
 
 pub(super) static ADDONS: &[Key] = &[
-    Key::new("cilium", Either(&Bool, &Section(CILIUM)), "Cilium, in place of Flannel and kube-proxy."),
+    Key::new("cilium", Either(&Bool, &Section(CILIUM)), "Installs Cilium instead of Flannel and kube-proxy."),
     Key::new("charts", List(&Section(CHART)), "Helm releases, installed in this order."),
     Key::new(
         "manifests",
         List(&Either(&Formatted(&PATH), &Section(MANIFESTS))),
-        "Files, folders, kustomize folders and URLs, applied in this order after the charts.",
+        "Manifests to apply after the charts, in this order: files, directories, kustomize directories or URLs.",
     ),
 ];
 
 static CILIUM: &[Key] = &[
-    Key::new("version", Formatted(&CHART_VERSION), "Default: `1.20.0` at first, and then the one that is installed."),
-    Key::new("chart", Formatted(&PATH), "A mirror or a local path. Default: Cilium's own OCI chart."),
+    Key::new(
+        "version",
+        Formatted(&CHART_VERSION),
+        "The chart version. Default: `1.20.0` for a new install; otherwise the installed version.",
+    ),
+    Key::new(
+        "chart",
+        Formatted(&PATH),
+        "A mirror of the chart, or a local path. Default: Cilium's official OCI chart.",
+    ),
     REPO,
     VALUES,
-    Key::new("kubeProxy", Bool, "Keeps kube-proxy. Default: false."),
-    Key::new("loadBalancer", OneOrList(&Formatted(&RANGE)), "Unused addresses on the nodes' subnet, for Services."),
+    Key::new("kubeProxy", Bool, "If true, kube-proxy is kept. Default: false."),
+    Key::new(
+        "loadBalancer",
+        OneOrList(&Formatted(&RANGE)),
+        "Unused addresses on the node subnet, to assign to Services of type LoadBalancer.",
+    ),
     MANAGE,
 ];
 
 static CHART: &[Key] = &[
-    Key::new("name", Formatted(&RELEASE), "The release's name.").required(),
-    Key::new("chart", Formatted(&PATH), "An `oci://` address, an archive's URL, a local path, or a name in `repo`.")
-        .required(),
+    Key::new("name", Formatted(&RELEASE), "The name of the Helm release.").required(),
+    Key::new(
+        "chart",
+        Formatted(&PATH),
+        "An `oci://` reference, an archive URL, a local path, or a chart name in `repo`.",
+    )
+    .required(),
     REPO,
-    Key::new("version", Formatted(&CHART_VERSION), "Default: the newest at first, and then the one that is installed."),
-    Key::new("namespace", Formatted(&NAMESPACE), "It is made if it is missing. Default: `default`."),
+    Key::new(
+        "version",
+        Formatted(&CHART_VERSION),
+        "The chart version. Default: the latest for a new install; otherwise the installed version.",
+    ),
+    Key::new("namespace", Formatted(&NAMESPACE), "The release's namespace, created if missing. Default: `default`."),
     VALUES,
     MANAGE,
     CNI,
 ];
 
 static MANIFESTS: &[Key] = &[
-    Key::new("source", Formatted(&PATH), "A file, a folder, a kustomize folder or a URL.").required(),
-    Key::new("namespace", Formatted(&NAMESPACE), "For objects that name none. Default: `default`."),
+    Key::new("source", Formatted(&PATH), "A file, a directory, a kustomize directory or a URL.").required(),
+    Key::new("namespace", Formatted(&NAMESPACE), "The namespace for objects that do not set one. Default: `default`."),
     MANAGE,
     CNI,
 ];
 
 pub(super) static AUDIT: &[Key] = &[
-    Key::new("policy", FILE_OR_MAP, "An audit policy, as a file or inline. Default: the metadata of every request."),
-    Key::new("webhook", Formatted(&WEB_URL), "Where the API servers post their audit events."),
+    Key::new("policy", FILE_OR_MAP, "An audit policy, as a file or inline. Default: log every request's metadata."),
+    Key::new("webhook", Formatted(&WEB_URL), "The URL that the API servers send audit events to."),
 ];
 
 static RANGE: Format = Format { what: "a range of addresses", check: parses::<Range> };

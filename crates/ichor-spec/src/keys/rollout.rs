@@ -5,22 +5,23 @@ use super::Shape::{Formatted, List, OneOrList, Text};
 use super::formats::{Format, PATH, ensure};
 
 pub(super) static GATE: &[Key] = &[
-    Key::new("command", List(&Text), "A program and its arguments. It passes by exiting with 0."),
-    Key::new("apiVersion", Text, "Of the objects to look at, such as `ceph.rook.io/v1`."),
-    Key::new("kind", Text, "Such as `CephCluster`."),
-    Key::new("namespace", Text, "Default: all."),
-    Key::new("name", Text, "Default: every object of the kind."),
-    Key::new("condition", Text, "A condition that must be `True`, such as `Available`."),
-    Key::new("field", Text, "In place of `condition`: a path such as `status.ceph.health`."),
-    Key::new("equals", OneOrList(&Text), "The values that `field` may have."),
+    Key::new("command", List(&Text), "A program and its arguments. The gate passes if it exits with status 0."),
+    Key::new("apiVersion", Text, "The API version of the objects to check, such as `ceph.rook.io/v1`."),
+    Key::new("kind", Text, "The kind of the objects to check, such as `CephCluster`."),
+    Key::new("namespace", Text, "The namespace of the objects to check. Default: all namespaces."),
+    Key::new("name", Text, "The name of the object to check. Default: every object of that kind."),
+    Key::new("condition", Text, "A status condition that must be `True`, such as `Available`."),
+    Key::new("field", Text, "The field to check instead of a `condition`, such as `status.ceph.health`."),
+    Key::new("equals", OneOrList(&Text), "The values of `field` that pass the gate."),
 ];
 
 pub(super) static BACKUP: &[Key] = &[
-    Key::new("folder", Formatted(&FOLDER), "Where snapshots of etcd go. Default: `backups`."),
+    Key::new("folder", Formatted(&FOLDER), "The directory for etcd snapshots. Default: `backups`."),
     Key::new(
         "recipients",
         OneOrList(&Formatted(&RECIPIENT)),
-        "Who can open them. Default: the age keys of the secrets file, or else your own.",
+        "The age public keys that snapshots are encrypted to. Default: the age recipients of the secrets file, or \
+         else your own key.",
     ),
 ];
 

@@ -18,25 +18,35 @@ pub(crate) static POOL: Shape = Layer(POOL_KEYS);
 pub(crate) static NODE: Shape = Layer(NODE_KEYS);
 
 static TOP: &[Key] = &[
-    Key::new("version", Int(1, 1), "The version of this format. Defaults never change within one.").required(),
+    Key::new("version", Int(1, 1), "The version of the spec format. Defaults never change within a version.")
+        .required(),
     Key::new("name", Formatted(&NAME), "The cluster's name.").required(),
     Key::new("provider", Variant(PROVIDERS), "Where the machines come from.").required(),
-    Key::new("protect", Bool, "Makes `down` refuse. Default: false."),
+    Key::new("protect", Bool, "If true, `ichor down` refuses to destroy the cluster. Default: false."),
     Key::new(
         "secrets",
         Formatted(&PATH),
-        "A talosctl secrets bundle, encrypted or plain. Default: `secrets.sops.yaml`.",
+        "The Talos secrets bundle, SOPS-encrypted or plain. Default: `secrets.sops.yaml`.",
     ),
-    Key::new("talos", Section(TALOS), "The Talos that nodes run.").required(),
-    Key::new("kubernetes", Section(KUBERNETES), "The Kubernetes cluster.").required(),
-    Key::new("network", Section(NETWORK), "The network that the nodes are on."),
-    Key::new("varsFrom", OneOrList(&Formatted(&PATH)), "Files of variables, encrypted or plain. Later ones win."),
-    Key::new("defaults", Layer(&[]), "Node settings for every node."),
-    Key::new("pools", Map(&POOL), "Groups of nodes, by name.").required(),
-    Key::new("finalPatches", List(&Any), "Patches for every node, applied after all others."),
-    Key::new("backup", Section(BACKUP), "Snapshots of etcd. See [day-two.md](day-two.md)."),
-    Key::new("waive", List(&Text), "Codes of rules that are not to be applied to this cluster."),
-    Key::new("addons", Section(ADDONS), "What is installed once the API answers. See [addons.md](addons.md)."),
+    Key::new("talos", Section(TALOS), "Talos settings, including its version.").required(),
+    Key::new("kubernetes", Section(KUBERNETES), "Kubernetes settings, including its version.").required(),
+    Key::new("network", Section(NETWORK), "Settings of the node network."),
+    Key::new(
+        "varsFrom",
+        OneOrList(&Formatted(&PATH)),
+        "Files that define variables, SOPS-encrypted or plain. Later files override earlier ones.",
+    ),
+    Key::new("defaults", Layer(&[]), "Node settings that every node inherits."),
+    Key::new("pools", Map(&POOL), "Node pools, keyed by name. A pool is a group of nodes with the same role.")
+        .required(),
+    Key::new("finalPatches", List(&Any), "Patches for every node, applied after all other patches."),
+    Key::new("backup", Section(BACKUP), "Settings for etcd snapshots. See [day-two.md](day-two.md)."),
+    Key::new("waive", List(&Text), "Error and warning codes to ignore for the whole cluster."),
+    Key::new(
+        "addons",
+        Section(ADDONS),
+        "Add-ons to install once the Kubernetes API is up. See [addons.md](addons.md).",
+    ),
 ];
 
 static PROVIDERS: &[Key] = &[
@@ -61,160 +71,213 @@ static ATTACHMENTS: &[Key] = &[
 ];
 
 static TALOS: &[Key] = &[
-    Key::new("version", Formatted(&VERSION), "The release that nodes run, such as `v1.13.9`.").required(),
-    Key::new("contract", Formatted(&MINOR), "The shape of the configs. Default: the version's minor, at most `v1.13`."),
-    Key::new("factory", Formatted(&FACTORY), "The Image Factory. Default: `https://factory.talos.dev`."),
+    Key::new("version", Formatted(&VERSION), "The Talos version to run, such as `v1.13.9`.").required(),
+    Key::new(
+        "contract",
+        Formatted(&MINOR),
+        "The Talos version whose machine config format is generated, like `talosctl gen config --talos-version`. \
+         Default: the minor version of `talos.version`, but no newer than `v1.13`.",
+    ),
+    Key::new("factory", Formatted(&FACTORY), "The Image Factory's URL. Default: `https://factory.talos.dev`."),
 ];
 
 static KUBERNETES: &[Key] = &[
-    Key::new("version", Formatted(&VERSION), "The release, such as `v1.36.3`.").required(),
+    Key::new("version", Formatted(&VERSION), "The Kubernetes version to run, such as `v1.36.3`.").required(),
     Key::new(
         "endpoint",
         Formatted(&ENDPOINT),
-        "The API's URL. Default: the VIP, the Service on KubeVirt, or the only control plane, on port 6443.",
+        "The URL of the Kubernetes API. Default: port 6443 of the VIP, of the Service on KubeVirt, or of the only \
+         control plane node.",
     ),
     Key::new(
         "podSubnets",
         OneOrList(&Formatted(&SUBNET)),
-        "Addresses for pods. Default: `10.244.0.0/16`; on KubeVirt, `10.243.0.0/16`.",
+        "The pod CIDRs. Default: `10.244.0.0/16`; on KubeVirt, `10.243.0.0/16`.",
     ),
     Key::new(
         "serviceSubnets",
         OneOrList(&Formatted(&SUBNET)),
-        "Addresses for Services. Default: `10.96.0.0/12`; on KubeVirt, `10.95.0.0/16`.",
+        "The Service CIDRs. Default: `10.96.0.0/12`; on KubeVirt, `10.95.0.0/16`.",
     ),
     Key::new(
         "dnsDomain",
         Formatted(&DOMAIN),
-        "The domain of Services. Default: `cluster.local`; on KubeVirt, `cluster.internal`.",
+        "The cluster's DNS domain. Default: `cluster.local`; on KubeVirt, `cluster.internal`.",
     ),
-    Key::new("certSANs", OneOrList(&Formatted(&SAN)), "More names for the API server's certificate."),
+    Key::new(
+        "certSANs",
+        OneOrList(&Formatted(&SAN)),
+        "Extra subject alternative names for the API server's certificate.",
+    ),
     Key::new(
         "scheduleOnControlPlanes",
         Bool,
-        "Lets pods run on control planes. Default: true when there is no worker.",
+        "Allows workloads on control plane nodes. Default: true if there are no workers.",
     ),
-    Key::new("audit", Section(AUDIT), "What the API servers record, and where they send it."),
+    Key::new("audit", Section(AUDIT), "Audit logging for the API server."),
 ];
 
 static NETWORK: &[Key] = &[
     Key::new(
         "subnet",
         OneOrList(&Formatted(&SUBNET)),
-        "Makes each `address` static. One of each family for dual stack.",
+        "The node subnet. Setting it makes each node's `address` static. For dual stack, list one IPv4 and one IPv6 \
+         subnet.",
     ),
     Key::new(
         "gateway",
         OneOrList(&Formatted(&IP)),
-        "Default: each subnet's first address. `[]` gives no default route.",
+        "The default gateway, or `[]` for no default route. Default: the first address of each subnet.",
     ),
-    Key::new("vip", Formatted(&IP), "An unused address that the control planes share."),
+    Key::new(
+        "vip",
+        Formatted(&IP),
+        "A virtual IP for the Kubernetes API: an unused address that the control plane nodes share.",
+    ),
     Key::new(
         "nameservers",
         OneOrList(&Formatted(&IP)),
-        "DNS servers. Default: those from DHCP, which a node with a static address keeps from its first boot; or else Talos's.",
+        "DNS servers. Default: the ones from DHCP, or else Talos's defaults. A node with a static address keeps the \
+         ones that DHCP gave it at first boot.",
     ),
-    Key::new("timeServers", OneOrList(&Formatted(&HOST)), "NTP servers. Default: those from DHCP, or else Talos's."),
+    Key::new(
+        "timeServers",
+        OneOrList(&Formatted(&HOST)),
+        "NTP servers. Default: the ones from DHCP, or else Talos's defaults.",
+    ),
 ];
 
 static POOL_KEYS: &[Key] = &[
-    Key::new("role", Choice(&["controlplane", "worker"]), "What its nodes are for.").required(),
-    Key::new("nodes", Map(&NODE), "Its nodes, by host name or FQDN."),
-    Key::new("count", Int(0, NODES), "In place of `nodes`: so many, named `<cluster>-<pool>-1` and so on."),
+    Key::new("role", Choice(&["controlplane", "worker"]), "The role of every node in the pool.").required(),
+    Key::new("nodes", Map(&NODE), "The pool's nodes, keyed by hostname or FQDN."),
+    Key::new(
+        "count",
+        Int(0, NODES),
+        "The number of nodes, as an alternative to `nodes`. They are named `<cluster>-<pool>-1` and so on.",
+    ),
     Key::new(
         "firstAddress",
         OneOrList(&Formatted(&IP)),
-        "With `count`: the first node's address. Default, for one pool of each role: the subnet's 11th address for \
-         control planes and its 21st for workers.",
+        "The first node's address, when `count` is used. Default: the subnet's 11th address for control plane nodes \
+         and its 21st for workers. Only one pool of each role can use the default.",
     ),
-    Key::new("maxUnavailable", Int(1, NODES), "How many of its workers may be down at once in a rollout. Default: 1."),
+    Key::new(
+        "maxUnavailable",
+        Int(1, NODES),
+        "How many of the pool's workers can be down at the same time during a rollout. Default: 1.",
+    ),
 ];
 
 static NODE_KEYS: &[Key] = &[
     Key::new(
         "address",
         OneOrList(&Formatted(&HOST)),
-        "Where it is dialled; the first of a list. Default: the first static address from a patch.",
+        "The node's address. If it is a list, ichor connects to the first entry. Default: the first static address \
+         that a patch sets.",
     ),
-    Key::new("bootAddress", Formatted(&HOST), "Where it waits in maintenance mode. Default: `address`."),
+    Key::new(
+        "bootAddress",
+        Formatted(&HOST),
+        "The node's address while it is in maintenance mode. Default: `address`.",
+    ),
     Key::new(
         "fingerprint",
         Formatted(&FINGERPRINT),
-        "The certificate fingerprint on its console, in maintenance mode.",
+        "The certificate fingerprint that the node shows on its console in maintenance mode.",
     ),
-    Key::new("uuid", Formatted(&UUID), "Its SMBIOS UUID. No other machine is taken for this node."),
+    Key::new("uuid", Formatted(&UUID), "The machine's SMBIOS UUID. If set, no other machine is accepted as this node."),
 ];
 
 /// What may stand under `defaults`, on a pool or on a node.
 pub(super) static SETTINGS: &[Key] = &[
-    Key::new("image", Section(IMAGE_KEYS), "What the node boots and installs."),
+    Key::new("image", Section(IMAGE_KEYS), "The Talos image that the node boots and installs."),
     Key::new(
         "installDisk",
         Either(&Formatted(&DEVICE), &Section(DISK)),
-        "The disk to erase and install on. Without it, `up` offers the only disk at a prompt, and `up --yes` refuses.",
+        "The disk to erase and install Talos on. If unset, `up` asks before it uses the machine's only disk, and \
+         `up --yes` refuses.",
     ),
-    Key::new("link", Section(LINK), "The link that carries the node's address. Default: the one that has it now."),
+    Key::new(
+        "link",
+        Section(LINK),
+        "The network interface for the node's address. Default: the interface that has the address now.",
+    ),
     Key::new("labels", Map(&Text), "Labels for the Kubernetes node."),
-    Key::new("annotations", Map(&Text), "Annotations for the Kubernetes node. Needs Talos 1.8."),
+    Key::new("annotations", Map(&Text), "Annotations for the Kubernetes node. Needs Talos 1.8 or later."),
     Key::new("taints", Map(&Formatted(&TAINT)), "Taints for the Kubernetes node, each as `key: value:Effect`."),
-    Key::new("cpus", Int(1, 4096), "A virtual machine's processors. Default: 2."),
+    Key::new("cpus", Int(1, 4096), "The number of virtual CPUs of a VM. Default: 2."),
     Key::new(
         "memory",
         Formatted(&SIZE),
-        "A virtual machine's memory. Default: `3GiB` for a control plane, else `2GiB`.",
+        "The memory of a VM. Default: `3GiB` for a control plane node, `2GiB` for a worker.",
     ),
-    Key::new("disk", Formatted(&SIZE), "A virtual machine's disk. Default: `20GiB`."),
-    Key::new("dataDisks", Map(&Formatted(&SIZE)), "More disks for a virtual machine, each as `serial: size`."),
+    Key::new("disk", Formatted(&SIZE), "The size of a VM's system disk. Default: `20GiB`."),
+    Key::new(
+        "dataDisks",
+        Map(&Formatted(&SIZE)),
+        "Extra disks for a VM, each as `name: size`. The name becomes the disk's serial number.",
+    ),
     VM_PATCHES,
-    Key::new("vars", Map(&Any), "Values for `${{ vars.name }}`."),
-    Key::new("patches", List(&Any), "Talos patches: each one inline, a file or a folder."),
-    Key::new("gates", List(&Section(GATE)), "What must pass before the node is drained. See [day-two.md](day-two.md)."),
-    Key::new("auto", Section(AUTO), "Turns off what ichor adds to Talos's base config unasked."),
-    Key::new("waive", List(&Text), "Codes of rules that are not to be applied to the node."),
+    Key::new("vars", Map(&Any), "Variables, used as `${{ vars.name }}`."),
+    Key::new("patches", List(&Any), "Talos machine config patches. Each is inline YAML, a file or a directory."),
+    Key::new(
+        "gates",
+        List(&Section(GATE)),
+        "Health checks that must pass before the node is drained. See [day-two.md](day-two.md).",
+    ),
+    Key::new(
+        "auto",
+        Section(AUTO),
+        "The settings that ichor adds to Talos's base config by default. Set one to false to turn it off.",
+    ),
+    Key::new("waive", List(&Text), "Error and warning codes to ignore for this node."),
 ];
 
 static IMAGE_KEYS: &[Key] = &[
-    Key::new("extensions", List(&Text), "System extensions. A name without `/` is one of `siderolabs/`."),
+    Key::new("extensions", List(&Text), "System extensions. A name without a `/` gets the prefix `siderolabs/`."),
     Key::new("kernelArgs", List(&Text), "Kernel arguments, built into the image."),
-    Key::new("arch", Formatted(&ARCH), "Default: `amd64`, or `arm64` with an overlay."),
+    Key::new("arch", Formatted(&ARCH), "The CPU architecture. Default: `amd64`, or `arm64` if `overlay` is set."),
     Key::new("secureBoot", Bool, "Uses the Secure Boot images. Default: false."),
-    Key::new("overlay", Section(OVERLAY), "Support for a single-board computer."),
-    Key::new("schematic", Formatted(&PATH), "A whole schematic: its file, or its ID.").displacing(&[
+    Key::new("overlay", Section(OVERLAY), "The overlay for a single-board computer."),
+    Key::new("schematic", Formatted(&PATH), "A complete Image Factory schematic, as a file or an ID.").displacing(&[
         "extensions",
         "kernelArgs",
         "overlay",
         "installer",
     ]),
-    Key::new("installer", Formatted(&IMAGE), "A whole installer image. Without a tag, it gets the Talos version.")
+    Key::new("installer", Formatted(&IMAGE), "A custom installer image. If it has no tag, the Talos version is used.")
         .displacing(&["extensions", "kernelArgs", "overlay", "schematic"]),
-    Key::new("version", Formatted(&VERSION), "Another Talos release than `talos.version`, for a canary."),
-    Key::new("source", Text, "A disk image or ISO to boot virtual machines from, as a URL or a file."),
+    Key::new("version", Formatted(&VERSION), "Overrides `talos.version`, for example to upgrade a canary node first."),
+    Key::new("source", Text, "The URL or path of a disk image or ISO to boot VMs from."),
 ];
 
 static OVERLAY: &[Key] = &[
-    Key::new("image", Text, "Such as `siderolabs/sbc-raspberrypi`."),
-    Key::new("name", Text, "Such as `rpi_generic`."),
-    Key::new("options", Map(&Any), "The overlay's own options."),
+    Key::new("image", Text, "The overlay image, such as `siderolabs/sbc-raspberrypi`."),
+    Key::new("name", Text, "The overlay name, such as `rpi_generic`."),
+    Key::new("options", Map(&Any), "Options to pass to the overlay."),
 ];
 
 static DISK: &[Key] = &[
-    Key::new("serial", Formatted(&PATTERN), "Its serial number. In a pattern, `*` stands for any text."),
-    Key::new("wwid", Formatted(&PATTERN), "Its WWID."),
-    Key::new("model", Formatted(&PATTERN), "Its model."),
-    Key::new("size", Formatted(&SIZE_CONDITION), "Such as `\">= 100GB\"`."),
-    Key::new("type", Choice(&["ssd", "hdd", "nvme", "sd"]), "Its kind."),
-    Key::new("uuid", Formatted(&PATTERN), "Its UUID."),
-    Key::new("busPath", Formatted(&PATTERN), "Where it is attached."),
-    Key::new("modalias", Formatted(&PATTERN), "Its module alias."),
+    Key::new("serial", Formatted(&PATTERN), "The disk's serial number. In a pattern, `*` matches any text."),
+    Key::new("wwid", Formatted(&PATTERN), "The disk's WWID."),
+    Key::new("model", Formatted(&PATTERN), "The disk's model."),
+    Key::new("size", Formatted(&SIZE_CONDITION), "A condition on the disk's size, such as `\">= 100GB\"`."),
+    Key::new("type", Choice(&["ssd", "hdd", "nvme", "sd"]), "The disk's type."),
+    Key::new("uuid", Formatted(&PATTERN), "The disk's UUID."),
+    Key::new("busPath", Formatted(&PATTERN), "The disk's bus path."),
+    Key::new("modalias", Formatted(&PATTERN), "The disk's modalias."),
 ];
 
 static LINK: &[Key] = &[
-    Key::new("mac", Formatted(&MAC), "The address in its hardware.").displacing(&["name", "bond"]),
-    Key::new("name", Formatted(&LINK_NAME), "Its name, such as `enp1s0`.").displacing(&["mac", "bond"]),
-    Key::new("dhcp", Bool, "True leaves `address` to DHCP. Default: true without `network.subnet`."),
-    Key::new("mtu", Int(576, 65535), "Its MTU, and its VLAN's."),
-    Key::new("vlan", Int(1, 4094), "Puts the addresses and the VIP on this VLAN."),
-    Key::new("bond", Section(BOND), "Joins several links as `bond0`. Needs Talos 1.9.").displacing(&["mac", "name"]),
+    Key::new("mac", Formatted(&MAC), "Selects the interface by its hardware MAC address.")
+        .displacing(&["name", "bond"]),
+    Key::new("name", Formatted(&LINK_NAME), "Selects the interface by name, such as `enp1s0`.")
+        .displacing(&["mac", "bond"]),
+    Key::new("dhcp", Bool, "If true, the node gets `address` from DHCP. Default: true if `network.subnet` is unset."),
+    Key::new("mtu", Int(576, 65535), "The MTU of the interface and its VLAN."),
+    Key::new("vlan", Int(1, 4094), "The ID of the VLAN for the node's addresses and the VIP."),
+    Key::new("bond", Section(BOND), "Bonds several interfaces as `bond0`. Needs Talos 1.9 or later.")
+        .displacing(&["mac", "name"]),
 ];
 
 static BOND: &[Key] = &[
@@ -223,13 +286,17 @@ static BOND: &[Key] = &[
         Choice(&["active-backup", "802.3ad", "balance-rr", "balance-xor", "balance-tlb", "balance-alb", "broadcast"]),
         "The bonding mode.",
     ),
-    Key::new("macs", List(&Formatted(&MAC)), "Its members."),
+    Key::new("macs", List(&Formatted(&MAC)), "The MAC addresses of the interfaces to bond."),
 ];
 
 static AUTO: &[Key] = &[
-    Key::new("hostname", Bool, "The node's name as its host name."),
-    Key::new("certSANs", Bool, "The endpoint's host and the dialled address, in the certificates that lack them."),
-    Key::new("installer", Bool, "The Image Factory's installer, even with nothing added to it."),
-    Key::new("link", Bool, "The static address, gateway and VIP, on a node that has no `link` key."),
-    Key::new("installDisk", Bool, "A disk chosen from the machine's own, in place of `/dev/sda`."),
+    Key::new("hostname", Bool, "Sets the hostname to the node's name."),
+    Key::new(
+        "certSANs",
+        Bool,
+        "Adds the endpoint's host and the node's `address` to certificates that would not otherwise include them.",
+    ),
+    Key::new("installer", Bool, "Uses the Image Factory's installer even if the image has no customizations."),
+    Key::new("link", Bool, "Configures the static address, gateway and VIP even if the node has no `link` key."),
+    Key::new("installDisk", Bool, "Picks the install disk from the machine's disks, instead of assuming `/dev/sda`."),
 ];
