@@ -28,28 +28,28 @@ pub(crate) struct Provider {
 static ALL: &[Provider] = &[
     Provider {
         kind: &METAL,
-        help: "Machines that you boot into Talos maintenance mode yourself",
+        help: "Bare metal, or any machines that you boot into maintenance mode yourself",
         driver: |cluster| Some(Arc::new(Direct::of(cluster))),
         objects: |_, _| Files::new(),
         starter: None,
     },
     Provider {
         kind: &ichor_libvirt::KIND,
-        help: "VMs that ichor creates on one libvirt host",
+        help: "Virtual machines that ichor creates on a libvirt host",
         driver: ichor_libvirt::driver,
         objects: ichor_libvirt::config::render,
         starter: Some(ichor_libvirt::starter),
     },
     Provider {
         kind: &ichor_kubevirt::KIND,
-        help: "VMs that ichor creates in a Kubernetes cluster that runs KubeVirt",
+        help: "KubeVirt virtual machines that ichor creates in an existing Kubernetes cluster",
         driver: ichor_kubevirt::driver,
         objects: ichor_kubevirt::config::render,
         starter: Some(ichor_kubevirt::starter),
     },
     Provider {
         kind: &ichor_capi::KIND,
-        help: "VMs that Cluster API creates with KubeVirt",
+        help: "KubeVirt virtual machines that Cluster API creates and manages",
         driver: ichor_capi::driver,
         objects: |_, _| Files::new(),
         starter: Some(ichor_capi::starter),
