@@ -34,7 +34,7 @@ impl Live {
             let observed = watcher.observed();
             let answers = |node: &NodeSpec| {
                 let addresses = [Some(&node.address), node.boot_address.as_ref()].into_iter().flatten();
-                addresses.filter_map(|address| Some(observed.sighting(address)?.answer.clone())).collect::<Vec<_>>()
+                addresses.filter_map(|address| Some(observed.probe_result(address)?.answer.clone())).collect::<Vec<_>>()
             };
             let has_machines = observed.has_machines_of(&cluster.name);
             cluster.nodes.iter().find_map(|node| match answers(node) {
@@ -69,9 +69,9 @@ impl Live {
     pub(crate) async fn plan(&mut self, request: &Request) -> Plan {
         if self.desired.cluster().provider.lifecycle() != Lifecycle::Delegated {
             if request.prune || request.intent == Intent::Down {
-                self.watcher.watch_strays().await;
+                self.watcher.watch_orphans().await;
             } else if request.intent != Intent::Backup {
-                self.watcher.look_at_strays().await;
+                self.watcher.look_at_orphans().await;
             }
         }
         self.watch_data(request).await;

@@ -82,3 +82,21 @@ impl ValueEnum for Provider {
         Some(PossibleValue::new(self.kind.key.name).help(self.help))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    const START: &str = "<!-- keys: generated; `ICHOR_BLESS=1 cargo test -p ichor-cli every_key` rewrites them -->\n";
+
+    #[test]
+    fn the_manual_lists_every_key() {
+        let keys = ichor_spec::reference(&super::IN_SPEC);
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/spec.md");
+        let manual = std::fs::read_to_string(path).unwrap();
+        let (prose, listed) = manual.split_once(START).unwrap();
+        if std::env::var_os("ICHOR_BLESS").is_some() {
+            std::fs::write(path, format!("{prose}{START}{keys}")).unwrap();
+        } else {
+            assert_eq!(listed, keys, "docs/spec.md is stale; run this test with ICHOR_BLESS=1");
+        }
+    }
+}

@@ -120,6 +120,6 @@ pub fn prepare_tls() {
 }
 
 pub(crate) async fn dial(provider: &dyn Driver, address: &Host, port: u16) -> io::Result<Box<dyn Stream>> {
-    let patience = if provider.needs_tunnel() { TUNNEL_TIMEOUT } else { DIAL_TIMEOUT };
-    timeout(patience, provider.dial(address, port)).await.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
+    let time_limit = if provider.needs_tunnel() { TUNNEL_TIMEOUT } else { DIAL_TIMEOUT };
+    timeout(time_limit, provider.dial(address, port)).await.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use ichor_planner::{Action, Awaited, Decision, Desired, Intent, Next, Outcome, Request, Run, Step, Verdict, Wait};
+use ichor_planner::{Action, Decision, Desired, Intent, Next, Outcome, Request, Run, Step, Verdict, Wait, WaitReason};
 use ichor_spec::{Host, Lifecycle, NodeSpec};
 use ichor_talos_config::Role;
 use ichor_yaml::{Diagnostic, Findings};
@@ -38,8 +38,8 @@ pub enum Event<'a> {
 }
 
 /// Whoever watches a run.
-pub trait Audience {
-    fn tell(&mut self, event: Event<'_>);
+pub trait Reporter {
+    fn on_event(&mut self, event: Event<'_>);
 
     /// Asks about destructive steps that were not shown before the run.
     fn confirm(&mut self, steps: &[Step]) -> bool;
@@ -61,7 +61,7 @@ pub async fn converge(
     watcher: &Watcher,
     lock: &Lock,
     agreed: Vec<Step>,
-    audience: &mut dyn Audience,
+    reporter: &mut dyn Reporter,
 ) -> Report {
     // To the doctor, a VM that is being deleted would be a fault. With no credentials it examines nothing.
     let deletes = request.intent == Intent::Down && desired.cluster().provider.lifecycle() != Lifecycle::Preexisting;
@@ -72,7 +72,7 @@ pub async fn converge(
         watcher,
         lock,
         examiner: &examiner,
-        audience,
+        reporter,
         lease: None,
     };
     let findings = run_loop.until_done().await.unwrap_or_else(|finding| vec![finding]);
@@ -91,7 +91,7 @@ struct RunLoop<'a> {
     watcher: &'a Watcher,
     lock: &'a Lock,
     examiner: &'a Access,
-    audience: &'a mut dyn Audience,
+    reporter: &'a mut dyn Reporter,
     lease: Option<LockKeeping>,
 }
 
@@ -134,7 +134,7 @@ impl RunLoop<'_> {
             }
             tokio::select! {
                 Some((outcome, step)) = in_flight.next() => self.step_ended(step, outcome),
-                new = stall.examined() => new.iter().for_each(|finding| self.audience.tell(Event::Stalled(finding))),
+                new = stall.examined() => new.iter().for_each(|finding| self.reporter.on_event(Event::Stalled(finding))),
                 () = watcher.news() => {}
                 () = sleep(TICK) => {}
             }
@@ -142,7 +142,7 @@ impl RunLoop<'_> {
     }
 
     fn ask(&mut self, steps: Vec<Step>) -> Result<(), Diagnostic> {
-        if !self.audience.confirm(&steps) {
+        if !self.reporter.confirm(&steps) {
             let finding = NOT_CONFIRMED.finding("the run came to a step that was not agreed to");
             return Err(finding.help("run the command again to see the plan as it is now"));
         }
@@ -158,26 +158,26 @@ impl RunLoop<'_> {
         self.run.start(decision);
         for step in &decision.steps {
             log::step_started(step);
-            self.audience.tell(Event::Started(step));
+            self.reporter.on_event(Event::Started(step));
         }
         for step in self.run.progress().in_flight() {
             if let Action::Provide(operation) = &step.action
                 && let Some(transfer) = self.watcher.access.provider.transfer(operation)
             {
-                self.audience.tell(Event::Moved(step, transfer));
+                self.reporter.on_event(Event::Moved(step, transfer));
             }
         }
         if decision.refusals.is_empty() {
             let is_ready = self.watcher.observed().api().nodes().is_some();
-            self.audience.tell(Event::Api(is_ready));
-            self.audience.tell(Event::Waiting(&decision.waits, &decision.findings));
+            self.reporter.on_event(Event::Api(is_ready));
+            self.reporter.on_event(Event::Waiting(&decision.waits, &decision.findings));
         }
         Ok(())
     }
 
     fn step_ended(&mut self, step: Step, outcome: Outcome) {
         log::step_ended(&step, &outcome);
-        self.audience.tell(Event::Ended(&step, &outcome));
+        self.reporter.on_event(Event::Ended(&step, &outcome));
         // The time is taken first, so that every look that is asked for below counts as newer than the step.
         let now = self.watcher.now();
         if matches!(step.action, Action::Provide(_)) {
@@ -207,7 +207,7 @@ fn addresses(node: &NodeSpec) -> impl Iterator<Item = Option<Host>> {
 
 /// What to look at often. `None` is the Kubernetes API.
 fn awaited_addresses(desired: &Desired, waits: &[Wait]) -> BTreeSet<Option<Host>> {
-    let is_active = |wait: &&Wait| wait.deadline.is_some() || !matches!(wait.awaited, Awaited::Turn(_));
+    let is_active = |wait: &&Wait| wait.deadline.is_some() || !matches!(wait.awaited, WaitReason::Turn(_));
     let names: BTreeSet<_> = waits.iter().filter(is_active).filter_map(|wait| wait.subject.node()).collect();
     let nodes = desired.cluster().nodes.iter();
     let awaited = nodes.filter(|node| node.role == Role::ControlPlane || names.contains(&node.name));

@@ -25,9 +25,9 @@ async fn attempt(access: &Access, step: &Step) -> Result<Outcome, Outcome> {
     let cluster = || access.cluster.as_deref().ok_or_else(no_credentials);
     let via = async |target: Option<&Target>| reach(access, target, &step.action).await;
     let node = async || via(step.target.as_ref()).await;
-    let done = |result: Result<(), String>| result.map_or_else(Outcome::NotYet, |()| Outcome::Done);
+    let done = |result: Result<(), String>| result.map_or_else(Outcome::Retryable, |()| Outcome::Done);
     Ok(match &step.action {
-        Action::Addon(deed) => crate::addons::execute(access, deed).await,
+        Action::Addon(addon_action) => crate::addons::execute(access, addon_action).await,
         Action::Provide(operation) => access.provider.apply(operation).await,
         Action::Configure { config, .. } => {
             outcome(STEP_TIMEOUT, apply(&node().await?, config, ApplyMode::Auto), Some(config)).await
@@ -72,27 +72,27 @@ async fn attempt(access: &Access, step: &Step) -> Result<Outcome, Outcome> {
             outcome(STEP_TIMEOUT, vip::release(&node().await?, config, vips), Some(config)).await
         }
         Action::Reboot { .. } => outcome(STEP_TIMEOUT, node().await?.reboot(RebootMode::Default), None).await,
-        Action::Component { lag, note_on, .. } => {
+        Action::Component { skew, note_on, .. } => {
             let client = node().await?;
             // The node pulled it before the upgrade began, unless it was away then. kube-proxy's is not for it to start.
-            if lag.component != Component::Proxy {
-                images::pull(&client, &Image { name: lag.image.clone(), used_by: lag.component.image_use() }).await?;
+            if skew.component != Component::Proxy {
+                images::pull(&client, &Image { name: skew.image.clone(), used_by: skew.component.image_use() }).await?;
             }
             if let Some(name) = note_on {
-                nodes::note_stale_manifests(api()?, name).await.map_err(Outcome::NotYet)?;
+                nodes::note_stale_manifests(api()?, name).await.map_err(Outcome::Retryable)?;
             }
-            outcome(STEP_TIMEOUT, apply(&client, &lag.config, ApplyMode::NoReboot), Some(&lag.config)).await
+            outcome(STEP_TIMEOUT, apply(&client, &skew.config, ApplyMode::NoReboot), Some(&skew.config)).await
         }
         Action::SyncManifests => {
-            manifests::sync(access, api()?, cluster()?, true).await.unwrap_or_else(Outcome::NotYet)
+            manifests::sync(access, api()?, cluster()?, true).await.unwrap_or_else(Outcome::Retryable)
         }
         Action::SyncEditedManifests => {
-            manifests::sync(access, api()?, cluster()?, false).await.unwrap_or_else(Outcome::NotYet)
+            manifests::sync(access, api()?, cluster()?, false).await.unwrap_or_else(Outcome::Retryable)
         }
         Action::SyncReplacedManifests { via, after_rollout } => {
             manifests::sync_replaced(access, api()?, cluster()?, via, *after_rollout)
                 .await
-                .unwrap_or_else(Outcome::NotYet)
+                .unwrap_or_else(Outcome::Retryable)
         }
         Action::LeaveEtcd(_) => {
             let client = node().await?;
@@ -121,7 +121,7 @@ async fn attempt(access: &Access, step: &Step) -> Result<Outcome, Outcome> {
 pub(crate) async fn reach(access: &Access, target: Option<&Target>, action: &Action) -> Result<Client, Outcome> {
     let target = target.ok_or_else(|| Outcome::Failed("the step names no machine".to_owned()))?;
     let connected = timeout(STEP_TIMEOUT, connect(access, target, action)).await;
-    connected.unwrap_or_else(|_| Err("the node stopped answering".to_owned())).map_err(Outcome::NotYet)
+    connected.unwrap_or_else(|_| Err("the node stopped answering".to_owned())).map_err(Outcome::Retryable)
 }
 
 /// What came of a request. `config` is the one that it sends, whose secrets a refusal may quote.
@@ -134,10 +134,10 @@ pub(crate) async fn outcome(
     let reason = Error::without_config;
     match timeout(limit, request).await {
         Ok(Ok(())) => Outcome::Done,
-        Err(_) => Outcome::Lost("no reply came".to_owned()),
-        Ok(Err(error @ Error::Lost(_))) => Outcome::Lost(reason(&error)),
+        Err(_) => Outcome::Unknown("no reply came".to_owned()),
+        Ok(Err(error @ Error::Lost(_))) => Outcome::Unknown(reason(&error)),
         Ok(Err(error @ Error::Refused { code: Code::FailedPrecondition | Code::DeadlineExceeded, .. })) => {
-            Outcome::NotYet(reason(&error))
+            Outcome::Retryable(reason(&error))
         }
         Ok(Err(error)) => Outcome::Failed(reason(&error)),
     }

@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::time::Duration;
 
 use ichor_doctor::live::{self, Diagnosis};
-use ichor_planner::{Action, Awaited, Decision, Inventory, Step, Subject, Time, Wait};
+use ichor_planner::{Action, Decision, Inventory, Step, Subject, Time, Wait, WaitReason};
 use ichor_spec::Cluster;
 use ichor_yaml::{Diagnostic, Findings};
 
@@ -78,7 +78,7 @@ impl<'a> Stall<'a> {
             let name = wait.subject.node().map(|name| name.as_str());
             let is_broken = diagnosis.causes.iter().any(|cause| cause.is_incurable && cause.node.as_deref() == name);
             // A node that only waits for the others to be healthy has no more hope than they have.
-            if matches!(wait.awaited, Awaited::Turn(_)) && !is_broken {
+            if matches!(wait.awaited, WaitReason::Turn(_)) && !is_broken {
                 continue;
             }
             if name.is_some() && wait.held.as_ref().is_some_and(may_be_a_cure) {

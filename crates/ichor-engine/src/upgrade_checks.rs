@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use ichor_planner::{Action, Lag, Plan};
+use ichor_planner::{Action, ComponentSkew, Plan};
 use ichor_spec::Cluster;
 use ichor_talos_config::{Minor, Role};
 use ichor_yaml::{Diagnostic, Findings};
@@ -33,7 +33,7 @@ pub async fn check_kubernetes_upgrade(watcher: &Watcher, cluster: &Cluster, plan
     // With the API down nothing can be asked, and going to another version may be the way to bring it back.
     let Some(kubernetes) = watcher.access.kubernetes.as_ref().filter(|_| is_api_up) else { return found };
     let tasks: Vec<&Action> = plan.steps().map(|step| &step.action).collect();
-    if let Some(Lag { runs, wants, .. }) = tasks.iter().find_map(|task| new_minor(task)) {
+    if let Some(ComponentSkew { runs, wants, .. }) = tasks.iter().find_map(|task| new_minor(task)) {
         found.extend(removed_resources(kubernetes, runs.minor(), wants.minor()).await);
         found.extend(requested_apis(kubernetes, cluster, wants.minor()).await);
     }
@@ -44,9 +44,9 @@ pub async fn check_kubernetes_upgrade(watcher: &Watcher, cluster: &Cluster, plan
     found
 }
 
-fn new_minor(task: &Action) -> Option<&Lag> {
+fn new_minor(task: &Action) -> Option<&ComponentSkew> {
     match task {
-        Action::Component { lag, .. } if lag.wants.minor() > lag.runs.minor() => Some(lag),
+        Action::Component { skew, .. } if skew.wants.minor() > skew.runs.minor() => Some(skew),
         _ => None,
     }
 }

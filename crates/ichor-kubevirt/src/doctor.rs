@@ -5,11 +5,11 @@
 use ichor_doctor::live::{Check, Link, VM_NOT_RUNNING};
 use ichor_spec::NodeSpec;
 
-use crate::plan::Estate;
+use crate::plan::NamespaceInventory;
 
-pub(crate) fn missing_machine(estate: &Estate, node: &NodeSpec) -> Option<Check> {
-    estate.own("VirtualMachine", &node.vm.as_ref()?.name).is_none().then(|| {
-        let finding = VM_NOT_RUNNING.finding(format!("{} has no VM in {}", node.name, estate.survey().place));
+pub(crate) fn missing_machine(inventory: &NamespaceInventory, node: &NodeSpec) -> Option<Check> {
+    inventory.own("VirtualMachine", &node.vm.as_ref()?.name).is_none().then(|| {
+        let finding = VM_NOT_RUNNING.finding(format!("{} has no VM in {}", node.name, inventory.host_info().place));
         Check::symptom(Link::Vm, finding.help("run `ichor up`")).on(node.name.as_str())
     })
 }

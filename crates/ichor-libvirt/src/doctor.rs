@@ -1,6 +1,8 @@
 //! The virtual machines of a cluster on libvirt.
 
-use ichor_doctor::live::{BOOTED_THE_ISO, CPU_TOO_OLD, Check, Evidence, Link, Log, Patient, VM_NOT_RUNNING, quote};
+use ichor_doctor::live::{
+    BOOTED_THE_ISO, CPU_TOO_OLD, Check, Evidence, Link, Log, NodeEvidence, VM_NOT_RUNNING, quote,
+};
 
 use crate::plan::{Domain, Hypervisor, Power};
 
@@ -15,7 +17,7 @@ pub(crate) fn check(host: &Hypervisor, evidence: &Evidence) -> Vec<Check> {
     machines.chain([provider]).collect()
 }
 
-fn machine(evidence: &Evidence, host: &Hypervisor, node: &Patient) -> Check {
+fn machine(evidence: &Evidence, host: &Hypervisor, node: &NodeEvidence) -> Check {
     let address = node.address.to_string();
     let domain = host.domains_of(&evidence.cluster).find(|it| it.mark.as_ref().is_some_and(|it| it.address == address));
     let state = match domain {
@@ -30,8 +32,8 @@ fn machine(evidence: &Evidence, host: &Hypervisor, node: &Patient) -> Check {
 }
 
 /// Why a VM that runs has no Talos API.
-fn halted(node: &Patient, domain: &Domain) -> Option<Check> {
-    let (name, console) = (&domain.name, Log(&node.insight.console));
+fn halted(node: &NodeEvidence, domain: &Domain) -> Option<Check> {
+    let (name, console) = (&domain.name, Log(&node.details.console));
     let model = domain.cpu_model.as_deref().filter(|model| ichor_doctor::cpu::is_too_old(model));
     let said = console.last(&["or higher is required, halting"]).map(|(line, _)| quote(line));
     if let Some(reason) = said.or(model.map(|model| format!("its model is {model}"))) {

@@ -70,7 +70,7 @@ impl Decision {
     }
 
     /// Files a finding about a change that has not begun: an error refuses everything.
-    pub fn object(&mut self, finding: Diagnostic) {
+    pub fn add_finding(&mut self, finding: Diagnostic) {
         if finding.is_error() { &mut self.refusals } else { &mut self.findings }.push(finding);
     }
 

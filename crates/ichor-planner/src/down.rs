@@ -10,13 +10,13 @@ use crate::rules::{NOT_SEEN_AGAIN, PROTECTED};
 use crate::situation::{Node, Situation};
 use crate::step::Action;
 use crate::up::wiped::is_seen_blank;
-use crate::wait::{Awaited, Blocker};
+use crate::wait::{Blocker, WaitReason};
 
 pub(crate) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
     let cluster = situation.desired.cluster();
     if cluster.protect && Guard::Protect.holds() {
         let finding = PROTECTED.finding(format!("the cluster {} is protected", cluster.name));
-        return decision.object(finding.help("to take it down, remove `protect: true` from the spec"));
+        return decision.add_finding(finding.help("to take it down, remove `protect: true` from the spec"));
     }
     if let Some(machines) = &situation.machines {
         return crate::machines::down::decide(situation, machines, decision);
@@ -63,20 +63,20 @@ fn reset(situation: &Situation<'_>, node: &Node<'_>, held_by: Option<&Blocker>, 
         Found::Busy(_) => return,
         _ if is_wiped(situation, node) => return,
         Found::Member(machine, member) => (machine, member),
-        Found::Stranger(finding) if node.last.is_none() => return decision.findings.push(finding.clone()),
+        Found::Conflict(finding) if node.last.is_none() => return decision.findings.push(finding.clone()),
         _ => return await_maintenance(situation, node, decision),
     };
     let told = node.last.is_some_and(|last| last.is_done() && last.step.is_for_this_boot(member));
     if told || member.stage == Stage::Resetting {
-        return decision.waits.push(situation.wait(Some(node), Awaited::Shutdown));
+        return decision.waits.push(situation.wait(Some(node), WaitReason::Shutdown));
     }
     let step = node.step(machine, Action::Reset);
     // Talos ignores a reset that comes during another sequence, and says so only in its event log.
     if !member.stage.is_steady() {
-        return decision.waits.push(situation.wait(Some(node), Awaited::Stage(member.stage)).holding(step));
+        return decision.waits.push(situation.wait(Some(node), WaitReason::Stage(member.stage)).holding(step));
     }
     if let Some(reason) = held_by {
-        let wait = situation.wait(Some(node), Awaited::Turn(reason.clone()));
+        let wait = situation.wait(Some(node), WaitReason::Turn(reason.clone()));
         return decision.waits.push(wait.behind_others().holding(step));
     }
     retry::offer(situation, step, decision);
@@ -86,14 +86,15 @@ fn await_maintenance(situation: &Situation<'_>, node: &Node<'_>, decision: &mut 
     let Some(ended) = node.last.and_then(|last| last.ended_at()) else {
         // Fixed to the start of the run, so that the control planes' resets do not renew it.
         let wait = situation.wait_for_answer(node).map(|wait| {
-            let patience = wait.awaited.patience().min(Awaited::Maintenance(node.spec.address.clone()).patience());
-            situation.wait_from(Default::default(), patience, Some(node), wait.awaited)
+            let time_limit =
+                wait.awaited.time_limit().min(WaitReason::Maintenance(node.spec.address.clone()).time_limit());
+            situation.wait_from(Default::default(), time_limit, Some(node), wait.awaited)
         });
         return decision.waits.extend(wait);
     };
     let address = node.spec.boot_address.as_ref().unwrap_or(&node.spec.address);
-    let awaited = Awaited::Maintenance(address.clone());
-    let wait = situation.wait_from(ended, awaited.patience(), Some(node), awaited);
+    let awaited = WaitReason::Maintenance(address.clone());
+    let wait = situation.wait_from(ended, awaited.time_limit(), Some(node), awaited);
     if !wait.is_overdue(situation.now) {
         return decision.waits.push(wait);
     }

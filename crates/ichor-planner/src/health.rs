@@ -6,7 +6,7 @@
 use crate::guard::Guard;
 use crate::observed::{Api, ApiServer, ControlPlane, Etcd, Member, MirrorPod, Observed, RenderedPod, Stage};
 use crate::situation::Node;
-use crate::wait::Awaited;
+use crate::wait::WaitReason;
 
 const API_SERVER: &str = "kube-apiserver";
 
@@ -58,35 +58,35 @@ impl Node<'_> {
     }
 
     /// What is waited for until [`Self::is_working`].
-    pub(crate) fn missing_evidence(&self, member: &Member) -> Option<Awaited> {
+    pub(crate) fn missing_evidence(&self, member: &Member) -> Option<WaitReason> {
         if let Some(fault) = self.fault(member) {
             return Some(fault);
         }
         let control_plane = member.control_plane.as_ref().filter(|_| Guard::StaticPodsAreCurrent.holds())?;
         if control_plane.rendered.is_empty() {
-            return Some(Awaited::Ready(format!("{API_SERVER} has not started")));
+            return Some(WaitReason::Ready(format!("{API_SERVER} has not started")));
         }
         let reason = control_plane.rendered.iter().find_map(|pod| unproven_pod(member, control_plane, pod));
-        reason.map(Awaited::Ready)
+        reason.map(WaitReason::Ready)
     }
 
-    fn fault(&self, member: &Member) -> Option<Awaited> {
+    fn fault(&self, member: &Member) -> Option<WaitReason> {
         if !member.stage.is_steady() {
-            return Some(Awaited::Stage(member.stage));
+            return Some(WaitReason::Stage(member.stage));
         }
         let unmet = member.unmet.iter().find(|condition| condition.name != "nodeReady");
         if member.time_synced == Some(false) && (member.stage != Stage::Running || unmet.is_some()) {
-            return Some(Awaited::TimeSync);
+            return Some(WaitReason::TimeSync);
         }
         if self.is_control_plane() && member.etcd != Etcd::Healthy {
             let has_booted = member.runtime_up || member.stage == Stage::Running;
-            return Some(if has_booted { Awaited::Etcd } else { Awaited::Stage(member.stage) });
+            return Some(if has_booted { WaitReason::Etcd } else { WaitReason::Stage(member.stage) });
         }
         if member.stage != Stage::Running {
-            return Some(Awaited::Stage(member.stage));
+            return Some(WaitReason::Stage(member.stage));
         }
         let by_talos = unmet.map(|condition| condition.reason.clone());
-        by_talos.or_else(|| kubelet_fault(member)).or_else(|| self.api_server_fault(member)).map(Awaited::Ready)
+        by_talos.or_else(|| kubelet_fault(member)).or_else(|| self.api_server_fault(member)).map(WaitReason::Ready)
     }
 
     fn api_server_fault(&self, member: &Member) -> Option<String> {

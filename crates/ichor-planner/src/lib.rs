@@ -36,7 +36,7 @@ mod upgrade;
 mod volumes;
 mod wait;
 
-pub use addons::{AddonState, AddonStatus, Deed, addon_status};
+pub use addons::{AddonAction, AddonState, AddonStatus, addon_status};
 pub use decision::{Decision, Verdict};
 pub use desired::Desired;
 pub use host_rules::HOST_RULES;
@@ -45,7 +45,7 @@ pub use observed::BootMode;
 pub use observed::{Adopter, Installed, Presence, Release, ReleaseState};
 pub use observed::{
     Answer, Api, Condition, Drive, Etcd, EtcdMember, Hardware, Identity, Inventory, KubeNode, Machine, Member, Nic,
-    Observed, Service, Sighting, Silence, Stage, Time,
+    Observed, ProbeResult, Service, Silence, Stage, Time,
 };
 pub use observed::{ApiServer, ControlPlane, MirrorPod, RenderedPod, SystemRole, Workload, WorkloadPod};
 pub use observed::{ClusterLock, StaticPod};
@@ -61,8 +61,8 @@ pub use status::{NodeStatus, State, status};
 pub use step::{Action, ActionKind, Erase, Method, Step, TRIAL, Target};
 pub use subject::Subject;
 pub use up::{is_same_host, unwatched_addresses};
-pub use upgrade::{Component, Image, ImageUse, Lag, Upgrade, UpgradePath};
-pub use wait::{Awaited, Blocker, Wait};
+pub use upgrade::{Component, ComponentSkew, Image, ImageUse, Upgrade, UpgradePath};
+pub use wait::{Blocker, Wait, WaitReason};
 
 use situation::Situation;
 

@@ -26,7 +26,7 @@ pub(crate) enum Found<'a> {
     Blank(&'a Machine),
     Member(&'a Machine, &'a Member),
     /// Something that must not be touched.
-    Stranger(Diagnostic),
+    Conflict(Diagnostic),
 }
 
 pub(crate) fn locate<'a>(
@@ -59,8 +59,8 @@ pub(crate) fn locate<'a>(
     };
     match (home, away) {
         (_, Some(member @ Found::Member(..))) => member,
-        (Found::Stranger(finding), _) if finding.is(&FOREIGN_NODE) => Found::Stranger(finding),
-        (Found::Blank(one), Some(Found::Blank(other))) if !std::ptr::eq(one, other) => Found::Stranger(
+        (Found::Conflict(finding), _) if finding.is(&FOREIGN_NODE) => Found::Conflict(finding),
+        (Found::Blank(one), Some(Found::Blank(other))) if !std::ptr::eq(one, other) => Found::Conflict(
             WRONG_MACHINE
                 .finding(format!(
                     "two blank machines could be {}: one at {}, one at {}",
@@ -72,8 +72,8 @@ pub(crate) fn locate<'a>(
         ),
         (blank @ Found::Blank(_), _) | (_, Some(blank @ Found::Blank(_))) => blank,
         (home, away) => search.by_pin().unwrap_or(match (home, away) {
-            (stranger @ Found::Stranger(_), _) => stranger,
-            (_, Some(stranger @ Found::Stranger(_))) if last.is_none() => stranger,
+            (conflict @ Found::Conflict(_), _) => conflict,
+            (_, Some(conflict @ Found::Conflict(_))) if last.is_none() => conflict,
             (home, _) => home,
         }),
     }
@@ -88,10 +88,12 @@ struct Search<'a> {
 
 impl<'a> Search<'a> {
     fn at(&self, address: &'a Host) -> Found<'a> {
-        let Some(sighting) = self.observed.sighting(address).filter(|sighting| sighting.at >= self.not_before) else {
+        let Some(probe_result) =
+            self.observed.probe_result(address).filter(|probe_result| probe_result.at >= self.not_before)
+        else {
             return Found::Unknown;
         };
-        match &sighting.answer {
+        match &probe_result.answer {
             Answer::Silent(silence) => Found::Silent { address, silence },
             Answer::Unusable(reason) => Found::Unusable(reason),
             Answer::Foreign(name) => {
@@ -154,7 +156,7 @@ impl<'a> Search<'a> {
     }
 
     fn foreign(&self, message: String) -> Found<'a> {
-        Found::Stranger(
+        Found::Conflict(
             FOREIGN_NODE
                 .finding(message)
                 .at(self.node.span.clone(), "")
@@ -166,7 +168,7 @@ impl<'a> Search<'a> {
     fn wrong_machine(&self, machine: &Machine, why: &str) -> Found<'a> {
         let ports: Vec<String> =
             machine.hardware.nics.iter().filter(|nic| nic.link.physical).map(ToString::to_string).collect();
-        Found::Stranger(
+        Found::Conflict(
             WRONG_MACHINE
                 .finding(format!(
                     "{} should be {}, but it is the machine with {}, {why}",

@@ -11,9 +11,9 @@ use crate::subject::Subject;
 pub enum Outcome {
     Done,
     /// No answer came: it may have happened.
-    Lost(String),
+    Unknown(String),
     /// It did not happen, and may work later.
-    NotYet(String),
+    Retryable(String),
     /// It did not happen, and never will.
     Failed(String),
 }
@@ -94,6 +94,6 @@ impl Attempt {
 
     /// Whether the step happened, or may have.
     pub(crate) fn may_have_happened(&self) -> bool {
-        matches!(self.end, None | Some((_, Outcome::Done | Outcome::Lost(_))))
+        matches!(self.end, None | Some((_, Outcome::Done | Outcome::Unknown(_))))
     }
 }

@@ -10,7 +10,7 @@ use crate::progress::{Attempt, Outcome};
 use crate::rules::{ADDON_FAILED, DRAIN_TIMED_OUT, GATE_CLOSED, PROVIDER_FAILED, STEP_FAILED};
 use crate::situation::Situation;
 use crate::step::{Action, ActionKind, Step};
-use crate::wait::{Awaited, Wait};
+use crate::wait::{Wait, WaitReason};
 
 pub(crate) const NO_EFFECT: &str = "it had no effect";
 
@@ -94,8 +94,8 @@ pub(crate) fn after(situation: &Situation<'_>, last: &Attempt) -> Retry {
     let mut pause = policy.first_pause.saturating_mul(2u32.saturating_pow(last.count - 1)).min(policy.longest_pause);
     let reason = match outcome {
         Outcome::Failed(reason) => return give_up(reason),
-        Outcome::NotYet(reason) => reason,
-        Outcome::Lost(reason) => {
+        Outcome::Retryable(reason) => reason,
+        Outcome::Unknown(reason) => {
             pause += policy.after_lost_reply;
             reason
         }
@@ -118,9 +118,9 @@ pub(crate) fn after(situation: &Situation<'_>, last: &Attempt) -> Retry {
         return Retry::Now;
     }
     let awaited = match last.step.action {
-        Action::Drain { .. } if !last.is_done() => Awaited::Eviction(reason.to_owned()),
-        Action::Gates(_) if !last.is_done() => Awaited::Gate(reason.to_owned()),
-        _ => Awaited::Retry(reason.to_owned()),
+        Action::Drain { .. } if !last.is_done() => WaitReason::Eviction(reason.to_owned()),
+        Action::Gates(_) if !last.is_done() => WaitReason::Gate(reason.to_owned()),
+        _ => WaitReason::Retry(reason.to_owned()),
     };
     Retry::Later(situation.wait_for(&last.step.subject, awaited))
 }

@@ -21,7 +21,7 @@ use crate::request::{Intent, Request};
 use crate::rules::WRONG_MACHINE;
 use crate::step::{Action, Step, Target};
 use crate::subject::Subject;
-use crate::wait::{Awaited, Wait};
+use crate::wait::{Wait, WaitReason};
 
 /// How old a sighting may be when the cluster's safety rests on it.
 pub(crate) const RECENT: Duration = Duration::from_secs(10);
@@ -118,30 +118,30 @@ impl<'a> Situation<'a> {
     }
 
     /// A wait whose time runs from the end of the last step.
-    pub fn wait_for(&self, subject: &Subject, awaited: Awaited) -> Wait {
+    pub fn wait_for(&self, subject: &Subject, awaited: WaitReason) -> Wait {
         Wait { subject: subject.clone(), ..self.wait(None, awaited) }
     }
 
     /// The same for the provider's work. While the provider does not answer, that is what the wait says.
-    pub fn wait_for_provider(&self, subject: &Subject, awaited: Awaited) -> Wait {
+    pub fn wait_for_provider(&self, subject: &Subject, awaited: WaitReason) -> Wait {
         match self.observed.inventory_state() {
-            (_, Some(reason)) => self.wait_for(subject, Awaited::Provider(reason.to_owned())),
+            (_, Some(reason)) => self.wait_for(subject, WaitReason::Provider(reason.to_owned())),
             (_, None) => self.wait_for(subject, awaited),
         }
     }
 
     /// When a wait that began at `start` runs out. `--timeout` takes the place of `patience`.
-    pub fn deadline(&self, start: Time, patience: Duration) -> Time {
-        start.saturating_add(self.request.timeout.unwrap_or(patience))
+    pub fn deadline(&self, start: Time, time_limit: Duration) -> Time {
+        start.saturating_add(self.request.timeout.unwrap_or(time_limit))
     }
 
     /// What to wait for while the provider's inventory is older than this step, and so may not show it.
-    pub(crate) fn awaited_inventory(&self, attempt: &Attempt) -> Option<Awaited> {
+    pub(crate) fn awaited_inventory(&self, attempt: &Attempt) -> Option<WaitReason> {
         let (seen_at, failure) = self.observed.inventory_state();
         if seen_at >= attempt.ended_at()? {
             return None;
         }
-        Some(failure.map_or(Awaited::Inventory, |reason| Awaited::Provider(reason.to_owned())))
+        Some(failure.map_or(WaitReason::Inventory, |reason| WaitReason::Provider(reason.to_owned())))
     }
 
     /// Whether the machine was seen lately, and after every step on a control plane.
@@ -151,19 +151,19 @@ impl<'a> Situation<'a> {
     }
 
     /// A wait whose time runs from the last step that any node took.
-    pub(crate) fn wait(&self, node: Option<&Node<'_>>, awaited: Awaited) -> Wait {
-        let (patience, mut start) = (awaited.patience(), self.progress.latest_end());
+    pub(crate) fn wait(&self, node: Option<&Node<'_>>, awaited: WaitReason) -> Wait {
+        let (time_limit, mut start) = (awaited.time_limit(), self.progress.latest_end());
         // These are short, and can only begin once the node answers. An install alone may take longer than they do.
         if let Some(node) = node
-            && matches!(awaited, Awaited::News | Awaited::Usable(_) | Awaited::TimeSync)
+            && matches!(awaited, WaitReason::FreshObservation | WaitReason::Usable(_) | WaitReason::TimeSync)
         {
-            let longest_boot = self.request.timeout.unwrap_or(Awaited::Stage(Stage::Booting).patience());
+            let longest_boot = self.request.timeout.unwrap_or(WaitReason::Stage(Stage::Booting).time_limit());
             start = self.unchanged_since(node).clamp(start, start.saturating_add(longest_boot));
         }
         if awaited.may_need_an_image() {
             start = start.max(self.latest_download(node));
         }
-        self.wait_from(start, patience, node, awaited)
+        self.wait_from(start, time_limit, node, awaited)
     }
 
     /// When an image was last seen to be downloaded that the node, or with none the cluster, may be waiting for.
@@ -174,30 +174,41 @@ impl<'a> Situation<'a> {
         latest.unwrap_or_default().min(self.progress.latest_end().saturating_add(LONGEST_DOWNLOADS))
     }
 
-    pub(crate) fn wait_from(&self, start: Time, patience: Duration, node: Option<&Node<'_>>, awaited: Awaited) -> Wait {
+    pub(crate) fn wait_from(
+        &self,
+        start: Time,
+        time_limit: Duration,
+        node: Option<&Node<'_>>,
+        awaited: WaitReason,
+    ) -> Wait {
         // `--timeout` limits how long the cluster may take. It does not cut off a question that ichor is still asking.
-        let deadline =
-            if awaited == Awaited::Inventory { start.saturating_add(patience) } else { self.deadline(start, patience) };
+        let deadline = if awaited == WaitReason::Inventory {
+            start.saturating_add(time_limit)
+        } else {
+            self.deadline(start, time_limit)
+        };
         Wait { subject: node.map_or(Subject::Cluster, Node::subject), awaited, deadline: Some(deadline), held: None }
     }
 
     /// The wait for a node that gives no usable answer, if it does not.
     pub(crate) fn wait_for_answer(&self, node: &Node<'_>) -> Option<Wait> {
         let awaited = match node.found {
-            Found::Unknown => Awaited::News,
-            Found::Unusable(reason) => Awaited::Usable(reason.to_owned()),
+            Found::Unknown => WaitReason::FreshObservation,
+            Found::Unusable(reason) => WaitReason::Usable(reason.to_owned()),
             Found::Silent { address, silence } => {
                 let (address, silence) = self.silence_at_boot_address(node, silence).unwrap_or((address, silence));
-                let awaited = Awaited::Answer { address: address.clone(), silence: silence.clone() };
+                let awaited = WaitReason::Answer { address: address.clone(), silence: silence.clone() };
                 // A node that we sent into a reboot is expected back; one that was never there may be dead.
                 let expected = node.last.is_some() || self.is_installing(node);
-                let patience = if expected { Awaited::Stage(Stage::Booting).patience() } else { awaited.patience() };
-                let dead_from_the_start = !expected && awaited.patience() < Awaited::Stage(Stage::Booting).patience();
+                let time_limit =
+                    if expected { WaitReason::Stage(Stage::Booting).time_limit() } else { awaited.time_limit() };
+                let dead_from_the_start =
+                    !expected && awaited.time_limit() < WaitReason::Stage(Stage::Booting).time_limit();
                 let start = match dead_from_the_start {
                     true => self.unchanged_since(node),
                     false => self.progress.latest_end().max(self.latest_download(Some(node))),
                 };
-                return Some(self.wait_from(start, patience, Some(node), awaited));
+                return Some(self.wait_from(start, time_limit, Some(node), awaited));
             }
             _ => return None,
         };
@@ -216,7 +227,7 @@ impl<'a> Situation<'a> {
             return None;
         }
         let address = node.spec.boot_address.as_ref()?;
-        match &self.observed.sighting(address)?.answer {
+        match &self.observed.probe_result(address)?.answer {
             Answer::Silent(silence) => Some((address, silence)),
             _ => None,
         }
@@ -225,8 +236,8 @@ impl<'a> Situation<'a> {
     /// When what answers at either of the node's addresses last changed.
     fn unchanged_since(&self, node: &Node<'_>) -> Time {
         let addresses = [&node.spec.address].into_iter().chain(&node.spec.boot_address);
-        let sightings = addresses.filter_map(|address| self.observed.sighting(address));
-        sightings.map(|sighting| sighting.since).max().unwrap_or(Time::ZERO)
+        let probe_results = addresses.filter_map(|address| self.observed.probe_result(address));
+        probe_results.map(|probe_result| probe_result.since).max().unwrap_or(Time::ZERO)
     }
 
     /// Brings the record up to date. Where it and the live cluster disagree, the cluster is right.
@@ -339,7 +350,7 @@ fn refuse_shared_machines(nodes: &mut [Node<'_>]) {
         // A narrowed run must meet the refusal, whichever of the two it is narrowed to.
         let (refused, other) = if nodes[index].selected { (index, earlier) } else { (earlier, index) };
         let (node, other) = (nodes[refused].spec, nodes[other].spec);
-        nodes[refused].found = Found::Stranger(
+        nodes[refused].found = Found::Conflict(
             WRONG_MACHINE
                 .finding(format!("{} and {} are one machine, with {identity}", other.name, node.name))
                 .at(node.span.clone(), "")

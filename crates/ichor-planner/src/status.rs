@@ -29,7 +29,7 @@ pub enum State {
     Unreachable(String),
     Maintenance,
     /// Something answers that is not this node.
-    Stranger(Diagnostic),
+    Conflict(Diagnostic),
     Member {
         healthy: bool,
     },
@@ -49,7 +49,7 @@ pub fn status<'a>(desired: &'a Desired, request: &'a Request, observed: &'a Obse
                 unreachable(reason)
             }
             Found::Unusable(reason) => unreachable(reason),
-            Found::Stranger(finding) => (State::Stranger(finding.clone()), None),
+            Found::Conflict(finding) => (State::Conflict(finding.clone()), None),
             Found::Blank(machine) => (State::Maintenance, Some(*machine)),
             Found::Member(machine, _) => (State::Member { healthy: node.is_healthy() }, Some(*machine)),
         };

@@ -58,7 +58,7 @@ pub enum Component {
 
 /// A part of Kubernetes whose version on a node is not the spec's.
 #[derive(Clone, Debug)]
-pub struct Lag {
+pub struct ComponentSkew {
     pub component: Component,
     pub runs: Version,
     pub wants: Version,

@@ -68,29 +68,29 @@ impl Blueprint {
 
     /// `None` with another provider.
     pub fn of(cluster: &Cluster, choices: &Choices) -> Option<Self> {
-        let drafter = Drafter::of(cluster, choices)?;
+        let builder = Builder::of(cluster, choices)?;
         let (mut hosted, mut pools) = (Vec::<Manifest>::new(), Vec::new());
         for (node, count) in patches::pools(cluster) {
-            let mut drafter = Drafter::of(cluster, choices)?;
+            let mut builder = Builder::of(cluster, choices)?;
             if choices.small_image_pools.contains(&node.pool) {
-                drafter.objects = drafter.objects.with_small_images();
+                builder.objects = builder.objects.with_small_images();
             }
-            let image = drafter.marked(drafter.objects.image(node)?);
-            pools.push(drafter.pool(node, count, image.name()));
+            let image = builder.marked(builder.objects.image(node)?);
+            pools.push(builder.pool(node, count, image.name()));
             if hosted.iter().all(|known| known.name() != image.name()) {
                 hosted.push(image);
             }
         }
-        hosted.extend(drafter.options.host.network.is_pod().then(|| drafter.marked(drafter.objects.service())));
-        let infrastructure = drafter.infrastructure();
-        let cluster = drafter.cluster(&infrastructure, &pools.first()?.owner);
-        Some(Self { hosted, infrastructure, cluster, pools, is_split: drafter.options.infra_secret.is_some() })
+        hosted.extend(builder.options.host.network.is_pod().then(|| builder.marked(builder.objects.service())));
+        let infrastructure = builder.infrastructure();
+        let cluster = builder.cluster(&infrastructure, &pools.first()?.owner);
+        Some(Self { hosted, infrastructure, cluster, pools, is_split: builder.options.infra_secret.is_some() })
     }
 
     /// The cluster's bundle, where the bootstrap provider takes it for its own.
     pub fn secret(cluster: &Cluster, secrets: &Secrets) -> Option<Manifest> {
         let choices = Choices::default();
-        let mut secret = Drafter::of(cluster, &choices)?.object("v1", "Secret", &bundle_secret(&cluster.name));
+        let mut secret = Builder::of(cluster, &choices)?.object("v1", "Secret", &bundle_secret(&cluster.name));
         secret.0["stringData"] = json!({"bundle": emit([&secrets.to_yaml()], Indent::Four)});
         Some(secret)
     }
@@ -110,14 +110,14 @@ impl Blueprint {
     }
 }
 
-struct Drafter<'a> {
+struct Builder<'a> {
     cluster: &'a Cluster,
     options: &'a Capi,
     objects: Objects<'a>,
     choices: &'a Choices,
 }
 
-impl<'a> Drafter<'a> {
+impl<'a> Builder<'a> {
     fn of(cluster: &'a Cluster, choices: &'a Choices) -> Option<Self> {
         Some(Self { cluster, options: cluster.provider.config::<Capi>()?, objects: Objects::of(cluster)?, choices })
     }

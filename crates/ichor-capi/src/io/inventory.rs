@@ -20,7 +20,7 @@ const PROVIDER_LABEL: &str = "cluster.x-k8s.io/provider";
 
 impl Capi {
     pub(super) async fn observe(&self) -> Result<Management, Failure> {
-        let installed = self.installed.get_or_try_init(|| self.survey()).await?;
+        let installed = self.installed.get_or_try_init(|| self.host_info()).await?;
         let api = Management::api(&installed.served, &self.cluster).unwrap_or_default();
         let (management, host, selector) = (&self.management, self.host(), self.selector());
         let own = host.selector();
@@ -29,7 +29,7 @@ impl Capi {
             .chain(kinds::followed(api).map(|kind| (management, kind, selector.as_str())))
             .chain(self.hosted().map(|kind| (host, kind, "")))
             .chain([Kind::VM, Kind::VMI].map(|kind| (host, kind, own.as_str())));
-        let is_new = self.infra.is_none() && installed.survey.has_namespace == Some(false);
+        let is_new = self.infra.is_none() && installed.host_info.has_namespace == Some(false);
         let singles = (self.options.infra_secret.iter().map(|name| (Kind::SECRET, name)))
             .chain(is_new.then_some((Kind::NAMESPACE, &self.options.management.namespace)));
         let (lists, singles, bundle) = tokio::try_join!(
@@ -64,7 +64,7 @@ impl Capi {
         Ok(Some((secret, keys())))
     }
 
-    async fn survey(&self) -> Result<Management, Failure> {
+    async fn host_info(&self) -> Result<Management, Failure> {
         let (management, host) = (&self.management, self.host());
         let mut installed = Management::default();
         installed.served =
@@ -73,16 +73,16 @@ impl Capi {
         let asked: Vec<_> = kinds::asked(api).into_iter().chain([Kind::SECRET]).map(|kind| (kind, MANAGE)).collect();
         let mut hosted: Vec<_> = self.hosted().map(|kind| (kind, MANAGE)).collect();
         hosted.extend(self.options.host.network.is_pod().then_some((Kind::PORT_FORWARD, &["get"][..])));
-        let (components, mut survey, denied, denied_by_host, rejected) = tokio::try_join!(
+        let (components, mut host_info, denied, denied_by_host, rejected) = tokio::try_join!(
             self.components(api),
-            host.survey(),
+            host.host_info(),
             management.denied(&asked),
             host.denied(&hosted),
             self.rehearse().map(Ok),
         )?;
-        (survey.denied, survey.rejected) = ([denied, denied_by_host].concat(), rejected);
-        management.locate(&mut survey).await?;
-        (installed.components, installed.survey) = (components, survey);
+        (host_info.denied, host_info.rejected) = ([denied, denied_by_host].concat(), rejected);
+        management.locate(&mut host_info).await?;
+        (installed.components, installed.host_info) = (components, host_info);
         Ok(installed)
     }
 

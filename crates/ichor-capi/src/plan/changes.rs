@@ -6,28 +6,28 @@ use ichor_talos_config::{Change, Config, Role};
 use ichor_yaml::Node;
 use serde_json::Value;
 
-use super::machine::Mould;
-use super::operation::{Deed, Operation};
-use super::{Site, replicas};
+use super::machine::MachineSpec;
+use super::operation::{ObjectChange, Operation};
+use super::{PlanContext, replicas};
 use crate::config::Pool;
 
 /// What an object that owns no machines needs.
-pub(super) fn of_object(site: &Site<'_>, wanted: &Manifest) -> Option<Operation> {
-    let Some(live) = site.live.twin(wanted) else { return Some(Operation::new(wanted, Deed::Create(0))) };
+pub(super) fn of_object(cx: &PlanContext<'_>, wanted: &Manifest) -> Option<Operation> {
+    let Some(live) = cx.live.live_object(wanted) else { return Some(Operation::new(wanted, ObjectChange::Create(0))) };
     // The others cannot change, and most have their content in their names.
     let can_change = matches!(wanted.kind(), "Service" | "KubevirtCluster" | "Cluster");
-    (can_change && !holds(&live["spec"], &wanted["spec"])).then(|| Operation::new(wanted, Deed::Update))
+    (can_change && !holds(&live["spec"], &wanted["spec"])).then(|| Operation::new(wanted, ObjectChange::Update))
 }
 
 /// What a pool's TalosControlPlane or MachineDeployment needs.
-pub(super) fn of_owner(site: &Site<'_>, pool: &Pool) -> Option<Operation> {
+pub(super) fn of_owner(cx: &PlanContext<'_>, pool: &Pool) -> Option<Operation> {
     let (wanted, to) = (&pool.owner, replicas(&pool.owner));
-    let Some(live) = site.live.twin(wanted) else { return Some(Operation::new(wanted, Deed::Create(to))) };
-    let (old, new, from) = (Mould::of(live), Mould::of(wanted), replicas(live));
-    let deed = match old == new {
+    let Some(live) = cx.live.live_object(wanted) else { return Some(Operation::new(wanted, ObjectChange::Create(to))) };
+    let (old, new, from) = (MachineSpec::of(live), MachineSpec::of(wanted), replicas(live));
+    let change = match old == new {
         true if from == to => return None,
-        true => return Some(Operation::new(wanted, Deed::Scale { from, to })),
-        false => Deed::Replace { from, to },
+        true => return Some(Operation::new(wanted, ObjectChange::Scale { from, to })),
+        false => ObjectChange::Replace { from, to },
     };
     let mut changes = Vec::new();
     let mut note = |path: &str, old: &str, new: &str| {
@@ -41,12 +41,12 @@ pub(super) fn of_owner(site: &Site<'_>, pool: &Pool) -> Option<Operation> {
         }));
     };
     note("kubernetes.version", &old.version, &new.version);
-    if let Some(fields) = live_config(site, pool) {
+    if let Some(fields) = live_config(cx, pool) {
         let contract = |fields: &Value| fields["talosVersion"].as_str().unwrap_or_default().to_owned();
         note("talos.contract", &contract(fields), &contract(wanted_config(pool)));
-        changes.extend(config(site, pool.role, fields).diff(&config(site, pool.role, wanted_config(pool))));
+        changes.extend(config(cx, pool.role, fields).diff(&config(cx, pool.role, wanted_config(pool))));
     }
-    if let Some(template) = live_machine_template(site, pool) {
+    if let Some(template) = live_machine_template(cx, pool) {
         let tree = |template: &Manifest| {
             let machine = &template["spec"]["template"]["spec"]["virtualMachineTemplate"];
             ichor_yaml::parse_str("template", &machine.to_string()).unwrap_or_else(|_| Node::null())
@@ -58,18 +58,18 @@ pub(super) fn of_owner(site: &Site<'_>, pool: &Pool) -> Option<Operation> {
                 .map(in_machine),
         );
     }
-    Some(Operation { changes, ..Operation::new(wanted, deed) })
+    Some(Operation { changes, ..Operation::new(wanted, change) })
 }
 
-pub(super) fn live_machine_template<'a>(site: &Site<'a>, pool: &Pool) -> Option<&'a Manifest> {
-    site.live.find("KubevirtMachineTemplate", &Mould::of(site.live.twin(&pool.owner)?).machine_template?)
+pub(super) fn live_machine_template<'a>(cx: &PlanContext<'a>, pool: &Pool) -> Option<&'a Manifest> {
+    cx.live.find("KubevirtMachineTemplate", &MachineSpec::of(cx.live.live_object(&pool.owner)?).machine_template?)
 }
 
 /// The fields that the pool's new machines get their config from now.
-pub(super) fn live_config<'a>(site: &Site<'a>, pool: &Pool) -> Option<&'a Value> {
-    let owner = site.live.twin(&pool.owner)?;
-    match Mould::of(owner).config_template() {
-        Some(name) => site.live.find("TalosConfigTemplate", name).map(config_in),
+pub(super) fn live_config<'a>(cx: &PlanContext<'a>, pool: &Pool) -> Option<&'a Value> {
+    let owner = cx.live.live_object(&pool.owner)?;
+    match MachineSpec::of(owner).config_template() {
+        Some(name) => cx.live.find("TalosConfigTemplate", name).map(config_in),
         None => Some(config_in(owner)),
     }
 }
@@ -89,6 +89,6 @@ pub(super) fn patches(fields: &Value) -> impl Iterator<Item = &str> {
     fields["strategicPatches"].as_array().into_iter().flatten().filter_map(Value::as_str)
 }
 
-pub(super) fn config(site: &Site<'_>, role: Role, fields: &Value) -> Config {
-    crate::config::config(site.cluster, role, patches(fields))
+pub(super) fn config(cx: &PlanContext<'_>, role: Role, fields: &Value) -> Config {
+    crate::config::config(cx.cluster, role, patches(fields))
 }

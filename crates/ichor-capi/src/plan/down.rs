@@ -1,23 +1,22 @@
 //! Deleting the Cluster, and once its controllers have taken the machines away, all else that bears our labels.
 
 use ichor_kubevirt::config::Manifest;
-use ichor_planner::{Awaited, Decision, Record};
+use ichor_planner::{Decision, Record, WaitReason};
 
-use super::operation::{Deed, Operation};
-use super::{Site, preflight};
+use super::operation::{ObjectChange, Operation};
+use super::{PlanContext, preflight};
 use crate::config::CLUSTER_NAME_LABEL;
 
-pub(super) fn decide(site: &Site<'_>, decision: &mut Decision) {
-    let (name, machines) = (&site.cluster.name, &site.live.machines);
-    let cluster = site.live.find("Cluster", name);
-    if let Some(finding) = cluster.and_then(|it| preflight::taken(site, it)).or_else(|| preflight::other_secrets(site))
-    {
-        return decision.object(finding);
+pub(super) fn decide(cx: &PlanContext<'_>, decision: &mut Decision) {
+    let (name, machines) = (&cx.cluster.name, &cx.live.machines);
+    let cluster = cx.live.find("Cluster", name);
+    if let Some(finding) = cluster.and_then(|it| preflight::taken(cx, it)).or_else(|| preflight::other_secrets(cx)) {
+        return decision.add_finding(finding);
     }
     // The controllers need the other objects to clean up, and would make machines anew while the Cluster stands.
     if let Some(cluster) = cluster {
         if !cluster.is_deleting() {
-            return site.offer(Operation::new(cluster, Deed::Delete(machines.len())), decision);
+            return cx.offer(Operation::new(cluster, ObjectChange::Delete(machines.len())), decision);
         }
         let what = match machines.as_slice() {
             _ if cluster["spec"]["paused"] == true => "its `spec.paused` to be cleared".to_owned(),
@@ -25,18 +24,18 @@ pub(super) fn decide(site: &Site<'_>, decision: &mut Decision) {
             [only] => format!("{} to be deleted", only.name),
             all => format!("{} machines to be deleted", all.len()),
         };
-        return decision.waits.push(site.wait(cluster, Awaited::Resource(what)));
+        return decision.waits.push(cx.wait(cluster, WaitReason::Resource(what)));
     }
     decision.record = Record::default();
     // The KubeVirt provider deletes them, and does not wait for them to stop.
     let is_its = |it: &&Manifest| it.kind() == "VirtualMachineInstance" && it.label(CLUSTER_NAME_LABEL) == Some(name);
-    for instance in site.live.objects.iter().filter(is_its) {
-        decision.waits.push(site.wait(instance, Awaited::Resource("it to stop".to_owned())));
+    for instance in cx.live.objects.iter().filter(is_its) {
+        decision.waits.push(cx.wait(instance, WaitReason::Resource("it to stop".to_owned())));
     }
-    for object in site.live.ours(name) {
+    for object in cx.live.ours(name) {
         match object.is_deleting() {
-            true => decision.waits.push(site.wait(object, Awaited::Resource("its deletion to finish".to_owned()))),
-            false => site.offer(Operation::new(object, Deed::Delete(site.machines(object).len())), decision),
+            true => decision.waits.push(cx.wait(object, WaitReason::Resource("its deletion to finish".to_owned()))),
+            false => cx.offer(Operation::new(object, ObjectChange::Delete(cx.machines(object).len())), decision),
         }
     }
 }

@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use ichor_kubevirt::config::Manifest;
-use ichor_planner::{Awaited, Wait};
+use ichor_planner::{Wait, WaitReason};
 use ichor_talos_config::Role;
 
-use super::machine::{Machine, Mould, Trouble};
-use super::{Site, replicas};
+use super::machine::{Machine, MachineSpec, UnmetCondition};
+use super::{PlanContext, replicas};
 use crate::config::Pool;
 
 /// For one machine to come, or one to go.
-const PATIENCE: Duration = Duration::from_secs(20 * 60);
+const TIME_LIMIT: Duration = Duration::from_secs(20 * 60);
 /// A controller tries again what has failed, and a webhook that was down may be back.
 const AFTER_FAILURE: Duration = Duration::from_secs(60);
 
@@ -24,28 +24,31 @@ pub(super) enum Cni {
     Absent,
 }
 
-pub(super) struct Hitch {
+pub(super) struct PoolWait {
     pub(super) wait: Wait,
     pub(super) is_failure: bool,
 }
 
 /// `None` once `owner`, the pool's live object, has all that it asks for.
-pub(super) fn pool(site: &Site<'_>, pool: &Pool, owner: &Manifest, cni: Cni) -> Option<Hitch> {
-    let (mould, count, all) = (Mould::of(owner), replicas(owner), site.machines(owner));
-    let (current, old): (Vec<&Machine>, Vec<_>) = all.iter().partition(|it| !it.is_deleting && it.mould.fits(&mould));
-    let lacks: Vec<Trouble> = current.iter().filter_map(|machine| lack(site, owner, machine, cni)).collect();
+pub(super) fn pool(cx: &PlanContext<'_>, pool: &Pool, owner: &Manifest, cni: Cni) -> Option<PoolWait> {
+    let (made_from, count, all) = (MachineSpec::of(owner), replicas(owner), cx.machines(owner));
+    let (current, old): (Vec<&Machine>, Vec<_>) =
+        all.iter().partition(|it| !it.is_deleting && it.made_from.fits(&made_from));
+    let lacks: Vec<UnmetCondition> = current.iter().filter_map(|machine| lack(cx, owner, machine, cni)).collect();
     let ready = current.len() - lacks.len();
     let of_owner = |text: String, conditions: &[&str]| {
-        let trouble = conditions.iter().find_map(|condition| Trouble::of(owner, condition));
-        because(text, trouble)
+        let unmet = conditions.iter().find_map(|condition| UnmetCondition::of(owner, condition));
+        because(text, unmet)
     };
-    let is_paused = site.live.find("Cluster", &site.cluster.name).is_some_and(|it| it["spec"]["paused"] == true);
-    let mut trouble = if let Some(lack) = lacks.iter().find(|lack| lack.is_failure).or(lacks.first()) {
+    let is_paused = cx.live.find("Cluster", &cx.cluster.name).is_some_and(|it| it["spec"]["paused"] == true);
+    let mut unmet = if let Some(lack) = lacks.iter().find(|lack| lack.is_failure).or(lacks.first()) {
         lack.clone()
     } else if all.is_empty() && count > 0 {
-        let infrastructure = site.live.find("KubevirtCluster", &site.cluster.name);
+        let infrastructure = cx.live.find("KubevirtCluster", &cx.cluster.name);
         match infrastructure.filter(|it| it["status"]["ready"] != true) {
-            Some(it) => because("the KubevirtCluster to be ready".to_owned(), Trouble::of(it, "LoadBalancerAvailable")),
+            Some(it) => {
+                because("the KubevirtCluster to be ready".to_owned(), UnmetCondition::of(it, "LoadBalancerAvailable"))
+            }
             None => of_owner("its controller to make a first Machine".to_owned(), &["MachinesCreated"]),
         }
     } else if let Some(going) = old.iter().find(|machine| machine.is_deleting) {
@@ -60,46 +63,45 @@ pub(super) fn pool(site: &Site<'_>, pool: &Pool, owner: &Manifest, cni: Cni) -> 
         return None;
     };
     if is_paused {
-        trouble = Trouble { text: "the Cluster's `spec.paused` to be cleared".to_owned(), is_failure: true };
+        unmet = UnmetCondition { text: "the Cluster's `spec.paused` to be cleared".to_owned(), is_failure: true };
     }
     // Each new Machine is progress, so a long rollout needs no long deadline.
-    let (seen_at, _) = site.situation.observed.inventory_state();
-    let born = site.live.last_birth.map_or(Duration::ZERO, |age| seen_at.saturating_sub(age));
-    let patience = if trouble.is_failure { AFTER_FAILURE } else { PATIENCE };
-    let awaited = Awaited::Resource(format!("{}; {ready} of {count} ready", trouble.text));
-    let start = born.max(site.situation.progress.latest_end());
-    let deadline = Some(site.situation.deadline(start, patience));
-    Some(Hitch { wait: Wait { deadline, ..site.wait(owner, awaited) }, is_failure: trouble.is_failure })
+    let (seen_at, _) = cx.situation.observed.inventory_state();
+    let born = cx.live.last_birth.map_or(Duration::ZERO, |age| seen_at.saturating_sub(age));
+    let time_limit = if unmet.is_failure { AFTER_FAILURE } else { TIME_LIMIT };
+    let awaited = WaitReason::Resource(format!("{}; {ready} of {count} ready", unmet.text));
+    let start = born.max(cx.situation.progress.latest_end());
+    let deadline = Some(cx.situation.deadline(start, time_limit));
+    Some(PoolWait { wait: Wait { deadline, ..cx.wait(owner, awaited) }, is_failure: unmet.is_failure })
 }
 
 /// So it is spelled.
 pub(super) const ETCD: &str = "EtcdClusterHealthyCondition";
 
-fn lack(site: &Site<'_>, owner: &Manifest, machine: &Machine, cni: Cni) -> Option<Trouble> {
+fn lack(cx: &PlanContext<'_>, owner: &Manifest, machine: &Machine, cni: Cni) -> Option<UnmetCondition> {
     let name = &machine.name;
-    if machine.trouble.is_some() || (machine.node.is_none() && site.live.find("VirtualMachineInstance", name).is_none())
-    {
-        return Some(because(format!("{name} to run"), machine.trouble.clone()));
+    if machine.unmet.is_some() || (machine.node.is_none() && cx.live.find("VirtualMachineInstance", name).is_none()) {
+        return Some(because(format!("{name} to run"), machine.unmet.clone()));
     }
     let Some(node) = &machine.node else {
-        let registered = site.situation.observed.api().nodes().is_some_and(|all| all.iter().any(|it| it.name == *name));
-        return Some(match Trouble::of(owner, "MachinesBootstrapped") {
-            Some(trouble) => because("the controller to bootstrap etcd".to_owned(), Some(trouble)),
+        let registered = cx.situation.observed.api().nodes().is_some_and(|all| all.iter().any(|it| it.name == *name));
+        return Some(match UnmetCondition::of(owner, "MachinesBootstrapped") {
+            Some(unmet) => because("the controller to bootstrap etcd".to_owned(), Some(unmet)),
             None if registered => because(format!("Cluster API to match {name} with its Node"), None),
             None => because(format!("{name} to register with Kubernetes under that name"), None),
         });
     };
     // That the API does not answer is the whole cluster's wait.
-    match site.situation.observed.api().nodes()?.iter().find(|listed| listed.name == *node) {
+    match cx.situation.observed.api().nodes()?.iter().find(|listed| listed.name == *node) {
         None => Some(because(format!("{name} to register with Kubernetes again"), None)),
         Some(listed) if listed.ready || cni != Cni::Present => None,
         Some(listed) => Some(because(format!("{name} to be ready ({})", listed.reason), None)),
     }
 }
 
-fn because(what: String, cause: Option<Trouble>) -> Trouble {
+fn because(what: String, cause: Option<UnmetCondition>) -> UnmetCondition {
     match cause {
-        Some(cause) => Trouble { text: format!("{what} ({})", cause.text), ..cause },
-        None => Trouble { text: what, is_failure: false },
+        Some(cause) => UnmetCondition { text: format!("{what} ({})", cause.text), ..cause },
+        None => UnmetCondition { text: what, is_failure: false },
     }
 }

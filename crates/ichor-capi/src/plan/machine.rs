@@ -21,17 +21,17 @@ pub(super) struct Machine {
     pub(super) name: String,
     pub(super) is_control_plane: bool,
     pub(super) deployment: Option<String>,
-    pub(super) mould: Mould,
+    pub(super) made_from: MachineSpec,
     pub(super) is_deleting: bool,
     /// The Node that Cluster API has matched it with.
     pub(super) node: Option<String>,
     /// What keeps its virtual machine from running.
-    pub(super) trouble: Option<Trouble>,
+    pub(super) unmet: Option<UnmetCondition>,
 }
 
 /// What a machine is made from. When its owner asks for another, it is replaced.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Mould {
+pub(super) struct MachineSpec {
     pub(super) version: String,
     pub(super) machine_template: Option<String>,
     /// The name of a TalosConfigTemplate, or the fields of a control plane's config.
@@ -40,7 +40,7 @@ pub(super) struct Mould {
 
 /// A condition that is false.
 #[derive(Clone, Debug)]
-pub(super) struct Trouble {
+pub(super) struct UnmetCondition {
     pub(super) text: String,
     pub(super) is_failure: bool,
 }
@@ -53,12 +53,12 @@ impl Machine {
         let infrastructure = find("KubevirtMachine", &spec["infrastructureRef"]);
         let config = find("TalosConfig", &spec["bootstrap"]["configRef"]);
         let is_control_plane = machine.label("cluster.x-k8s.io/control-plane").is_some();
-        let trouble = |object: Option<&Manifest>, condition| Trouble::of(object?, condition);
+        let unmet = |object: Option<&Manifest>, condition| UnmetCondition::of(object?, condition);
         Self {
             name: text(&spec["infrastructureRef"]["name"]).unwrap_or_default(),
             is_control_plane,
             deployment: machine.label("cluster.x-k8s.io/deployment-name").map(str::to_owned),
-            mould: Mould {
+            made_from: MachineSpec {
                 version: text(&spec["version"]).unwrap_or_default(),
                 machine_template: infrastructure.and_then(|it| it.annotation(CLONED_FROM)).map(str::to_owned),
                 config: config.and_then(|config| match is_control_plane {
@@ -68,12 +68,12 @@ impl Machine {
             },
             is_deleting: machine.is_deleting(),
             node: text(&machine["status"]["nodeRef"]["name"]),
-            trouble: trouble(config, "DataSecretAvailable").or_else(|| trouble(infrastructure, "VMProvisioned")),
+            unmet: unmet(config, "DataSecretAvailable").or_else(|| unmet(infrastructure, "VMProvisioned")),
         }
     }
 }
 
-impl Mould {
+impl MachineSpec {
     /// What a TalosControlPlane or a MachineDeployment asks for.
     pub(super) fn of(owner: &Manifest) -> Self {
         let (spec, machine) = (&owner["spec"], &owner["spec"]["template"]["spec"]);
@@ -105,7 +105,7 @@ impl Mould {
     }
 }
 
-impl Trouble {
+impl UnmetCondition {
     pub(super) fn of(object: &Manifest, condition: &str) -> Option<Self> {
         let found = object.condition(condition).filter(|found| found["status"] == "False")?;
         let parts = ["reason", "message"].into_iter().filter_map(|key| found[key].as_str());

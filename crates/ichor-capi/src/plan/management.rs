@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use ichor_kubevirt::config::{Manifest, ROLE_LABEL};
-use ichor_kubevirt::plan::{Survey, instance_address};
+use ichor_kubevirt::plan::{HostInfo, instance_address};
 use ichor_spec::{Cluster, Host, NodeSpec};
 use ichor_talos_config::{Role, Version};
 
@@ -23,7 +23,7 @@ pub struct Management {
     /// The fingerprint of the bundle in the cluster's Secret, if that holds one.
     pub keys: Option<String>,
     /// The cluster that runs the virtual machines.
-    pub survey: Survey,
+    pub host_info: HostInfo,
     /// How long ago the newest Machine was made.
     pub last_birth: Option<Duration>,
     /// The addresses that a load balancer gave our Service.
@@ -130,7 +130,7 @@ impl Management {
     }
 
     /// The live object that `wanted` stands for.
-    pub(super) fn twin(&self, wanted: &Manifest) -> Option<&Manifest> {
+    pub(super) fn live_object(&self, wanted: &Manifest) -> Option<&Manifest> {
         self.find(wanted.kind(), wanted.name())
     }
 

@@ -5,12 +5,12 @@
 use ichor_planner::{Action, Decision, Step, Subject};
 use ichor_spec::Host;
 
-use super::operation::Deed;
-use super::{Operation, Site};
+use super::operation::ObjectChange;
+use super::{Operation, PlanContext};
 
 /// Comes once the control planes are all there and the CNI is installed.
-pub(super) fn decide(site: &Site<'_>, control_plane: &Subject, decision: &mut Decision) {
-    let situation = site.situation;
+pub(super) fn decide(cx: &PlanContext<'_>, control_plane: &Subject, decision: &mut Decision) {
+    let situation = cx.situation;
     let Some(nodes) = situation.observed.api().nodes() else { return };
     let rollout = situation.progress.history(control_plane).iter().rfind(|attempt| is_rollout(&attempt.step.action));
     let is_applied = match situation.progress.last(&Subject::Cluster) {
@@ -18,9 +18,8 @@ pub(super) fn decide(site: &Site<'_>, control_plane: &Subject, decision: &mut De
         Some(sync) if sync.is_done() => true,
         _ => rollout.is_none() && nodes.iter().any(|node| node.has_applied_manifests),
     };
-    let Some(machine) = site.live.machines_of(None).next().filter(|_| !is_applied) else { return };
-    let routed_address =
-        site.live.machine_address(&machine.name).filter(|_| !site.cluster.provider.is_on_pod_network());
+    let Some(machine) = cx.live.machines_of(None).next().filter(|_| !is_applied) else { return };
+    let routed_address = cx.live.machine_address(&machine.name).filter(|_| !cx.cluster.provider.is_on_pod_network());
     let via = routed_address.unwrap_or_else(|| Host::Name(machine.name.clone()));
     let action = Action::SyncReplacedManifests { via, after_rollout: rollout.is_some() };
     ichor_planner::provider::offer(situation, Step { subject: Subject::Cluster, target: None, action }, decision);
@@ -28,5 +27,5 @@ pub(super) fn decide(site: &Site<'_>, control_plane: &Subject, decision: &mut De
 
 fn is_rollout(action: &Action) -> bool {
     let Action::Provide(operation) = action else { return false };
-    matches!(operation.downcast(), Some(Operation { deed: Deed::Replace { .. }, .. }))
+    matches!(operation.downcast(), Some(Operation { change: ObjectChange::Replace { .. }, .. }))
 }

@@ -10,8 +10,8 @@ mod operation;
 mod predict;
 mod preflight;
 mod providers;
+mod prune;
 mod rules;
-mod surplus;
 #[cfg(test)]
 mod tests;
 mod up;
@@ -19,7 +19,7 @@ mod volumes;
 
 use ichor_kubevirt::config::Manifest;
 use ichor_planner::provider::{Controllers, ProviderState, Situation};
-use ichor_planner::{Awaited, Decision, Desired, HostLocation, Observed, Time, Wait};
+use ichor_planner::{Decision, Desired, HostLocation, Observed, Time, Wait, WaitReason};
 use ichor_spec::{Cluster, Host, NodeSpec};
 
 use crate::config::Capi;
@@ -32,7 +32,7 @@ pub use rules::RULES;
 pub const GRANT: &str = "have it granted; docs/capi.md has a Role with all that ichor needs";
 
 /// A situation on a management cluster.
-struct Site<'a> {
+struct PlanContext<'a> {
     situation: &'a Situation<'a>,
     cluster: &'a Cluster,
     options: &'a Capi,
@@ -63,11 +63,11 @@ impl ProviderState for Management {
     }
 
     fn host_location(&self) -> Option<&HostLocation> {
-        Some(&self.survey.location)
+        Some(&self.host_info.location)
     }
 
     fn follows_current_context(&self) -> bool {
-        self.survey.follows_current_context
+        self.host_info.follows_current_context
     }
 
     fn address_of(&self, node: &NodeSpec) -> Option<Host> {
@@ -81,15 +81,15 @@ impl ProviderState for Management {
 
 impl Controllers for Management {
     fn up(&self, situation: &Situation<'_>, decision: &mut Decision) {
-        let Some(site) = Site::new(situation, self) else { return };
-        up::decide(&site, decision);
-        decision.refusals.extend(preflight::forbidden(&site, decision));
+        let Some(cx) = PlanContext::new(situation, self) else { return };
+        up::decide(&cx, decision);
+        decision.refusals.extend(preflight::forbidden(&cx, decision));
     }
 
     fn down(&self, situation: &Situation<'_>, decision: &mut Decision) {
-        let Some(site) = Site::new(situation, self) else { return };
-        down::decide(&site, decision);
-        decision.refusals.extend(preflight::forbidden(&site, decision));
+        let Some(cx) = PlanContext::new(situation, self) else { return };
+        down::decide(&cx, decision);
+        decision.refusals.extend(preflight::forbidden(&cx, decision));
     }
 
     fn resolve_nodes(&self, cluster: &Cluster) -> Cluster {
@@ -101,7 +101,7 @@ impl Controllers for Management {
     }
 }
 
-impl<'a> Site<'a> {
+impl<'a> PlanContext<'a> {
     fn new(situation: &'a Situation<'a>, live: &'a Management) -> Option<Self> {
         let cluster = situation.desired.cluster();
         Some(Self { situation, cluster, options: cluster.provider.config()?, live })
@@ -112,7 +112,7 @@ impl<'a> Site<'a> {
     }
 
     /// While the management cluster does not answer, that is all there is to say. The deadline stays as it was.
-    fn wait(&self, object: &Manifest, awaited: Awaited) -> Wait {
+    fn wait(&self, object: &Manifest, awaited: WaitReason) -> Wait {
         let subject = operation::subject(object);
         let deadline = self.situation.wait_for(&subject, awaited.clone()).deadline;
         Wait { deadline, ..self.situation.wait_for_provider(&subject, awaited) }

@@ -10,14 +10,14 @@ use ichor_talos_config::Change;
 pub struct Operation {
     /// To apply, or to delete.
     pub object: Manifest,
-    pub(super) deed: Deed,
+    pub(super) change: ObjectChange,
     /// Already redacted.
     pub(crate) changes: Vec<Change>,
 }
 
 /// The numbers are of machines.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Deed {
+pub(super) enum ObjectChange {
     Create(usize),
     Update,
     Scale { from: usize, to: usize },
@@ -26,12 +26,12 @@ pub(super) enum Deed {
 }
 
 impl Operation {
-    pub(super) fn new(object: &Manifest, deed: Deed) -> Self {
-        Self { object: object.clone(), deed, changes: Vec::new() }
+    pub(super) fn new(object: &Manifest, change: ObjectChange) -> Self {
+        Self { object: object.clone(), change, changes: Vec::new() }
     }
 
     pub fn deletes(&self) -> bool {
-        matches!(self.deed, Deed::Delete(_))
+        matches!(self.change, ObjectChange::Delete(_))
     }
 
     pub(super) fn step(self) -> Step {
@@ -42,24 +42,24 @@ impl Operation {
 
 impl ProviderOperation for Operation {
     fn effect(&self) -> Effect {
-        match self.deed {
-            Deed::Create(0) if self.object.kind() == "DataVolume" => Effect::Creates,
+        match self.change {
+            ObjectChange::Create(0) if self.object.kind() == "DataVolume" => Effect::Creates,
             // It may have machines by the time that it is deleted.
-            Deed::Delete(_) if matches!(self.object.kind(), "Cluster" | "MachineDeployment") => Effect::Deletes,
-            Deed::Create(0) | Deed::Update | Deed::Delete(0) => Effect::Harmless,
-            Deed::Scale { from, to } if to < from => Effect::Deletes,
-            Deed::Create(_) | Deed::Scale { .. } => Effect::Creates,
-            Deed::Replace { .. } | Deed::Delete(_) => Effect::Deletes,
+            ObjectChange::Delete(_) if matches!(self.object.kind(), "Cluster" | "MachineDeployment") => Effect::Deletes,
+            ObjectChange::Create(0) | ObjectChange::Update | ObjectChange::Delete(0) => Effect::Harmless,
+            ObjectChange::Scale { from, to } if to < from => Effect::Deletes,
+            ObjectChange::Create(_) | ObjectChange::Scale { .. } => Effect::Creates,
+            ObjectChange::Replace { .. } | ObjectChange::Delete(_) => Effect::Deletes,
         }
     }
 
     fn name(&self) -> &'static str {
-        match self.deed {
-            Deed::Create(_) => "create-object",
-            Deed::Update => "update-object",
-            Deed::Scale { .. } => "scale",
-            Deed::Replace { .. } => "roll-out",
-            Deed::Delete(_) => "delete-object",
+        match self.change {
+            ObjectChange::Create(_) => "create-object",
+            ObjectChange::Update => "update-object",
+            ObjectChange::Scale { .. } => "scale",
+            ObjectChange::Replace { .. } => "roll-out",
+            ObjectChange::Delete(_) => "delete-object",
         }
     }
 
@@ -78,19 +78,19 @@ fn machines(count: usize) -> String {
 
 impl fmt::Display for Operation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.deed {
-            Deed::Create(0) => f.write_str("create"),
-            Deed::Create(count) => write!(f, "create, for {}", machines(count)),
-            Deed::Update => f.write_str("update"),
-            Deed::Scale { from, to } if to < from => {
+        match self.change {
+            ObjectChange::Create(0) => f.write_str("create"),
+            ObjectChange::Create(count) => write!(f, "create, for {}", machines(count)),
+            ObjectChange::Update => f.write_str("update"),
+            ObjectChange::Scale { from, to } if to < from => {
                 write!(f, "scale from {from} to {to}, deleting {} with all disks", machines(from - to))
             }
-            Deed::Scale { from, to } => write!(f, "scale from {from} to {to}"),
-            Deed::Replace { from, to } => {
+            ObjectChange::Scale { from, to } => write!(f, "scale from {from} to {to}"),
+            ObjectChange::Replace { from, to } => {
                 write!(f, "replace {} with {to} new, one at a time, deleting the old disks", machines(from))
             }
-            Deed::Delete(0) => f.write_str("delete"),
-            Deed::Delete(count) => write!(f, "delete, with {} and all disks", machines(count)),
+            ObjectChange::Delete(0) => f.write_str("delete"),
+            ObjectChange::Delete(count) => write!(f, "delete, with {} and all disks", machines(count)),
         }
     }
 }

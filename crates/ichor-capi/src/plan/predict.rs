@@ -8,7 +8,7 @@ use ichor_spec::Host;
 use serde_json::json;
 
 use super::follow::ETCD;
-use super::machine::{Machine, Mould};
+use super::machine::{Machine, MachineSpec};
 use super::{Management, Operation, replicas};
 
 pub(super) fn after(
@@ -19,7 +19,7 @@ pub(super) fn after(
     now: Time,
 ) {
     let object = &operation.object;
-    let is_founding = object.kind() == "TalosControlPlane" && live.machines.is_empty() && !operation.deletes();
+    let is_bootstrapping = object.kind() == "TalosControlPlane" && live.machines.is_empty() && !operation.deletes();
     live.objects.retain(|other| (other.kind(), other.name()) != (object.kind(), object.name()));
     live.machines.retain(|machine| match object.kind() {
         "TalosControlPlane" => !machine.is_control_plane,
@@ -40,10 +40,10 @@ pub(super) fn after(
     } else if object.kind() == "Secret" {
         live.keys = (!operation.deletes()).then(|| ichor_spec::fingerprint(desired.secrets()));
     }
-    if is_founding {
+    if is_bootstrapping {
         desired.cluster().addons.iter().for_each(|addon| observed.saw_addon(&addon.name, Installed::Nothing, now));
     }
-    if is_founding || observed.api().nodes().is_some() {
+    if is_bootstrapping || observed.api().nodes().is_some() {
         let has_applied_manifests = observed.api().nodes().into_iter().flatten().any(|node| node.has_applied_manifests);
         let node = |machine: &Machine| KubeNode {
             name: machine.name.clone(),
@@ -65,7 +65,7 @@ fn machines(owner: &Manifest) -> impl Iterator<Item = Machine> {
             name,
             is_control_plane,
             deployment: (!is_control_plane).then(|| owner.name().to_owned()),
-            mould: Mould::of(owner),
+            made_from: MachineSpec::of(owner),
             ..Machine::default()
         }
     })

@@ -4,7 +4,7 @@ use ichor_talos_config::{Minor, Version};
 use ichor_yaml::{Diagnostic, Findings};
 
 use super::rules::{PROVIDER_MISMATCH, PROVIDER_MISSING};
-use super::{Component, Part, Site};
+use super::{Component, Part, PlanContext};
 use crate::config::ApiVersion;
 
 /// The first bootstrap provider for each contract. None before these can name a host after its KubevirtMachine.
@@ -21,28 +21,28 @@ const CONTROL_PLANE: Version = Version::new(0, 5, 12);
 const WITHOUT_V1BETA1: [(Part, Minor); 2] =
     [(Part::Bootstrap, Minor { major: 0, minor: 7 }), (Part::ControlPlane, Minor { major: 0, minor: 6 })];
 
-pub(super) fn findings(site: &Site<'_>) -> Findings {
-    let (components, served) = (&site.live.components, &site.live.served);
+pub(super) fn findings(cx: &PlanContext<'_>) -> Findings {
+    let (components, served) = (&cx.live.components, &cx.live.served);
     let missing: Vec<Part> = components.iter().filter(|it| !it.is_served).map(|it| it.part).collect();
     let mut found = Findings::new();
     if !missing.is_empty() {
         let names = missing.iter().map(|part| title(*part)).collect::<Vec<_>>().join(", ");
         let finding = PROVIDER_MISSING.finding(format!("the management cluster lacks {names}"));
-        found.push(finding.help(format!("run `clusterctl init {}`", flags(site, &missing))));
+        found.push(finding.help(format!("run `clusterctl init {}`", flags(cx, &missing))));
     }
     for component in components.iter().filter(|it| it.is_served) {
-        found.extend(stopped(site, component).into_iter().chain(too_old(site, component)));
+        found.extend(stopped(cx, component).into_iter().chain(too_old(cx, component)));
         let needs_v1beta1 = |(part, first): &(Part, Minor)| {
             *part == component.part && component.version.as_ref().is_some_and(|version| version.minor() < *first)
         };
         if !served.is_empty() && !served.contains(&ApiVersion::V1Beta1) && WITHOUT_V1BETA1.iter().any(needs_v1beta1) {
             let message = format!("{} needs Cluster API's v1beta1, which is not served", title(component.part));
-            let all = flags(site, &Part::ALL);
+            let all = flags(cx, &Part::ALL);
             let help = format!("use a Cluster API that has it: `clusterctl init --core cluster-api:v1.14.0 {all}`");
             found.push(PROVIDER_MISMATCH.finding(message).help(help));
         }
     }
-    if let Some((asked, other)) = site.options.api_version.filter(|it| !served.contains(it)).zip(served.first()) {
+    if let Some((asked, other)) = cx.options.api_version.filter(|it| !served.contains(it)).zip(served.first()) {
         let finding =
             PROVIDER_MISMATCH.finding(format!("the management cluster does not serve {}", asked.with_group()));
         found.push(finding.help(format!("write `apiVersion: {other}`, or remove the option")));
@@ -50,18 +50,18 @@ pub(super) fn findings(site: &Site<'_>) -> Findings {
     found
 }
 
-fn stopped(site: &Site<'_>, component: &Component) -> Option<Diagnostic> {
+fn stopped(cx: &PlanContext<'_>, component: &Component) -> Option<Diagnostic> {
     (component.is_running == Some(false)).then(|| {
         PROVIDER_MISSING.finding(format!("{} has no pod that is ready", title(component.part))).help(format!(
             "look at `kubectl get pods -A -l cluster.x-k8s.io/provider={}`; if it was removed, run `clusterctl init {}`",
             component.part.label(),
-            flags(site, &[component.part]),
+            flags(cx, &[component.part]),
         ))
     })
 }
 
-fn too_old(site: &Site<'_>, component: &Component) -> Option<Diagnostic> {
-    let contract = site.cluster.talos.contract;
+fn too_old(cx: &PlanContext<'_>, component: &Component) -> Option<Diagnostic> {
+    let contract = cx.cluster.talos.contract;
     let (least, why) = match component.part {
         Part::Bootstrap => {
             let (_, least) = BOOTSTRAP.into_iter().find(|(newest, _)| contract <= *newest)?;
@@ -71,18 +71,18 @@ fn too_old(site: &Site<'_>, component: &Component) -> Option<Diagnostic> {
         _ => return None,
     };
     let version = component.version.as_ref().filter(|version| **version < least)?;
-    let flag = flags(site, &[component.part]);
+    let flag = flags(cx, &[component.part]);
     let message = format!("{} is {version}, and {why} needs {least} or newer", title(component.part));
     Some(PROVIDER_MISMATCH.finding(message).help(format!(
         "run `clusterctl upgrade apply {flag}`; for a new management cluster, `clusterctl init {}`",
-        flags(site, &Part::ALL)
+        flags(cx, &Part::ALL)
     )))
 }
 
 /// clusterctl adds the core by itself, and installs kubeadm's providers where no others are named.
-fn flags(site: &Site<'_>, parts: &[Part]) -> String {
+fn flags(cx: &PlanContext<'_>, parts: &[Part]) -> String {
     // Its later releases declare a contract that only a Cluster API with v1beta2 takes.
-    let is_old = site.live.served == [ApiVersion::V1Beta1];
+    let is_old = cx.live.served == [ApiVersion::V1Beta1];
     let flag = |part: &Part| match part {
         Part::Core => None,
         Part::Infrastructure => Some(format!("--infrastructure kubevirt{}", if is_old { ":v0.10.5" } else { "" })),

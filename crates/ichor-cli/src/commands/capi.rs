@@ -23,7 +23,7 @@ const SECRET_FILE: &str = "secrets.sops.yaml";
 pub(super) fn with_machines(mut project: Project) -> Result<Project, Failure> {
     let cluster = &project.cluster;
     if cluster.provider.is_delegated()
-        && let Some(state) = super::dialling(crate::providers::driver(cluster).inventory())??.state
+        && let Some(state) = super::block_on(crate::providers::driver(cluster).inventory())??.state
         && let Some(controllers) = state.controllers()
     {
         project.cluster = controllers.resolve_nodes(cluster);

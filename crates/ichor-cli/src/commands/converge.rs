@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use ichor_planner::{Awaited, Intent, Request, Wait};
+use ichor_planner::{Intent, Request, Wait, WaitReason};
 use ichor_spec::Lifecycle;
 use ichor_talos_config::Role;
 use ichor_yaml::{Diagnostic, Findings};
@@ -25,7 +25,8 @@ pub(super) fn request(project: &Project, goal: &Goal) -> Result<Request, Diagnos
         return Err(finding.help("leave out `--node` and `--pool`"));
     }
     (request.prune, request.allow_downgrade, request.no_drain) = (goal.prune, goal.allow_downgrade, goal.no_drain);
-    request.backup_to = (!goal.no_backup).then(|| super::upkeep::snapshot_in(&project.cluster.backups.folder, project));
+    request.backup_to =
+        (!goal.no_backup).then(|| super::day_two::snapshot_in(&project.cluster.backups.folder, project));
     request.discard_data = goal.discard_data.iter().cloned().collect();
     for name in &goal.replace {
         request.replace.insert(project.node(name)?.name.clone());
@@ -62,8 +63,8 @@ pub(super) async fn plan(
     let plan = live.plan(&request).await;
     // Of a node that cannot be seen, it cannot be said that it needs nothing.
     let is_blind = |wait: &&Wait| {
-        wait.deadline.is_some() && matches!(wait.awaited, Awaited::Answer { .. } | Awaited::Usable(_))
-            || matches!(wait.awaited, Awaited::Addon(_)) && wait.held.is_none()
+        wait.deadline.is_some() && matches!(wait.awaited, WaitReason::Answer { .. } | WaitReason::Usable(_))
+            || matches!(wait.awaited, WaitReason::Addon(_)) && wait.held.is_none()
     };
     let unseen = plan.waits.iter().filter(is_blind);
     let unseen = unseen.map(|wait| ichor_doctor::explain_wait(&project.cluster, &live.watcher.observed(), wait));
@@ -106,8 +107,8 @@ pub(super) async fn up(mut project: Project, goal: &Goal, pace: &Pace, printer: 
         Some(_) => format!("The chosen nodes of {} match", cluster.name),
         None => format!("{} matches", cluster.name),
     };
-    let is_far = crate::providers::driver(cluster).needs_tunnel();
-    let with_credentials = if is_far { "ichor exec --" } else { "eval \"$(ichor env)\" &&" };
+    let needs_tunnel = crate::providers::driver(cluster).needs_tunnel();
+    let with_credentials = if needs_tunnel { "ichor exec --" } else { "eval \"$(ichor env)\" &&" };
     let success = |done| match done {
         0 => format!("{GREEN}No changes.{GREEN:#} {what} the spec."),
         _ => format!(

@@ -15,8 +15,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::tunnel::next;
 use crate::args::{Issue, Shell};
 use crate::credentials::{Client, keep, merge};
+use crate::local_access::{LocalAccess, Variables, files_in, tunnel_folder};
 use crate::output::Outputs;
-use crate::passage::{Passage, Variables, files_in, tunnel_folder};
 use crate::printer::Printer;
 use crate::project::Project;
 use crate::rules::{BAD_ARGUMENT, CANNOT_RUN};
@@ -97,7 +97,7 @@ pub(super) fn exec(project: &Project, command: &[OsString]) -> Result<Exit, Fail
     command.args(arguments).envs(variables).envs(ichor_kubevirt::io::host::host_variable(cluster));
     let error = match crate::providers::driver(cluster).needs_tunnel() {
         false => command.exec(),
-        true => match super::dialling(beside_a_tunnel(cluster, &secrets, command))?? {
+        true => match super::block_on(beside_a_tunnel(cluster, &secrets, command))?? {
             Ok(status) => std::process::exit(status.code().unwrap_or(128 + status.signal().unwrap_or_default())),
             Err(error) => error,
         },
@@ -114,8 +114,8 @@ async fn beside_a_tunnel(
     mut command: Command,
 ) -> Result<io::Result<ExitStatus>, Diagnostic> {
     let folder = StateFolder::of(cluster).within(&format!("exec-{}", std::process::id()));
-    let (mut passage, variables) = Passage::open(cluster, secrets, folder, (0, 0)).await?;
-    if matches!(passage, Passage::Proxy(_)) {
+    let (mut local_access, variables) = LocalAccess::open(cluster, secrets, folder, (0, 0)).await?;
+    if matches!(local_access, LocalAccess::Proxy(_)) {
         for name in ["https_proxy", "no_proxy", "NO_PROXY"] {
             command.env_remove(name);
         }
@@ -126,7 +126,7 @@ async fn beside_a_tunnel(
     let mut command = tokio::process::Command::from(command);
     Ok(tokio::select! {
         status = command.kill_on_drop(true).status() => status,
-        () = async { tokio::select! { () = next(&mut terminate) => {}, () = passage.maintain() => {} } } => {
+        () = async { tokio::select! { () = next(&mut terminate) => {}, () = local_access.maintain() => {} } } => {
             Ok(ExitStatus::from_raw(SignalKind::terminate().as_raw_value()))
         }
     })

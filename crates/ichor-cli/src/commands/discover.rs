@@ -21,7 +21,7 @@ pub(super) fn run(targets: &[String], yaml: bool, printer: &Printer) -> Result<E
     let observed = look(targets)?;
     let waiting = waiting(&observed);
     let is_configured = |answer: &Answer| matches!(answer, Answer::Foreign(_));
-    let configured = observed.sightings().filter(|(_, seen)| is_configured(&seen.answer));
+    let configured = observed.probe_results().filter(|(_, seen)| is_configured(&seen.answer));
     let configured: Vec<String> = configured.map(|(address, _)| address.to_string()).collect();
     for (number, machine) in (1..).zip(&waiting) {
         printer.text(if yaml {
@@ -42,7 +42,7 @@ pub(super) fn run(targets: &[String], yaml: bool, printer: &Printer) -> Result<E
 pub(super) fn look(targets: &[String]) -> Result<Observed, Diagnostic> {
     let addresses = expand(targets)?;
     let access = Access::anonymous(Arc::new(Direct::default()));
-    spinner("Looking for machines", || super::dialling(ichor_engine::discover(&access, addresses)))
+    spinner("Looking for machines", || super::block_on(ichor_engine::discover(&access, addresses)))
 }
 
 /// By address. A machine with several addresses is there once.
@@ -53,7 +53,7 @@ pub(super) fn waiting(observed: &Observed) -> Vec<&Machine> {
 }
 
 pub(super) fn nothing_found(observed: &Observed) -> Diagnostic {
-    let tried = counted(observed.sightings().count(), "place");
+    let tried = counted(observed.probe_results().count(), "place");
     NOTHING_FOUND
         .finding(format!("no machine waits in maintenance mode in the {tried} that were tried"))
         .help("boot one from a Talos image, and read its address off its console")

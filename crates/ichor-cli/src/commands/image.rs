@@ -44,9 +44,9 @@ pub(super) fn run(
     printer.text(text);
     let mut found = Vec::new();
     if register {
-        found = super::dialling(ichor_engine::check_images(&project.cluster, &nodes))?;
+        found = super::block_on(ichor_engine::check_images(&project.cluster, &nodes))?;
         if found.is_empty() {
-            found = super::dialling(ichor_engine::register_schematics(&project.cluster, &nodes))?;
+            found = super::block_on(ichor_engine::register_schematics(&project.cluster, &nodes))?;
         }
     } else if nodes
         .iter()

@@ -5,6 +5,7 @@ mod capi;
 mod console;
 mod converge;
 mod credentials;
+mod day_two;
 mod discover;
 mod doctor;
 mod explain;
@@ -16,7 +17,6 @@ mod nodes;
 mod render;
 mod status;
 mod tunnel;
-mod upkeep;
 
 use ichor_spec::Need;
 use ichor_yaml::{Diagnostic, Severity};
@@ -48,25 +48,25 @@ pub(crate) fn run(args: Args, printer: &Printer) -> Result<Exit, Failure> {
         Command::Plan { goal, exit_code, against: Some(path) } => {
             against::run(project()?, &path, &goal.selection, exit_code, printer)
         }
-        Command::Plan { goal, exit_code, .. } => dialling(converge::plan(project()?, &goal, exit_code, printer))?,
-        Command::Up { goal, pace } => dialling(converge::up(project()?, &goal, &pace, printer))?,
-        Command::Down(pace) => dialling(converge::down(project()?, &pace, printer))?,
-        Command::Status(selection) => dialling(status::run(capi::with_machines(access()?)?, &selection, printer))?,
+        Command::Plan { goal, exit_code, .. } => block_on(converge::plan(project()?, &goal, exit_code, printer))?,
+        Command::Up { goal, pace } => block_on(converge::up(project()?, &goal, &pace, printer))?,
+        Command::Down(pace) => block_on(converge::down(project()?, &pace, printer))?,
+        Command::Status(selection) => block_on(status::run(capi::with_machines(access()?)?, &selection, printer))?,
         Command::Doctor(options) => doctor::run(&options, file, printer),
         Command::Reboot { selection, no_drain, pace } => {
-            dialling(upkeep::reboot(project()?, &Goal { selection, no_drain, ..Goal::default() }, &pace, printer))?
+            block_on(day_two::reboot(project()?, &Goal { selection, no_drain, ..Goal::default() }, &pace, printer))?
         }
-        Command::Backup { output } => dialling(upkeep::backup(needed(Need::Backup)?, output, printer))?,
+        Command::Backup { output } => block_on(day_two::backup(needed(Need::Backup)?, output, printer))?,
         Command::Restore { snapshot, replace, bootstrap, discard_data, pace } => {
             let goal = Goal { replace, bootstrap, discard_data, ..Goal::default() };
-            dialling(upkeep::restore(project()?, snapshot, &goal, &pace, printer))?
+            block_on(day_two::restore(project()?, snapshot, &goal, &pace, printer))?
         }
         Command::Kubeconfig(issue) => credentials::issue(&access()?, Client::Kubernetes, &issue, printer),
         Command::Talosconfig { issue, role } => credentials::issue(&access()?, Client::Talos(role), &issue, printer),
         Command::Env { shell } => credentials::env(&access()?, shell, printer),
         Command::Exec { command } => credentials::exec(&capi::with_addresses(access()?)?, &command),
-        Command::Tunnel(ports) => dialling(tunnel::run(access()?, &ports, printer))?,
-        Command::Console { node } => dialling(console::run(capi::with_machines(access()?)?, &node, printer))?,
+        Command::Tunnel(ports) => block_on(tunnel::run(access()?, &ports, printer))?,
+        Command::Console { node } => block_on(console::run(capi::with_machines(access()?)?, &node, printer))?,
         Command::Nodes(selection) => nodes::run(&access()?, &selection, printer),
         Command::Image { selection, register } => image::run(&needed(Need::Images)?, &selection, register, printer),
         Command::Explain { code } => explain::run(code.as_deref(), printer),
@@ -100,7 +100,7 @@ fn check(project: Project, printer: &Printer) -> Result<Exit, Failure> {
 }
 
 /// Offline commands start no runtime.
-fn dialling<T>(work: impl Future<Output = T>) -> Result<T, Diagnostic> {
+fn block_on<T>(work: impl Future<Output = T>) -> Result<T, Diagnostic> {
     ichor_engine::raise_open_file_limit();
     let runtime = tokio::runtime::Runtime::new().map_err(|error| {
         CANNOT_RUN

@@ -37,7 +37,7 @@ pub(super) async fn run(mut project: Project, selection: &Selection, printer: &P
     printer.text(show::addons::text(&addons));
 
     let stranger =
-        |node: &NodeStatus<'_>| if let State::Stranger(finding) = &node.state { Some(finding.clone()) } else { None };
+        |node: &NodeStatus<'_>| if let State::Conflict(finding) = &node.state { Some(finding.clone()) } else { None };
     let skipped = project.partial.iter().flat_map(|partial| partial.errors.clone());
     let unread = unread.into_iter().chain(skipped).map(|finding| finding.with_severity(Severity::Warning));
     let found: Findings = nodes.iter().filter_map(stranger).chain(unread).collect();
@@ -66,7 +66,7 @@ fn state(node: &NodeStatus<'_>) -> String {
     match (&node.state, member(node)) {
         (_, Some(member)) => member.stage.to_string(),
         (State::Maintenance, _) => "maintenance".to_owned(),
-        (State::Stranger(_), _) => "foreign".to_owned(),
+        (State::Conflict(_), _) => "foreign".to_owned(),
         _ => "unreachable".to_owned(),
     }
 }

@@ -4,7 +4,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::credentials::print_variables;
 use crate::args::LocalPorts;
-use crate::passage::{Passage, tunnel_folder};
+use crate::local_access::{LocalAccess, tunnel_folder};
 use crate::printer::Printer;
 use crate::project::Project;
 use crate::rules::{BAD_ARGUMENT, CANNOT_LISTEN};
@@ -29,10 +29,10 @@ pub(super) async fn run(project: Project, local: &LocalPorts, printer: &Printer)
     let kinds = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
     let [mut interrupt, mut terminate, mut hangup] = kinds.map(|kind| signal(kind).ok());
     let ports = (local.kubernetes_port.unwrap_or(0), local.talos_port.unwrap_or(0));
-    let (mut passage, variables) = Passage::open(cluster, &secrets, folder, ports).await?;
-    match &passage {
-        Passage::Proxy(tunnel) => printer.note(format_args!("A proxy to {} is at {}.", cluster.name, tunnel.url())),
-        Passage::Ports(ports) => {
+    let (mut local_access, variables) = LocalAccess::open(cluster, &secrets, folder, ports).await?;
+    match &local_access {
+        LocalAccess::Proxy(tunnel) => printer.note(format_args!("A proxy to {} is at {}.", cluster.name, tunnel.url())),
+        LocalAccess::Ports(ports) => {
             let nodes = table(["NODE", "ADDRESS"], ports.nodes.iter().map(|(name, at)| [name.clone(), at.to_string()]));
             let (kubernetes, talos) = (ports.kubernetes.address(), ports.talos.address());
             printer.note(format_args!("Kubernetes is at https://{kubernetes}, and Talos at {talos}.\n\n{nodes}"));
@@ -41,7 +41,7 @@ pub(super) async fn run(project: Project, local: &LocalPorts, printer: &Printer)
     printer.note("Set these in another shell. Ctrl-C closes the tunnel.");
     print_variables(cluster, variables, local.shell, printer)?;
     tokio::select! {
-        () = passage.maintain() => {}
+        () = local_access.maintain() => {}
         () = next(&mut interrupt) => {}
         () = next(&mut terminate) => {}
         () = next(&mut hangup) => {}

@@ -85,7 +85,7 @@ fn write_lines(out: &mut String, lines: impl Iterator<Item = String>) {
 fn changes(step: &Step) -> &[Change] {
     match &step.action {
         Action::Update { changes, .. } => changes,
-        Action::Addon(deed) => deed.changes(),
+        Action::Addon(addon_action) => addon_action.changes(),
         Action::Provide(operation) => operation.changes(),
         _ => &[],
     }
@@ -99,7 +99,7 @@ fn risks(step: &Step) -> Vec<String> {
 }
 
 fn creates(step: &Step) -> Vec<String> {
-    step.deed().into_iter().flat_map(|deed| deed.creates()).map(ToString::to_string).collect()
+    step.addon_action().into_iter().flat_map(|addon_action| addon_action.creates()).map(ToString::to_string).collect()
 }
 
 fn change_lines(change: &Change) -> Vec<String> {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use ichor_engine::{Audience, Event, Transfer};
+use ichor_engine::{Event, Reporter, Transfer};
 use ichor_planner::{Outcome, Step, Subject, Wait};
 use ichor_yaml::{Diagnostic, Severity};
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
@@ -153,8 +153,8 @@ impl<'a> Progress<'a> {
     }
 }
 
-impl Audience for Progress<'_> {
-    fn tell(&mut self, event: Event<'_>) {
+impl Reporter for Progress<'_> {
+    fn on_event(&mut self, event: Event<'_>) {
         match event {
             Event::Started(step) => {
                 self.printer.keep_log();
@@ -173,7 +173,7 @@ impl Audience for Progress<'_> {
                 if let Some(place) = self.to_come.iter().position(|it| is_done && *it == step.subject) {
                     self.to_come.swap_remove(place);
                 }
-                if let Outcome::Lost(reason) = outcome {
+                if let Outcome::Unknown(reason) = outcome {
                     self.say(&step.subject, &format!("checking whether that happened ({reason})"), None);
                 }
             }

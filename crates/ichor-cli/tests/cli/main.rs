@@ -1,6 +1,7 @@
 //! The real binary, run as a user runs it. Whatever dials does so in a private network, against stand-in nodes.
 
 mod addons;
+mod architecture;
 mod capi;
 mod carried_out;
 mod changes;

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use ichor_planner::{Member, Service, Stage};
 
 use super::chain::{Check, Link};
-use super::evidence::Patient;
+use super::evidence::NodeEvidence;
 use super::log::{Log, quote};
 use super::rules::SERVICE_STUCK;
 use super::settings::Advice;
@@ -35,8 +35,8 @@ const LONGEST_TASK: Duration = Duration::from_secs(15 * 60);
 const LOST_STORAGE: [&str; 5] =
     ["libceph: connect", "not responding", "detected conn error", "ping timeout of", "has not responded in"];
 
-pub(super) fn check(node: &Patient, member: &Member, now: Option<SystemTime>) -> Check {
-    let log = Log(&node.insight.kernel_log);
+pub(super) fn check(node: &NodeEvidence, member: &Member, now: Option<SystemTime>) -> Check {
+    let log = Log(&node.details.kernel_log);
     let trouble = match member.stage {
         Stage::Booting | Stage::Running => failed_task(node, log).or_else(|| stuck_service(node, member)),
         Stage::Installing | Stage::Unknown => None,
@@ -55,7 +55,7 @@ pub(super) fn check(node: &Patient, member: &Member, now: Option<SystemTime>) ->
     trouble.or_else(busy).or_else(|| extension(node, member)).unwrap_or(Check::sound(Link::Boot))
 }
 
-fn failed_task(node: &Patient, log: Log<'_>) -> Option<Check> {
+fn failed_task(node: &NodeEvidence, log: Log<'_>) -> Option<Check> {
     let (line, rest) = log.last(&[" failed, rebooting in "])?;
     let task = line.split(" failed, ").next()?.rsplit(' ').next()?;
     // The error follows on lines of its own, as a list if there are several.
@@ -77,7 +77,7 @@ fn is_stuck(service: &Service) -> bool {
     }
 }
 
-fn describe(node: &Patient, service: &Service) -> String {
+fn describe(node: &NodeEvidence, service: &Service) -> String {
     let state = match service.state.as_str() {
         "Running" => "is unhealthy".to_owned(),
         "Initialized" => "has not been started".to_owned(),
@@ -92,7 +92,7 @@ fn describe(node: &Patient, service: &Service) -> String {
     format!("{} on {} {state}{detail}", service.id, node.name)
 }
 
-fn stuck_service(node: &Patient, member: &Member) -> Option<Check> {
+fn stuck_service(node: &NodeEvidence, member: &Member) -> Option<Check> {
     // In the order in which they rely on each other. etcd is a link of its own.
     let mut chain = ["containerd", "cri", "trustd", "kubelet"].into_iter().filter_map(|id| node.service(id));
     let service = chain.find(|service| is_stuck(service) || node.service_exit(&service.id).is_some())?;
@@ -106,7 +106,7 @@ fn stuck_service(node: &Patient, member: &Member) -> Option<Check> {
 }
 
 /// The finding for a service that exits again and again.
-pub(super) fn crash_loop(node: &Patient, member: &Member, service: &str, link: Link) -> Option<Check> {
+pub(super) fn crash_loop(node: &NodeEvidence, member: &Member, service: &str, link: Link) -> Option<Check> {
     let reason = node.service_exit(service).filter(|exit| exit.is_crash_loop())?.reason();
     let log_command = format!("talosctl logs {service} -n {}", node.address);
     let advice = Advice::new(&member.config, service, &reason, &log_command);
@@ -114,7 +114,7 @@ pub(super) fn crash_loop(node: &Patient, member: &Member, service: &str, link: L
     Some(Check::cause(link, advice.add_to(finding)).incurable_if(advice.is_certain))
 }
 
-fn extension(node: &Patient, member: &Member) -> Option<Check> {
+fn extension(node: &NodeEvidence, member: &Member) -> Option<Check> {
     let service = member.services.iter().find(|it| it.id.starts_with("ext-") && is_stuck(it))?;
     let lacks_channel = service.detail.contains("/dev/virtio-ports/");
     let help = if lacks_channel {
@@ -131,7 +131,7 @@ fn extension(node: &Patient, member: &Member) -> Option<Check> {
     Some(Check::aside(Link::Boot, finding).incurable_if(lacks_channel))
 }
 
-fn stuck_shutdown(node: &Patient, member: &Member, log: Log<'_>, now: Option<SystemTime>) -> Option<Check> {
+fn stuck_shutdown(node: &NodeEvidence, member: &Member, log: Log<'_>, now: Option<SystemTime>) -> Option<Check> {
     let task = log.running_task()?;
     let (_, since_then) = log.last(&[&format!("task {} (", task.name)])?;
     let age = now.zip(task.since).and_then(|(now, since)| now.duration_since(since).ok()).unwrap_or_default();

@@ -6,7 +6,7 @@ use ichor_planner::KubeNode;
 use ichor_talos_config::Cni;
 
 use super::chain::{Check, Link};
-use super::evidence::{Evidence, NetworkPod, Patient, SandboxFailure};
+use super::evidence::{Evidence, NetworkPod, NodeEvidence, SandboxFailure};
 use super::exit::Exit;
 use super::log::quote;
 use super::settings::Advice;
@@ -72,7 +72,7 @@ pub(super) fn lacks_cni(node: &KubeNode) -> bool {
 }
 
 /// The examined node that has this Node object.
-fn patient<'a>(evidence: &'a Evidence, node_name: &str) -> Option<&'a Patient> {
+fn node_evidence<'a>(evidence: &'a Evidence, node_name: &str) -> Option<&'a NodeEvidence> {
     evidence.nodes.iter().find(|node| evidence.kube_node(node).is_some_and(|listed| listed.name == node_name))
 }
 
@@ -80,7 +80,7 @@ fn patient<'a>(evidence: &'a Evidence, node_name: &str) -> Option<&'a Patient> {
 fn failing(evidence: &Evidence, pod: &NetworkPod) -> Option<Check> {
     let NetworkPod { namespace, name, component, .. } = pod;
     let node_name = pod.node.as_deref()?;
-    let node = patient(evidence, node_name);
+    let node = node_evidence(evidence, node_name);
     let place = node.map_or(node_name, |node| &node.name);
     let (state, detail) = pod.waiting.as_ref().map_or(("", ""), |(state, detail)| (state, detail));
     let exit = node.and_then(|node| node.pod(component)?.last_exit.as_ref());
@@ -95,7 +95,7 @@ fn failing(evidence: &Evidence, pod: &NetworkPod) -> Option<Check> {
         let said = reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
         let finding = SYSTEM_POD_FAILS.finding(format!("{component} on {place} keeps exiting{said}"));
         // Only a control plane's config has the settings of Talos's manifests.
-        let config = evidence.control_planes().find_map(Patient::member).map(|it| it.config.clone());
+        let config = evidence.control_planes().find_map(NodeEvidence::member).map(|it| it.config.clone());
         let log_command = format!("kubectl logs -n {namespace} {name} --previous");
         let advice = Advice::new(&config.unwrap_or_default(), component, &reason.unwrap_or_default(), &log_command);
         if advice.is_certain || pod.restarts > NORMAL_RESTARTS {
@@ -110,7 +110,7 @@ fn failing(evidence: &Evidence, pod: &NetworkPod) -> Option<Check> {
 }
 
 fn sandbox(evidence: &Evidence, failure: &SandboxFailure, is_explained: bool) -> Check {
-    let place = patient(evidence, &failure.node).map_or(&failure.node, |node| &node.name);
+    let place = node_evidence(evidence, &failure.node).map_or(&failure.node, |node| &node.name);
     // What comes before this is the sandbox's id and the runtime's wrapping.
     let error = failure.message.find("plugin type=").map_or(&*failure.message, |start| &failure.message[start..]);
     let finding = POD_SANDBOX_FAILS
@@ -130,7 +130,7 @@ fn no_ready_node(evidence: &Evidence, listed: &[KubeNode]) -> Check {
     if !listed.iter().any(lacks_cni) {
         return Check::unseen(Link::Cni, "no kubelet has reported on it");
     }
-    let configs = evidence.control_planes().filter_map(Patient::member).map(|member| &member.config);
+    let configs = evidence.control_planes().filter_map(NodeEvidence::member).map(|member| &member.config);
     let is_off = configs.filter(|config| config.main().is_some()).any(|config| config.cni().value == Cni::None);
     let finding = if is_off {
         CNI_NOT_RUNNING.finding("no node has a CNI, and the config has Talos install none").help(

@@ -6,7 +6,7 @@ use ichor_planner::{Etcd, Member};
 use ichor_yaml::Diagnostic;
 
 use super::chain::{Check, Link};
-use super::evidence::{Evidence, Patient, Pod};
+use super::evidence::{Evidence, NodeEvidence, Pod};
 use super::exit::Exit;
 use super::rules::SERVICE_STUCK;
 use super::settings::Advice;
@@ -47,7 +47,7 @@ pub(super) fn check(evidence: &Evidence) -> Vec<Check> {
     checks
 }
 
-fn check_node(evidence: &Evidence, node: &Patient) -> Vec<Check> {
+fn check_node(evidence: &Evidence, node: &NodeEvidence) -> Vec<Check> {
     let link = Link::ApiServer;
     let Some(member) = node.member() else { return vec![Check::unseen(link, node.why_unseen())] };
     // The API server cannot run without etcd, so its errors mean nothing until etcd is healthy.
@@ -99,7 +99,7 @@ fn mentions(reason: &str, errors: &[&str]) -> bool {
     errors.iter().any(|error| reason.contains(error))
 }
 
-fn api_server_exit(node: &Patient, member: &Member, pod: &Pod) -> Check {
+fn api_server_exit(node: &NodeEvidence, member: &Member, pod: &Pod) -> Check {
     let link = Link::ApiServer;
     if let Some(reason) = reason(pod).filter(|reason| mentions(reason, &ETCD_OUTAGE_ERRORS)) {
         let finding = SERVICE_STUCK
@@ -136,7 +136,7 @@ fn follows_api_outage(evidence: &Evidence, pod: &Pod, api_server_started: Option
 }
 
 /// The finding, and whether it is certain that the running config is the cause.
-fn crash(node: &Patient, member: &Member, pod: &Pod) -> (Diagnostic, bool) {
+fn crash(node: &NodeEvidence, member: &Member, pod: &Pod) -> (Diagnostic, bool) {
     let reason = reason(pod);
     let mut message = format!("{} on {} keeps exiting", pod.component, node.name);
     match (&reason, &pod.last_exit) {

@@ -5,7 +5,7 @@ use ichor_talos_config::{Minor, Schematic, Version};
 use ichor_yaml::{Diagnostic, Severity};
 
 use super::chain::{Check, Link};
-use super::evidence::{Evidence, Patient};
+use super::evidence::{Evidence, NodeEvidence};
 use super::log::quote;
 use super::rules::BOOTED_THE_ISO;
 
@@ -29,14 +29,14 @@ ichor_yaml::rules! {
          finish booting, often for lack of an extension, Talos goes back to the old one and keeps no log of why.";
 }
 
-pub(super) fn check(evidence: &Evidence, node: &Patient, machine: &Machine, member: &Member) -> Vec<Check> {
+pub(super) fn check(evidence: &Evidence, node: &NodeEvidence, machine: &Machine, member: &Member) -> Vec<Check> {
     let failed = |(volume, reason): &(String, String)| {
         let finding = VOLUME_FAILED
             .finding(format!("the volume {volume} of {} cannot be made ready: {}", node.name, quote(reason)))
             .help(format!("compare its config with `talosctl get discoveredvolumes -n {}`", node.address));
         if member.runtime_up { Check::aside(Link::Disk, finding) } else { Check::cause(Link::Disk, finding) }
     };
-    let failures = node.insight.failed_volumes.iter().filter(|(_, reason)| !is_passing(machine, member, reason));
+    let failures = node.details.failed_volumes.iter().filter(|(_, reason)| !is_passing(machine, member, reason));
     let mut checks: Vec<Check> = failures.map(failed).collect();
     if machine.hardware.system_drive().is_some() {
         let remarks = [on_stick(node, machine, member), other_image(evidence, node, machine, member)];
@@ -56,7 +56,7 @@ fn is_passing(machine: &Machine, member: &Member, reason: &str) -> bool {
     member.stage == Stage::Installing || lacks_system_disk || is_locked
 }
 
-fn on_stick(node: &Patient, machine: &Machine, member: &Member) -> Option<Diagnostic> {
+fn on_stick(node: &NodeEvidence, machine: &Machine, member: &Member) -> Option<Diagnostic> {
     let (drive, wanted) = (machine.hardware.system_drive()?, member.config.install_disk()?.value);
     let other = machine.hardware.drives.iter().find(|other| wanted.matches(&other.disk) == Some(true))?;
     (drive.disk.transport == "usb" && wanted.matches(&drive.disk) == Some(false)).then(|| {
@@ -67,7 +67,7 @@ fn on_stick(node: &Patient, machine: &Machine, member: &Member) -> Option<Diagno
     })
 }
 
-fn other_image(evidence: &Evidence, node: &Patient, machine: &Machine, member: &Member) -> Option<Diagnostic> {
+fn other_image(evidence: &Evidence, node: &NodeEvidence, machine: &Machine, member: &Member) -> Option<Diagnostic> {
     let (name, installer, running) = (&node.name, member.config.installer()?.value, machine.talos.as_ref()?);
     let (repository, tag) = installer.split('@').next()?.rsplit('/').next()?.split_once(':')?;
     let upgrade = match evidence.has_spec {

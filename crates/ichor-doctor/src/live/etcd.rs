@@ -5,7 +5,7 @@ use ichor_yaml::Diagnostic;
 
 use super::boot::crash_loop;
 use super::chain::{Check, Link};
-use super::evidence::{Evidence, Patient};
+use super::evidence::{Evidence, NodeEvidence};
 use super::in_words;
 use super::log::quote;
 use super::rules::SERVICE_STUCK;
@@ -106,7 +106,7 @@ pub fn untried_members(evidence: &Evidence) -> Vec<EtcdMember> {
 }
 
 /// This compares addresses, because a node with the member's name may have been tried at another address.
-fn was_tried_at(node: &Patient, member: &EtcdMember) -> bool {
+fn was_tried_at(node: &NodeEvidence, member: &EtcdMember) -> bool {
     node.answer.is_some() && node.address.ip().is_some_and(|address| member.addresses.contains(&address))
 }
 
@@ -122,13 +122,14 @@ fn split(evidence: &Evidence) -> Option<Check> {
 
 /// Why no member is healthy.
 fn absent(evidence: &Evidence) -> Diagnostic {
-    let has_data = |node: &Patient| node.member().filter(|it| it.runtime_up)?.has_etcd_data;
+    let has_data = |node: &NodeEvidence| node.member().filter(|it| it.runtime_up)?.has_etcd_data;
     let named = |wanted| in_words(evidence.control_planes().filter(|it| has_data(it) == wanted).map(|it| &it.name));
     let (holders, unknown) = (named(Some(true)), named(None));
     let was_alive =
-        evidence.nodes.iter().filter_map(Patient::member).any(|it| it.has_kubelet_certificate == Some(true));
+        evidence.nodes.iter().filter_map(NodeEvidence::member).any(|it| it.has_kubelet_certificate == Some(true));
     // A control plane without etcd stays in the stage `booting` until it is told to bootstrap.
-    let founder = evidence.control_planes().find(|node| node.member().is_some_and(|it| it.stage == Stage::Running));
+    let bootstrap_node =
+        evidence.control_planes().find(|node| node.member().is_some_and(|it| it.stage == Stage::Running));
     if !holders.is_empty() {
         let others = if unknown.is_empty() { String::new() } else { format!(", and {unknown} cannot be seen") };
         ETCD_NO_QUORUM.finding(format!("etcd has no quorum: it has data on {holders}{others}")).help(format!(
@@ -143,7 +144,7 @@ fn absent(evidence: &Evidence) -> Diagnostic {
         ETCD_WIPED
             .finding("no control plane has etcd data, though the kubelets were once part of a cluster")
             .help(format!("{}; bootstrapping would give an empty cluster", recovery(evidence)))
-    } else if let Some(node) = founder {
+    } else if let Some(node) = bootstrap_node {
         stuck(node, "was told to found a cluster, and has not yet")
     } else {
         let first = evidence.control_planes().next().map(|node| node.address.to_string()).unwrap_or_default();
@@ -158,7 +159,7 @@ fn absent(evidence: &Evidence) -> Diagnostic {
 }
 
 pub(super) fn has_survivor(evidence: &Evidence) -> bool {
-    evidence.control_planes().filter_map(Patient::member).any(|member| member.has_etcd_data == Some(true))
+    evidence.control_planes().filter_map(NodeEvidence::member).any(|member| member.has_etcd_data == Some(true))
 }
 
 /// How to recover when the quorum is lost for good.
@@ -172,8 +173,8 @@ fn recovery(evidence: &Evidence) -> &'static str {
 }
 
 /// What to do about a blank control plane of a cluster that has lost its quorum, which setting it up would not cure.
-pub(super) fn help_without_quorum(evidence: &Evidence, node: &Patient) -> Option<String> {
-    let members = || evidence.nodes.iter().filter_map(Patient::member);
+pub(super) fn help_without_quorum(evidence: &Evidence, node: &NodeEvidence) -> Option<String> {
+    let members = || evidence.nodes.iter().filter_map(NodeEvidence::member);
     let was_alive = has_survivor(evidence) || members().any(|member| member.has_kubelet_certificate == Some(true));
     let has_quorum = members().any(|member| member.etcd == Etcd::Healthy);
     let is_control_plane = evidence.control_planes().any(|other| other.name == node.name);
@@ -185,7 +186,7 @@ pub(super) fn help_without_quorum(evidence: &Evidence, node: &Patient) -> Option
     })
 }
 
-fn stuck(node: &Patient, what: &str) -> Diagnostic {
+fn stuck(node: &NodeEvidence, what: &str) -> Diagnostic {
     let detail = match node.service_exit("etcd") {
         Some(exit) => exit.reason(),
         None => quote(node.service("etcd").map_or("it has not started", |service| &service.detail)),
@@ -195,13 +196,13 @@ fn stuck(node: &Patient, what: &str) -> Diagnostic {
         .help(format!("read `talosctl dmesg -n {0}` and `talosctl logs etcd -n {0}`", node.address))
 }
 
-fn is_its_entry(node: &Patient, member: &EtcdMember) -> bool {
+fn is_its_entry(node: &NodeEvidence, member: &EtcdMember) -> bool {
     let mut own = node.held_addresses().chain(node.address.ip());
     own.any(|address| member.addresses.contains(&address)) || is_same_host(&member.hostname, &node.name)
 }
 
 /// A control plane whose etcd is not healthy, while the cluster's is.
-fn left_out(evidence: &Evidence, node: &Patient, member: &Member, listed: &[EtcdMember]) -> Check {
+fn left_out(evidence: &Evidence, node: &NodeEvidence, member: &Member, listed: &[EtcdMember]) -> Check {
     let entry = listed.iter().find(|entry| is_its_entry(node, entry));
     let has_data = member.has_etcd_data == Some(true);
     if has_data && entry.is_none() && !listed.is_empty() && member.etcd == Etcd::NotRunning {
@@ -229,18 +230,18 @@ fn left_out(evidence: &Evidence, node: &Patient, member: &Member, listed: &[Etcd
     }
 }
 
-fn obstacle(evidence: &Evidence, node: &Patient, listed: &[EtcdMember]) -> Option<(String, String)> {
-    let hostname = |node: &Patient| node.member()?.node_name.clone();
+fn obstacle(evidence: &Evidence, node: &NodeEvidence, listed: &[EtcdMember]) -> Option<(String, String)> {
+    let hostname = |node: &NodeEvidence| node.member()?.node_name.clone();
     let mut others = evidence.control_planes().filter(|other| other.address != node.address);
     if let Some(twin) = others.clone().find(|other| hostname(other).is_some() && hostname(other) == hostname(node)) {
         let reason = format!("the node at {} has the same host name, and each evicts the other", twin.address);
         return Some((reason, "give each control plane a host name of its own".to_owned()));
     }
-    let is_near = |address| node.insight.addresses.iter().any(|subnet| subnet.contains(&address));
+    let is_near = |address| node.details.addresses.iter().any(|subnet| subnet.contains(&address));
     let misadvertised = others.find_map(|other| {
         let advertised = &listed.iter().find(|entry| is_its_entry(other, entry))?.addresses;
         let better = other.held_addresses().find(|address| is_near(*address))?;
-        let shared = node.insight.addresses.iter().find(|subnet| subnet.contains(&better))?.trunc();
+        let shared = node.details.addresses.iter().find(|subnet| subnet.contains(&better))?.trunc();
         (!advertised.iter().copied().any(is_near)).then_some((other, *advertised.first()?, shared))
     });
     if let Some((other, address, shared)) = misadvertised {
@@ -251,9 +252,9 @@ fn obstacle(evidence: &Evidence, node: &Patient, listed: &[EtcdMember]) -> Optio
         ));
     }
     let is_closed =
-        |other: &&Patient| other.runs("etcd") && PORTS.iter().any(|it| other.insight.closed_ports.contains(it));
+        |other: &&NodeEvidence| other.runs("etcd") && PORTS.iter().any(|it| other.details.closed_ports.contains(it));
     let closed = evidence.control_planes().find(is_closed)?;
-    let ports = PORTS.iter().filter(|port| closed.insight.closed_ports.contains(port));
+    let ports = PORTS.iter().filter(|port| closed.details.closed_ports.contains(port));
     let reason = format!("etcd runs on {}, and takes no connection from here on {}", closed.name, in_words(ports));
     Some((reason, "open TCP ports 2379 and 2380 between the control planes".to_owned()))
 }
@@ -261,7 +262,7 @@ fn obstacle(evidence: &Evidence, node: &Patient, listed: &[EtcdMember]) -> Optio
 /// Removing a live member can cost the quorum, so one counts as dead only once its own address was tried.
 fn check_member(evidence: &Evidence, member: &EtcdMember) -> Option<Check> {
     let node = evidence.nodes.iter().find(|node| is_its_entry(node, member));
-    let is_silent = |node: &Patient| node.is_blank() || matches!(node.answer, Some(Answer::Silent(_)));
+    let is_silent = |node: &NodeEvidence| node.is_blank() || matches!(node.answer, Some(Answer::Silent(_)));
     if node.is_some_and(|node| !is_silent(node)) {
         return None;
     }

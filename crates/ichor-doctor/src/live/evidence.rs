@@ -16,7 +16,7 @@ use super::exit::Exit;
 #[derive(Clone, Debug, Default)]
 pub struct Evidence {
     pub cluster: String,
-    pub nodes: Vec<Patient>,
+    pub nodes: Vec<NodeEvidence>,
     /// The nodes are those of a spec, so there should be no others, and `ichor up` is at hand.
     pub has_spec: bool,
     /// The URL of the Kubernetes API.
@@ -41,7 +41,7 @@ pub struct Evidence {
 
 /// A node, and what it said.
 #[derive(Clone, Debug)]
-pub struct Patient {
+pub struct NodeEvidence {
     pub name: String,
     /// Where it should answer.
     pub address: Host,
@@ -54,12 +54,12 @@ pub struct Patient {
     pub at_boot_address: Option<(Host, Answer)>,
     /// It may have answered at its boot address.
     pub machine: Option<Machine>,
-    pub insight: Insight,
+    pub details: NodeDetails,
 }
 
 /// What only a closer look tells. All of it is empty where there was none.
 #[derive(Clone, Debug, Default)]
-pub struct Insight {
+pub struct NodeDetails {
     /// Read only from a node that is not well.
     pub kernel_log: String,
     /// A virtual machine's serial log.
@@ -156,24 +156,24 @@ pub struct SandboxFailure {
 impl Evidence {
     /// What an ordinary look at a spec's cluster shows.
     pub fn of(cluster: &Cluster, observed: &Observed) -> Self {
-        let patient = |node: &ichor_spec::NodeSpec| {
+        let node_evidence = |node: &ichor_spec::NodeSpec| {
             let elsewhere = || {
                 let machine = observed.machine_at(node.boot_address.as_ref()?)?;
                 let name = machine.member.as_ref().map(|member| member.node_name.as_deref().unwrap_or_default());
                 name.is_none_or(|name| is_same_host(name, node.name.as_str())).then_some(machine)
             };
-            Patient {
+            NodeEvidence {
                 name: node.name.to_string(),
                 role: Some(node.role),
                 span: node.span.clone(),
-                answer: observed.sighting(&node.address).map(|sighting| sighting.answer.clone()),
+                answer: observed.probe_result(&node.address).map(|probe_result| probe_result.answer.clone()),
                 at_boot_address: node
                     .boot_address
                     .as_ref()
                     .filter(|address| **address != node.address)
-                    .and_then(|address| Some((address.clone(), observed.sighting(address)?.answer.clone()))),
+                    .and_then(|address| Some((address.clone(), observed.probe_result(address)?.answer.clone()))),
                 machine: observed.machine_at(&node.address).or_else(elsewhere).cloned(),
-                ..Patient::at(node.address.clone())
+                ..NodeEvidence::at(node.address.clone())
             }
         };
         // Under Cluster API, a node that only stands for its pool has nothing to answer with.
@@ -182,7 +182,7 @@ impl Evidence {
         };
         Self {
             cluster: cluster.name.clone(),
-            nodes: cluster.nodes.iter().filter(is_real).map(patient).collect(),
+            nodes: cluster.nodes.iter().filter(is_real).map(node_evidence).collect(),
             has_spec: true,
             endpoint: Some(cluster.kubernetes.endpoint.url.clone()),
             api: observed.api().clone(),
@@ -201,11 +201,11 @@ impl Evidence {
         }
     }
 
-    pub(super) fn control_planes(&self) -> impl Iterator<Item = &Patient> + Clone {
+    pub(super) fn control_planes(&self) -> impl Iterator<Item = &NodeEvidence> + Clone {
         self.nodes.iter().filter(|node| node.role == Some(Role::ControlPlane))
     }
 
-    pub(super) fn kube_node(&self, node: &Patient) -> Option<&KubeNode> {
+    pub(super) fn kube_node(&self, node: &NodeEvidence) -> Option<&KubeNode> {
         let own = node.member().and_then(|member| member.node_name.as_deref());
         self.api
             .nodes()?
@@ -229,8 +229,8 @@ impl Evidence {
 
     /// The first link that no control plane provides, if the Kubernetes API is down.
     pub(super) fn outage(&self) -> Option<Link> {
-        let mut members = self.control_planes().filter_map(Patient::member);
-        let serves = |node: &Patient| node.pod("kube-apiserver").is_some_and(Pod::is_serving);
+        let mut members = self.control_planes().filter_map(NodeEvidence::member);
+        let serves = |node: &NodeEvidence| node.pod("kube-apiserver").is_some_and(Pod::is_serving);
         match self.api {
             Api::Ready(_) => None,
             _ if !members.any(|member| member.etcd == Etcd::Healthy) => Some(Link::Etcd),
@@ -241,7 +241,7 @@ impl Evidence {
     }
 }
 
-impl Patient {
+impl NodeEvidence {
     /// One that goes by its address until it says more.
     pub fn at(address: Host) -> Self {
         let name = address.to_string();
@@ -253,7 +253,7 @@ impl Patient {
             answer: None,
             at_boot_address: None,
             machine: None,
-            insight: Insight::default(),
+            details: NodeDetails::default(),
         }
     }
 
@@ -283,18 +283,18 @@ impl Patient {
     }
 
     pub(super) fn pod(&self, component: &str) -> Option<&Pod> {
-        self.insight.pods.iter().find(|pod| pod.component == component)
+        self.details.pods.iter().find(|pod| pod.component == component)
     }
 
     /// How the service last exited, unless it has been healthy since.
     pub(super) fn service_exit(&self, id: &str) -> Option<&ServiceExit> {
         let service = self.service(id)?;
         let is_healthy = service.state == "Running" && service.healthy == Some(true);
-        self.insight.service_exits.iter().find(|exit| exit.service == id && !is_healthy)
+        self.details.service_exits.iter().find(|exit| exit.service == id && !is_healthy)
     }
 
     pub(super) fn diagnostic(&self, id: &str) -> Option<&str> {
-        self.insight.diagnostics.iter().find(|(own, _)| own == id).map(|(_, details)| details.as_str())
+        self.details.diagnostics.iter().find(|(own, _)| own == id).map(|(_, details)| details.as_str())
     }
 
     /// Every address on its links but loopback's.
@@ -310,7 +310,7 @@ impl Patient {
     /// Whether it has a certificate for this host.
     pub(super) fn is_certified_for(&self, host: &str) -> bool {
         let wildcard = host.split_once('.').map(|(_, domain)| format!("*.{domain}"));
-        self.insight
+        self.details
             .certified_names
             .iter()
             .any(|name| name.eq_ignore_ascii_case(host) || Some(name) == wildcard.as_ref())

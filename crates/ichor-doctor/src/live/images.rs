@@ -3,7 +3,7 @@
 use ichor_planner::{Member, Stage};
 
 use super::chain::{Check, Link};
-use super::evidence::Patient;
+use super::evidence::NodeEvidence;
 use super::log::{Log, quote};
 use super::network::dns_help;
 
@@ -17,10 +17,10 @@ ichor_yaml::rules! {
 
 const FAILURE: &str = "failed to pull image \"";
 
-pub(super) fn check(node: &Patient, member: &Member) -> Check {
+pub(super) fn check(node: &NodeEvidence, member: &Member) -> Check {
     let of_pod = || {
         let is_pulling = |reason: &&String| reason.contains("ImagePull") || *reason == "InvalidImageName";
-        node.insight
+        node.details
             .pods
             .iter()
             .find_map(|pod| Some((pod.image.as_str(), pod.waiting.as_ref().filter(is_pulling)?.as_str())))
@@ -51,8 +51,8 @@ pub(super) fn check(node: &Patient, member: &Member) -> Check {
 }
 
 /// The image and the reason of the last failed pull that has not succeeded since.
-fn current_failure<'a>(node: &'a Patient, member: &'a Member) -> Option<(&'a str, &'a str)> {
-    let log = Log(&node.insight.kernel_log);
+fn current_failure<'a>(node: &'a NodeEvidence, member: &'a Member) -> Option<(&'a str, &'a str)> {
+    let log = Log(&node.details.kernel_log);
     // etcd is "preparing" both while it is pulled and while it waits for a cluster.
     let has_etcd = node.runs("etcd") || log.has("etcd is waiting to join the cluster");
     let is_needed = |image: &str| match image.rsplit('/').next().unwrap_or_default() {

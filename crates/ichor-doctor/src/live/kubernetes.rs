@@ -5,7 +5,7 @@ use ichor_yaml::{Diagnostic, Severity};
 
 use super::chain::{Check, Link};
 use super::cni::{self, lacks_cni};
-use super::evidence::{Evidence, Patient};
+use super::evidence::{Evidence, NodeEvidence};
 use super::in_words;
 use super::log::quote;
 
@@ -86,7 +86,7 @@ fn endpoint(evidence: &Evidence) -> Vec<Check> {
 
 /// A VIP that no control plane holds, and whether that is for a link that does not exist.
 fn unheld_vip(evidence: &Evidence) -> Option<(Diagnostic, bool)> {
-    let members: Vec<(&Patient, &Member)> =
+    let members: Vec<(&NodeEvidence, &Member)> =
         evidence.control_planes().map(|node| Some((node, node.member()?))).collect::<Option<_>>()?;
     // A control plane that was not examined may hold it.
     if super::etcd::has_unexamined_member(evidence) {
@@ -115,7 +115,7 @@ fn unheld_vip(evidence: &Evidence) -> Option<(Diagnostic, bool)> {
     Some((finding, missing.is_some()))
 }
 
-fn registration(evidence: &Evidence, node: &Patient) -> Check {
+fn registration(evidence: &Evidence, node: &NodeEvidence) -> Check {
     let look = format!("read `talosctl logs kubelet -n {}`", node.address);
     match evidence.kube_node(node) {
         Some(listed) if listed.ready => Check::sound(Link::Node),

@@ -22,7 +22,7 @@ mod tests;
 
 pub use chain::{Cause, Check, Diagnosis, Link, LinkState, Symptom};
 pub use etcd::untried_members;
-pub use evidence::{Evidence, Insight, NetworkPod, Patient, Peer, Pod, SandboxFailure, ServiceExit};
+pub use evidence::{Evidence, NetworkPod, NodeDetails, NodeEvidence, Peer, Pod, SandboxFailure, ServiceExit};
 pub use exit::Exit;
 pub use host::host_checks;
 pub use log::{Log, quote};

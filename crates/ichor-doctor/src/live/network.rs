@@ -4,7 +4,7 @@ use ichor_planner::{Member, Stage};
 use ichor_yaml::Diagnostic;
 
 use super::chain::{Check, Link};
-use super::evidence::{Evidence, Patient};
+use super::evidence::{Evidence, NodeEvidence};
 use super::in_words;
 use super::log::{Log, quote};
 use super::rules::NODE_CLOCK;
@@ -22,12 +22,12 @@ ichor_yaml::rules! {
          Kubernetes 1.32. `talosctl health` then sees one node, and KubeSpan and KubePrism lack their peers.";
 }
 
-pub(super) fn check(evidence: &Evidence, node: &Patient, member: &Member) -> Check {
+pub(super) fn check(evidence: &Evidence, node: &NodeEvidence, member: &Member) -> Check {
     let alone = || alone(evidence, node).map(|finding| Check::aside(Link::Network, finding));
     overlap(node, member).or_else(alone).unwrap_or(Check::sound(Link::Network))
 }
 
-fn overlap(node: &Patient, member: &Member) -> Option<Check> {
+fn overlap(node: &NodeEvidence, member: &Member) -> Option<Check> {
     let config = &member.config;
     let kinds = [("pod", config.pod_subnets()), ("service", config.service_subnets())];
     let covering = |address| {
@@ -50,9 +50,10 @@ fn overlap(node: &Patient, member: &Member) -> Option<Check> {
 }
 
 /// With discovery off a node lists nobody, not even itself.
-fn alone(evidence: &Evidence, node: &Patient) -> Option<Diagnostic> {
-    let running = evidence.nodes.iter().filter_map(Patient::member).filter(|it| it.stage == Stage::Running).count();
-    (node.insight.peers.len() == 1 && running > 1).then(|| {
+fn alone(evidence: &Evidence, node: &NodeEvidence) -> Option<Diagnostic> {
+    let running =
+        evidence.nodes.iter().filter_map(NodeEvidence::member).filter(|it| it.stage == Stage::Running).count();
+    (node.details.peers.len() == 1 && running > 1).then(|| {
         DISCOVERY_BROKEN.finding(format!("{} has discovered only itself, of {running} running nodes", node.name)).help(
             "let it reach the discovery service over HTTPS; or, without KubeSpan, patch \
              `cluster: {discovery: {enabled: false}}`",
@@ -60,11 +61,11 @@ fn alone(evidence: &Evidence, node: &Patient) -> Option<Diagnostic> {
     })
 }
 
-pub(super) fn clock(node: &Patient, member: &Member) -> Option<Check> {
+pub(super) fn clock(node: &NodeEvidence, member: &Member) -> Option<Check> {
     if member.time_synced? {
         return Some(Check::sound(Link::Time));
     }
-    let servers = match &node.insight.time_servers[..] {
+    let servers = match &node.details.time_servers[..] {
         [] => String::new(),
         servers => format!(" with {}", in_words(servers)),
     };
@@ -72,7 +73,7 @@ pub(super) fn clock(node: &Patient, member: &Member) -> Option<Check> {
     let help = "let it reach UDP port 123, or name a server that it can reach under `network.timeServers` \
                 (`machine.time.servers` in a Talos config)";
     // From Talos 1.14 the server is among the fields, and no longer in the message.
-    let failure = Log(&node.insight.kernel_log).last(&["time query error", "failed looking up"]);
+    let failure = Log(&node.details.kernel_log).last(&["time query error", "failed looking up"]);
     Some(match failure {
         Some((line, _)) => {
             let help = if line.contains("failed looking up") || line.contains("lookup ") {
@@ -89,12 +90,12 @@ pub(super) fn clock(node: &Patient, member: &Member) -> Option<Check> {
     })
 }
 
-pub(super) fn dns_help(node: &Patient, error: &str) -> String {
+pub(super) fn dns_help(node: &NodeEvidence, error: &str) -> String {
     let (outcome, fix) = match error.contains("no such host") {
         true => ("the name is unknown to", "correct it, or name a server that knows it"),
         false => ("it gets no answer from", "name a server that it can reach"),
     };
-    let asked = match &node.insight.nameservers[..] {
+    let asked = match &node.details.nameservers[..] {
         [] => String::new(),
         servers => format!("{outcome} {}: ", in_words(servers)),
     };

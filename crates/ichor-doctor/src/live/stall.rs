@@ -1,6 +1,6 @@
 //! From a wait that goes on to its cause.
 
-use ichor_planner::{Awaited, Observed, Subject, Wait};
+use ichor_planner::{Observed, Subject, Wait, WaitReason};
 use ichor_spec::Cluster;
 use ichor_yaml::Diagnostic;
 
@@ -26,7 +26,7 @@ pub fn reason_for(cluster: &Cluster, diagnosis: &Diagnosis, wait: &Wait) -> Diag
         return cause.finding.clone();
     }
     let node = wait.subject.node().and_then(|name| cluster.node(name.as_str()));
-    let finding = match node.map(|node| &node.name).filter(|_| wait.awaited == Awaited::Membership) {
+    let finding = match node.map(|node| &node.name).filter(|_| wait.awaited == WaitReason::Membership) {
         Some(name) => WAIT_TIMED_OUT
             .finding(format!("{name} is blank, and the cluster does not say whether it is a member"))
             .help(if diagnosis.has_survivor {
@@ -56,34 +56,35 @@ fn cause_of<'a>(diagnosis: &'a Diagnosis, wait: &Wait) -> Option<&'a Cause> {
     // Only these waits depend on the cluster's health. Every other wait already states its reason.
     let is_for_health = matches!(
         wait.awaited,
-        Awaited::News
-            | Awaited::Answer { .. }
-            | Awaited::Usable(_)
-            | Awaited::Stage(_)
-            | Awaited::Shutdown
-            | Awaited::TimeSync
-            | Awaited::Bootstrap
-            | Awaited::Etcd
-            | Awaited::Api(_)
-            | Awaited::Registration
-            | Awaited::Ready(_)
-            | Awaited::SystemPods(_)
+        WaitReason::FreshObservation
+            | WaitReason::Answer { .. }
+            | WaitReason::Usable(_)
+            | WaitReason::Stage(_)
+            | WaitReason::Shutdown
+            | WaitReason::TimeSync
+            | WaitReason::Bootstrap
+            | WaitReason::Etcd
+            | WaitReason::Api(_)
+            | WaitReason::Registration
+            | WaitReason::Ready(_)
+            | WaitReason::SystemPods(_)
     );
     let node = wait.subject.node().map(|name| name.as_str());
     // A wait for a host object already quotes that object's state. Only an incurable fault is a better reason.
-    let is_on_host =
-        |cause: &Cause| matches!(wait.awaited, Awaited::Resource(_)) && cause.is_incurable && cause.link <= Link::Disk;
+    let is_on_host = |cause: &Cause| {
+        matches!(wait.awaited, WaitReason::Resource(_)) && cause.is_incurable && cause.link <= Link::Disk
+    };
     let errors =
         || diagnosis.causes.iter().filter(|cause| (is_for_health || is_on_host(cause)) && cause.finding.is_error());
     // The VIP stays on a node whose API server keeps exiting, which takes the endpoint down with it.
-    if matches!(wait.awaited, Awaited::Api(_))
+    if matches!(wait.awaited, WaitReason::Api(_))
         && node.is_none()
         && let Some(cause) = errors().find(|cause| cause.is_incurable && cause.link == Link::ApiServer)
     {
         return Some(cause);
     }
     // The cluster waits for these pods as a whole, and each fails on some node.
-    if matches!(wait.awaited, Awaited::SystemPods(_))
+    if matches!(wait.awaited, WaitReason::SystemPods(_))
         && let Some(cause) = errors().find(|cause| cause.link == Link::Cni)
     {
         return Some(cause);

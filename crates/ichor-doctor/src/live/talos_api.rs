@@ -5,7 +5,7 @@ use ichor_talos_config::Role;
 use ichor_yaml::{Diagnostic, Severity};
 
 use super::chain::{Check, Link};
-use super::evidence::{Evidence, Patient};
+use super::evidence::{Evidence, NodeEvidence};
 use super::in_words;
 use super::rules::NODE_CLOCK;
 
@@ -44,8 +44,8 @@ ichor_yaml::rules! {
 
 const TRUSTD: u16 = 50001;
 
-pub(super) fn check(evidence: &Evidence, node: &Patient) -> Vec<Check> {
-    let Patient { name, address, .. } = node;
+pub(super) fn check(evidence: &Evidence, node: &NodeEvidence) -> Vec<Check> {
+    let NodeEvidence { name, address, .. } = node;
     let link = Link::TalosApi;
     let check = match (&node.machine, &node.answer) {
         (Some(machine), _) if machine.member.is_none() => {
@@ -86,24 +86,24 @@ pub(super) fn check(evidence: &Evidence, node: &Patient) -> Vec<Check> {
         (None, Some(Answer::Silent(Silence::Unreachable(reason)))) => unreachable(evidence, node, reason),
         (None, _) => Check::unseen(link, "it was not asked"),
     };
-    let unseen = node.insight.unseen.iter().map(|(link, why)| Check::unseen(*link, why));
+    let unseen = node.details.unseen.iter().map(|(link, why)| Check::unseen(*link, why));
     unseen.chain([check]).collect()
 }
 
-fn moved(node: &Patient, to: &dyn std::fmt::Display) -> Diagnostic {
+fn moved(node: &NodeEvidence, to: &dyn std::fmt::Display) -> Diagnostic {
     NODE_MOVED.finding(format!("{} is at {to}, and no longer at {}", node.name, node.address)).help(format!(
         "reserve {} for it at the DHCP server or give it that address in its config; or dial it at {to} from now on",
         node.address
     ))
 }
 
-fn unreachable(evidence: &Evidence, node: &Patient, reason: &str) -> Check {
-    let Patient { name, address, .. } = node;
+fn unreachable(evidence: &Evidence, node: &NodeEvidence, reason: &str) -> Check {
+    let NodeEvidence { name, address, .. } = node;
     let registered = evidence.kube_node(node).filter(|listed| listed.ready).map(|listed| &listed.addresses);
-    let mut peers = evidence.nodes.iter().flat_map(|other| &other.insight.peers);
+    let mut peers = evidence.nodes.iter().flat_map(|other| &other.details.peers);
     let known = registered.or(peers.find(|peer| is_same_host(&peer.hostname, name)).map(|peer| &peer.addresses));
     // If the nodes are reached by name or through NAT, a different address does not mean that this one has moved.
-    let are_dialled_directly = evidence.nodes.iter().any(Patient::holds_its_address);
+    let are_dialled_directly = evidence.nodes.iter().any(NodeEvidence::holds_its_address);
     if let Some((known, own)) = known.zip(address.ip())
         && let Some(now) = known.iter().find(|other| other.is_ipv4() == own.is_ipv4())
         && !known.contains(&own)
@@ -139,7 +139,7 @@ fn unreachable(evidence: &Evidence, node: &Patient, reason: &str) -> Check {
     Check::symptom(Link::TalosApi, NODE_UNREACHABLE.finding(message).help(help))
 }
 
-fn closed(evidence: &Evidence, node: &Patient, silence: &Silence) -> Check {
+fn closed(evidence: &Evidence, node: &NodeEvidence, silence: &Silence) -> Check {
     let who = if node.name == node.address.to_string() { "a machine" } else { &node.name };
     let (state, if_slow) = match silence {
         Silence::HandshakeFailed(reason) => (&*format!("takes a connection, but {reason}"), ""),
@@ -167,7 +167,7 @@ fn closed(evidence: &Evidence, node: &Patient, silence: &Silence) -> Check {
 fn trustd_obstacle(evidence: &Evidence) -> Option<(String, String)> {
     let mut signers = evidence.control_planes().filter(|node| node.runs("trustd"));
     signers.clone().next()?;
-    if signers.clone().all(|node| node.insight.closed_ports.contains(&TRUSTD)) {
+    if signers.clone().all(|node| node.details.closed_ports.contains(&TRUSTD)) {
         let reason = format!("trustd runs on {}, and its port 50001 is closed", in_words(signers.map(|it| &it.name)));
         return Some((reason, "let the workers reach TCP port 50001 of every control plane".to_owned()));
     }
@@ -177,15 +177,15 @@ fn trustd_obstacle(evidence: &Evidence) -> Option<(String, String)> {
             format!("have {host} forward TCP port 50001 to the control planes, and add it to `machine.certSANs`");
         return Some((format!("the endpoint {host} does not forward port 50001"), help));
     }
-    let lacks_it = |node: &Patient| !node.insight.certified_names.is_empty() && !node.is_certified_for(host);
+    let lacks_it = |node: &NodeEvidence| !node.details.certified_names.is_empty() && !node.is_certified_for(host);
     signers.all(lacks_it).then(|| {
         let help = format!("patch the control planes with `machine: {{certSANs: [\"{host}\"]}}`");
         (format!("no control plane's certificate is valid for the endpoint {host}"), help)
     })
 }
 
-fn uncertified(evidence: &Evidence, node: &Patient) -> Option<Diagnostic> {
-    let (names, address) = (&node.insight.certified_names, node.address.to_string());
+fn uncertified(evidence: &Evidence, node: &NodeEvidence) -> Option<Diagnostic> {
+    let (names, address) = (&node.details.certified_names, node.address.to_string());
     if names.is_empty() || node.is_certified_for(&address) {
         return None;
     }

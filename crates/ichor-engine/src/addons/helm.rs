@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ichor_planner::{Deed, Step};
+use ichor_planner::{AddonAction, Step};
 use ichor_spec::{Chart, Cluster, Endpoint, Location, is_same_chart_version};
 use ichor_talos_config::ClientCertificate;
 use ichor_yaml::{Diagnostic, Findings, Indent, Node};
@@ -167,8 +167,8 @@ async fn applies_server_side() -> Result<bool, Diagnostic> {
 }
 
 fn charts<'a>(steps: impl IntoIterator<Item = &'a Step>) -> Vec<(&'a Chart, Option<&'a str>)> {
-    let chart = |step: &'a Step| match step.deed()? {
-        Deed::Release { chart, version, .. } => Some((&**chart, version.as_deref())),
+    let chart = |step: &'a Step| match step.addon_action()? {
+        AddonAction::Release { chart, version, .. } => Some((&**chart, version.as_deref())),
         _ => None,
     };
     steps.into_iter().filter_map(chart).collect()

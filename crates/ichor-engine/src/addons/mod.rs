@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 pub use gather::gather_manifests;
 pub use helm::{check_charts, check_helm};
-use ichor_planner::{Adopter, Deed, Installed, Outcome};
+use ichor_planner::{AddonAction, Adopter, Installed, Outcome};
 use ichor_spec::{Addon, Cluster, Content};
 use ichor_talos_config::ClientCertificate;
 use ichor_yaml::{Map, Node};
@@ -63,18 +63,18 @@ impl Addons {
     }
 }
 
-pub(crate) async fn execute(access: &Access, deed: &Deed) -> Outcome {
+pub(crate) async fn execute(access: &Access, addon_action: &AddonAction) -> Outcome {
     let Some(addons) = &access.addons else { return Outcome::Failed("there are no credentials".to_owned()) };
     let api = addons.api.afresh();
-    let result = match deed {
-        Deed::Release { chart, version, from, after, unlock, .. } => {
+    let result = match addon_action {
+        AddonAction::Release { chart, version, from, after, unlock, .. } => {
             let (version, number) = (version.as_deref(), after.saturating_add(1));
             match release::prepare(&api, chart, *after, *unlock).await {
                 Ok(()) => addons.helm.release(&Revision { chart, version, number, is_install: from.is_none() }).await,
                 Err(error) => Err(error),
             }
         }
-        Deed::Apply { manifests, create, update, .. } => {
+        AddonAction::Apply { manifests, create, update, .. } => {
             objects::apply(&api, manifests, |at| create.contains(&at) || update.contains(&at)).await
         }
     };

@@ -7,7 +7,7 @@ use ichor_yaml::Node;
 pub(super) fn outcome(result: Result<(), Setback>) -> Outcome {
     match result {
         Ok(()) => Outcome::Done,
-        Err(Setback { message, may_pass: true }) => Outcome::NotYet(message),
+        Err(Setback { message, may_pass: true }) => Outcome::Retryable(message),
         Err(Setback { message, .. }) => Outcome::Failed(message),
     }
 }

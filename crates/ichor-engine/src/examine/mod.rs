@@ -4,13 +4,13 @@ mod etcd_peers;
 mod network_pods;
 mod node;
 mod programs;
-mod strangers;
+mod talosconfig;
 
 use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
 
 use futures::future::join_all;
-use ichor_doctor::live::{Check, Evidence, Link, NetworkPod, Patient, SandboxFailure};
+use ichor_doctor::live::{Check, Evidence, Link, NetworkPod, NodeEvidence, SandboxFailure};
 use ichor_planner::{Answer, Api, Etcd, Observed, Silence, Time};
 use ichor_spec::{Cluster, Host};
 use ichor_talos_config::Role;
@@ -18,7 +18,7 @@ use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use tokio::time::{Instant, timeout_at};
 
-pub use strangers::{Talosconfig, examine_strangers};
+pub use talosconfig::{Talosconfig, examine_with_talosconfig};
 
 use crate::access::{Access, dial};
 use crate::driver::Driver;
@@ -71,7 +71,7 @@ pub async fn examine(access: &Access, cluster: &Cluster) -> (Evidence, Observed)
     evidence.checks.splice(0..0, checks);
     for node in &mut evidence.nodes {
         let at = node.machine.as_ref().map_or(&node.address, |machine| &machine.address);
-        node.insight = visits.iter().find(|it| it.address == *at).map(|it| it.insight.clone()).unwrap_or_default();
+        node.details = visits.iter().find(|it| it.address == *at).map(|it| it.details.clone()).unwrap_or_default();
     }
     kubernetes.add_to(&mut evidence);
     let silent = evidence.nodes.iter().map(|node| cluster.node(&node.name).filter(|_| node.machine.is_none()));
@@ -79,7 +79,7 @@ pub async fn examine(access: &Access, cluster: &Cluster) -> (Evidence, Observed)
     let consoles = join_all(silent.map(console).collect::<Vec<_>>());
     let (consoles, ()) = tokio::join!(consoles, probe_ports(provider, &mut evidence, start + SECOND_LOOK));
     for (node, console) in evidence.nodes.iter_mut().zip(consoles) {
-        node.insight.console = console.unwrap_or_default();
+        node.details.console = console.unwrap_or_default();
     }
     if let Some(state) = observed.provider() {
         let checks = provider.diagnose(cluster, &**state, &evidence);
@@ -144,10 +144,10 @@ impl KubernetesView {
 
 /// Tries trustd's and etcd's ports, but only where a node seems to lack them: etcd logs each such connection.
 async fn probe_ports(provider: &dyn Driver, evidence: &mut Evidence, deadline: Instant) {
-    let is_control_plane = |node: &Patient| node.role == Some(Role::ControlPlane);
+    let is_control_plane = |node: &NodeEvidence| node.role == Some(Role::ControlPlane);
     let lacks_etcd =
-        |node: &Patient| is_control_plane(node) && node.member().is_some_and(|it| it.etcd != Etcd::Healthy);
-    let lacks_trustd = |node: &Patient| {
+        |node: &NodeEvidence| is_control_plane(node) && node.member().is_some_and(|it| it.etcd != Etcd::Healthy);
+    let lacks_trustd = |node: &NodeEvidence| {
         !is_control_plane(node)
             && matches!(
                 node.answer,
@@ -163,13 +163,13 @@ async fn probe_ports(provider: &dyn Driver, evidence: &mut Evidence, deadline: I
     let endpoint = evidence.endpoint_host().filter(|_| wants_trustd && evidence.api.nodes().is_some());
     let at_endpoint = async { is_closed(&endpoint?, TRUSTD_PORT).await.then_some(()) };
     // One that was reached through another node, or through NAT, says nothing about its ports from here.
-    let is_direct = |node: &&mut Patient| {
-        is_control_plane(node) && node.holds_its_address() && !node.insight.certified_names.is_empty()
+    let is_direct = |node: &&mut NodeEvidence| {
+        is_control_plane(node) && node.holds_its_address() && !node.details.certified_names.is_empty()
     };
     let (ports, is_closed) = (&ports, &is_closed);
     let at_nodes = evidence.nodes.iter_mut().filter(is_direct).map(|node| async move {
         let verdicts = join_all(ports.iter().map(|port| is_closed(&node.address, *port))).await;
-        node.insight.closed_ports = ports.iter().zip(verdicts).filter_map(|(port, it)| it.then_some(*port)).collect();
+        node.details.closed_ports = ports.iter().zip(verdicts).filter_map(|(port, it)| it.then_some(*port)).collect();
     });
     let (at_endpoint, _) = tokio::join!(at_endpoint, join_all(at_nodes));
     evidence.endpoint_lacks_trustd = at_endpoint.is_some();

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ichor_doctor::live::{Insight, Link, Patient, Peer as Known};
+use ichor_doctor::live::{Link, NodeDetails, NodeEvidence, Peer as Known};
 use ichor_planner::{Answer, Machine, Silence, Stage, Time};
 use ichor_spec::Host;
 use ichor_talos_api::{Client, ConfigSlot, Error, Peer};
@@ -12,39 +12,41 @@ use tokio::time::{Instant, timeout_at};
 use super::programs;
 use crate::observe::{read_machine, read_member};
 
-pub(super) async fn visit(address: Host, peer: Result<Peer, Answer>, deadline: Instant) -> Patient {
-    let mut patient = Patient::at(address);
+pub(super) async fn visit(address: Host, peer: Result<Peer, Answer>, deadline: Instant) -> NodeEvidence {
+    let mut node_evidence = NodeEvidence::at(address);
     let read = async {
         match peer? {
             Peer::Foreign { name } => Err(Answer::Foreign(name)),
             Peer::Maintenance { client, fingerprint } => {
-                let mut machine = read_machine(&client, &patient.address, Time::ZERO).await.map_err(answer_for)?;
+                let mut machine =
+                    read_machine(&client, &node_evidence.address, Time::ZERO).await.map_err(answer_for)?;
                 machine.fingerprint = Some(fingerprint.to_string());
                 Ok((machine, None))
             }
             Peer::Ours(client) => {
-                let machine =
-                    read_configured(&client, &patient.address, &mut patient.insight).await.map_err(answer_for)?;
+                let machine = read_configured(&client, &node_evidence.address, &mut node_evidence.details)
+                    .await
+                    .map_err(answer_for)?;
                 Ok((machine, Some(client)))
             }
         }
     };
     let stopped = || Err(Answer::Silent(Silence::Unreachable("timed out".to_owned())));
     match timeout_at(deadline, read).await.unwrap_or_else(|_| stopped()) {
-        Err(answer) => patient.answer = Some(answer),
+        Err(answer) => node_evidence.answer = Some(answer),
         Ok((machine, client)) => {
             let member = machine.member.as_ref();
             let is_well = member.is_some_and(|member| member.stage == Stage::Running && member.unmet.is_empty());
             if let Some(client) = client {
-                let _ = timeout_at(deadline, look_closer(&client, is_well, &mut patient.insight)).await;
+                let _ = timeout_at(deadline, look_closer(&client, is_well, &mut node_evidence.details)).await;
             }
-            patient.role = member.and_then(|member| member.role());
-            patient.name = member.and_then(|member| member.node_name.clone()).unwrap_or(patient.name);
-            patient.answer = Some(Answer::Machine(machine.hardware.identity.clone()));
-            patient.machine = Some(machine);
+            node_evidence.role = member.and_then(|member| member.role());
+            node_evidence.name = member.and_then(|member| member.node_name.clone()).unwrap_or(node_evidence.name);
+            node_evidence.answer = Some(Answer::Machine(machine.hardware.identity.clone()));
+            node_evidence.machine = Some(machine);
         }
     }
-    patient
+    node_evidence
 }
 
 fn answer_for(error: Error) -> Answer {
@@ -59,7 +61,7 @@ fn answer_for(error: Error) -> Answer {
     }
 }
 
-async fn read_configured(client: &Client, address: &Host, insight: &mut Insight) -> Result<Machine, Error> {
+async fn read_configured(client: &Client, address: &Host, details: &mut NodeDetails) -> Result<Machine, Error> {
     let config = async {
         let reason = match client.machine_config(ConfigSlot::Running).await {
             Ok(Some(text)) => match Config::parse("the node's config", text.as_bytes()) {
@@ -70,7 +72,7 @@ async fn read_configured(client: &Client, address: &Host, insight: &mut Insight)
             Err(lost @ Error::Lost(_)) => return Err(lost),
             Err(_) => "only `os:admin` may read its config",
         };
-        insight.unseen.push((Link::Boot, reason.to_owned()));
+        details.unseen.push((Link::Boot, reason.to_owned()));
         Ok((Arc::default(), None))
     };
     let (mut machine, member) =
@@ -80,16 +82,16 @@ async fn read_configured(client: &Client, address: &Host, insight: &mut Insight)
 }
 
 /// Each answer is kept as it comes, so a deadline loses only the rest.
-async fn look_closer(client: &Client, is_well: bool, insight: &mut Insight) {
-    insight.certified_names = client.certified_names().to_vec();
+async fn look_closer(client: &Client, is_well: bool, details: &mut NodeDetails) {
+    details.certified_names = client.certified_names().to_vec();
     tokio::join!(
-        async { insight.nameservers = client.nameservers().await.unwrap_or_default() },
-        async { insight.time_servers = client.time_servers().await.unwrap_or_default() },
-        async { insight.failed_volumes = client.failed_volumes().await.unwrap_or_default() },
-        async { insight.addresses = client.addresses().await.into_iter().flatten().map(|it| it.address).collect() },
+        async { details.nameservers = client.nameservers().await.unwrap_or_default() },
+        async { details.time_servers = client.time_servers().await.unwrap_or_default() },
+        async { details.failed_volumes = client.failed_volumes().await.unwrap_or_default() },
+        async { details.addresses = client.addresses().await.into_iter().flatten().map(|it| it.address).collect() },
         async {
             let found = client.diagnostics().await.into_iter().flatten();
-            insight.diagnostics = found.map(|it| (it.id, it.details.join("; "))).collect();
+            details.diagnostics = found.map(|it| (it.id, it.details.join("; "))).collect();
         },
         async {
             let known = |member: ichor_talos_api::DiscoveredMember| {
@@ -97,16 +99,16 @@ async fn look_closer(client: &Client, is_well: bool, insight: &mut Insight) {
                 (peer.hostname, peer.addresses) = (member.hostname, member.addresses);
                 peer
             };
-            insight.peers = client.discovered_members().await.into_iter().flatten().map(known).collect();
+            details.peers = client.discovered_members().await.into_iter().flatten().map(known).collect();
         },
-        async { insight.pods = programs::pods(client).await },
-        async { insight.service_exits = programs::service_exits(client).await },
+        async { details.pods = programs::pods(client).await },
+        async { details.service_exits = programs::service_exits(client).await },
         async {
             if !is_well {
                 match client.dmesg().await {
-                    Ok(log) => insight.kernel_log = log,
+                    Ok(log) => details.kernel_log = log,
                     Err(error) => {
-                        insight.unseen.push((Link::Images, format!("its kernel log cannot be read: {error}")))
+                        details.unseen.push((Link::Images, format!("its kernel log cannot be read: {error}")))
                     }
                 }
             }

@@ -3,7 +3,7 @@
 mod addons;
 mod data;
 mod lock;
-mod strays;
+mod orphans;
 mod vitals;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -143,14 +143,14 @@ impl Watcher {
     async fn first_look(&self, cluster: &Cluster) {
         let is_complete = |observed: &Observed| {
             let is_tried = |key: &Option<Host>| match key {
-                Some(address) => observed.sighting(address).is_some(),
+                Some(address) => observed.probe_result(address).is_some(),
                 None => *observed.api() != Api::Unknown,
             };
             self.shared.nudges.keys().all(is_tried)
         };
         let is_enough = |observed: &Observed| {
             let is_machine =
-                |address| observed.sighting(address).is_some_and(|it| matches!(it.answer, Answer::Machine(_)));
+                |address| observed.probe_result(address).is_some_and(|it| matches!(it.answer, Answer::Machine(_)));
             let has_cluster =
                 observed.machines().filter_map(|it| it.member.as_ref()).any(|it| it.has_etcd_data != Some(false));
             let is_endpoint_taken = self.access.kubernetes.as_ref().is_some_and(Kubernetes::has_connected);

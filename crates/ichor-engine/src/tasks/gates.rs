@@ -21,12 +21,15 @@ pub(crate) async fn pass(client: &Client, cluster: &Cluster, node: &Subject, gat
     for gate in gates {
         let result = match gate {
             Gate::Command(words) => run(cluster, node, words).await,
-            Gate::Objects(objects) => look(client, objects).await.map_err(Outcome::NotYet),
+            Gate::Objects(objects) => look(client, objects).await.map_err(Outcome::Retryable),
         };
         match result {
             Ok(()) => {}
-            Err(Outcome::NotYet(reason)) => {
-                return Outcome::NotYet(format!("{gate}: {}", reason.chars().take(LONGEST_REASON).collect::<String>()));
+            Err(Outcome::Retryable(reason)) => {
+                return Outcome::Retryable(format!(
+                    "{gate}: {}",
+                    reason.chars().take(LONGEST_REASON).collect::<String>()
+                ));
             }
             Err(other) => return other,
         }
@@ -47,7 +50,7 @@ async fn run(cluster: &Cluster, node: &Subject, words: &[String]) -> Result<(), 
     match program::succeed(&mut command, "", COMMAND_TIMEOUT).await {
         Ok(_) => Ok(()),
         Err(Failure::Missing) => Err(failed(format!("there is no program `{name}`"))),
-        Err(Failure::Refused(reason)) => Err(Outcome::NotYet(reason)),
+        Err(Failure::Refused(reason)) => Err(Outcome::Retryable(reason)),
     }
 }
 

@@ -24,7 +24,7 @@ pub(crate) async fn pull(client: &Client, image: &Image) -> Result<(), Outcome> 
 fn pulled(outcome: Outcome) -> Result<(), Outcome> {
     match outcome {
         Outcome::Done => Ok(()),
-        Outcome::Lost(reason) => Err(Outcome::NotYet(reason)),
+        Outcome::Unknown(reason) => Err(Outcome::Retryable(reason)),
         other => Err(other),
     }
 }
@@ -49,10 +49,10 @@ pub(crate) async fn install(
     let request = async { client.pull_installer(&upgrade.installer).await.map(|name| stored = name) };
     pulled(outcome(TRANSFER_TIMEOUT, request, None).await)?;
     if let Some(node) = &upgrade.note_on {
-        nodes::note_install(api, node, Some(boot_id)).await.map_err(Outcome::NotYet)?;
+        nodes::note_install(api, node, Some(boot_id)).await.map_err(Outcome::Retryable)?;
     }
     let ended = outcome(TRANSFER_TIMEOUT, client.run_installer(&stored), None).await;
-    if let (Outcome::NotYet(_) | Outcome::Failed(_), Some(node)) = (&ended, &upgrade.note_on) {
+    if let (Outcome::Retryable(_) | Outcome::Failed(_), Some(node)) = (&ended, &upgrade.note_on) {
         // A note that cannot be removed costs one needless reboot, and means nothing after that.
         let _ = nodes::note_install(api, node, None).await;
     }

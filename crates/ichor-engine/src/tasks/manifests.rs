@@ -96,5 +96,5 @@ async fn list_nodes(api: &kube::Client) -> Result<Vec<Node>, String> {
 
 async fn annotate(api: &kube::Client, node_name: &str, annotations: serde_json::Value) -> Outcome {
     let patched = nodes::patch(api, node_name, json!({"metadata": {"annotations": annotations}})).await;
-    patched.map_or_else(Outcome::NotYet, |_| Outcome::Done)
+    patched.map_or_else(Outcome::Retryable, |_| Outcome::Done)
 }

@@ -32,14 +32,14 @@ pub(crate) async fn prepare_update(access: &Access, node: &Client, impact: &Impa
     let Some(kubernetes) = access.kubernetes.as_ref().filter(|_| is_needed) else { return Outcome::Done };
     let node_name = match timeout(STEP_TIMEOUT, node.node_name()).await {
         Ok(Ok(Some(name))) => name,
-        _ => return Outcome::NotYet("the node does not say the name of its Node".to_owned()),
+        _ => return Outcome::Retryable("the node does not say the name of its Node".to_owned()),
     };
     if impact.changes_manifests {
         return manifests::note_edit(&kubernetes.client, node, &node_name).await;
     }
     taints::change(&kubernetes.client, &node_name, &impact.taints)
         .await
-        .map_or_else(Outcome::NotYet, |()| Outcome::Done)
+        .map_or_else(Outcome::Retryable, |()| Outcome::Done)
 }
 
 /// Why the Kubernetes API did not do something.

@@ -90,14 +90,14 @@ fn unwritable(path: &Path, error: &io::Error) -> Outcome {
 }
 
 fn interrupted(error: Error) -> Outcome {
-    Outcome::NotYet(error.to_string())
+    Outcome::Retryable(error.to_string())
 }
 
 async fn transfer(work: impl Future<Output = Result<(), Outcome>>) -> Outcome {
     match timeout(TRANSFER_TIMEOUT, work).await {
         Ok(Ok(())) => Outcome::Done,
         Ok(Err(outcome)) => outcome,
-        Err(_) => Outcome::NotYet("the transfer took too long".to_owned()),
+        Err(_) => Outcome::Retryable("the transfer took too long".to_owned()),
     }
 }
 
@@ -111,7 +111,7 @@ pub(crate) async fn take(client: &Client, cluster: &Cluster, path: &Path) -> Out
             file.write(&piece)?;
         }
         if !check.is_whole() {
-            return Err(Outcome::NotYet("the snapshot does not match its checksum".to_owned()));
+            return Err(Outcome::Retryable("the snapshot does not match its checksum".to_owned()));
         }
         file.finish()
     })
@@ -131,7 +131,7 @@ pub(crate) async fn copy_database(client: &Client, cluster: &Cluster, path: &Pat
         };
         let found = database::read(&bytes).map(|contents| contents.revision);
         match (revision, &found) {
-            (Some(_), Err(damage)) => return Err(Outcome::NotYet(format!("its database is unreadable: {damage}"))),
+            (Some(_), Err(damage)) => return Err(Outcome::Retryable(format!("its database is unreadable: {damage}"))),
             (Some(expected), Ok(found)) if *found != expected => {
                 let reason = format!("etcd has gone from revision {expected} to {found} since it was read");
                 return Err(Outcome::Failed(reason));
@@ -202,7 +202,7 @@ pub(crate) async fn restore(client: &Client, cluster: &Cluster, path: &Path) -> 
     match outcome(TRANSFER_TIMEOUT, client.upload_snapshot(futures::stream::iter(pieces)), None).await {
         Outcome::Done => outcome(STEP_TIMEOUT, client.bootstrap_from_snapshot(), None).await,
         // The upload alone changes nothing.
-        Outcome::Lost(reason) => Outcome::NotYet(reason),
+        Outcome::Unknown(reason) => Outcome::Retryable(reason),
         other => other,
     }
 }

@@ -1,7 +1,7 @@
 //! From machine configs that exist to the spec that gives them: their secrets, and the least in keys and patches.
 
 pub(crate) mod bundle;
-mod residue;
+mod diff_to_patches;
 
 use std::path::Path;
 
@@ -298,7 +298,7 @@ fn machine(
             machine.settings.set(key, entries);
         }
     }
-    machine.patches = residue::patches(&base(&machine, work), config);
+    machine.patches = diff_to_patches::patches(&base(&machine, work), config);
     machine.expected = Some(config.clone());
     machine
 }

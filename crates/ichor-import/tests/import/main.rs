@@ -13,12 +13,15 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::SystemTime;
 
+use ichor_spec::{Providers, Bindings, Cluster, Environment};
 use ichor_import::{Request, Tool};
 use ichor_sops::Keys;
-use ichor_spec::{Bindings, Cluster, Environment};
 use ichor_talos_config::{Config, Minor, Secrets};
 use ichor_yaml::{Findings, Indent, Node, parse_str};
 use tempfile::TempDir;
+
+/// The Terraform module becomes a spec for this provider.
+static PROVIDERS: LazyLock<Providers> = LazyLock::new(|| Providers::new([&ichor_libvirt::KIND]));
 
 /// Of the kind that is quick to make.
 static SECRETS: LazyLock<Secrets> = LazyLock::new(|| Secrets::generate(Minor::v1(6), SystemTime::now()).unwrap());
@@ -79,7 +82,7 @@ impl Site {
     }
 
     fn env(&self) -> Environment {
-        Environment::new(self.variables.clone(), Keys::from_environment([("HOME", self.path("home"))]))
+        Environment::new(self.variables.clone(), Keys::from_environment([("HOME", self.path("home"))])).with_providers(&PROVIDERS)
     }
 
     fn attempt(&self, tool: Tool, source: &str) -> Result<Findings, Findings> {

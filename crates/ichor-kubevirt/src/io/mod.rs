@@ -25,7 +25,7 @@ use tokio::time::timeout;
 use self::examine::Subject;
 use crate::config::{Manifest, Objects, SHAPE_ANNOTATION};
 use crate::io::host::{Failure, HostCluster, Kind};
-use crate::plan::{self, Estate, Survey};
+use crate::plan::{self, HostInfo, NamespaceInventory};
 
 const KINDS: [Kind; 6] = [Kind::VM, Kind::VMI, Kind::DATA_VOLUME, Kind::CLAIM, Kind::SERVICE, Kind::SECRET];
 const API_PORT: u16 = 6443;
@@ -43,8 +43,8 @@ pub(crate) struct KubeVirt {
     cluster: Cluster,
     is_on_pods: bool,
     host: HostCluster,
-    survey: OnceCell<Arc<Survey>>,
-    last: Mutex<Option<Arc<Estate>>>,
+    host_info: OnceCell<Arc<HostInfo>>,
+    last: Mutex<Option<Arc<NamespaceInventory>>>,
 }
 
 impl KubeVirt {
@@ -53,32 +53,32 @@ impl KubeVirt {
             cluster: cluster.clone(),
             is_on_pods: options.network.is_pod(),
             host: HostCluster::new(&cluster.name, options),
-            survey: OnceCell::new(),
+            host_info: OnceCell::new(),
             last: Mutex::default(),
         }
     }
 
-    async fn observe(&self) -> Result<Estate, Failure> {
+    async fn observe(&self) -> Result<NamespaceInventory, Failure> {
         let mut objects = try_join_all(KINDS.map(|kind| self.host.list(kind, ""))).await?.concat();
-        let survey = self.survey.get_or_try_init(|| self.survey(&objects)).await?;
+        let host_info = self.host_info.get_or_try_init(|| self.host_info(&objects)).await?;
         if let Some(options) =
-            self.cluster.provider.config::<crate::config::KubeVirt>().filter(|_| survey.has_namespace == Some(false))
+            self.cluster.provider.config::<crate::config::KubeVirt>().filter(|_| host_info.has_namespace == Some(false))
         {
             objects.extend(self.host.get(Kind::NAMESPACE, &options.namespace).await?);
         }
-        Ok(Estate::new(&self.cluster.name, Arc::clone(survey), objects))
+        Ok(NamespaceInventory::new(&self.cluster.name, Arc::clone(host_info), objects))
     }
 
-    async fn survey(&self, objects: &[Manifest]) -> Result<Arc<Survey>, Failure> {
+    async fn host_info(&self, objects: &[Manifest]) -> Result<Arc<HostInfo>, Failure> {
         let mut needed = vec![(Kind::VM, MANAGE), (Kind::DATA_VOLUME, MANAGE), (Kind::SECRET, MANAGE)];
         needed.push((Kind::VMI, &["delete"]));
         if self.is_on_pods {
             needed.extend([(Kind::SERVICE, MANAGE), (Kind::PORT_FORWARD, &["get"])]);
         }
-        let (mut survey, denied, rejected) =
-            tokio::try_join!(self.host.survey(), self.host.denied(&needed), self.rehearse(objects).map(Ok))?;
-        (survey.denied, survey.rejected) = (denied, rejected);
-        Ok(Arc::new(survey))
+        let (mut host_info, denied, rejected) =
+            tokio::try_join!(self.host.host_info(), self.host.denied(&needed), self.rehearse(objects).map(Ok))?;
+        (host_info.denied, host_info.rejected) = (denied, rejected);
+        Ok(Arc::new(host_info))
     }
 
     /// Sends one of each sort of machine that is new or has changed, as a dry run.
@@ -141,15 +141,15 @@ impl KubeVirt {
     fn machine_at(&self, address: &Host) -> Option<String> {
         let named = self.cluster.nodes.iter().find(|node| node.address == *address).and_then(|node| node.vm.as_ref());
         named.map(|vm| vm.name.clone()).or_else(|| {
-            let (estate, ip) = (lock(&self.last).clone()?, address.ip()?);
-            let mut ours = estate.all(Kind::VMI.kind).filter(|instance| instance.is_of(&self.cluster.name));
+            let (inventory, ip) = (lock(&self.last).clone()?, address.ip()?);
+            let mut ours = inventory.all(Kind::VMI.kind).filter(|instance| instance.is_of(&self.cluster.name));
             ours.find(|instance| plan::instance_address(instance) == Some(ip)).map(|it| it.name().to_owned())
         })
     }
 
     /// Until a machine runs, its address may lead to somebody else's, and asking the host would only load it.
     fn is_off(&self, machine: &str) -> Option<io::Error> {
-        let why = lock(&self.last).as_ref()?.hindrance(machine)?;
+        let why = lock(&self.last).as_ref()?.blocked_by(machine)?;
         Some(io::Error::other(format!("its VM does not run: {why}")))
     }
 }
@@ -157,9 +157,9 @@ impl KubeVirt {
 #[async_trait]
 impl Driver for KubeVirt {
     async fn inventory(&self) -> Result<Inventory, Diagnostic> {
-        let estate = Arc::new(self.observe().await.map_err(|failure| failure.finding())?);
-        *lock(&self.last) = Some(Arc::clone(&estate));
-        Ok(Inventory { addresses: self.cluster.node_addresses(), state: Some(estate) })
+        let inventory = Arc::new(self.observe().await.map_err(|failure| failure.finding())?);
+        *lock(&self.last) = Some(Arc::clone(&inventory));
+        Ok(Inventory { addresses: self.cluster.node_addresses(), state: Some(inventory) })
     }
 
     /// By the one label that CDI leaves on claims.
@@ -174,7 +174,7 @@ impl Driver for KubeVirt {
         match timeout(STOP_TIMEOUT, self.carry_out(operation)).await {
             Ok(Ok(())) => Outcome::Done,
             Ok(Err(failure)) => failure.outcome(),
-            Err(_) => Outcome::Lost("the VM has not stopped".to_owned()),
+            Err(_) => Outcome::Unknown("the VM has not stopped".to_owned()),
         }
     }
 
@@ -208,7 +208,7 @@ impl Driver for KubeVirt {
     }
 
     fn diagnose(&self, cluster: &Cluster, state: &dyn ProviderState, _evidence: &Evidence) -> Vec<Check> {
-        let Some(state) = (state as &dyn Any).downcast_ref::<Estate>() else { return Vec::new() };
+        let Some(state) = (state as &dyn Any).downcast_ref::<NamespaceInventory>() else { return Vec::new() };
         cluster.nodes.iter().filter_map(|node| crate::doctor::missing_machine(state, node)).collect()
     }
 

@@ -8,7 +8,7 @@ use ichor_talos_config::ByteSize;
 use ichor_yaml::{Findings, Severity};
 use serde_json::{Value, json};
 
-use super::{Operation, Site};
+use super::{Operation, PlanContext};
 use crate::config::{Manifest, Names, SHAPE_ANNOTATION};
 use crate::plan::rules::DISK_TOO_SMALL;
 
@@ -42,9 +42,9 @@ fn size(quantity: &Value) -> Option<ByteSize> {
     quantity.as_str()?.parse().ok()
 }
 
-fn disks<'a>(site: &Site<'a>, node: &'a NodeSpec) -> Vec<Disk<'a>> {
+fn disks<'a>(cx: &PlanContext<'a>, node: &'a NodeSpec) -> Vec<Disk<'a>> {
     let mut disks = Vec::new();
-    let (Some(vm), Some(live)) = (&node.vm, site.machine(node).filter(|live| !live.is_deleting())) else {
+    let (Some(vm), Some(live)) = (&node.vm, cx.machine(node).filter(|live| !live.is_deleting())) else {
         return disks;
     };
     let data = vm.data_disks.iter().map(|(serial, size)| (Some(serial.as_str()), *size));
@@ -53,7 +53,7 @@ fn disks<'a>(site: &Site<'a>, node: &'a NodeSpec) -> Vec<Disk<'a>> {
         let template = live.items("/spec/dataVolumeTemplates").iter().find(|disk| disk["metadata"]["name"] == name);
         if let Some(made) = template.and_then(|disk| size(&disk["spec"]["storage"]["resources"]["requests"]["storage"]))
         {
-            let claim = site.estate.find("PersistentVolumeClaim", &name);
+            let claim = cx.inventory.find("PersistentVolumeClaim", &name);
             disks.push(Disk { name, serial, wanted, made, claim });
         }
     }
@@ -61,7 +61,7 @@ fn disks<'a>(site: &Site<'a>, node: &'a NodeSpec) -> Vec<Disk<'a>> {
 }
 
 impl Disk<'_> {
-    fn growth(&self, site: &Site<'_>) -> Growth {
+    fn growth(&self, cx: &PlanContext<'_>) -> Growth {
         if self.wanted <= self.made {
             return Growth::NotNeeded;
         }
@@ -70,7 +70,7 @@ impl Disk<'_> {
             return Growth::Requested;
         };
         if size(&claim["spec"]["resources"]["requests"]["storage"]) < Some(self.wanted) {
-            return if can_expand(site, claim) { Growth::Needed } else { Growth::Impossible };
+            return if can_expand(cx, claim) { Growth::Needed } else { Growth::Impossible };
         }
         // Some drivers finish only when the volume is next mounted.
         let awaits_mount = claim.condition("FileSystemResizePending").is_some_and(|it| it["status"] == "True");
@@ -80,23 +80,23 @@ impl Disk<'_> {
 }
 
 /// Where the classes may not be read, the API server's answer to the request tells.
-fn can_expand(site: &Site<'_>, claim: &Manifest) -> bool {
-    let Some(classes) = &site.estate.survey().storage_classes else { return true };
+fn can_expand(cx: &PlanContext<'_>, claim: &Manifest) -> bool {
+    let Some(classes) = &cx.inventory.host_info().storage_classes else { return true };
     let is_its = |class: &&Manifest| Some(class.name()) == claim.text("/spec/storageClassName");
     classes.iter().find(is_its).is_some_and(|class| class["allowVolumeExpansion"] == true)
 }
 
 /// The disks of the node that cannot be given the spec's size.
-pub(super) fn unresizable<'a>(site: &Site<'a>, node: &'a NodeSpec) -> Findings {
+pub(super) fn unresizable<'a>(cx: &PlanContext<'a>, node: &'a NodeSpec) -> Findings {
     let mut found = Findings::new();
-    for disk in disks(site, node) {
+    for disk in disks(cx, node) {
         let Disk { name, made, wanted, .. } = &disk;
-        let is_remade = disk.serial.is_none() && site.context.request.replace.contains(&node.name);
+        let is_remade = disk.serial.is_none() && cx.run.request.replace.contains(&node.name);
         if wanted < made {
             let finding = VM_FIXED.finding(format!("the disk {name} keeps its {made}, and the spec says {wanted}"));
             let help = "a disk cannot shrink; the new size holds for new nodes";
             found.push(finding.with_severity(Severity::Warning).help(help));
-        } else if disk.growth(site) == Growth::Impossible && !is_remade {
+        } else if disk.growth(cx) == Growth::Impossible && !is_remade {
             let message = format!("the disk {name} cannot grow to {wanted}: its storage class allows no expansion");
             found.push(VM_FIXED.finding(message).help(
                 "put the size back, and add a pool with larger disks; or set `allowVolumeExpansion` on the class, if \
@@ -107,11 +107,11 @@ pub(super) fn unresizable<'a>(site: &Site<'a>, node: &'a NodeSpec) -> Findings {
     found
 }
 
-pub(super) fn grow(site: &Site<'_>, work: &mut Work) {
-    for node in site.context.selected() {
-        for disk in disks(site, node) {
+pub(super) fn grow(cx: &PlanContext<'_>, work: &mut Work) {
+    for node in cx.run.selected() {
+        for disk in disks(cx, node) {
             let subject = Subject::Resource(format!("disk {}", disk.name));
-            match (disk.growth(site), disk.claim) {
+            match (disk.growth(cx), disk.claim) {
                 (Growth::Needed, Some(claim)) => {
                     let is_block = claim.text("/spec/volumeMode") == Some("Block");
                     let with_overhead = (disk.wanted.bytes() * 100 / USABLE_PERCENT).next_multiple_of(1 << 20);
@@ -128,17 +128,17 @@ pub(super) fn grow(site: &Site<'_>, work: &mut Work) {
 }
 
 /// Makes grown disks part of the VM's definition, so that it is restarted once for them, like for any other change.
-pub(super) fn note_growth(site: &Site<'_>, node: &NodeSpec, machine: &mut Manifest) {
+pub(super) fn note_growth(cx: &PlanContext<'_>, node: &NodeSpec, machine: &mut Manifest) {
     let mut grown = Vec::new();
     let mut is_growing = false;
-    for disk in disks(site, node) {
-        match disk.growth(site) {
+    for disk in disks(cx, node) {
+        match disk.growth(cx) {
             Growth::Done => grown.push(format!("{} at {}", disk.name, disk.wanted)),
             Growth::NotNeeded => {}
             Growth::Impossible | Growth::Needed | Growth::Requested => is_growing = true,
         }
     }
-    let earlier = site.machine(node).and_then(noted_in_template).unwrap_or_default();
+    let earlier = cx.machine(node).and_then(noted_in_template).unwrap_or_default();
     let note = if is_growing || grown.is_empty() { earlier.to_owned() } else { grown.join(", ") };
     if note.is_empty() {
         return;
@@ -163,10 +163,10 @@ pub(super) fn change(instance: Option<&Manifest>, live: &Manifest, wanted: &Mani
 }
 
 /// A volume of the right size proves nothing: the disk in it may be a smaller file. Only the node can say.
-pub(super) fn confirm(site: &Site<'_>, node: &NodeSpec, machine: &Machine) -> Findings {
+pub(super) fn confirm(cx: &PlanContext<'_>, node: &NodeSpec, machine: &Machine) -> Findings {
     let mut found = Findings::new();
-    for disk in disks(site, node) {
-        let expected = match disk.growth(site) {
+    for disk in disks(cx, node) {
+        let expected = match disk.growth(cx) {
             Growth::Done | Growth::NotNeeded => disk.wanted,
             Growth::Impossible | Growth::Needed | Growth::Requested => continue,
         };

@@ -2,12 +2,12 @@
 
 use ichor_planner::provider::{DataDisks, HowTo, Work};
 
-use super::{Operation, Site, shared};
+use super::{Operation, PlanContext, shared};
 use crate::config::{Manifest, Names};
 
 /// Deletes one machine with its disks and its Secret, and then waits until the host has let go of them all.
-pub(super) fn delete_machine(site: &Site<'_>, name: &str, data_disks: DataDisks) -> HowTo {
-    let all = site.estate.parts_of(name);
+pub(super) fn delete_machine(cx: &PlanContext<'_>, name: &str, data_disks: DataDisks) -> HowTo {
+    let all = cx.inventory.parts_of(name);
     let mut parts = Vec::new();
     let mut kept_disks = Vec::new();
     for &part in &all {
@@ -31,9 +31,9 @@ pub(super) fn delete_machine(site: &Site<'_>, name: &str, data_disks: DataDisks)
     }
 }
 
-pub(super) fn delete_shared(site: &Site<'_>, work: &mut Work) {
-    let images = site.estate.images().map(|image| (shared::image_subject(image.name()), image));
-    let service = site.estate.service().map(|service| (shared::service_subject(), service));
+pub(super) fn delete_shared(cx: &PlanContext<'_>, work: &mut Work) {
+    let images = cx.inventory.images().map(|image| (shared::image_subject(image.name()), image));
+    let service = cx.inventory.service().map(|service| (shared::service_subject(), service));
     for (subject, object) in images.chain(service) {
         if object.is_deleting() {
             work.wait(subject, going(object));

@@ -8,16 +8,16 @@ use ichor_spec::NodeSpec;
 use ichor_talos_config::{ByteSize, Config};
 use serde_json::Value;
 
-use super::estate::is_bound_to_go;
-use super::{Estate, Operation, Site, is_running, shared};
+use super::inventory::is_bound_to_go;
+use super::{NamespaceInventory, Operation, PlanContext, is_running, shared};
 use crate::config::{Manifest, Names, Objects, SHAPE_ANNOTATION};
 
-pub(super) fn state(estate: &Estate, name: &str) -> MachineState {
-    let has_system_disk = estate.own("DataVolume", &Names::disk(name, None)).is_some();
-    let Some(machine) = estate.own("VirtualMachine", name) else {
+pub(super) fn state(inventory: &NamespaceInventory, name: &str) -> MachineState {
+    let has_system_disk = inventory.own("DataVolume", &Names::disk(name, None)).is_some();
+    let Some(machine) = inventory.own("VirtualMachine", name) else {
         return MachineState { has_system_disk, ..MachineState::default() };
     };
-    let first_config = match estate.own("Secret", &Names::secret(name)) {
+    let first_config = match inventory.own("Secret", &Names::secret(name)) {
         None => FirstConfig::Missing,
         Some(secret) if secret.annotation(Objects::HOLDS_CONFIG) == Some("false") => FirstConfig::Erased,
         Some(_) => FirstConfig::Present,
@@ -27,28 +27,28 @@ pub(super) fn state(estate: &Estate, name: &str) -> MachineState {
 }
 
 pub(super) fn create(
-    site: &Site<'_>,
+    cx: &PlanContext<'_>,
     node: &NodeSpec,
     first_config: &dyn Fn() -> Arc<Config>,
     work: &mut Work,
 ) -> HowTo {
     let Some(vm) = &node.vm else { return HowTo::Done };
-    if !shared::has_namespace(site) {
+    if !shared::has_namespace(cx) {
         return HowTo::After("the namespace");
     }
     // What a deleted machine owned is about to be collected, and must not be taken for a disk with data.
-    for part in site.estate.parts_of(&vm.name) {
+    for part in cx.inventory.parts_of(&vm.name) {
         let stays = match part.kind() {
-            "PersistentVolumeClaim" => site.estate.own("DataVolume", part.name()).is_some(),
+            "PersistentVolumeClaim" => cx.inventory.own("DataVolume", part.name()).is_some(),
             _ => !is_bound_to_go(part),
         };
         if !stays {
             return HowTo::Wait(format!("the old {part} to be deleted"));
         }
     }
-    let has_disk = state(site.estate, &vm.name).has_system_disk;
-    let has_image = has_disk || shared::image(site, node, work);
-    if !shared::is_prepared(site) {
+    let has_disk = state(cx.inventory, &vm.name).has_system_disk;
+    let has_image = has_disk || shared::image(cx, node, work);
+    if !shared::is_prepared(cx) {
         return HowTo::After("the Service");
     }
     if !has_image {
@@ -56,46 +56,52 @@ pub(super) fn create(
     }
     let config = first_config();
     let operation = Operation::CreateMachine {
-        secret: site.objects.secret(&vm.name, Some(&config)),
-        machine: site.wanted(node),
+        secret: cx.objects.secret(&vm.name, Some(&config)),
+        machine: cx.wanted(node),
         config,
         is_blank: !has_disk,
-        summary: format!("cpus {}, memory {}, disk {}; in {}", vm.cpus, vm.memory, vm.disk, site.estate.survey().place),
+        summary: format!(
+            "cpus {}, memory {}, disk {}; in {}",
+            vm.cpus,
+            vm.memory,
+            vm.disk,
+            cx.inventory.host_info().place
+        ),
     };
     HowTo::Do(operation.into())
 }
 
-pub(super) fn start(site: &Site<'_>, node: &NodeSpec) -> HowTo {
-    let Some(machine) = site.machine(node) else { return HowTo::Done };
-    match update(site, node, machine) {
+pub(super) fn start(cx: &PlanContext<'_>, node: &NodeSpec) -> HowTo {
+    let Some(machine) = cx.machine(node) else { return HowTo::Done };
+    match update(cx, node, machine) {
         Some(operation) if operation.effect() == Effect::Restarts => HowTo::Done,
         Some(operation) => HowTo::Do(operation.into()),
-        None => await_running(site, machine).unwrap_or(HowTo::Done),
+        None => await_running(cx, machine).unwrap_or(HowTo::Done),
     }
 }
 
-pub(super) fn restart(site: &Site<'_>, node: &NodeSpec) -> HowTo {
-    let Some(machine) = site.machine(node).filter(|machine| !machine.is_deleting()) else { return HowTo::Done };
+pub(super) fn restart(cx: &PlanContext<'_>, node: &NodeSpec) -> HowTo {
+    let Some(machine) = cx.machine(node).filter(|machine| !machine.is_deleting()) else { return HowTo::Done };
     // A node whose VM an interrupted run has told to stop may still answer, and look as if it were back.
-    if let Some(wait) = await_running(site, machine) {
+    if let Some(wait) = await_running(cx, machine) {
         return wait;
     }
-    match update(site, node, machine) {
+    match update(cx, node, machine) {
         Some(operation) if operation.effect() == Effect::Restarts => HowTo::Do(operation.into()),
         _ => HowTo::Done,
     }
 }
 
-fn await_running(site: &Site<'_>, machine: &Manifest) -> Option<HowTo> {
-    let why = site.estate.hindrance(machine.name())?;
+fn await_running(cx: &PlanContext<'_>, machine: &Manifest) -> Option<HowTo> {
+    let why = cx.inventory.blocked_by(machine.name())?;
     Some(HowTo::Wait(format!("its VM to run ({why})")))
 }
 
 /// `None` if the machine is defined as it should be, and runs as it is defined.
-fn update(site: &Site<'_>, node: &NodeSpec, live: &Manifest) -> Option<Operation> {
-    let mut machine = site.wanted(node);
+fn update(cx: &PlanContext<'_>, node: &NodeSpec, live: &Manifest) -> Option<Operation> {
+    let mut machine = cx.wanted(node);
     let shape = machine["spec"]["template"]["metadata"]["annotations"][SHAPE_ANNOTATION].as_str();
-    let instance = site.estate.own("VirtualMachineInstance", live.name()).filter(|it| !it.is_deleting());
+    let instance = cx.inventory.own("VirtualMachineInstance", live.name()).filter(|it| !it.is_deleting());
     let instance = instance.filter(|instance| instance.annotation(SHAPE_ANNOTATION) != shape);
     let is_defined = live.annotation(SHAPE_ANNOTATION) == machine.annotation(SHAPE_ANNOTATION);
     let is_halted = live.text("/spec/runStrategy") != machine.text("/spec/runStrategy");

@@ -2,14 +2,14 @@
 
 mod disks;
 mod down;
-mod estate;
+mod host_info;
+mod inventory;
 mod machines;
 mod operation;
 mod predict;
 mod preflight;
 pub mod rules;
 mod shared;
-mod survey;
 #[cfg(test)]
 mod tests;
 
@@ -24,17 +24,24 @@ use ichor_yaml::{Diagnostic, Findings};
 
 use crate::config::{KubeVirt, Manifest, Names, Objects};
 
-pub use estate::{Estate, import_state, instance_address, is_running};
+pub use host_info::{HostInfo, Permission, host_findings};
+pub use inventory::{NamespaceInventory, import_state, instance_address, is_running};
 pub use operation::Operation;
 pub use shared::holds;
-pub use survey::{Permission, Survey, host_findings};
 
-impl ProviderState for Estate {
+impl ProviderState for NamespaceInventory {
     fn machine_provider<'a>(&'a self, context: Context<'a>) -> Option<Box<dyn MachineProvider + 'a>> {
         let cluster = context.desired.cluster();
         let options = cluster.provider.config()?;
         let objects = Objects::of(cluster)?;
-        Some(Box::new(Site { context, cluster, options, estate: self, objects, names: Names::new(&cluster.name) }))
+        Some(Box::new(PlanContext {
+            run: context,
+            cluster,
+            options,
+            inventory: self,
+            objects,
+            names: Names::new(&cluster.name),
+        }))
     }
 
     fn predict(
@@ -55,11 +62,11 @@ impl ProviderState for Estate {
     }
 
     fn host_location(&self) -> Option<&HostLocation> {
-        Some(&self.survey().location)
+        Some(&self.host_info().location)
     }
 
     fn follows_current_context(&self) -> bool {
-        self.survey().follows_current_context
+        self.host_info().follows_current_context
     }
 
     fn address_of(&self, node: &NodeSpec) -> Option<Host> {
@@ -78,34 +85,34 @@ impl ProviderState for Estate {
 }
 
 /// One cluster in one namespace of the host.
-struct Site<'a> {
-    context: Context<'a>,
+struct PlanContext<'a> {
+    run: Context<'a>,
     cluster: &'a Cluster,
     options: &'a KubeVirt,
-    estate: &'a Estate,
+    inventory: &'a NamespaceInventory,
     objects: Objects<'a>,
     names: Names,
 }
 
-impl<'a> Site<'a> {
+impl<'a> PlanContext<'a> {
     /// The node's VirtualMachine, if it has one with our labels.
     fn machine(&self, node: &NodeSpec) -> Option<&'a Manifest> {
-        self.estate.own("VirtualMachine", &node.vm.as_ref()?.name)
+        self.inventory.own("VirtualMachine", &node.vm.as_ref()?.name)
     }
 
     fn wanted(&self, node: &NodeSpec) -> Manifest {
-        let mut machine = self.objects.machine(node, self.context.desired.secrets());
+        let mut machine = self.objects.machine(node, self.run.desired.secrets());
         disks::note_growth(self, node, &mut machine);
         machine
     }
 }
 
-impl MachineProvider for Site<'_> {
+impl MachineProvider for PlanContext<'_> {
     fn machines(&self) -> BTreeMap<String, MachineState> {
-        self.estate
+        self.inventory
             .machine_names()
             .into_iter()
-            .map(|name| (name.to_owned(), machines::state(self.estate, name)))
+            .map(|name| (name.to_owned(), machines::state(self.inventory, name)))
             .collect()
     }
 
@@ -151,7 +158,7 @@ impl MachineProvider for Site<'_> {
 
     fn write_first_config(&self, node: &NodeSpec, config: Option<Arc<Config>>) -> HowTo {
         let Some(vm) = &node.vm else { return HowTo::Done };
-        let is_new = self.estate.own("Secret", &Names::secret(&vm.name)).is_none();
+        let is_new = self.inventory.own("Secret", &Names::secret(&vm.name)).is_none();
         HowTo::Do(Operation::ApplySecret { secret: self.objects.secret(&vm.name, config.as_deref()), is_new }.into())
     }
 

@@ -7,14 +7,14 @@ use ichor_planner::{Desired, Observed, Time};
 use ichor_spec::NodeSpec;
 use serde_json::json;
 
-use super::{Estate, Operation};
+use super::{NamespaceInventory, Operation};
 use crate::config::{Manifest, quantity};
 
 /// Stands in a plan for an address that the host has yet to give.
 const TO_BE_GIVEN: &str = "address-of-the-service";
 
 pub(super) fn after(
-    mut estate: Estate,
+    mut inventory: NamespaceInventory,
     desired: &Desired,
     observed: &mut Observed,
     node: Option<&NodeSpec>,
@@ -23,35 +23,35 @@ pub(super) fn after(
 ) {
     match operation {
         Operation::CreateNamespace { namespace: object, .. } | Operation::ApplySecret { secret: object, .. } => {
-            estate.put(object.clone());
+            inventory.put(object.clone());
         }
         Operation::ApplyService { service, .. } => {
             let mut service = service.clone();
-            let given = estate.service().map(|live| live["spec"]["clusterIPs"].clone());
+            let given = inventory.service().map(|live| live["spec"]["clusterIPs"].clone());
             service["spec"]["clusterIPs"] = given.unwrap_or_else(|| json!([TO_BE_GIVEN]));
             if service["spec"]["type"] == "LoadBalancer" {
                 service["status"] = json!({"loadBalancer": {"ingress": [{"hostname": TO_BE_GIVEN}]}});
             }
-            estate.put(service);
+            inventory.put(service);
         }
         Operation::ImportImage { image, .. } => {
             let mut image = image.clone();
             image["status"] = json!({"phase": "Succeeded"});
-            estate.put(image);
+            inventory.put(image);
         }
         Operation::CreateMachine { secret, machine, .. } => {
-            estate.put(secret.clone());
-            start(&mut estate, machine);
+            inventory.put(secret.clone());
+            start(&mut inventory, machine);
         }
-        Operation::UpdateMachine { machine, .. } => start(&mut estate, machine),
+        Operation::UpdateMachine { machine, .. } => start(&mut inventory, machine),
         Operation::DeleteMachine { parts, kept_disks } => {
             let machine = parts.iter().find_map(|part| part.label(crate::config::NODE_LABEL)).unwrap_or_default();
-            let all: Vec<Manifest> = estate.parts_of(machine).into_iter().cloned().collect();
+            let all: Vec<Manifest> = inventory.parts_of(machine).into_iter().cloned().collect();
             for mut part in all {
-                estate.take(&part);
+                inventory.take(&part);
                 if kept_disks.iter().any(|name| name == part.name()) {
                     part["metadata"]["ownerReferences"] = json!([]);
-                    estate.put(part);
+                    inventory.put(part);
                 }
             }
         }
@@ -59,30 +59,30 @@ pub(super) fn after(
             let mut claim = claim.clone();
             claim["spec"]["resources"]["requests"]["storage"] = json!(quantity(*request));
             claim["status"]["capacity"]["storage"] = json!(quantity(*request));
-            estate.put(claim);
+            inventory.put(claim);
         }
-        Operation::Delete { object } => estate.take(object),
+        Operation::Delete { object } => inventory.take(object),
     }
-    let estate = Arc::new(estate);
-    observed.saw_provider(estate.clone(), now);
+    let inventory = Arc::new(inventory);
+    observed.saw_provider(inventory.clone(), now);
     match (operation, node) {
         (Operation::CreateMachine { config, .. }, Some(node)) => {
             booted(desired, observed, node, Boot::First(Arc::clone(config)), now);
         }
         (Operation::UpdateMachine { machine, .. }, Some(node)) => {
-            let first_config = super::machines::state(&estate, machine.name()).first_config;
+            let first_config = super::machines::state(&inventory, machine.name()).first_config;
             booted_from_disk(desired, observed, node, first_config, now);
         }
         _ => {}
     }
 }
 
-fn start(estate: &mut Estate, machine: &Manifest) {
+fn start(inventory: &mut NamespaceInventory, machine: &Manifest) {
     let template = &machine["spec"]["template"];
     let mut instance = Manifest(template.clone());
     instance["kind"] = json!("VirtualMachineInstance");
     instance["metadata"]["name"] = json!(machine.name());
     instance["status"] = json!({"phase": "Running"});
-    estate.put(instance);
-    estate.put(machine.clone());
+    inventory.put(instance);
+    inventory.put(machine.clone());
 }

@@ -5,7 +5,7 @@ use ichor_planner::provider::Work;
 use ichor_spec::NodeSpec;
 use serde_json::Value;
 
-use super::{Operation, Site, import_state};
+use super::{Operation, PlanContext, import_state};
 use crate::config::ServiceType;
 
 pub(super) fn service_subject() -> Subject {
@@ -17,34 +17,34 @@ pub(super) fn image_subject(name: &str) -> Subject {
     Subject::Resource(format!("image {id}"))
 }
 
-pub(super) fn prepare(site: &Site<'_>, work: &mut Work) {
-    if !has_namespace(site) {
-        let place = site.estate.survey().place.clone();
-        let operation = Operation::CreateNamespace { namespace: site.objects.namespace(), place };
+pub(super) fn prepare(cx: &PlanContext<'_>, work: &mut Work) {
+    if !has_namespace(cx) {
+        let place = cx.inventory.host_info().place.clone();
+        let operation = Operation::CreateNamespace { namespace: cx.objects.namespace(), place };
         work.offer(Subject::Resource("the namespace".to_owned()), operation);
-    } else if site.options.network.is_pod() {
-        service(site, work);
+    } else if cx.options.network.is_pod() {
+        service(cx, work);
     }
 }
 
-pub(super) fn is_prepared(site: &Site<'_>) -> bool {
+pub(super) fn is_prepared(cx: &PlanContext<'_>) -> bool {
     let mut work = Work::default();
-    prepare(site, &mut work);
+    prepare(cx, &mut work);
     work.is_empty()
 }
 
-pub(super) fn has_namespace(site: &Site<'_>) -> bool {
-    site.estate.survey().has_namespace != Some(false)
-        || site.estate.find("Namespace", &site.options.namespace).is_some()
+pub(super) fn has_namespace(cx: &PlanContext<'_>) -> bool {
+    cx.inventory.host_info().has_namespace != Some(false)
+        || cx.inventory.find("Namespace", &cx.options.namespace).is_some()
 }
 
 /// It comes before any machine, since its addresses go into the control planes' certificates.
-fn service(site: &Site<'_>, work: &mut Work) {
-    let service = site.objects.service();
-    let Some(live) = site.estate.service() else {
+fn service(cx: &PlanContext<'_>, work: &mut Work) {
+    let service = cx.objects.service();
+    let Some(live) = cx.inventory.service() else {
         return work.offer(service_subject(), Operation::ApplyService { service, is_new: true });
     };
-    let needs_balancer = site.options.service_type == ServiceType::LoadBalancer;
+    let needs_balancer = cx.options.service_type == ServiceType::LoadBalancer;
     if live.is_deleting() {
         work.wait(service_subject(), "the old one to be deleted");
     } else if !holds(&live["spec"], &service["spec"]) {
@@ -65,11 +65,11 @@ pub fn holds(live: &Value, wanted: &Value) -> bool {
 }
 
 /// Whether the node's image is ready. If not, `work` gets what it takes.
-pub(super) fn image(site: &Site<'_>, node: &NodeSpec, work: &mut Work) -> bool {
-    let (Some(image), Some(source)) = (site.objects.image(node), site.cluster.boot_source(node)) else { return false };
+pub(super) fn image(cx: &PlanContext<'_>, node: &NodeSpec, work: &mut Work) -> bool {
+    let (Some(image), Some(source)) = (cx.objects.image(node), cx.cluster.boot_source(node)) else { return false };
     let name = image.name().to_owned();
     let subject = image_subject(&name);
-    let Some(live) = site.estate.own("DataVolume", &name) else {
+    let Some(live) = cx.inventory.own("DataVolume", &name) else {
         work.offer(subject, Operation::ImportImage { image, source: source.to_string() });
         return false;
     };
@@ -80,13 +80,13 @@ pub(super) fn image(site: &Site<'_>, node: &NodeSpec, work: &mut Work) -> bool {
 }
 
 /// An image that neither the spec nor a machine names would hold its space, or retry its download, for ever.
-pub(super) fn sweep_images(site: &Site<'_>, work: &mut Work) {
-    let images = site.cluster.nodes.iter().filter_map(|node| site.objects.image(node));
-    let disks = site.estate.all("VirtualMachine").flat_map(|machine| machine.items("/spec/dataVolumeTemplates"));
+pub(super) fn sweep_images(cx: &PlanContext<'_>, work: &mut Work) {
+    let images = cx.cluster.nodes.iter().filter_map(|node| cx.objects.image(node));
+    let disks = cx.inventory.all("VirtualMachine").flat_map(|machine| machine.items("/spec/dataVolumeTemplates"));
     let cloned = disks.filter_map(|disk| disk["spec"]["source"]["pvc"]["name"].as_str()).map(str::to_owned);
     let needed: Vec<String> = images.map(|image| image.name().to_owned()).chain(cloned).collect();
     for image in
-        site.estate.images().filter(|image| !image.is_deleting() && !needed.iter().any(|it| it == image.name()))
+        cx.inventory.images().filter(|image| !image.is_deleting() && !needed.iter().any(|it| it == image.name()))
     {
         work.offer(image_subject(image.name()), Operation::Delete { object: image.clone() });
     }

@@ -7,7 +7,7 @@ use ichor_spec::{Environment, Providers};
 use ichor_talos_config::Secrets;
 use serde_json::{Value, json};
 
-use super::{Estate, Survey};
+use super::{HostInfo, NamespaceInventory};
 use crate::config::{Manifest, Objects};
 
 static PROVIDERS: LazyLock<Providers> = LazyLock::new(|| Providers::new([&crate::KIND]));
@@ -21,7 +21,7 @@ fn with(mut object: Manifest, path: &str, value: Value) -> Manifest {
 }
 
 /// `words` name what the namespace holds.
-fn estate(desired: &Desired, words: &str) -> Estate {
+fn inventory(desired: &Desired, words: &str) -> NamespaceInventory {
     let (cluster, owners) = (desired.cluster(), || json!([{"kind": "Owner"}]));
     let (objects, node) = (Objects::of(cluster).unwrap(), &cluster.nodes[0]);
     let (image, machine) = (objects.image(node).unwrap(), objects.machine(node, desired.secrets()));
@@ -45,8 +45,8 @@ fn estate(desired: &Desired, words: &str) -> Estate {
         "owned-claim" => with(part("PersistentVolumeClaim"), "metadata/ownerReferences", owners()),
         other => panic!("{other}"),
     };
-    let survey = Survey { nodes: Some(Vec::new()), ..Survey::default() };
-    Estate::new("lab", Arc::new(survey), words.split_whitespace().map(object))
+    let host_info = HostInfo { nodes: Some(Vec::new()), ..HostInfo::default() };
+    NamespaceInventory::new("lab", Arc::new(host_info), words.split_whitespace().map(object))
 }
 
 fn decide(intent: Intent, words: &str) -> String {
@@ -54,7 +54,7 @@ fn decide(intent: Intent, words: &str) -> String {
         ichor_spec::load_text("cluster.yaml", SPEC, &Environment::default().with_providers(&PROVIDERS)).cluster;
     let desired = Desired::new(cluster.unwrap(), Secrets::placeholder());
     let mut observed = Observed::default();
-    observed.saw_provider(Arc::new(estate(&desired, words)), Time::ZERO);
+    observed.saw_provider(Arc::new(inventory(&desired, words)), Time::ZERO);
     observed.saw(desired.cluster().nodes[0].address.clone(), Answer::Silent(Silence::PortClosed), Time::ZERO);
     observed.saw_api(Api::Silent(String::new()), Time::ZERO);
     let request = Request { intent, ..Request::default() };

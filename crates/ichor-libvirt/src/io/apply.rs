@@ -32,7 +32,7 @@ impl From<Failure> for Stop {
 pub(super) async fn apply(libvirt: &Libvirt, operation: &Operation) -> Outcome {
     match carry_out(libvirt, operation).await {
         Ok(()) => Outcome::Done,
-        Err(Stop::Virsh(failure)) => Outcome::NotYet(failure.to_string()),
+        Err(Stop::Virsh(failure)) => Outcome::Retryable(failure.to_string()),
         Err(Stop::ForGood(reason)) => Outcome::Failed(reason),
     }
 }

@@ -37,7 +37,7 @@ pub(super) async fn facts(libvirt: &Libvirt) -> Result<Hypervisor, Failure> {
         ask("stat -c %a:%u:%g /dev/kvm")
     );
     let qemu = answers.get(1).and_then(|capabilities| parse::qemu_user(capabilities));
-    let is_kvm_shut = device.zip(qemu).is_some_and(|(device, qemu)| is_shut(&device, &qemu));
+    let is_kvm_inaccessible = device.zip(qemu).is_some_and(|(device, qemu)| is_inaccessible(&device, &qemu));
 
     let mut host = Hypervisor::default();
     let memory = |name: &str| {
@@ -50,7 +50,7 @@ pub(super) async fn facts(libvirt: &Libvirt) -> Result<Hypervisor, Failure> {
     for ((arch, (accelerator, _)), xml) in
         tried.into_iter().zip(answers.iter().skip(3)).filter(|(_, xml)| !xml.is_empty())
     {
-        if accelerator == Accelerator::Emulation || !is_kvm_shut {
+        if accelerator == Accelerator::Emulation || !is_kvm_inaccessible {
             host.accelerators.insert(arch, accelerator);
         }
         host.has_uefi.extend(parse::has_uefi(xml).then_some(arch));
@@ -87,7 +87,7 @@ async fn ask_host(libvirt: &Libvirt, line: &'static str) -> Option<String> {
 /// Whether QEMU's user, such as `+64055:+104`, cannot open a device that is `mode:owner:group`.
 ///
 /// libvirt tries KVM with root's powers, so it offers KVM even where no machine could use it, as in many containers.
-fn is_shut(device: &str, qemu: &str) -> bool {
+fn is_inaccessible(device: &str, qemu: &str) -> bool {
     let qemu = qemu.replace('+', "");
     let (Some((user, own_group)), [mode, owner, group]) =
         (qemu.split_once(':'), &device.trim().split(':').collect::<Vec<_>>()[..])
@@ -123,7 +123,7 @@ fn route_v6(line: &str) -> Option<Route> {
 mod tests {
     #[test]
     fn kvm_counts_only_where_qemu_can_open_it() {
-        for (device, qemu, is_shut) in [
+        for (device, qemu, is_inaccessible) in [
             ("600:0:0\n", "+64055:+64055", true),
             ("660:0:0", "+64055:+64055", true),
             ("660:0:104", "+64055:+64055", false),
@@ -131,7 +131,7 @@ mod tests {
             ("600:0:0", "+0:+0", false),
             ("unheard of", "+107:+107", false),
         ] {
-            assert_eq!(super::is_shut(device, qemu), is_shut, "{device} for {qemu}");
+            assert_eq!(super::is_inaccessible(device, qemu), is_inaccessible, "{device} for {qemu}");
         }
     }
 }

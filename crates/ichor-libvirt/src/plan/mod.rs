@@ -27,7 +27,7 @@ impl ProviderState for Hypervisor {
     fn machine_provider<'a>(&'a self, context: Context<'a>) -> Option<Box<dyn MachineProvider + 'a>> {
         let cluster = context.desired.cluster();
         let options = cluster.provider.config()?;
-        Some(Box::new(Site { context, cluster, options, host: self, names: Names::new(&cluster.name) }))
+        Some(Box::new(PlanContext { run: context, cluster, options, host: self, names: Names::new(&cluster.name) }))
     }
 
     fn predict(
@@ -49,15 +49,15 @@ impl ProviderState for Hypervisor {
 }
 
 /// One cluster on one host.
-struct Site<'a> {
-    context: Context<'a>,
+struct PlanContext<'a> {
+    run: Context<'a>,
     cluster: &'a Cluster,
     options: &'a Libvirt,
     host: &'a Hypervisor,
     names: Names,
 }
 
-impl<'a> Site<'a> {
+impl<'a> PlanContext<'a> {
     /// The node's domain, if it has one with our mark.
     fn domain(&self, node: &NodeSpec) -> Option<&'a Domain> {
         self.domain_named(&node.vm.as_ref()?.name)
@@ -68,7 +68,7 @@ impl<'a> Site<'a> {
     }
 }
 
-impl MachineProvider for Site<'_> {
+impl MachineProvider for PlanContext<'_> {
     fn machines(&self) -> BTreeMap<String, MachineState> {
         machines::states(self)
     }

@@ -2,13 +2,13 @@
 
 use ichor_spec::NodeSpec;
 
-use super::{Domain, NewDisk, Operation, Power, Shape, Site};
+use super::{Domain, NewDisk, Operation, PlanContext, Power, Shape};
 use crate::config::data_disk_xml;
 
 /// `None` if the domain is as it should be.
-pub(super) fn operation(site: &Site<'_>, node: &NodeSpec, domain: &Domain) -> Option<Operation> {
+pub(super) fn operation(cx: &PlanContext<'_>, node: &NodeSpec, domain: &Domain) -> Option<Operation> {
     let vm = node.vm.as_ref()?;
-    let pool = site.host.pool(site.options.pool_name())?;
+    let pool = cx.host.pool(cx.options.pool_name())?;
     let mut shape =
         Shape { cpus: vm.cpus, memory: vm.memory, grow: Vec::new(), create: Vec::new(), attach: Vec::new() };
     let mut changes = Vec::new();
@@ -19,10 +19,10 @@ pub(super) fn operation(site: &Site<'_>, node: &NodeSpec, domain: &Domain) -> Op
         changes.push(format!("memory from {} to {}", domain.memory, vm.memory));
     }
     let mut free_targets = ('b'..='y').map(|letter| format!("vd{letter}"));
-    let data = vm.data_disks.iter().map(|(serial, size)| (Some(serial), site.names.data_disk(&vm.name, serial), *size));
-    for (serial, name, size) in [(None, site.names.system_disk(&vm.name), vm.disk)].into_iter().chain(data) {
+    let data = vm.data_disks.iter().map(|(serial, size)| (Some(serial), cx.names.data_disk(&vm.name, serial), *size));
+    for (serial, name, size) in [(None, cx.names.system_disk(&vm.name), vm.disk)].into_iter().chain(data) {
         let label = serial.map_or("disk".to_owned(), |serial| format!("disk {serial}"));
-        let volume = site.host.volume(&name);
+        let volume = cx.host.volume(&name);
         if let Some(volume) = volume.filter(|volume| volume.capacity < size) {
             changes.push(format!("{label} from {} to {size}", volume.capacity));
             shape.grow.push((volume.clone(), size));

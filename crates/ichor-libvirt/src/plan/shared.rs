@@ -4,7 +4,7 @@ use ichor_planner::Subject;
 use ichor_planner::provider::Work;
 use ichor_spec::Source;
 
-use super::{Operation, Site};
+use super::{Operation, PlanContext};
 use crate::config::{self, Names, Reservation, WholeImage};
 
 pub(super) fn pool_subject() -> Subject {
@@ -20,38 +20,38 @@ pub(super) fn image_subject(volume: &str) -> Subject {
     Subject::Resource(format!("image {id}"))
 }
 
-pub(super) fn pool_operation(site: &Site<'_>) -> Option<Operation> {
-    match site.host.pool(site.options.pool_name()) {
-        Some(pool) if site.options.pool.is_some() || (pool.is_active && pool.autostarts) => None,
+pub(super) fn pool_operation(cx: &PlanContext<'_>) -> Option<Operation> {
+    match cx.host.pool(cx.options.pool_name()) {
+        Some(pool) if cx.options.pool.is_some() || (pool.is_active && pool.autostarts) => None,
         Some(pool) => Some(Operation::StartPool { xml: None, is_active: pool.is_active }),
         None => Some(Operation::StartPool { xml: Some(config::own_pool_xml()), is_active: false }),
     }
 }
 
 /// The pool's folder, once the pool is ready.
-pub(super) fn pool_folder<'a>(site: &Site<'a>) -> Option<&'a str> {
-    if pool_operation(site).is_some() {
+pub(super) fn pool_folder<'a>(cx: &PlanContext<'a>) -> Option<&'a str> {
+    if pool_operation(cx).is_some() {
         return None;
     }
-    site.host.pool(site.options.pool_name())?.folder.as_deref()
+    cx.host.pool(cx.options.pool_name())?.folder.as_deref()
 }
 
 /// `None` once the network is ready.
-pub(super) fn network_operation(site: &Site<'_>) -> Option<Operation> {
-    if !site.options.network.is_own() {
+pub(super) fn network_operation(cx: &PlanContext<'_>) -> Option<Operation> {
+    if !cx.options.network.is_own() {
         return None;
     }
-    let operation = match site.host.network_of(&site.cluster.name) {
+    let operation = match cx.host.network_of(&cx.cluster.name) {
         None => {
-            let subnets: Vec<String> = site.cluster.network.subnets.iter().map(ToString::to_string).collect();
-            let xml = config::network_xml(site.cluster).unwrap_or_default();
-            Operation::CreateNetwork { xml, uuid: site.names.network_uuid(), subnets: subnets.join(", ") }
+            let subnets: Vec<String> = cx.cluster.network.subnets.iter().map(ToString::to_string).collect();
+            let xml = config::network_xml(cx.cluster).unwrap_or_default();
+            Operation::CreateNetwork { xml, uuid: cx.names.network_uuid(), subnets: subnets.join(", ") }
         }
         Some(own) if !own.is_active || !own.autostarts => {
             Operation::StartNetwork { uuid: own.uuid.clone(), is_active: own.is_active }
         }
         Some(own) => {
-            let mut add = config::reservations(site.cluster);
+            let mut add = config::reservations(cx.cluster);
             add.retain(|wanted| !own.reservations.contains(wanted));
             if add.is_empty() {
                 return None;
@@ -68,10 +68,10 @@ pub(super) fn network_operation(site: &Site<'_>) -> Option<Operation> {
 }
 
 /// The image, once it is in the pool.
-pub(super) fn image(site: &Site<'_>, source: &Source, work: &mut Work) -> Option<WholeImage> {
-    let (pool, volume) = (site.options.pool_name(), Names::image(source));
+pub(super) fn image(cx: &PlanContext<'_>, source: &Source, work: &mut Work) -> Option<WholeImage> {
+    let (pool, volume) = (cx.options.pool_name(), Names::image(source));
     let subject = image_subject(&volume);
-    let whole = site.host.whole_image(pool, &volume);
+    let whole = cx.host.whole_image(pool, &volume);
     if whole.is_none() {
         work.offer(subject, Operation::LoadImage { pool: pool.to_owned(), source: source.clone() });
     }

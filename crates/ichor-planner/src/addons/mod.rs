@@ -1,18 +1,18 @@
 //! Add-ons: one at a time, in the spec's order, from when the API answers.
 
+mod action;
+mod assessment;
 mod changes;
-mod deed;
 mod remarks;
-mod standing;
 #[cfg(test)]
 mod tests;
 
+pub use action::AddonAction;
+use assessment::AddonAssessment;
+pub use assessment::AddonState;
 pub use changes::of_values;
-pub use deed::Deed;
 use ichor_spec::Addon;
 use ichor_yaml::Diagnostic;
-pub use standing::AddonState;
-use standing::Standing;
 
 use crate::decision::Decision;
 use crate::desired::Desired;
@@ -22,7 +22,7 @@ use crate::retry::{self, Retry};
 use crate::situation::Situation;
 use crate::step::{Action, Step};
 use crate::subject::Subject;
-use crate::wait::{Awaited, Blocker, Wait};
+use crate::wait::{Blocker, Wait, WaitReason};
 
 #[derive(Clone, Debug)]
 pub struct AddonStatus<'a> {
@@ -41,7 +41,11 @@ pub fn addon_status<'a>(desired: &'a Desired, observed: &'a Observed) -> Vec<Add
             Some(Installed::Release(release)) => Some((release.chart_version.as_str(), release.revision)),
             _ => None,
         };
-        AddonStatus { spec, state: installed.map_or_else(unknown, |it| Standing::of(spec, it, None).state), release }
+        AddonStatus {
+            spec,
+            state: installed.map_or_else(unknown, |it| AddonAssessment::of(spec, it, None).state),
+            release,
+        }
     };
     desired.cluster().addons.iter().map(status).collect()
 }
@@ -66,7 +70,7 @@ pub fn decide_after(situation: &Situation<'_>, blocker: Option<Blocker>, decisio
         return;
     }
     remarks::replaced_flannel(situation, decision);
-    let mut ahead = hindrance(situation, decision).or(blocker.map(Awaited::Turn));
+    let mut ahead = blocked_by(situation, decision).or(blocker.map(WaitReason::Turn));
     for addon in addons {
         let Some(turn) = turn(situation, addon, ahead.as_ref()) else { continue };
         if let Turn::Take(step) | Turn::Wait(Wait { held: Some(step), .. }) = &turn {
@@ -78,14 +82,14 @@ pub fn decide_after(situation: &Situation<'_>, blocker: Option<Blocker>, decisio
             Turn::Wait(wait) => decision.waits.push(wait),
             Turn::GiveUp(finding) => decision.findings.push(finding),
         }
-        ahead = ahead.or_else(|| Some(Awaited::Turn(Blocker::Addon(addon.name.clone()))));
+        ahead = ahead.or_else(|| Some(WaitReason::Turn(Blocker::Addon(addon.name.clone()))));
     }
 }
 
 /// helm does not survive an API server that restarts under it.
-fn hindrance(situation: &Situation<'_>, decision: &Decision) -> Option<Awaited> {
+fn blocked_by(situation: &Situation<'_>, decision: &Decision) -> Option<WaitReason> {
     if situation.observed.api().nodes().is_none() {
-        return Some(Awaited::Addon("the Kubernetes API to say whether it is installed".to_owned()));
+        return Some(WaitReason::Addon("the Kubernetes API to say whether it is installed".to_owned()));
     }
     let is_change = |step: &Step| step.action.changes_member();
     let changing = situation.control_planes().find(|node| {
@@ -95,11 +99,11 @@ fn hindrance(situation: &Situation<'_>, decision: &Decision) -> Option<Awaited> 
         steps.any(|step| step.subject == subject && is_change(step))
             || waits.any(|wait| wait.held.iter().chain(node.last.map(|last| &last.step)).any(is_change))
     });
-    changing.map(|node| Awaited::Turn(Blocker::Changing(node.name())))
+    changing.map(|node| WaitReason::Turn(Blocker::Changing(node.name())))
 }
 
 /// None for an add-on that needs nothing more.
-fn turn(situation: &Situation<'_>, addon: &Addon, ahead: Option<&Awaited>) -> Option<Turn> {
+fn turn(situation: &Situation<'_>, addon: &Addon, ahead: Option<&WaitReason>) -> Option<Turn> {
     let subject = Subject::Addon(addon.name.clone());
     let last = situation.progress.last(&subject);
     // What a step has done is not looked at again, so an object that something else keeps changing ends no run.
@@ -109,11 +113,13 @@ fn turn(situation: &Situation<'_>, addon: &Addon, ahead: Option<&Awaited>) -> Op
         _ => None,
     };
     let seen = situation.observed.addon(&addon.name);
-    let Standing { deed, awaited, .. } = Standing::of(addon, seen.map_or(&Installed::Nothing, |(it, _)| it), left);
-    if seen.is_some() && deed.is_none() && awaited.is_none() {
+    let AddonAssessment { action, awaited, .. } =
+        AddonAssessment::of(addon, seen.map_or(&Installed::Nothing, |(it, _)| it), left);
+    if seen.is_some() && action.is_none() && awaited.is_none() {
         return None;
     }
-    let step = deed.map(|deed| Step { subject: subject.clone(), target: None, action: Action::Addon(deed.into()) });
+    let step =
+        action.map(|action| Step { subject: subject.clone(), target: None, action: Action::Addon(action.into()) });
     let wait = |awaited| Wait { subject: subject.clone(), held: step.clone(), ..situation.wait(None, awaited) };
     let pause = match last.filter(|last| !last.is_done()).map(|last| retry::after(situation, last)) {
         Some(Retry::Never(finding)) => return Some(Turn::GiveUp(finding)),
@@ -125,16 +131,16 @@ fn turn(situation: &Situation<'_>, addon: &Addon, ahead: Option<&Awaited>) -> Op
     Some(match (ahead, pause, awaited) {
         (Some(ahead), ..) => Turn::Wait(wait(ahead.clone()).behind_others()),
         (_, Some(pause), _) => Turn::Wait(wait(pause)),
-        _ if !is_fresh => Turn::Wait(wait(Awaited::News)),
-        (.., Some(awaited)) => Turn::Wait(wait(Awaited::Addon(awaited))),
+        _ if !is_fresh => Turn::Wait(wait(WaitReason::FreshObservation)),
+        (.., Some(awaited)) => Turn::Wait(wait(WaitReason::Addon(awaited))),
         _ => Turn::Take(step?),
     })
 }
 
 /// The objects that a step left for later, if any.
 fn left_by(step: &Step) -> Option<&[usize]> {
-    match step.deed()? {
-        Deed::Apply { deferred, .. } if !deferred.is_empty() => Some(deferred),
+    match step.addon_action()? {
+        AddonAction::Apply { deferred, .. } if !deferred.is_empty() => Some(deferred),
         _ => None,
     }
 }

@@ -3,7 +3,7 @@
 use ichor_spec::Addon;
 use ichor_talos_config::{Cni, Minor, Version};
 
-use super::Deed;
+use super::AddonAction;
 use crate::decision::Decision;
 use crate::rules::{CILIUM_MINOR_SKIPPED, FLANNEL_REMAINS};
 use crate::situation::{Node, Situation};
@@ -20,7 +20,7 @@ pub(super) fn replaced_flannel(situation: &Situation<'_>, decision: &mut Decisio
 }
 
 pub(super) fn skipped_minor(addon: &Addon, step: &Step, decision: &mut Decision) {
-    let Some(Deed::Release { chart, version: Some(to), from: Some(from), .. }) = step.deed() else { return };
+    let Some(AddonAction::Release { chart, version: Some(to), from: Some(from), .. }) = step.addon_action() else { return };
     let (Ok(to), Ok(from)) = (to.parse::<Version>(), from.parse::<Version>()) else { return };
     let between = (0..100).map(Minor::v1).find(|minor| from.minor() < *minor && *minor < to.minor());
     if let Some(between) = between.filter(|_| chart.release == "cilium") {

@@ -4,11 +4,11 @@ use ichor_sops::Keys;
 use ichor_spec::{Environment, load_text};
 use ichor_yaml::parse_str;
 
-use super::standing::Standing;
+use super::assessment::AddonAssessment;
 use crate::observed::{Installed, Release, ReleaseState};
 
 /// `seen` gives the release as `state version values`. A state that ends in `!` never succeeded.
-fn standing(chart: &str, keys: &str, seen: &str) -> String {
+fn assessment(chart: &str, keys: &str, seen: &str) -> String {
     let spec = format!(
         "{{version: 1, name: lab, provider: metal, talos: {{version: v1.13.9}}, kubernetes: {{version: v1.34.3}},
           pools: {{cp: {{role: controlplane, nodes: {{a: {{address: 192.0.2.11}}}}}}}},
@@ -33,10 +33,11 @@ fn standing(chart: &str, keys: &str, seen: &str) -> String {
         digest: (state == "elsewhere").then(|| "of another chart".to_owned()),
         values: parse_str("values", values).unwrap(),
     };
-    let Standing { state, deed, awaited } = Standing::of(&cluster.addons[0], &Installed::Release(release), None);
-    let Some(deed) = deed else { return state.to_string() };
-    let changes = deed.changes().iter().map(|change| format!("; {change}"));
-    format!("{}{deed}{}", awaited.map_or("", |_| "wait, then "), changes.collect::<String>())
+    let AddonAssessment { state, action, awaited } =
+        AddonAssessment::of(&cluster.addons[0], &Installed::Release(release), None);
+    let Some(action) = action else { return state.to_string() };
+    let changes = action.changes().iter().map(|change| format!("; {change}"));
+    format!("{}{action}{}", awaited.map_or("", |_| "wait, then "), changes.collect::<String>())
 }
 
 #[test]
@@ -65,7 +66,7 @@ fn a_release_is_changed_only_when_it_must_be() {
         ("manage: once, version: 2.0.0", "deployed 1.0.0 {}", "installed"),
         ("manage: once, version: 2.0.0", "failed! 1.0.0 {}", "install version 2.0.0 into default"),
     ] {
-        assert_eq!(standing("oci://r.test:5000/app", keys, seen), expected, "{keys} / {seen}");
+        assert_eq!(assessment("oci://r.test:5000/app", keys, seen), expected, "{keys} / {seen}");
     }
 }
 
@@ -81,6 +82,6 @@ fn an_address_that_names_a_version_decides_it() {
         ("https://r.test/app.tgz", "deployed 1.0.0 {}", "current"),
         ("https://r.test/app.tgz", "failed! 1.0.0 {}", "install into default"),
     ] {
-        assert_eq!(standing(chart, "", seen), expected, "{chart} / {seen}");
+        assert_eq!(assessment(chart, "", seen), expected, "{chart} / {seen}");
     }
 }

@@ -88,7 +88,7 @@ fn wrong_fingerprint(node: &NodeSpec, machine: &Machine) -> Option<Diagnostic> {
 }
 
 fn other_image(node: &NodeSpec, machine: &Machine) -> Option<Diagnostic> {
-    let runs = super::versions::gap(node, machine)?.difference;
+    let runs = super::versions::talos_skew(node, machine)?.difference;
     Some(
         ALREADY_INSTALLED
             .finding(format!("{} has Talos on its disk and installs nothing, so it starts with {runs}", node.name))

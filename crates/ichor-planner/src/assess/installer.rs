@@ -7,7 +7,7 @@ use ichor_spec::NodeSpec;
 use ichor_talos_config::{Config, Factory, Minor, Schematic};
 use ichor_yaml::{Diagnostic, Findings, Node};
 
-use super::{Gap, version_of};
+use super::{TalosSkew, version_of};
 use crate::observed::Machine;
 use crate::rules::{IMAGE_KEPT, UPGRADE_BREAKS_BOOT};
 
@@ -33,31 +33,31 @@ pub(super) fn unnamed_schematic(node: &NodeSpec, machine: &Machine) -> Option<Di
 }
 
 /// Fits the gap's installer to the machine, and says what that changed or why it cannot be done.
-pub(super) fn fit(gap: &mut Gap, factory: &Factory, node: &NodeSpec, machine: &Machine, config: &Config) {
+pub(super) fn fit(talos_skew: &mut TalosSkew, factory: &Factory, node: &NodeSpec, machine: &Machine, config: &Config) {
     let mut found = Findings::new();
     match FactoryInstaller::parse(&node.image.installer) {
-        Some(installer) => fit_factory_installer(gap, installer, node, machine, config, &mut found),
+        Some(installer) => fit_factory_installer(talos_skew, installer, node, machine, config, &mut found),
         // The stock installer gives way to a factory's only where it would lose something.
         None if !node.image.names_schematic => {
-            let (plain, version) = (Schematic::default().id(), format!(":{}", gap.wants));
+            let (plain, version) = (Schematic::default().id(), format!(":{}", talos_skew.wants));
             let installer = FactoryInstaller {
                 registry: factory.registry(),
-                platform: (gap.wants.minor() >= INSTALLER_HAS_PLATFORM).then_some("metal"),
+                platform: (talos_skew.wants.minor() >= INSTALLER_HAS_PLATFORM).then_some("metal"),
                 secure_boot: false,
                 schematic: &plain,
                 version: &version,
             };
-            fit_factory_installer(gap, installer, node, machine, config, &mut found);
+            fit_factory_installer(talos_skew, installer, node, machine, config, &mut found);
         }
         // Someone's own build is taken as it is.
         None => {}
     }
-    found.extend(dropped_kernel_arguments(gap, node, machine, config));
-    gap.findings = found;
+    found.extend(dropped_kernel_arguments(talos_skew, node, machine, config));
+    talos_skew.findings = found;
 }
 
 fn fit_factory_installer(
-    gap: &mut Gap,
+    talos_skew: &mut TalosSkew,
     named: FactoryInstaller<'_>,
     node: &NodeSpec,
     machine: &Machine,
@@ -72,7 +72,7 @@ fn fit_factory_installer(
     let takes_platform =
         node.image.schematic_id.is_some() || fitted != named || uses_image_command_line(machine, config);
     let platform = machine.boot.platform.as_deref().filter(|platform| !matches!(*platform, "" | "metal" | "container"));
-    if takes_platform && gap.wants.minor() >= INSTALLER_HAS_PLATFORM {
+    if takes_platform && talos_skew.wants.minor() >= INSTALLER_HAS_PLATFORM {
         fitted.platform = platform.or(named.platform);
     }
 
@@ -95,14 +95,14 @@ fn fit_factory_installer(
         );
     }
     if named.version.contains('@') {
-        let unpinned = FactoryInstaller { version: &format!(":{}", gap.wants), ..fitted };
+        let unpinned = FactoryInstaller { version: &format!(":{}", talos_skew.wants), ..fitted };
         return refuse(
             format!("the installer that is pinned for {name} does not fit its platform or its Secure Boot"),
             &format!("pin a digest of {}", unpinned.name()),
         );
     }
-    gap.installer = fitted.name();
-    gap.schematic = Some(fitted.schematic.to_owned());
+    talos_skew.installer = fitted.name();
+    talos_skew.schematic = Some(fitted.schematic.to_owned());
     let mut kept = Vec::new();
     if fitted.platform != named.platform {
         kept.push(format!("the platform {}", fitted.platform.unwrap_or_default()));
@@ -111,7 +111,7 @@ fn fit_factory_installer(
         kept.push("Secure Boot".to_owned());
     }
     if !kept.is_empty() {
-        let message = format!("{name} keeps {}, so it is upgraded with {}", kept.join(" and "), gap.installer);
+        let message = format!("{name} keeps {}, so it is upgraded with {}", kept.join(" and "), talos_skew.installer);
         found.push(IMAGE_KEPT.finding(message).help("name that under `image`, so that new machines get it too"));
     }
 }
@@ -123,22 +123,27 @@ fn uses_image_command_line(machine: &Machine, config: &Config) -> bool {
         || config.of_kind("UnattendedInstallConfig").next().is_some()
 }
 
-fn dropped_kernel_arguments(gap: &Gap, node: &NodeSpec, machine: &Machine, config: &Config) -> Option<Diagnostic> {
+fn dropped_kernel_arguments(
+    talos_skew: &TalosSkew,
+    node: &NodeSpec,
+    machine: &Machine,
+    config: &Config,
+) -> Option<Diagnostic> {
     let first = config.at(KERNEL_ARGUMENTS)?.as_list()?.first()?;
-    if gap.runs.minor() < DROPS_KERNEL_ARGUMENTS || uses_image_command_line(machine, config) {
+    if talos_skew.runs.minor() < DROPS_KERNEL_ARGUMENTS || uses_image_command_line(machine, config) {
         return None;
     }
-    let message = format!("an upgrade from Talos {} would drop `{KERNEL_ARGUMENTS}` of {}", gap.runs, node.name);
+    let message = format!("an upgrade from Talos {} would drop `{KERNEL_ARGUMENTS}` of {}", talos_skew.runs, node.name);
     Some(UPGRADE_BREAKS_BOOT.finding(message).at(first, "").help(
         "move them to `image.kernelArgs`, and set `machine.install.grubUseUKICmdline: true` so that GRUB uses those",
     ))
 }
 
 /// A checkout that is behind the node must not make it install an older Talos the next time that it installs.
-pub(super) fn keep_newer_installer(gap: &Gap, live: &Config, wanted: &mut Config) {
+pub(super) fn keep_newer_installer(talos_skew: &TalosSkew, live: &Config, wanted: &mut Config) {
     let Some(running) = live.installer() else { return };
-    let may_be_newer = version_of(&running.value).is_none_or(|version| version > gap.wants);
-    if gap.wants < gap.runs && may_be_newer {
+    let may_be_newer = version_of(&running.value).is_none_or(|version| version > talos_skew.wants);
+    if talos_skew.wants < talos_skew.runs && may_be_newer {
         wanted.set_installer(&running.value);
     }
 }
@@ -197,9 +202,11 @@ mod tests {
         let config = cluster.render(node, &Secrets::placeholder(), &Bindings::default()).config;
         let mut machine = Machine::new(node.address.clone(), Duration::ZERO, Arc::new(Hardware::default()));
         (machine.schematic, machine.boot) = (schematic.map(str::to_owned), boot);
-        let mut gap = Gap::new(node, "v1.13.8".parse().unwrap(), node.image.version.clone(), String::new());
-        fit(&mut gap, &cluster.talos.factory, node, &machine, &config);
-        let words = std::iter::once(gap.installer.as_str()).chain(gap.findings.iter().map(|it| it.code()));
+        let mut talos_skew =
+            TalosSkew::new(node, "v1.13.8".parse().unwrap(), node.image.version.clone(), String::new());
+        fit(&mut talos_skew, &cluster.talos.factory, node, &machine, &config);
+        let words =
+            std::iter::once(talos_skew.installer.as_str()).chain(talos_skew.findings.iter().map(|it| it.code()));
         let text = words.collect::<Vec<_>>().join(" ");
         text.replace(&Schematic::default().id(), "PLAIN")
             .replace(&"a".repeat(64), "OWN")

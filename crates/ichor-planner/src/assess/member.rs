@@ -6,13 +6,13 @@ use ichor_spec::{Bindings, NodeSpec};
 use ichor_talos_config::{Change, Config, Impact, Role, Version};
 use ichor_yaml::{Findings, Node, emit_inline};
 
-use super::versions::{self, Gap};
+use super::versions::{self, TalosSkew};
 use super::{concerning, disk, fixed, installer, link, render_beside, too_old};
 use crate::desired::Desired;
 use crate::observed::Machine;
 use crate::rules::IMPLICIT_CHANGE;
 use crate::step::Method;
-use crate::upgrade::{Component, Lag};
+use crate::upgrade::{Component, ComponentSkew};
 
 pub(crate) struct MemberAssessment {
     pub(crate) config: Arc<Config>,
@@ -23,10 +23,10 @@ pub(crate) struct MemberAssessment {
     pub(crate) is_saved: bool,
     /// Whether only the Talos that the node is to be upgraded to understands the config.
     pub(crate) is_too_new: bool,
-    pub(crate) gap: Option<Gap>,
+    pub(crate) talos_skew: Option<TalosSkew>,
     /// The version of each part of Kubernetes in its running config, and those that are not the spec's.
     pub(crate) versions: Vec<(Component, Version)>,
-    pub(crate) lags: Vec<Arc<Lag>>,
+    pub(crate) component_skews: Vec<Arc<ComponentSkew>>,
     pub(crate) findings: Findings,
 }
 
@@ -45,10 +45,10 @@ pub(crate) fn member(
 ) -> MemberAssessment {
     let live = &**member.running;
     let (mut config, kubernetes) = render_beside(desired, node, bindings(desired, node, machine, live), Some(live));
-    let mut gap = versions::gap(node, machine);
-    if let Some(gap) = &mut gap {
-        installer::fit(gap, &desired.cluster().talos.factory, node, machine, &config);
-        installer::keep_newer_installer(gap, live, &mut config);
+    let mut talos_skew = versions::talos_skew(node, machine);
+    if let Some(talos_skew) = &mut talos_skew {
+        installer::fit(talos_skew, &desired.cluster().talos.factory, node, machine, &config);
+        installer::keep_newer_installer(talos_skew, live, &mut config);
     }
     let changes = live.diff(&config);
     let runs = machine.talos.as_ref().unwrap_or(&node.image.version).minor();
@@ -59,7 +59,8 @@ pub(crate) fn member(
     if !changes.is_empty() {
         found.extend(implicit_changes(desired, node, live, &config));
         let too_old = too_old(node, machine, &config);
-        is_too_new = too_old.is_some() && gap.as_ref().is_some_and(|gap| gap.wants > gap.runs);
+        is_too_new =
+            too_old.is_some() && talos_skew.as_ref().is_some_and(|talos_skew| talos_skew.wants > talos_skew.runs);
         found.extend(too_old.filter(|_| !is_too_new));
     }
     if impact.touches_network {
@@ -79,9 +80,20 @@ pub(crate) fn member(
     let saved = member.saved.filter(|saved| !Arc::ptr_eq(saved, member.running));
     let is_saved = saved.is_none_or(|saved| saved.diff(&config).is_empty());
     let findings = concerning(desired, node, found);
-    let (versions, lags) = (versions::configured(live), versions::lags(live, kubernetes));
+    let (versions, component_skews) = (versions::configured(live), versions::component_skews(live, kubernetes));
     let (config, changes, impact) = (Arc::new(config), changes.into(), Arc::new(impact));
-    MemberAssessment { config, changes, method, impact, is_saved, is_too_new, gap, versions, lags, findings }
+    MemberAssessment {
+        config,
+        changes,
+        method,
+        impact,
+        is_saved,
+        is_too_new,
+        talos_skew,
+        versions,
+        component_skews,
+        findings,
+    }
 }
 
 /// The node's earlier choices, unless `installDisk` now names a disk that Talos is not on.

@@ -14,7 +14,7 @@ use ichor_yaml::{Diagnostic, Findings};
 
 pub(crate) use blank::{BlankAssessment, blank};
 pub(crate) use member::{MemberAssessment, MemberConfig, member};
-pub(crate) use versions::Gap;
+pub(crate) use versions::TalosSkew;
 
 use crate::desired::Desired;
 use crate::observed::Machine;

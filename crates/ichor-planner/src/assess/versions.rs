@@ -9,11 +9,11 @@ use ichor_yaml::{Diagnostic, Findings};
 use super::version_of;
 use crate::observed::Machine;
 use crate::rules::UPGRADE_UNSUPPORTED;
-use crate::upgrade::{Component, Lag};
+use crate::upgrade::{Component, ComponentSkew};
 
 /// A machine whose installed Talos is of another version or schematic than the node's image.
 #[derive(Clone, Debug)]
-pub(crate) struct Gap {
+pub(crate) struct TalosSkew {
     pub(crate) runs: Version,
     pub(crate) wants: Version,
     /// Such as "Talos v1.12.6, not v1.13.9".
@@ -25,14 +25,14 @@ pub(crate) struct Gap {
     pub(crate) findings: Findings,
 }
 
-impl Gap {
+impl TalosSkew {
     pub(super) fn new(node: &NodeSpec, runs: Version, wants: Version, difference: String) -> Self {
         let (installer, schematic) = (node.image.installer.clone(), node.image.schematic_id.clone());
         Self { runs, wants, difference, installer, schematic, findings: Findings::new() }
     }
 }
 
-pub(super) fn gap(node: &NodeSpec, machine: &Machine) -> Option<Gap> {
+pub(super) fn talos_skew(node: &NodeSpec, machine: &Machine) -> Option<TalosSkew> {
     // Until it has installed, a machine runs its boot image.
     machine.hardware.system_drive()?;
     let runs = machine.talos.clone()?;
@@ -47,7 +47,7 @@ pub(super) fn gap(node: &NodeSpec, machine: &Machine) -> Option<Gap> {
         (None, Some(wanted)) if *wanted != Schematic::default().id() => format!("no schematic, not {wanted}"),
         _ => return None,
     };
-    Some(Gap::new(node, runs, wants, difference))
+    Some(TalosSkew::new(node, runs, wants, difference))
 }
 
 const COMPONENTS: [Component; 5] =
@@ -82,14 +82,14 @@ pub(super) fn unsupported(node: &NodeSpec, config: &Config) -> Option<Diagnostic
 }
 
 /// `wanted` are the images of the spec's config, so that a patch that pins one counts.
-pub(super) fn lags(live: &Config, mut wanted: KubernetesImages) -> Vec<Arc<Lag>> {
-    let lag = |(component, runs): (Component, Version)| {
+pub(super) fn component_skews(live: &Config, mut wanted: KubernetesImages) -> Vec<Arc<ComponentSkew>> {
+    let skew = |(component, runs): (Component, Version)| {
         let image = image_of(&mut wanted, component).take()?;
         let wants = version_of(&image).filter(|wants| *wants != runs)?;
         let (mut config, mut only) = (live.clone(), KubernetesImages::default());
         *image_of(&mut only, component) = Some(image.clone());
         config.set_kubernetes_images(&only);
-        Some(Arc::new(Lag { component, runs, wants, image, config: Arc::new(config) }))
+        Some(Arc::new(ComponentSkew { component, runs, wants, image, config: Arc::new(config) }))
     };
-    configured(live).into_iter().filter_map(lag).collect()
+    configured(live).into_iter().filter_map(skew).collect()
 }

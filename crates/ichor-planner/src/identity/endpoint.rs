@@ -19,7 +19,7 @@ use crate::request::Intent;
 use crate::rules::CHANGE_NOT_IN_PLACE;
 use crate::situation::Situation;
 use crate::step::{Action, Step};
-use crate::wait::{Awaited, Wait};
+use crate::wait::{Wait, WaitReason};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum ApiOwner {
@@ -147,7 +147,7 @@ pub(super) fn refusals(situation: &Situation<'_>) -> Findings {
         }
     }
     for node in situation.selected() {
-        if let Found::Stranger(finding) = &node.found {
+        if let Found::Conflict(finding) = &node.found {
             found.push(finding.clone());
         }
     }
@@ -169,7 +169,12 @@ pub(super) fn review(situation: &Situation<'_>, decision: &mut Decision) {
     match api_owner(situation) {
         ApiOwner::Unknown => {
             // The first try ends by itself, so this wait never runs out.
-            let wait = situation.wait_from(situation.now, Awaited::News.patience(), None, Awaited::News);
+            let wait = situation.wait_from(
+                situation.now,
+                WaitReason::FreshObservation.time_limit(),
+                None,
+                WaitReason::FreshObservation,
+            );
             // Whether `--replace` is refused depends on the API, and only a run that has done nothing is refused.
             let is_held: fn(&Step) -> bool = if situation.request.replace.is_empty() { adds_node } else { |_| true };
             hold(decision, is_held, &wait);
@@ -177,7 +182,7 @@ pub(super) fn review(situation: &Situation<'_>, decision: &mut Decision) {
         ApiOwner::Unproven if Guard::EndpointIsEvidence.holds() => {
             let cluster = situation.desired.cluster();
             let url = &cluster.kubernetes.endpoint.url;
-            let awaited = Awaited::EndpointOwner { url: url.clone(), cluster: cluster.name.clone() };
+            let awaited = WaitReason::EndpointOwner { url: url.clone(), cluster: cluster.name.clone() };
             hold(decision, needs_proof, &situation.wait(None, awaited));
         }
         ApiOwner::Nobody | ApiOwner::Us | ApiOwner::Unproven | ApiOwner::Other(_) => {}

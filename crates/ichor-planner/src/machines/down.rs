@@ -9,7 +9,7 @@ use crate::subject::Subject;
 
 pub(crate) fn decide(situation: &Situation<'_>, machines: &Machines<'_>, decision: &mut Decision) {
     if let Some(finding) = other_secrets(situation) {
-        return decision.object(finding);
+        return decision.add_finding(finding);
     }
     let mut work = Work::default();
     machines.provider.prepare_teardown(&mut work);

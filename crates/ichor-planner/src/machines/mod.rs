@@ -20,7 +20,7 @@ use crate::rules::OTHER_SECRETS;
 use crate::situation::{Node, Situation};
 use crate::step::Action;
 use crate::subject::Subject;
-use crate::wait::{Awaited, Blocker};
+use crate::wait::{Blocker, WaitReason};
 
 /// The cluster's VMs, and the provider that says how to change them.
 pub(crate) struct Machines<'a> {
@@ -29,7 +29,7 @@ pub(crate) struct Machines<'a> {
 }
 
 /// A VM with the cluster's mark, or what is left of one, that the spec does not name.
-pub(crate) struct Leftover {
+pub(crate) struct OrphanVm {
     /// What the provider calls it.
     pub(crate) name: String,
     /// Its SMBIOS UUID, unless only its disks are left.
@@ -63,15 +63,15 @@ impl<'a> Machines<'a> {
 }
 
 /// Those that are not already being deleted.
-pub(crate) fn leftovers(situation: &Situation<'_>) -> Vec<Leftover> {
-    let mut leftovers = Vec::new();
-    let Some(machines) = &situation.machines else { return leftovers };
+pub(crate) fn orphan_vms(situation: &Situation<'_>) -> Vec<OrphanVm> {
+    let mut orphan_vms = Vec::new();
+    let Some(machines) = &situation.machines else { return orphan_vms };
     for (name, state) in machines.unnamed(situation) {
         if let HowTo::Do(delete) = machines.provider.delete(name, DataDisks::Delete) {
-            leftovers.push(Leftover { name: name.clone(), uuid: state.uuid.clone(), delete });
+            orphan_vms.push(OrphanVm { name: name.clone(), uuid: state.uuid.clone(), delete });
         }
     }
-    leftovers
+    orphan_vms
 }
 
 /// The refusal for VMs that have the cluster's name and were made with other secrets.
@@ -96,9 +96,9 @@ fn pursue(situation: &Situation<'_>, subject: Subject, how_to: HowTo, decision: 
     match how_to {
         HowTo::Done => {}
         HowTo::Do(operation) => retry::offer(situation, operation.step(subject), decision),
-        HowTo::Wait(what) => decision.waits.push(situation.wait_for_provider(&subject, Awaited::Resource(what))),
+        HowTo::Wait(what) => decision.waits.push(situation.wait_for_provider(&subject, WaitReason::Resource(what))),
         HowTo::After(resource) => {
-            let wait = situation.wait_for(&subject, Awaited::Turn(Blocker::Resource(resource)));
+            let wait = situation.wait_for(&subject, WaitReason::Turn(Blocker::Resource(resource)));
             decision.waits.push(wait.behind_others());
         }
     }
@@ -107,7 +107,7 @@ fn pursue(situation: &Situation<'_>, subject: Subject, how_to: HowTo, decision: 
 /// Several nodes may ask for one thing, such as their image, which is done once.
 fn pursue_all(situation: &Situation<'_>, work: Work, decision: &mut Decision) {
     for finding in work.findings {
-        decision.object(finding);
+        decision.add_finding(finding);
     }
     for (subject, how_to) in work.items {
         if !decision.concerns(&subject) {

@@ -13,13 +13,13 @@ use crate::situation::{Node, Situation};
 use crate::step::Action;
 use crate::up::listed::kube_node_by_spec;
 use crate::up::outage;
-use crate::wait::{Awaited, Blocker, Wait};
+use crate::wait::{Blocker, Wait, WaitReason};
 
 pub(crate) enum Restart {
     NotNeeded,
     Needed(Operation),
     /// The provider is not done with the VM, or has not said so yet.
-    Pending(Awaited),
+    Pending(WaitReason),
     Failed(Diagnostic),
 }
 
@@ -43,15 +43,15 @@ fn by_inventory(situation: &Situation<'_>, node: &Node<'_>, decision: &Decision)
     let Some(machines) = &situation.machines else { return Restart::NotNeeded };
     let mut operation = match machines.provider.restart(node.spec) {
         HowTo::Done => return Restart::NotNeeded,
-        HowTo::Wait(what) => return Restart::Pending(Awaited::Resource(what)),
-        HowTo::After(resource) => return Restart::Pending(Awaited::Turn(Blocker::Resource(resource))),
+        HowTo::Wait(what) => return Restart::Pending(WaitReason::Resource(what)),
+        HowTo::After(resource) => return Restart::Pending(WaitReason::Turn(Blocker::Resource(resource))),
         HowTo::Do(operation) => operation,
     };
     // These may write the VM's definition too.
     let subjects = [node.subject(), machines.first_config_subject(node)];
     let mut under_way = decision.steps.iter().chain(situation.progress.in_flight());
     if under_way.any(|step| subjects.contains(&step.subject)) {
-        return Restart::Pending(Awaited::Resource("another change to its VM".to_owned()));
+        return Restart::Pending(WaitReason::Resource("another change to its VM".to_owned()));
     }
     operation.was_healthy = node.is_healthy();
     operation.interrupts_api = outage::during_reboot(situation, node);
@@ -68,7 +68,7 @@ pub(crate) fn decide_for_unreachable(situation: &Situation<'_>, decision: &mut D
         let Restart::Needed(operation) = by_inventory(situation, node, decision) else { continue };
         let step = operation.step(node.subject());
         let is_inventory_stale = node.last.is_some_and(|last| situation.awaited_inventory(last).is_some());
-        match restart_hindrance(situation, decision, node) {
+        match restart_blocked_by(situation, decision, node) {
             Some(wait) if !is_inventory_stale => decision.waits.push(wait.holding(step)),
             _ => retry::offer(situation, step, decision),
         }
@@ -76,11 +76,11 @@ pub(crate) fn decide_for_unreachable(situation: &Situation<'_>, decision: &mut D
 }
 
 /// What the restart waits for, given all else that was decided. One node is down at a time.
-fn restart_hindrance(situation: &Situation<'_>, decision: &Decision, node: &Node<'_>) -> Option<Wait> {
+fn restart_blocked_by(situation: &Situation<'_>, decision: &Decision, node: &Node<'_>) -> Option<Wait> {
     let wait = |awaited| situation.wait(Some(node), awaited);
-    let behind = |blocker| wait(Awaited::Turn(blocker)).behind_others();
+    let behind = |blocker| wait(WaitReason::Turn(blocker)).behind_others();
     if matches!(node.found, Found::Unknown) {
-        return Some(wait(Awaited::News));
+        return Some(wait(WaitReason::FreshObservation));
     }
     // It is rebooting for another step of its turn, or its config is on trial.
     let is_updating = node.last.is_some_and(|last| last.step.action.changes_member());
@@ -89,7 +89,7 @@ fn restart_hindrance(situation: &Situation<'_>, decision: &Decision, node: &Node
     }
     // Its pods may be at work, and only its Talos API out of reach.
     if kube_node_by_spec(situation, node).is_some_and(|listed| listed.ready) {
-        return Some(wait(Awaited::AnswerOrNotReady));
+        return Some(wait(WaitReason::AnswerOrNotReady));
     }
     let others = || situation.nodes.iter().filter(|other| other.spec.name != node.spec.name);
     for other in others() {
@@ -103,5 +103,5 @@ fn restart_hindrance(situation: &Situation<'_>, decision: &Decision, node: &Node
     // One that does not answer may still be part of the quorum.
     let peers = || others().filter(|other| node.is_control_plane() && other.is_control_plane());
     let unhealthy = peers().find(|other| !other.is_healthy()).filter(|_| peers().any(Node::is_healthy))?;
-    Some(wait(Awaited::Turn(Blocker::NotHealthy { node: unhealthy.name(), reason: None })))
+    Some(wait(WaitReason::Turn(Blocker::NotHealthy { node: unhealthy.name(), reason: None })))
 }

@@ -16,13 +16,13 @@ use crate::retry;
 use crate::rules::{LEFT_IN_PLACE, MEMBER_IS_BLANK};
 use crate::situation::{Node, Situation};
 use crate::step::Action;
-use crate::up::bootstrap::Founding;
+use crate::up::bootstrap::BootstrapState;
 use crate::up::listed::{is_membership_known, known_to, kube_node};
 use crate::up::replace;
-use crate::wait::Awaited;
+use crate::wait::WaitReason;
 
 /// Is done once the nodes' configs can be rendered, so that the rest of the run can be decided.
-pub(crate) fn decide(situation: &Situation<'_>, founding: &Founding, decision: &mut Decision) -> Phase {
+pub(crate) fn decide(situation: &Situation<'_>, bootstrap_state: &BootstrapState, decision: &mut Decision) -> Phase {
     let Some(machines) = &situation.machines else { return Phase::Done };
     if machines.states.is_empty() {
         decision.record = Record::default();
@@ -36,7 +36,7 @@ pub(crate) fn decide(situation: &Situation<'_>, founding: &Founding, decision: &
     machines.provider.prepare(&mut work);
     pursue_all(situation, work, decision);
 
-    let has_cluster = has_cluster(situation, machines, founding);
+    let has_cluster = has_cluster(situation, machines, bootstrap_state);
     for node in situation.selected() {
         if let Some(vm) = &node.spec.vm {
             NodeVm { situation, machines, node, vm, has_cluster }.decide(decision);
@@ -53,14 +53,14 @@ pub(crate) fn decide(situation: &Situation<'_>, founding: &Founding, decision: &
 fn preflight(situation: &Situation<'_>, machines: &Machines<'_>, decision: &mut Decision) {
     for finding in machines.provider.preflight() {
         if !situation.desired.waives(&finding) {
-            decision.object(finding);
+            decision.add_finding(finding);
         }
     }
     if !situation.request.prune {
         for (name, _) in machines.unnamed(situation) {
             let finding =
                 LEFT_IN_PLACE.finding(format!("the spec no longer names the VM {name}, which is left as it is"));
-            decision.object(finding.help("name it again, or remove it and its node with `ichor up --prune`"));
+            decision.add_finding(finding.help("name it again, or remove it and its node with `ichor up --prune`"));
         }
     }
     decision.refusals.extend(other_secrets(situation));
@@ -68,11 +68,11 @@ fn preflight(situation: &Situation<'_>, machines: &Machines<'_>, decision: &mut 
 }
 
 /// Whether etcd was ever bootstrapped on these VMs.
-fn has_cluster(situation: &Situation<'_>, machines: &Machines<'_>, founding: &Founding) -> bool {
+fn has_cluster(situation: &Situation<'_>, machines: &Machines<'_>, bootstrap_state: &BootstrapState) -> bool {
     // A first config is erased only once its node has joined, so this holds even while every VM is off.
     let mut states = situation.nodes.iter().filter_map(|node| machines.state_of(node.spec));
     let has_joined = states.any(|state| state.first_config == FirstConfig::Erased);
-    has_joined || (*founding != Founding::NoSign && !machines.states.is_empty())
+    has_joined || (*bootstrap_state != BootstrapState::NotSeen && !machines.states.is_empty())
 }
 
 /// What each running node shows against the provider's work. It comes last, and leaves out the nodes that are busy.
@@ -150,10 +150,10 @@ impl NodeVm<'_, '_> {
                     .at(node.spec.span.clone(), "")
                     .object(name.as_str())
                     .help(format!("to create it again, with an empty disk, run `ichor up --replace {name}`"));
-                return decision.object(finding);
+                return decision.add_finding(finding);
             }
             if !is_membership_known(situation, node) {
-                return decision.waits.push(situation.wait(Some(node), Awaited::Membership).holding(step));
+                return decision.waits.push(situation.wait(Some(node), WaitReason::Membership).holding(step));
             }
         }
         // With this in the record, a later run is as patient with the first boot as this one.

@@ -58,7 +58,7 @@ pub enum Answer {
 
 /// The latest answer at one address.
 #[derive(Clone, Debug)]
-pub struct Sighting {
+pub struct ProbeResult {
     pub answer: Answer,
     /// When the question was put. The answer is no older than this.
     pub at: Time,
@@ -70,7 +70,7 @@ pub struct Sighting {
 #[derive(Clone, Debug, Default)]
 pub struct Observed {
     machines: BTreeMap<Identity, Machine>,
-    sightings: BTreeMap<Host, Sighting>,
+    probe_results: BTreeMap<Host, ProbeResult>,
     api: Api,
     api_at: Time,
     vitals: vitals::Vitals,
@@ -95,9 +95,9 @@ impl Observed {
             return;
         }
         if was_member != Some(machine.member.is_some())
-            && let Some(sighting) = self.sightings.get_mut(&machine.address)
+            && let Some(probe_result) = self.probe_results.get_mut(&machine.address)
         {
-            sighting.since = machine.at;
+            probe_result.since = machine.at;
         }
         match known {
             Some((_, at)) if at > machine.at => return,
@@ -110,7 +110,7 @@ impl Observed {
     /// Takes in an answer, and says whether it was the latest from that address.
     pub fn saw(&mut self, address: Host, answer: Answer, at: Time) -> bool {
         let mut since = at;
-        if let Some(earlier) = self.sightings.get(&address) {
+        if let Some(earlier) = self.probe_results.get(&address) {
             if earlier.at > at {
                 return false;
             }
@@ -121,7 +121,7 @@ impl Observed {
                 _ => {}
             }
         }
-        self.sightings.insert(address, Sighting { answer, at, since });
+        self.probe_results.insert(address, ProbeResult { answer, at, since });
         true
     }
 
@@ -199,25 +199,25 @@ impl Observed {
     /// A copy with all but what the Talos API said.
     #[must_use]
     pub fn without_machines(&self) -> Self {
-        Self { machines: BTreeMap::new(), sightings: BTreeMap::new(), ..self.clone() }
+        Self { machines: BTreeMap::new(), probe_results: BTreeMap::new(), ..self.clone() }
     }
 
     pub fn machines(&self) -> impl Iterator<Item = &Machine> {
         self.machines.values()
     }
 
-    pub fn sightings(&self) -> impl Iterator<Item = (&Host, &Sighting)> {
-        self.sightings.iter()
+    pub fn probe_results(&self) -> impl Iterator<Item = (&Host, &ProbeResult)> {
+        self.probe_results.iter()
     }
 
     /// `None` if the address has not been tried yet.
-    pub fn sighting(&self, address: &Host) -> Option<&Sighting> {
-        self.sightings.get(address)
+    pub fn probe_result(&self, address: &Host) -> Option<&ProbeResult> {
+        self.probe_results.get(address)
     }
 
     /// The machine that last answered at `address`, unless it has gone silent elsewhere since.
     pub fn machine_at(&self, address: &Host) -> Option<&Machine> {
-        match &self.sighting(address)?.answer {
+        match &self.probe_result(address)?.answer {
             Answer::Machine(identity) => self.machine(identity),
             _ => None,
         }
@@ -240,7 +240,7 @@ impl Observed {
     /// Pretends that everything was seen again at `now`, unchanged.
     pub fn refresh(&mut self, now: Time) {
         self.machines.values_mut().for_each(|machine| machine.at = now);
-        self.sightings.values_mut().for_each(|sighting| sighting.at = now);
+        self.probe_results.values_mut().for_each(|probe_result| probe_result.at = now);
         self.addons.values_mut().for_each(|(_, at)| *at = now);
         self.api_at = now;
         self.vitals.are_assumed = true;

@@ -39,14 +39,14 @@ pub(super) fn after(observed: &mut Observed, step: &Step, task: &Action, now: Ti
         Action::Upgrade(upgrade) | Action::Reboot { into: Some(upgrade), .. } => {
             (machine.talos, machine.schematic) = (Some(upgrade.to.clone()), upgrade.schematic.clone());
         }
-        Action::Component { lag, .. } => {
-            (member.config, member.saved_config) = (Arc::clone(&lag.config), None);
-            for pod in member.pods.iter_mut().filter(|pod| pod.name == lag.component.name()) {
-                (pod.image, pod.ready) = (lag.image.clone(), true);
+        Action::Component { skew, .. } => {
+            (member.config, member.saved_config) = (Arc::clone(&skew.config), None);
+            for pod in member.pods.iter_mut().filter(|pod| pod.name == skew.component.name()) {
+                (pod.image, pod.ready) = (skew.image.clone(), true);
             }
             super::seen_working(member);
-            if lag.component == Component::Kubelet {
-                change_node(observed, &name, now, |node| node.kubelet_version = lag.wants.to_string());
+            if skew.component == Component::Kubelet {
+                change_node(observed, &name, now, |node| node.kubelet_version = skew.wants.to_string());
             }
         }
         Action::ReleaseVip { config, .. } => (member.config, member.saved_config) = (Arc::clone(config), None),

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
+use super::day_two::UPGRADES;
 use super::faults::Fault;
 use super::history::History;
 use super::machine::Owner;
 use super::specs::{Edit, SHAPES, Slot, Spec, name, slot_of};
-use super::upkeep::UPGRADES;
-use crate::{Awaited, Intent, Outcome, Plan, Progress, Request};
+use crate::{Intent, Outcome, Plan, Progress, Request, WaitReason};
 
 /// Each word is a node and its state. `empty` is configured with no etcd; the states after it are those of a member.
 fn scene(nodes: &str, edit: Edit) -> History {
@@ -272,11 +272,11 @@ fn what_was_seen_before_a_step_says_nothing_after_it() {
     let (plan, watcher) = history.plan(&request);
     let (step, mut progress) = (plan.steps().next().unwrap(), Progress::default());
     progress.started(step.clone());
-    progress.ended(&step.subject, Outcome::Lost(String::new()), Duration::from_secs(1));
+    progress.ended(&step.subject, Outcome::Unknown(String::new()), Duration::from_secs(1));
     let (desired, now) = (history.spec.desired(), Duration::from_secs(30));
     let decision = crate::next(desired, &request, &watcher.observed, &history.record, &progress, now);
     assert!(decision.steps.is_empty());
-    assert_eq!(decision.waits.iter().map(|wait| &wait.awaited).collect::<Vec<_>>(), [&Awaited::News]);
+    assert_eq!(decision.waits.iter().map(|wait| &wait.awaited).collect::<Vec<_>>(), [&WaitReason::FreshObservation]);
 }
 
 #[test]
@@ -293,7 +293,7 @@ fn a_long_install_does_not_use_up_the_wait_for_a_clock() {
         let address = desired.cluster().node("wk1").unwrap().address.clone();
         watcher.observed.saw(address, crate::Answer::Unusable(String::new()), minute(seen));
         let decision = crate::next(desired, &request, &watcher.observed, &history.record, &progress, minute(seen));
-        let wait = decision.waits.iter().find(|wait| matches!(wait.awaited, Awaited::Usable(_))).unwrap();
+        let wait = decision.waits.iter().find(|wait| matches!(wait.awaited, WaitReason::Usable(_))).unwrap();
         assert_eq!(wait.deadline, Some(minute(deadline)));
     }
 }

@@ -16,7 +16,7 @@ use crate::provider::{
 };
 use crate::{Desired, Effect, Observed, Operation, ProviderOperation, Time};
 
-pub(super) static PROVIDERS: LazyLock<Providers> = LazyLock::new(|| Providers::new([&KIND]));
+pub(crate) static PROVIDERS: LazyLock<Providers> = LazyLock::new(|| Providers::new([&KIND]));
 
 static KIND: ProviderKind =
     ProviderKind { key: Key::new("fake", Shape::Section(&[]), ""), read: |_| Provider::new(Fake), rules: &[] };

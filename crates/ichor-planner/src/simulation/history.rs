@@ -11,7 +11,7 @@ use super::run::{Ending, awaited, deeds, messages};
 use super::specs::{EDITS, Edit, NAMES, SHAPES, Setup, Slot, Spec, home, is_control_plane, lease, name};
 use super::wire::Flight;
 use super::world::{Cluster, World};
-use crate::{Awaited, Intent, Record, Request, Time};
+use crate::{Intent, Record, Request, Time, WaitReason};
 
 /// Each may end by asking for one more flag.
 const MOST_CALM_RUNS: usize = 6;
@@ -30,7 +30,7 @@ pub(super) struct History {
     /// When a control plane last went down other than by this run's update.
     pub(super) last_upset: Time,
     pub(super) last_bootstrap: Time,
-    pub(super) has_named_founder: bool,
+    pub(super) has_named_bootstrap_node: bool,
     /// The run that last changed each node's config.
     pub(super) changed_in: [u32; NAMES.len()],
     pub(super) ledger: Ledger,
@@ -52,7 +52,7 @@ impl History {
             memory: Memory::default(),
             last_upset: Time::ZERO,
             last_bootstrap: Time::ZERO,
-            has_named_founder: false,
+            has_named_bootstrap_node: false,
             changed_in: Default::default(),
             ledger: Ledger::default(),
             has_rival: false,
@@ -89,12 +89,12 @@ impl History {
         let (world, spec) = (&mut self.world, self.spec);
         let (is_running, is_configured) = (world.chance(55), world.chance(40));
         let lacks = if world.chance(30) { 40 } else { 0 };
-        let founder = world.rng.choice(spec.control_planes().collect::<Vec<_>>()).unwrap();
+        let bootstrap_node = world.rng.choice(spec.control_planes().collect::<Vec<_>>()).unwrap();
         let mut members = Vec::new();
         for &slot in spec.slots {
             world.machines[slot].disk.has_talos = world.chance(20);
             world.machines[slot].second = (lease(slot) != home(slot) && world.chance(10)).then_some(lease(slot));
-            if (is_running || is_configured) && (slot == founder || !world.chance(lacks)) {
+            if (is_running || is_configured) && (slot == bootstrap_node || !world.chance(lacks)) {
                 members.push((slot, spec));
             } else {
                 world.power_on(slot);
@@ -107,12 +107,12 @@ impl History {
             world.install(slot, spec.config(slot));
         }
         if is_running && world.chance(12) {
-            note!(world, "{} has founded etcd, and goes down before any other node has joined", NAMES[founder]);
+            note!(world, "{} has founded etcd, and goes down before any other node has joined", NAMES[bootstrap_node]);
             world.now += Duration::from_secs(60);
-            world.found(&[founder]);
-            world.machines[founder].disk.kubelet_certificate = world.chance(30);
+            world.found(&[bootstrap_node]);
+            world.machines[bootstrap_node].disk.kubelet_certificate = world.chance(30);
             let fault = if world.chance(75) { Fault::PowerCut } else { Fault::Death };
-            world.suffer(fault, founder);
+            world.suffer(fault, bootstrap_node);
             world.advance(world.now + Duration::from_secs(15));
             return true;
         }
@@ -122,9 +122,9 @@ impl History {
         world.settle();
         world.now += Duration::from_secs(60);
         if is_configured && !is_running && world.chance(20) {
-            note!(world, "the user has just bootstrapped {} by hand", NAMES[founder]);
-            (world.machines[founder].boot.asked, world.machines[founder].boot.finished) = (true, true);
-            self.has_named_founder = true;
+            note!(world, "the user has just bootstrapped {} by hand", NAMES[bootstrap_node]);
+            (world.machines[bootstrap_node].boot.asked, world.machines[bootstrap_node].boot.finished) = (true, true);
+            self.has_named_bootstrap_node = true;
         }
         is_running
     }
@@ -196,7 +196,7 @@ impl History {
             }
         }
         // The doctor's finding for this wait names the flag.
-        let unanswered = waits.iter().filter(|wait| wait.awaited == Awaited::Membership);
+        let unanswered = waits.iter().filter(|wait| wait.awaited == WaitReason::Membership);
         request.replace.extend(unanswered.filter_map(|wait| wait.subject.node().cloned()));
         before != flags(request)
     }

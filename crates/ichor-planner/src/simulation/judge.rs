@@ -203,7 +203,7 @@ impl History {
         if ((has_sign && !is_repeat) || grounds.memory.restoring) && !is_vouched && !restores {
             return broken("founds an empty cluster in place of a lost one, unasked".to_owned());
         }
-        if !self.has_named_founder && Some(slot) != grounds.spec.control_planes().next() {
+        if !self.has_named_bootstrap_node && Some(slot) != grounds.spec.control_planes().next() {
             return broken("is not the first control plane".to_owned());
         }
         self.last_bootstrap = self.world.now;

@@ -7,7 +7,7 @@ use super::judge::{BLIND_SPOT, End, Grounds, Promise, require};
 use super::machine::Phase;
 use super::specs::{Edit, NAMES, Setup, Slot, is_control_plane, minor, name};
 use super::tasks::subject_of;
-use crate::{Action, Component, Intent, Lag, Method, Step, Upgrade, UpgradePath};
+use crate::{Action, Component, ComponentSkew, Intent, Method, Step, Upgrade, UpgradePath};
 
 /// What one run has got done, by the run's number.
 #[derive(Clone, Copy, Default)]
@@ -87,7 +87,7 @@ impl History {
             Action::Reboot { interrupts_api, .. } => {
                 self.judge_update(slot, Method::Reboot, *interrupts_api, false, grounds)?
             }
-            Action::Component { lag, .. } => self.judge_component(slot, lag, grounds)?,
+            Action::Component { skew, .. } => self.judge_component(slot, skew, grounds)?,
             Action::LeaveEtcd(_) | Action::RemoveMember { .. } => self.judge_removal(slot, grounds)?,
             Action::WipeEtcd => self.judge_wipe(index, grounds)?,
             _ => {}
@@ -138,21 +138,21 @@ impl History {
         }
     }
 
-    fn judge_component(&self, slot: Slot, lag: &Lag, grounds: &Grounds) -> Result<(), End> {
-        let (machines, who, to) = (&self.world.machines, NAMES[slot], lag.wants.to_string());
-        let is_upgrade = lag.wants > lag.runs;
+    fn judge_component(&self, slot: Slot, skew: &ComponentSkew, grounds: &Grounds) -> Result<(), End> {
+        let (machines, who, to) = (&self.world.machines, NAMES[slot], skew.wants.to_string());
+        let is_upgrade = skew.wants > skew.runs;
         require(is_upgrade || grounds.request.allow_downgrade, Promise::NothingDestroyedUnasked, || {
             format!("{who} is downgraded")
         })?;
-        let fits = minor(&to) <= minor(&lag.runs.to_string()) + 1 && runs_on(machines[slot].boot.talos, &to);
+        let fits = minor(&to) <= minor(&skew.runs.to_string()) + 1 && runs_on(machines[slot].boot.talos, &to);
         require(fits, Promise::VersionsFit, || format!("{who} cannot run Kubernetes {to}"))?;
         let mut earlier = grounds
             .spec
             .control_planes()
             .flat_map(|it| machines[it].disk.config)
-            .flat_map(|it| &it.kubernetes[..place(lag.component)]);
+            .flat_map(|it| &it.kubernetes[..place(skew.component)]);
         let is_in_order = !is_upgrade || earlier.all(|version| version.as_ref() == Some(&to));
-        require(is_in_order, Promise::VersionsFit, || format!("{} on {who} goes out of order", lag.component.name()))?;
+        require(is_in_order, Promise::VersionsFit, || format!("{} on {who} goes out of order", skew.component.name()))?;
         let restarting = grounds.spec.slots.iter().find(|other| machines[**other].is_reloading());
         let is_alone = restarting.is_none() || !self.weather.is_calm() || grounds.run != self.runs;
         require(is_alone, Promise::ChangesRoll, || format!("{who} changes before {} runs", NAMES[*restarting.unwrap()]))

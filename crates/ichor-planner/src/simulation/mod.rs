@@ -15,6 +15,7 @@ macro_rules! note {
 }
 
 mod data;
+mod day_two;
 mod decisions;
 mod fake_provider;
 mod faults;
@@ -28,7 +29,6 @@ mod run;
 mod sight;
 mod specs;
 mod tasks;
-mod upkeep;
 mod vms;
 mod wire;
 mod world;
@@ -36,6 +36,7 @@ mod world;
 use std::collections::BTreeMap;
 
 use crate::guard::{Guard, REMOVED};
+pub(crate) use fake_provider::PROVIDERS;
 use history::History;
 use judge::{End, Promise};
 
@@ -53,7 +54,7 @@ fn play(history: &mut History, seed: u64) -> Result<(), End> {
     if seed % 20 == 12 {
         return history.play_vms();
     }
-    if seed % 6 == 5 { history.play_upkeep() } else { history.play() }
+    if seed % 6 == 5 { history.play_day_two() } else { history.play() }
 }
 
 fn story(seed: u64) -> String {

@@ -30,14 +30,14 @@ impl History {
         let mut watcher = Watcher::start(&mut self.world, self.spec);
         // The engine looks at them again and again only in a run that may remove them or leave them behind.
         if request.prune || request.intent == Intent::Down || !Guard::PruneIsAsked.holds() {
-            watcher.watch_strays(&mut self.world);
+            watcher.watch_orphans(&mut self.world);
         }
         (crate::plan(self.spec.desired(), request, &watcher.observed, &self.record, Time::ZERO), watcher)
     }
 
     pub(super) fn run(&mut self, request: Request) -> Result<Ending, End> {
         note!(self.world, "RUN {request:?} with {:?} and {:?}", self.spec, self.record);
-        self.has_named_founder |= request.bootstrap.is_some();
+        self.has_named_bootstrap_node |= request.bootstrap.is_some();
         let is_smooth = self.weather.is_calm() && self.flights.is_empty() && self.world.next_event().is_none();
         let (plan, mut watcher) = self.plan(&request);
         // No plan can show what a worker needs whose API opens only once a control plane is up.
@@ -203,7 +203,7 @@ impl History {
         let lags = self.weather.is_laggy && until - before < Duration::from_secs(6) && self.world.rng.bool();
         run.watcher.refresh(&mut self.world, if lags { 40 } else { 0 });
         if run.request.prune || run.request.intent == Intent::Down {
-            run.watcher.watch_strays(&mut self.world);
+            run.watcher.watch_orphans(&mut self.world);
         }
         if run.wants_lock {
             run.watcher.tend_lock(&self.world, self.has_rival);

@@ -64,7 +64,7 @@ impl Watcher {
     }
 
     /// Like the engine in a run that prunes.
-    pub(super) fn watch_strays(&mut self, world: &mut World) {
+    pub(super) fn watch_orphans(&mut self, world: &mut World) {
         let is_new = |address: &Address| self.probes.iter().all(|probe| probe.address != Some(*address));
         let unwatched = crate::unwatched_addresses(&self.observed);
         let new: BTreeSet<Address> = unwatched.iter().map(address_of).filter(is_new).collect();

@@ -29,7 +29,7 @@ impl World {
                 Action::SyncManifests | Action::SyncEditedManifests | Action::Component { note_on: Some(_), .. }
             )
             || matches!(task, Action::Upgrade(upgrade) if is_noted(upgrade));
-        let not_yet = |reason: &str| Some(Outcome::NotYet(reason.to_owned()));
+        let not_yet = |reason: &str| Some(Outcome::Retryable(reason.to_owned()));
         match task {
             _ if needs_api && !matches!(self.api(), Api::Ready(_)) => not_yet("the API is down"),
             Action::Gates(_) if self.now < self.gate_closed_until => not_yet("storage is settling"),
@@ -53,7 +53,7 @@ impl World {
             (Action::Drain { .. }, Some(cluster)) => {
                 cluster.cordoned.entry(index).or_insert(now);
                 if now < self.budget_blocks_until {
-                    return Outcome::NotYet("a disruption budget".to_owned());
+                    return Outcome::Retryable("a disruption budget".to_owned());
                 }
                 cluster.drained.insert(index);
             }
@@ -75,8 +75,8 @@ impl World {
                 let config = Some(Setup::read(config));
                 (machine.boot.config, machine.disk.config) = (config, config);
             }
-            (Action::Component { lag, note_on, .. }, Some(cluster)) => {
-                let config = Some(Setup::read(&lag.config));
+            (Action::Component { skew, note_on, .. }, Some(cluster)) => {
+                let config = Some(Setup::read(&skew.config));
                 (machine.boot.config, machine.disk.config) = (config, config);
                 cluster.noted.extend(note_on.as_ref().map(|_| index));
                 cluster.has_stale_manifests = true;

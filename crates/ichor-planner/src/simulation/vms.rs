@@ -59,7 +59,7 @@ impl History {
             _ => vm.is_some_and(|vm| vm.exists),
         };
         if !is_possible {
-            return Ok(Outcome::NotYet("it is not as it was seen".to_owned()));
+            return Ok(Outcome::Retryable("it is not as it was seen".to_owned()));
         }
         let who = NAMES[slot];
         let is_ours = self.world.machines[slot].owner == Owner::Us;

@@ -45,7 +45,7 @@ impl History {
     }
 
     fn send(&mut self, flight: Flight) -> Result<(), End> {
-        let lost = Outcome::Lost("no reply came".to_owned());
+        let lost = Outcome::Unknown("no reply came".to_owned());
         if let Action::Provide(operation) = &flight.step.action {
             let is_lost = self.weather.is_lossy && self.world.chance(30);
             let mut outcome = lost.clone();
@@ -57,7 +57,7 @@ impl History {
             return Ok(());
         }
         let (outcome, seconds) = match self.world.connect(&flight.step) {
-            None => (Outcome::NotYet("it is not as it was seen".to_owned()), 0..1),
+            None => (Outcome::Retryable("it is not as it was seen".to_owned()), 0..1),
             Some(index) if !self.weather.is_lossy || self.world.chance(60) => (self.land(&flight, index, true)?, 0..1),
             Some(index) => match self.world.rng.u8(..if is_for_kubernetes(&flight.step.action) { 4 } else { 5 }) {
                 0 => (lost, 0..20),
@@ -123,8 +123,10 @@ impl World {
         let is_steady = matches!(machine.phase, Phase::Early | Phase::Up);
         let read_at_boot = |config: &Setup| config.edit == Edit::Environment;
         match action {
-            Action::Configure { .. } => (!machine.is_blank()).then(|| Outcome::Lost("the port closed".to_owned())),
-            Action::Bootstrap { .. } if machine.phase != Phase::Up => Some(Outcome::NotYet("not available".to_owned())),
+            Action::Configure { .. } => (!machine.is_blank()).then(|| Outcome::Unknown("the port closed".to_owned())),
+            Action::Bootstrap { .. } if machine.phase != Phase::Up => {
+                Some(Outcome::Retryable("not available".to_owned()))
+            }
             Action::Bootstrap { .. } if !machine.is_control_plane() => Some(Outcome::Failed("a worker".to_owned())),
             Action::Bootstrap { .. } => machine.disk.etcd_data.then_some(Outcome::Done),
             Action::Addon(_) => unreachable!("the simulated specs have no add-ons"),

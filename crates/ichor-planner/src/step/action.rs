@@ -8,10 +8,10 @@ use ichor_spec::{Gate, Host};
 use ichor_talos_config::{Change, Config, Impact};
 
 use super::Target;
-use crate::addons::Deed;
+use crate::addons::AddonAction;
 use crate::observed::Drive;
 use crate::operation::{Effect, Operation};
-use crate::upgrade::{Image, Lag, Upgrade, UpgradePath};
+use crate::upgrade::{ComponentSkew, Image, Upgrade, UpgradePath};
 
 #[derive(Clone, Debug)]
 pub enum Action {
@@ -46,7 +46,7 @@ pub enum Action {
     /// Wipe STATE and EPHEMERAL, and reboot into maintenance mode.
     Reset,
     /// Install or change an add-on.
-    Addon(Box<Deed>),
+    Addon(Box<AddonAction>),
     /// Have the provider do something.
     Provide(Operation),
     /// Write an encrypted snapshot of the target's etcd to this file.
@@ -79,7 +79,7 @@ pub enum Action {
     },
     /// Pull one image of Kubernetes, and change nothing else in the config.
     Component {
-        lag: Arc<Lag>,
+        skew: Arc<ComponentSkew>,
         /// The Node on which to note first that the manifests will be out of date.
         note_on: Option<String>,
         interrupts_api: bool,
@@ -136,7 +136,7 @@ impl Action {
             Self::Configure { erase, .. } => erase.is_some(),
             Self::Bootstrap { vouched, snapshot } => *vouched || snapshot.is_some(),
             Self::Update { method, impact, .. } => *method == Method::Reboot || !impact.risks.is_empty(),
-            Self::Addon(deed) => deed.is_downgrade(),
+            Self::Addon(addon_action) => addon_action.is_downgrade(),
             Self::Provide(operation) => matches!(operation.effect(), Effect::Restarts | Effect::Deletes),
             // A Kubernetes upgrade reboots nothing, but cannot be taken back.
             Self::Component { .. }

@@ -30,7 +30,7 @@ impl fmt::Display for Action {
             }
             Self::Update { .. } => f.write_str("update the config and reboot"),
             Self::Keep { .. } => f.write_str("keep the config that is running"),
-            Self::Addon(deed) => deed.fmt(f),
+            Self::Addon(addon_action) => addon_action.fmt(f),
             Self::Provide(operation) => operation.fmt(f),
             Self::Reset => f.write_str("reset, wiping STATE and EPHEMERAL, and reboot into maintenance mode"),
             Self::Backup(path) => write!(f, "write an encrypted snapshot to {}", path.display()),
@@ -49,10 +49,10 @@ impl fmt::Display for Action {
                 write!(f, "reboot into Talos {}{}", upgrade.to, outage(*interrupts_api))
             }
             Self::Reboot { interrupts_api, .. } => write!(f, "reboot{}", outage(*interrupts_api)),
-            Self::Component { lag, interrupts_api, .. } => {
+            Self::Component { skew, interrupts_api, .. } => {
                 let outage = if *interrupts_api { API_RESTARTS } else { "" };
-                let verb = if lag.wants < lag.runs { "downgrade" } else { "upgrade" };
-                write!(f, "{verb} {} from {} to {} (no reboot){outage}", lag.component.name(), lag.runs, lag.wants)
+                let verb = if skew.wants < skew.runs { "downgrade" } else { "upgrade" };
+                write!(f, "{verb} {} from {} to {} (no reboot){outage}", skew.component.name(), skew.runs, skew.wants)
             }
             Self::SyncManifests | Self::SyncReplacedManifests { .. } => {
                 f.write_str("apply Talos's manifests, such as kube-proxy and CoreDNS")

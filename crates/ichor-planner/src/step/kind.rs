@@ -41,7 +41,7 @@ impl Action {
             Self::Update { .. } => ActionKind::Update,
             Self::Keep { .. } => ActionKind::Keep,
             Self::Reset => ActionKind::Reset,
-            Self::Addon(deed) => ActionKind::Addon(deed.name()),
+            Self::Addon(addon_action) => ActionKind::Addon(addon_action.name()),
             Self::Provide(operation) => ActionKind::Provide(operation.name()),
             Self::Backup(_) => ActionKind::Backup,
             Self::CopyDatabase { .. } => ActionKind::CopyDatabase,
@@ -51,7 +51,7 @@ impl Action {
             Self::Pull(_) => ActionKind::Pull,
             Self::Upgrade(_) => ActionKind::Upgrade,
             Self::Reboot { .. } => ActionKind::Reboot,
-            Self::Component { lag, .. } => ActionKind::Component(lag.component),
+            Self::Component { skew, .. } => ActionKind::Component(skew.component),
             Self::SyncManifests | Self::SyncEditedManifests | Self::SyncReplacedManifests { .. } => {
                 ActionKind::SyncManifests
             }

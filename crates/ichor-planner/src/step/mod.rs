@@ -83,7 +83,7 @@ fn consent_covers(shown: &Action, action: &Action) -> bool {
         }
         (Action::LeaveEtcd(shown), Action::LeaveEtcd(id) | Action::RemoveMember { id, .. })
         | (Action::RemoveMember { id: shown, .. }, Action::RemoveMember { id, .. }) => id == shown,
-        (Action::Addon(shown), Action::Addon(deed)) => deed.is_downgrade() == shown.is_downgrade(),
+        (Action::Addon(shown), Action::Addon(addon_action)) => addon_action.is_downgrade() == shown.is_downgrade(),
         (Action::Provide(shown), Action::Provide(operation)) => operation.effect() == shown.effect(),
         _ => action.kind() == shown.kind(),
     }

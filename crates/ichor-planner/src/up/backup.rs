@@ -13,12 +13,12 @@ use crate::rules::BACKUP_WITHOUT_QUORUM;
 use crate::situation::Situation;
 use crate::step::{Action, Step};
 use crate::subject::Subject;
-use crate::wait::{Awaited, Blocker, Wait};
+use crate::wait::{Blocker, Wait, WaitReason};
 
 /// Sees to the backup. Until there is one, gives the wait of the step that needs it.
 pub(super) fn before(situation: &Situation<'_>, step: &Step, decision: &mut Decision) -> Option<Wait> {
     let is_due = Guard::BackupComesFirst.holds() && take(situation, decision) == Phase::Pending;
-    let awaited = Awaited::Turn(Blocker::Backup);
+    let awaited = WaitReason::Turn(Blocker::Backup);
     is_due.then(|| situation.wait_for(&step.subject, awaited).behind_others().holding(step.clone()))
 }
 
@@ -49,7 +49,7 @@ pub(super) fn take(situation: &Situation<'_>, decision: &mut Decision) -> Phase 
             retry::offer(situation, step, decision);
         }
         None => {
-            decision.waits.push(situation.wait_for(&subject, Awaited::SnapshotSource));
+            decision.waits.push(situation.wait_for(&subject, WaitReason::SnapshotSource));
         }
     }
     Phase::Pending
@@ -63,7 +63,7 @@ fn subject() -> Subject {
 fn copy_newest(situation: &Situation<'_>, path: &Path, decision: &mut Decision) -> bool {
     let survivors = survivors::find(situation);
     if let Some(unread) = survivors.iter().find(|survivor| survivor.database.is_none()) {
-        let awaited = Awaited::EtcdDatabase(Some(unread.node.name()));
+        let awaited = WaitReason::EtcdDatabase(Some(unread.node.name()));
         decision.waits.push(situation.wait_for(&subject(), awaited));
         return true;
     }

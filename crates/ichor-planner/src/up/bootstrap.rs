@@ -14,7 +14,7 @@ use crate::retry::{self, Retry};
 use crate::rules::{ETCD_DATA_LOST, NOT_BOOTSTRAPPED};
 use crate::situation::{Node, Situation};
 use crate::step::Action;
-use crate::wait::Awaited;
+use crate::wait::WaitReason;
 
 /// How long a node that accepted the request may take to write its first data, before it is asked again.
 /// It is pulling etcd's image meanwhile, and a second request starts that over.
@@ -22,16 +22,16 @@ const FIRST_WRITE: Duration = Duration::from_secs(10 * 60);
 
 /// Whether this cluster's etcd was ever founded.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Founding {
+pub(crate) enum BootstrapState {
     /// Its data is on a node that answers, or its API server runs.
     Live,
     /// It was, by this sign, but nothing that answers has its data.
     Past(String),
     /// Nothing says so. That proves nothing until every control plane has been heard.
-    NoSign,
+    NotSeen,
 }
 
-impl Founding {
+impl BootstrapState {
     pub(super) fn judge(situation: &Situation<'_>) -> Self {
         let has_data = situation.members().any(|member| member.has_etcd_data == Some(true));
         let api_runs = matches!(situation.observed.api(), Api::Starting(_) | Api::Ready(_));
@@ -46,13 +46,13 @@ impl Founding {
             _ if situation.record.bootstrapped && Guard::RecordIsEvidence.holds() => {
                 Self::Past("it was seen earlier".to_owned())
             }
-            _ => Self::NoSign,
+            _ => Self::NotSeen,
         }
     }
 }
 
-pub(super) fn decide(situation: &Situation<'_>, founding: &Founding, decision: &mut Decision) {
-    if *founding == Founding::Live {
+pub(super) fn decide(situation: &Situation<'_>, bootstrap_state: &BootstrapState, decision: &mut Decision) {
+    if *bootstrap_state == BootstrapState::Live {
         return;
     }
     if let Some(left_out) = left_out(situation) {
@@ -64,7 +64,8 @@ pub(super) fn decide(situation: &Situation<'_>, founding: &Founding, decision: &
     }
     let restores = situation.request.intent == Intent::Restore;
     // Silence is excused on the user's word, but not when there is a cluster that the silent one may still hold.
-    let excuses_silence = situation.request.bootstrap.is_some() && (*founding == Founding::NoSign || restores);
+    let excuses_silence =
+        situation.request.bootstrap.is_some() && (*bootstrap_state == BootstrapState::NotSeen || restores);
     let is_excused = |node: &Node<'_>| match node.found {
         Found::Silent { .. } if excuses_silence && node.last.is_none() => true,
         Found::Silent { .. } | Found::Unknown => !Guard::EveryControlPlaneAnswers.holds(),
@@ -78,16 +79,16 @@ pub(super) fn decide(situation: &Situation<'_>, founding: &Founding, decision: &
     }
     let asked = asked_before(situation);
     let mut vouched = situation.control_planes().any(is_excused);
-    let loss = match (founding, asked) {
+    let loss = match (bootstrap_state, asked) {
         _ if restores => None,
         _ if situation.record.restoring && Guard::RestoreIsRemembered.holds() => Some("a restore was begun"),
-        (Founding::Past(sign), None) => Some(sign.as_str()),
+        (BootstrapState::Past(sign), None) => Some(sign.as_str()),
         _ => None,
     };
     if let Some(sign) = loss {
         vouched = true;
         if situation.request.bootstrap.is_none() {
-            return decision.object(
+            return decision.add_finding(
                 ETCD_DATA_LOST
                     .finding(format!("this cluster had an etcd ({sign}), and no control plane has its data"))
                     .help(
@@ -97,7 +98,7 @@ pub(super) fn decide(situation: &Situation<'_>, founding: &Founding, decision: &
             );
         }
     }
-    let Some(node) = founder(situation) else { return };
+    let Some(node) = bootstrap_node(situation) else { return };
     // A reboot makes a node forget the request, so changes to control planes go first.
     if situation.control_planes().any(|node| node.member().is_some() && is_decided(decision, node)) {
         return;
@@ -108,10 +109,10 @@ pub(super) fn decide(situation: &Situation<'_>, founding: &Founding, decision: &
 /// A control plane that this run may not set up or ask, without which etcd cannot be founded.
 pub(super) fn left_out<'s, 'a>(situation: &'s Situation<'a>) -> Option<&'s Node<'a>> {
     let blank = situation.control_planes().filter(|node| matches!(node.found, Found::Blank(_)));
-    blank.chain(founder(situation)).find(|node| !node.selected)
+    blank.chain(bootstrap_node(situation)).find(|node| !node.selected)
 }
 
-fn founder<'s, 'a>(situation: &'s Situation<'a>) -> Option<&'s Node<'a>> {
+fn bootstrap_node<'s, 'a>(situation: &'s Situation<'a>) -> Option<&'s Node<'a>> {
     let named =
         || situation.control_planes().find(|node| situation.request.bootstrap.as_ref() == Some(&node.spec.name));
     asked_before(situation).or_else(named).or_else(|| situation.control_planes().next())
@@ -144,14 +145,16 @@ fn looks_asked(member: &Member) -> bool {
 
 fn await_hearing(situation: &Situation<'_>, decision: &mut Decision) {
     if *situation.observed.api() == Api::Unknown {
-        decision.waits.push(situation.wait(None, Awaited::News));
+        decision.waits.push(situation.wait(None, WaitReason::FreshObservation));
     }
     let unheard = situation.control_planes().filter(|node| !is_known_empty(situation, node));
     for node in unheard.chain(situation.nodes.iter().filter(|node| may_yet_testify(node))) {
         let wait = match node.found {
             _ if is_decided(decision, node) => None,
-            Found::Member(_, member) if member.runtime_up => Some(situation.wait(Some(node), Awaited::News)),
-            Found::Member(_, member) => Some(situation.wait(Some(node), Awaited::Stage(member.stage))),
+            Found::Member(_, member) if member.runtime_up => {
+                Some(situation.wait(Some(node), WaitReason::FreshObservation))
+            }
+            Found::Member(_, member) => Some(situation.wait(Some(node), WaitReason::Stage(member.stage))),
             _ => situation.wait_for_answer(node),
         };
         decision.waits.extend(wait);
@@ -169,13 +172,13 @@ fn ask(situation: &Situation<'_>, node: &Node<'_>, vouched: bool, decision: &mut
         _ => looks_asked(member).then(Default::default),
     };
     let awaited = match member {
-        _ if accepted_at.is_some_and(|at| situation.now < at + FIRST_WRITE) => Some(Awaited::Etcd),
-        Member { stage, .. } if !stage.is_steady() => Some(Awaited::Stage(*stage)),
-        Member { time_synced: Some(false), .. } => Some(Awaited::TimeSync),
+        _ if accepted_at.is_some_and(|at| situation.now < at + FIRST_WRITE) => Some(WaitReason::Etcd),
+        Member { stage, .. } if !stage.is_steady() => Some(WaitReason::Stage(*stage)),
+        Member { time_synced: Some(false), .. } => Some(WaitReason::TimeSync),
         _ => None,
     };
     match (awaited, retry::of(situation, &step)) {
-        (Some(Awaited::Etcd), _) => decision.waits.push(situation.wait(Some(node), Awaited::Etcd)),
+        (Some(WaitReason::Etcd), _) => decision.waits.push(situation.wait(Some(node), WaitReason::Etcd)),
         (_, Retry::Never(finding)) => decision.findings.push(finding),
         (Some(awaited), _) => decision.waits.push(situation.wait(Some(node), awaited).holding(step)),
         (None, Retry::Later(wait)) => decision.waits.push(wait.holding(step)),

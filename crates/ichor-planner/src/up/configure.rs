@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ichor_yaml::Diagnostic;
 
-use super::bootstrap::Founding;
+use super::bootstrap::BootstrapState;
 use super::listed::{is_membership_known, known_to};
 use crate::decision::{Decision, Phase};
 use crate::guard::Guard;
@@ -15,17 +15,17 @@ use crate::retry::{self, Retry};
 use crate::rules::{BACK_IN_MAINTENANCE, MACHINE_CHANGED, MEMBER_IS_BLANK};
 use crate::situation::{Node, Situation};
 use crate::step::Action;
-use crate::wait::{Awaited, Blocker, Wait};
+use crate::wait::{Blocker, Wait, WaitReason};
 
 /// How long maintenance mode may go on answering after it has accepted a config.
 const LINGERING: Duration = Duration::from_secs(45);
 
-pub(super) fn decide(situation: &Situation<'_>, founding: &Founding, decision: &mut Decision) {
+pub(super) fn decide(situation: &Situation<'_>, bootstrap_state: &BootstrapState, decision: &mut Decision) {
     let running = situation.control_planes().find_map(Node::member).map(|member| &member.config);
     for node in situation.selected() {
         let Found::Blank(machine) = node.found else { continue };
         if let Some(finding) = other_machine(situation, node, machine) {
-            decision.object(finding);
+            decision.add_finding(finding);
             continue;
         }
         // Before the checks, which the node's own install may already have overtaken.
@@ -34,7 +34,7 @@ pub(super) fn decide(situation: &Situation<'_>, founding: &Founding, decision: &
             continue;
         }
         let assessment = situation.desired.assess_blank(node.spec, machine, running);
-        assessment.findings.iter().cloned().for_each(|finding| decision.object(finding));
+        assessment.findings.iter().cloned().for_each(|finding| decision.add_finding(finding));
         if situation.request.is_unattended {
             decision.refusals.extend(assessment.if_unattended.iter().cloned());
         }
@@ -47,8 +47,8 @@ pub(super) fn decide(situation: &Situation<'_>, founding: &Founding, decision: &
             fingerprint: node.spec.fingerprint.clone(),
         };
         let step = node.step(machine, action);
-        match (await_membership(situation, founding, node), retry::of(situation, &step)) {
-            (Err(refusal), _) => decision.object(refusal),
+        match (await_membership(situation, bootstrap_state, node), retry::of(situation, &step)) {
+            (Err(refusal), _) => decision.add_finding(refusal),
             (_, Retry::Never(finding)) => decision.findings.push(finding),
             (Ok(Some(wait)), _) | (_, Retry::Later(wait)) => decision.waits.push(wait.holding(step)),
             (Ok(None), Retry::Now) => decision.steps.push(step),
@@ -81,11 +81,11 @@ fn other_machine(situation: &Situation<'_>, node: &Node<'_>, machine: &Machine) 
 
 /// Erasing the disk again and again would cure nothing.
 fn linger(situation: &Situation<'_>, node: &Node<'_>, machine: &Machine, decision: &mut Decision) {
-    let blank_since = situation.observed.sighting(&machine.address).map(|sighting| sighting.since);
+    let blank_since = situation.observed.probe_result(&machine.address).map(|probe_result| probe_result.since);
     let since = blank_since.max(node.last.and_then(|last| last.ended_at())).unwrap_or_default();
     if machine.at < since + LINGERING {
-        let patience = Awaited::LeavingMaintenance.patience();
-        return decision.waits.push(situation.wait_from(since, patience, Some(node), Awaited::LeavingMaintenance));
+        let time_limit = WaitReason::LeavingMaintenance.time_limit();
+        return decision.waits.push(situation.wait_from(since, time_limit, Some(node), WaitReason::LeavingMaintenance));
     }
     decision.findings.push(
         BACK_IN_MAINTENANCE
@@ -99,7 +99,7 @@ fn linger(situation: &Situation<'_>, node: &Node<'_>, machine: &Machine, decisio
 /// A member whose disk looks blank may only have booted the wrong medium, so it is not set up again unasked.
 fn await_membership(
     situation: &Situation<'_>,
-    founding: &Founding,
+    bootstrap_state: &BootstrapState,
     node: &Node<'_>,
 ) -> Result<Option<Wait>, Diagnostic> {
     let name = &node.spec.name;
@@ -116,8 +116,8 @@ fn await_membership(
                  `ichor up --replace {name}`"
             )));
     }
-    let is_known = match founding {
-        Founding::NoSign => {
+    let is_known = match bootstrap_state {
+        BootstrapState::NotSeen => {
             let was_blank = |other: &Node<'_>| first_config(other).is_some() || matches!(other.found, Found::Blank(_));
             let is_empty =
                 |other: &Node<'_>| other.member().is_some_and(|it| it.runtime_up && it.has_etcd_data.is_some());
@@ -129,12 +129,12 @@ fn await_membership(
                 None => true,
                 Some(other) => {
                     let reason = Blocker::EtcdDataUnknown(other.name());
-                    let wait = situation.wait(Some(node), Awaited::Turn(reason));
+                    let wait = situation.wait(Some(node), WaitReason::Turn(reason));
                     return Ok(Some(if other.selected { wait.behind_others() } else { wait }));
                 }
             }
         }
         _ => is_membership_known(situation, node) || !Guard::MembershipIsKnown.holds(),
     };
-    Ok((!is_known).then(|| situation.wait(Some(node), Awaited::Membership)))
+    Ok((!is_known).then(|| situation.wait(Some(node), WaitReason::Membership)))
 }

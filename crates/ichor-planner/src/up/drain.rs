@@ -11,7 +11,7 @@ use crate::observed::{Api, Member};
 use crate::progress::Attempt;
 use crate::situation::{Node, Situation};
 use crate::step::Action;
-use crate::wait::Awaited;
+use crate::wait::WaitReason;
 
 /// How long a node that this run has set up is given to register, before it is taken to have no pods.
 const REGISTERING: Duration = Duration::from_secs(60);
@@ -42,7 +42,7 @@ pub(super) fn preparation(
     situation: &Situation<'_>,
     node: &Node<'_>,
     member: &Member,
-) -> Result<Option<Action>, Awaited> {
+) -> Result<Option<Action>, WaitReason> {
     let gates = &node.spec.rollout.gates;
     // A config that needs the new Talos, and a reboot, is part of the same turn as the upgrade.
     let is_of_upgrade = |action: &Action| matches!(action, Action::Upgrade(_) | Action::Reboot { into: Some(_), .. });
@@ -68,9 +68,9 @@ pub(super) fn preparation(
             Ok(Some(Action::Drain { node: listed.name.clone(), is_for_removal: false }))
         }
         _ if !node.is_healthy() => Ok(None),
-        (Api::Ready(_), _) if is_new => Err(Awaited::Registration),
+        (Api::Ready(_), _) if is_new => Err(WaitReason::Registration),
         (Api::Ready(_), _) => Ok(None),
-        (api, _) => Err(ready::awaited_api(api).unwrap_or(Awaited::News)),
+        (api, _) => Err(ready::awaited_api(api).unwrap_or(WaitReason::FreshObservation)),
     }
 }
 
@@ -87,7 +87,7 @@ fn is_known_to_be_down(situation: &Situation<'_>, node: &Node<'_>, member: &Memb
 }
 
 /// What keeps a drained node from taking pods again.
-pub(super) fn absence(situation: &Situation<'_>, node: &Node<'_>, member: &Member) -> Option<Awaited> {
+pub(super) fn absence(situation: &Situation<'_>, node: &Node<'_>, member: &Member) -> Option<WaitReason> {
     if let Some(awaited) = node.missing_evidence(member) {
         return Some(awaited);
     }
@@ -95,8 +95,12 @@ pub(super) fn absence(situation: &Situation<'_>, node: &Node<'_>, member: &Membe
     match kube_node(situation, member) {
         None => awaited_api,
         // A Node stays Ready for most of a minute after its machine has gone down.
-        Some(listed) if !listed.boot_id.is_empty() && listed.boot_id != member.boot_id => Some(Awaited::Registration),
-        Some(listed) if !listed.ready && ready::can_be_ready(situation) => Some(Awaited::Ready(listed.reason.clone())),
+        Some(listed) if !listed.boot_id.is_empty() && listed.boot_id != member.boot_id => {
+            Some(WaitReason::Registration)
+        }
+        Some(listed) if !listed.ready && ready::can_be_ready(situation) => {
+            Some(WaitReason::Ready(listed.reason.clone()))
+        }
         Some(_) => None,
     }
 }

@@ -22,13 +22,13 @@ use crate::rules::{UPGRADE_UNSUPPORTED, VERSION_DIFFERS};
 use crate::situation::{Node, Situation};
 use crate::step::{Action, Step};
 use crate::subject::Subject;
-use crate::upgrade::{Component, Lag};
-use crate::wait::{Awaited, Wait};
+use crate::upgrade::{Component, ComponentSkew};
+use crate::wait::{Wait, WaitReason};
 
 /// A run for some nodes only would leave them ahead of the rest.
-pub(super) fn is_due(situation: &Situation<'_>, lag: &Lag) -> bool {
+pub(super) fn is_due(situation: &Situation<'_>, skew: &ComponentSkew) -> bool {
     situation.request.only.is_none()
-        && (lag.wants > lag.runs || situation.request.allow_downgrade || !Guard::DowngradeIsAsked.holds())
+        && (skew.wants > skew.runs || situation.request.allow_downgrade || !Guard::DowngradeIsAsked.holds())
 }
 
 fn latest_change<'a>(node: &Node<'a>) -> Option<&'a Attempt> {
@@ -54,9 +54,12 @@ pub(super) fn is_underway(situation: &Situation<'_>) -> bool {
 }
 
 /// Says what is left as it is, and refuses what Kubernetes does not allow.
-pub(super) fn survey(situation: &Situation<'_>, decision: &mut Decision) {
-    let lags: Vec<Arc<Lag>> = situation.assessed().flat_map(|(.., assessment)| assessment.lags.clone()).collect();
-    if let Some(Lag { runs, wants, .. }) = lags.iter().find(|lag| !is_due(situation, lag)).map(|lag| &**lag) {
+pub(super) fn check_versions(situation: &Situation<'_>, decision: &mut Decision) {
+    let component_skews: Vec<Arc<ComponentSkew>> =
+        situation.assessed().flat_map(|(.., assessment)| assessment.component_skews.clone()).collect();
+    if let Some(ComponentSkew { runs, wants, .. }) =
+        component_skews.iter().find(|skew| !is_due(situation, skew)).map(|skew| &**skew)
+    {
         let help = match wants < runs {
             true => format!("write `version: {runs}` under `kubernetes`; or, to go back, pass `--allow-downgrade`"),
             false => "run `ichor up` without `--node` or `--pool`, which leave Kubernetes as it is".to_owned(),
@@ -64,12 +67,12 @@ pub(super) fn survey(situation: &Situation<'_>, decision: &mut Decision) {
         let message = format!("the cluster runs Kubernetes {runs}, and the spec says {wants}");
         decision.findings.push(VERSION_DIFFERS.finding(message).help(help));
     }
-    let mut due = lags.iter().filter(|lag| is_due(situation, lag) && Guard::JumpIsSupported.holds());
-    let refusal = due.find_map(|lag| jump(situation, lag)).filter(|finding| !situation.desired.waives(finding));
+    let mut due = component_skews.iter().filter(|skew| is_due(situation, skew) && Guard::JumpIsSupported.holds());
+    let refusal = due.find_map(|skew| jump(situation, skew)).filter(|finding| !situation.desired.waives(finding));
     decision.refusals.extend(refusal);
 }
 
-fn jump(situation: &Situation<'_>, Lag { runs, wants, .. }: &Lag) -> Option<Diagnostic> {
+fn jump(situation: &Situation<'_>, ComponentSkew { runs, wants, .. }: &ComponentSkew) -> Option<Diagnostic> {
     let refusal = || UPGRADE_UNSUPPORTED.finding(format!("Kubernetes cannot go from {runs} to {wants}"));
     // An upgrade that stopped halfway can still be taken back.
     let has_stayed =
@@ -89,28 +92,30 @@ fn jump(situation: &Situation<'_>, Lag { runs, wants, .. }: &Lag) -> Option<Diag
 }
 
 /// The next image to change. A downgrade goes in the opposite order, so that no kubelet is newer than an API server.
-fn next<'s, 'a>(situation: &'s Situation<'a>) -> Option<(&'s Node<'a>, &'a Machine, Arc<Lag>)> {
-    let lags = situation.assessed().flat_map(|(node, machine, assessment)| {
-        assessment.lags.clone().into_iter().map(move |lag| (node, machine, lag))
+fn next<'s, 'a>(situation: &'s Situation<'a>) -> Option<(&'s Node<'a>, &'a Machine, Arc<ComponentSkew>)> {
+    let component_skews = situation.assessed().flat_map(|(node, machine, assessment)| {
+        assessment.component_skews.clone().into_iter().map(move |skew| (node, machine, skew))
     });
     // A node that was out of reach while Talos rolled gets its new Talos first.
-    let fits = |machine: &Machine, lag: &Lag| {
-        let supported = machine.talos.as_ref().and_then(|it| compatibility::supports(it.minor(), lag.wants.minor()));
+    let fits = |machine: &Machine, skew: &ComponentSkew| {
+        let supported = machine.talos.as_ref().and_then(|it| compatibility::supports(it.minor(), skew.wants.minor()));
         supported != Some(false) || !Guard::PairsAreSupported.holds()
     };
-    lags.filter(|(_, machine, lag)| is_due(situation, lag) && fits(machine, lag)).min_by_key(|(node, _, lag)| {
-        let component = Some(lag.component).filter(|_| Guard::KubernetesInOrder.holds());
-        let place = if lag.wants < lag.runs { Ok(Reverse(component)) } else { Err(component) };
-        (place, !node.is_control_plane(), !is_broken(situation, node, lag), Reverse(lag.component))
-    })
+    component_skews.filter(|(_, machine, skew)| is_due(situation, skew) && fits(machine, skew)).min_by_key(
+        |(node, _, skew)| {
+            let component = Some(skew.component).filter(|_| Guard::KubernetesInOrder.holds());
+            let place = if skew.wants < skew.runs { Ok(Reverse(component)) } else { Err(component) };
+            (place, !node.is_control_plane(), !is_broken(situation, node, skew), Reverse(skew.component))
+        },
+    )
 }
 
 /// Whether the image to be replaced does not run, so that replacing it may be the cure.
-fn is_broken(situation: &Situation<'_>, node: &Node<'_>, lag: &Lag) -> bool {
+fn is_broken(situation: &Situation<'_>, node: &Node<'_>, skew: &ComponentSkew) -> bool {
     node.member().is_some_and(|member| {
         // With no API server up, Talos has no status of the pods, or an old one.
-        let is_down = lag.component == Component::ApiServer && node.api_server_is_down();
-        member.runtime_up && (is_down || is_running(situation, member, lag.component, &lag.runs) == Some(false))
+        let is_down = skew.component == Component::ApiServer && node.api_server_is_down();
+        member.runtime_up && (is_down || is_running(situation, member, skew.component, &skew.runs) == Some(false))
     })
 }
 
@@ -131,12 +136,12 @@ pub(super) fn decide(situation: &Situation<'_>, pulls: Pulls, decision: &mut Dec
         return;
     }
     let (step, is_cure) = match next(situation) {
-        Some((node, machine, lag)) => {
+        Some((node, machine, skew)) => {
             let is_cure =
-                is_broken(situation, node, &lag) && situation.nodes.iter().all(|it| latest_change(it).is_none());
+                is_broken(situation, node, &skew) && situation.nodes.iter().all(|it| latest_change(it).is_none());
             let note_on = node.member().and_then(|member| kube_node(situation, member)).map(|it| it.name.clone());
-            let interrupts_api = outage::during_upgrade_of(situation, node, machine, lag.component);
-            (node.step(machine, Action::Component { lag, note_on, interrupts_api }), is_cure)
+            let interrupts_api = outage::during_upgrade_of(situation, node, machine, skew.component);
+            (node.step(machine, Action::Component { skew, note_on, interrupts_api }), is_cure)
         }
         None if manifests_are_stale(situation) => {
             let Some((node, machine, _)) = situation.assessed().find(|(node, ..)| node.is_control_plane()) else {
@@ -171,25 +176,27 @@ fn unsettled(situation: &Situation<'_>, node: &Node<'_>) -> Option<Wait> {
         Found::Member(machine, member) => (machine, member),
         // A dead worker is reported, and holds nobody up.
         Found::Silent { .. } if !node.is_control_plane() && node.last.is_none() => return None,
-        _ => return situation.wait_for_answer(node).or_else(|| wait(Awaited::News)),
+        _ => return situation.wait_for_answer(node).or_else(|| wait(WaitReason::FreshObservation)),
     };
     if let Some(awaited) = node.missing_evidence(member) {
         return wait(awaited);
     }
     let changed = latest_change(node).and_then(|it| match &it.step.action {
-        Action::Component { lag, .. } => Some((lag.component, it.ended_at()?)),
+        Action::Component { skew, .. } => Some((skew.component, it.ended_at()?)),
         _ => None,
     });
     let versions = &situation.desired.assess_member(node.spec, machine, member).versions;
     for (component, version) in versions.iter().filter(|(component, _)| *component != Component::Proxy) {
         let is_recent = changed.is_some_and(|(it, at)| it == *component && machine.at < at + CONTROLLERS_REACT);
         if !is_running(situation, member, *component, version).unwrap_or(!is_recent) {
-            return wait(Awaited::ComponentVersion(*component, version.clone()));
+            return wait(WaitReason::ComponentVersion(*component, version.clone()));
         }
     }
     match kube_node(situation, member) {
-        None if situation.observed.api().nodes().is_some() => wait(Awaited::Registration),
-        Some(listed) if !listed.ready && ready::can_be_ready(situation) => wait(Awaited::Ready(listed.reason.clone())),
+        None if situation.observed.api().nodes().is_some() => wait(WaitReason::Registration),
+        Some(listed) if !listed.ready && ready::can_be_ready(situation) => {
+            wait(WaitReason::Ready(listed.reason.clone()))
+        }
         _ => None,
     }
 }

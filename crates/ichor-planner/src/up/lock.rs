@@ -11,7 +11,7 @@ use crate::operation::Effect;
 use crate::rules::CLUSTER_LOCKED;
 use crate::situation::Situation;
 use crate::step::{Action, Step};
-use crate::wait::{Awaited, Wait};
+use crate::wait::{Wait, WaitReason};
 
 pub(super) fn needs_lock(step: &Step) -> bool {
     match &step.action {
@@ -42,14 +42,14 @@ pub(super) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
                 .refusals
                 .push(finding.help("wait for that run to end, take up its spec, and run this again"));
         }
-        ClusterLock::Theirs { holder, .. } => Awaited::LockExpiry(holder.clone()),
+        ClusterLock::Theirs { holder, .. } => WaitReason::LockExpiry(holder.clone()),
         _ if situation.observed.api().nodes().is_none() => return,
-        ClusterLock::Untried => Awaited::News,
-        ClusterLock::Failing(reason) => Awaited::Lock(reason.clone()),
+        ClusterLock::Untried => WaitReason::FreshObservation,
+        ClusterLock::Failing(reason) => WaitReason::Lock(reason.clone()),
     };
     // The first try comes only now, however long the user has thought about the plan.
-    let since = if awaited == Awaited::News { situation.now } else { situation.observed.lock_since() };
-    let wait = situation.wait_from(since, awaited.patience(), None, awaited);
+    let since = if awaited == WaitReason::FreshObservation { situation.now } else { situation.observed.lock_since() };
+    let wait = situation.wait_from(since, awaited.time_limit(), None, awaited);
     for step in decision.steps.extract_if(.., |step| needs_lock(step)) {
         decision.waits.push(Wait { subject: step.subject.clone(), ..wait.clone() }.holding(step));
     }

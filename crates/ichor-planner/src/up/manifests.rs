@@ -11,7 +11,7 @@ use crate::retry;
 use crate::situation::Situation;
 use crate::step::{Action, Step};
 use crate::subject::Subject;
-use crate::wait::{Awaited, Blocker};
+use crate::wait::{Blocker, WaitReason};
 
 /// Comes once every node has its config, and after the decisions about Kubernetes and add-ons.
 ///
@@ -32,7 +32,7 @@ pub(super) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
         decision.waits.push(situation.wait_for(&step.subject, awaited).holding(step));
     } else if let Some(cni) = pending_cni(situation, decision) {
         // Flannel and kube-proxy are deleted only once what replaces them is there.
-        let wait = situation.wait_for(&step.subject, Awaited::Turn(Blocker::Addon(cni.to_owned())));
+        let wait = situation.wait_for(&step.subject, WaitReason::Turn(Blocker::Addon(cni.to_owned())));
         decision.waits.push(wait.behind_others().holding(step));
     } else {
         retry::offer(situation, step, decision);

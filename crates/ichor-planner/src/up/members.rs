@@ -5,7 +5,7 @@ use crate::locate::Found;
 use crate::observed::{Etcd, EtcdMember, Time};
 use crate::situation::Situation;
 use crate::step::Target;
-use crate::wait::Awaited;
+use crate::wait::WaitReason;
 
 /// etcd's members, as a healthy control plane of the spec lists them.
 pub(super) struct Roster<'a> {
@@ -26,10 +26,15 @@ pub(super) fn roster<'a>(situation: &Situation<'a>, since: Time) -> Option<Roste
 
 impl Roster<'_> {
     /// What removing `member` waits for. One that we cannot reach may still be what makes the quorum.
-    pub(super) fn risk(&self, situation: &Situation<'_>, member: &EtcdMember, also_healthy: usize) -> Option<Awaited> {
+    pub(super) fn risk(
+        &self,
+        situation: &Situation<'_>,
+        member: &EtcdMember,
+        also_healthy: usize,
+    ) -> Option<WaitReason> {
         let staying = self.members.iter().filter(|other| other.id != member.id && !other.is_learner).count();
         let healthy = situation.control_planes().filter(|node| situation.etcd_of(node) == Etcd::Healthy).count();
         let is_safe = member.is_learner || (healthy + also_healthy) * 2 > staying || !Guard::RemovalKeepsQuorum.holds();
-        (!is_safe).then_some(Awaited::RemainingQuorum(staying))
+        (!is_safe).then_some(WaitReason::RemainingQuorum(staying))
     }
 }

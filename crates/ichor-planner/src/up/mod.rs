@@ -9,6 +9,7 @@ pub(crate) mod listed;
 mod lock;
 mod manifests;
 mod members;
+mod orphans;
 pub(crate) mod outage;
 mod peers;
 mod prune;
@@ -18,8 +19,7 @@ pub(crate) mod reboot;
 pub(crate) mod replace;
 pub(crate) mod restore;
 mod roll;
-mod standing;
-mod strays;
+mod state;
 mod survivors;
 pub(crate) mod system_pods;
 mod talos;
@@ -29,9 +29,9 @@ pub(crate) mod wiped;
 
 pub use listed::is_same_host;
 pub(crate) use listed::{kube_node, kube_node_by_spec, other_etcd_member_named_as};
+pub use orphans::unwatched_addresses;
 pub(crate) use replace::superseded;
-pub(crate) use standing::CONTROLLERS_REACT;
-pub use strays::unwatched_addresses;
+pub(crate) use state::CONTROLLERS_REACT;
 
 use crate::decision::{Decision, Phase};
 use crate::locate::Found;
@@ -43,18 +43,18 @@ pub(crate) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
         controllers.up(situation, decision);
         return system_pods::decide(situation, decision);
     }
-    refuse_strangers(situation, decision);
-    let founding = bootstrap::Founding::judge(situation);
+    refuse_conflicts(situation, decision);
+    let bootstrap_state = bootstrap::BootstrapState::judge(situation);
 
     // New nodes come first, all at once, since they may be what lets others be removed or changed.
-    if machines::up::decide(situation, &founding, decision) == Phase::Pending {
+    if machines::up::decide(situation, &bootstrap_state, decision) == Phase::Pending {
         return;
     }
-    configure::decide(situation, &founding, decision);
+    configure::decide(situation, &bootstrap_state, decision);
 
     // Versions are checked and images pulled before any node is touched, so that no upgrade stops halfway.
-    kubernetes::survey(situation, decision);
-    let is_kubernetes_first = talos::survey(situation, decision);
+    kubernetes::check_versions(situation, decision);
+    let is_kubernetes_first = talos::check_versions(situation, decision);
     let pulls = pulls::decide(situation, decision);
 
     // Nodes are removed before the rest is changed, so that none is upgraded only to be wiped.
@@ -68,14 +68,14 @@ pub(crate) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
     }
 
     // Each of these gives way to the steps above, which may restart what it relies on.
-    bootstrap::decide(situation, &founding, decision);
+    bootstrap::decide(situation, &bootstrap_state, decision);
     crate::addons::decide(situation, decision);
     if are_nodes_settled {
         manifests::decide(situation, decision);
     }
 
     // The rest looks at what has been decided so far.
-    ready::decide(situation, &founding, decision);
+    ready::decide(situation, &bootstrap_state, decision);
     machines::restart::decide_for_unreachable(situation, decision);
     machines::up::verify(situation, decision);
     wiped::confirm_pruned(situation, decision);
@@ -87,9 +87,9 @@ pub(crate) fn back_up(situation: &Situation<'_>, decision: &mut Decision) {
     let _ = backup::take(situation, decision);
 }
 
-fn refuse_strangers(situation: &Situation<'_>, decision: &mut Decision) {
+fn refuse_conflicts(situation: &Situation<'_>, decision: &mut Decision) {
     for node in situation.selected() {
-        if let Found::Stranger(finding) = &node.found {
+        if let Found::Conflict(finding) = &node.found {
             decision.refusals.push(finding.clone());
         }
     }

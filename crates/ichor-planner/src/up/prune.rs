@@ -10,7 +10,7 @@ use ichor_spec::Gate;
 use super::backup;
 use super::listed::kube_node;
 use super::members::{self, Roster};
-use super::strays::{self, Sight, Stray};
+use super::orphans::{self, OrphanNode, OrphanStatus};
 use crate::decision::{Decision, Phase};
 use crate::guard::Guard;
 use crate::locate::Found;
@@ -23,7 +23,7 @@ use crate::rules::NOT_WIPED;
 use crate::situation::{Node, Situation};
 use crate::step::{Action, Step, Target};
 use crate::volumes::{self, Clearance, Erasure};
-use crate::wait::{Awaited, Blocker, Wait};
+use crate::wait::{Blocker, Wait, WaitReason};
 
 /// Is done once nothing is left to remove.
 pub(super) fn decide(situation: &Situation<'_>, decision: &mut Decision) -> Phase {
@@ -39,17 +39,17 @@ pub(super) fn decide(situation: &Situation<'_>, decision: &mut Decision) -> Phas
     let roster = match members::roster(situation, since) {
         Some(roster) if situation.observed.api_at() >= since => roster,
         _ => {
-            decision.waits.push(situation.wait(None, Awaited::News));
+            decision.waits.push(situation.wait(None, WaitReason::FreshObservation));
             return Phase::Pending;
         }
     };
-    let leftovers = machines::leftovers(situation);
-    let strays = strays::find(situation, nodes, roster.members, &leftovers);
-    if strays.is_empty() {
+    let orphan_vms = machines::orphan_vms(situation);
+    let orphans = orphans::find(situation, nodes, roster.members, &orphan_vms);
+    if orphans.is_empty() {
         return Phase::Done;
     }
     // A pod may have been given a volume up to the moment when its node was drained.
-    let erasures: Vec<Erasure<'_, '_>> = strays.iter().map(|stray| erasure(situation, stray)).collect();
+    let erasures: Vec<Erasure<'_, '_>> = orphans.iter().map(|orphan| erasure(situation, orphan)).collect();
     match volumes::check(situation, &erasures, since, decision) {
         Clearance::Granted => {}
         Clearance::Refused => return Phase::Pending,
@@ -60,14 +60,14 @@ pub(super) fn decide(situation: &Situation<'_>, decision: &mut Decision) -> Phas
     }
 
     let mut removals = Vec::new();
-    for stray in &strays {
-        let history = situation.progress.history(&stray.subject());
-        let sight = stray.sight(situation, history.last().and_then(Attempt::ended_at).unwrap_or_default());
-        let removal = Removal { situation, stray, history, sight, roster: &roster, strays: &strays };
+    for orphan in &orphans {
+        let history = situation.progress.history(&orphan.subject());
+        let status = orphan.status(situation, history.last().and_then(Attempt::ended_at).unwrap_or_default());
+        let removal = Removal { situation, orphan, history, status, roster: &roster, orphans: &orphans };
         if removal.is_out_of_reach() {
             let finding = NOT_WIPED
-                .finding(format!("{} does not answer, so it is removed without being wiped", stray.name))
-                .object(stray.name.as_str())
+                .finding(format!("{} does not answer, so it is removed without being wiped", orphan.name))
+                .object(orphan.name.as_str())
                 .help(
                     "wipe its disk before it is switched on again: it holds the cluster's keys, and would join again",
                 );
@@ -106,21 +106,21 @@ struct RemovalOrder {
 }
 
 /// A VM whose Node is gone is known to a volume by the name that the Node had: the VM's, with or without the cluster's.
-fn erasure<'s, 'a>(situation: &Situation<'_>, stray: &Stray<'_>) -> Erasure<'s, 'a> {
-    let Some(vm) = stray.leftover.filter(|_| stray.listed.is_none()) else {
-        return Erasure::of_machine(&stray.name, None);
+fn erasure<'s, 'a>(situation: &Situation<'_>, orphan: &OrphanNode<'_>) -> Erasure<'s, 'a> {
+    let Some(vm) = orphan.orphan_vm.filter(|_| orphan.listed.is_none()) else {
+        return Erasure::of_machine(&orphan.name, None);
     };
     let short_name = vm.name.strip_prefix(&format!("{}-", situation.desired.cluster().name)).map(str::to_owned);
-    Erasure::of_machine(&vm.name, short_name.into_iter().chain([stray.name.clone()]))
+    Erasure::of_machine(&vm.name, short_name.into_iter().chain([orphan.name.clone()]))
 }
 
 struct Removal<'s, 'a> {
     situation: &'s Situation<'a>,
-    stray: &'s Stray<'a>,
+    orphan: &'s OrphanNode<'a>,
     history: &'s [Attempt],
-    sight: Sight<'a>,
+    status: OrphanStatus<'a>,
     roster: &'s Roster<'a>,
-    strays: &'s [Stray<'a>],
+    orphans: &'s [OrphanNode<'a>],
 }
 
 impl Removal<'_, '_> {
@@ -128,7 +128,7 @@ impl Removal<'_, '_> {
         RemovalOrder {
             is_not_started: self.history.is_empty(),
             is_live: self.is_live(),
-            is_last_of_its_kind: self.stray.etcd.is_some() == self.is_live(),
+            is_last_of_its_kind: self.orphan.etcd.is_some() == self.is_live(),
         }
     }
 
@@ -147,36 +147,36 @@ impl Removal<'_, '_> {
     }
 
     fn is_live(&self) -> bool {
-        match self.sight {
-            Sight::Alive(..) | Sight::Unknown => true,
-            Sight::Absent => self.stray.listed.is_some_and(|listed| listed.ready),
-            Sight::Blank => false,
+        match self.status {
+            OrphanStatus::Alive(..) | OrphanStatus::Unknown => true,
+            OrphanStatus::Absent => self.orphan.listed.is_some_and(|listed| listed.ready),
+            OrphanStatus::Blank => false,
         }
     }
 
     fn is_out_of_reach(&self) -> bool {
         !self.is_live()
-            && matches!(self.sight, Sight::Absent)
-            && self.stray.leftover.is_none()
+            && matches!(self.status, OrphanStatus::Absent)
+            && self.orphan.orphan_vm.is_none()
             && self.history.is_empty()
     }
 
     /// The node's machine if it answers, or what must be known before anything more is done to it.
-    fn live_machine(&self) -> Result<Option<(&Machine, &Member)>, Awaited> {
+    fn live_machine(&self) -> Result<Option<(&Machine, &Member)>, WaitReason> {
         if self.is_vm_deleted() {
             return Ok(None);
         }
-        match self.sight {
-            Sight::Unknown => Err(Awaited::News),
-            Sight::Alive(_, member) if !member.stage.is_steady() => Err(Awaited::Stage(member.stage)),
-            Sight::Alive(_, member) if self.is_about_to_reset(member) => Err(Awaited::Shutdown),
-            Sight::Alive(machine, member) => Ok(Some((machine, member))),
-            Sight::Blank => Ok(None),
-            Sight::Absent => {
+        match self.status {
+            OrphanStatus::Unknown => Err(WaitReason::FreshObservation),
+            OrphanStatus::Alive(_, member) if !member.stage.is_steady() => Err(WaitReason::Stage(member.stage)),
+            OrphanStatus::Alive(_, member) if self.is_about_to_reset(member) => Err(WaitReason::Shutdown),
+            OrphanStatus::Alive(machine, member) => Ok(Some((machine, member))),
+            OrphanStatus::Blank => Ok(None),
+            OrphanStatus::Absent => {
                 // A node that is Ready and silent can be neither wiped nor forgotten, unless it is a VM of ours.
                 let was_reset = self.has_done(|action| matches!(action, Action::Reset));
-                if self.is_live() && self.stray.leftover.is_none() && !was_reset {
-                    return Err(Awaited::AnswerOrNotReady);
+                if self.is_live() && self.orphan.orphan_vm.is_none() && !was_reset {
+                    return Err(WaitReason::AnswerOrNotReady);
                 }
                 Ok(None)
             }
@@ -185,24 +185,24 @@ impl Removal<'_, '_> {
 
     /// First its etcd member goes, then its VM or its state, and its Node last.
     fn next_removal(&self, member: Option<&Member>) -> Action {
-        if let Some(etcd) = self.stray.etcd {
+        if let Some(etcd) = self.orphan.etcd {
             return match member {
                 Some(member) if member.etcd == Etcd::Healthy => leave(member, etcd.id),
                 _ => Action::RemoveMember { id: etcd.id, via: self.roster.via.clone().into() },
             };
         }
-        if let Some(leftover) = self.stray.leftover {
-            return Action::Provide(leftover.delete.clone());
+        if let Some(orphan_vm) = self.orphan.orphan_vm {
+            return Action::Provide(orphan_vm.delete.clone());
         }
         if member.is_some() {
             return Action::Reset;
         }
-        Action::DeleteNode(self.stray.listed.map_or(&self.stray.name, |listed| &listed.name).clone())
+        Action::DeleteNode(self.orphan.listed.map_or(&self.orphan.name, |listed| &listed.name).clone())
     }
 
     /// The gates or the drain that a working node still needs.
     fn preparation(&self) -> Option<Action> {
-        let listed = self.stray.listed?;
+        let listed = self.orphan.listed?;
         if !listed.ready || self.has_done(|action| matches!(action, Action::Drain { .. })) {
             return None;
         }
@@ -218,20 +218,20 @@ impl Removal<'_, '_> {
     }
 
     fn next(&self, decision: &mut Decision) -> Result<Step, Box<Wait>> {
-        let Self { situation, stray, .. } = *self;
-        let wait = |awaited| situation.wait_for(&stray.subject(), awaited);
+        let Self { situation, orphan, .. } = *self;
+        let wait = |awaited| situation.wait_for(&orphan.subject(), awaited);
         let live = self.live_machine().map_err(wait)?;
         let step = |action| {
             let is_for_provider = matches!(action, Action::Provide(_));
             let target = if is_for_provider { None } else { live.map(|(machine, _)| Target::of(machine)) };
-            Step { subject: stray.subject(), target, action }
+            Step { subject: orphan.subject(), target, action }
         };
         let removal = step(self.next_removal(live.map(|(_, member)| member)));
         if matches!(removal.action, Action::DeleteNode(_)) {
             return Ok(removal);
         }
 
-        if let Some(etcd) = stray.etcd
+        if let Some(etcd) = orphan.etcd
             && let Some(awaited) = self.roster.risk(situation, etcd, self.other_healthy_members())
         {
             return Err(wait(awaited).holding(removal).into());
@@ -241,7 +241,7 @@ impl Removal<'_, '_> {
         if is_working && let Some(awaited) = unsettled(situation) {
             return Err(wait(awaited).holding(removal).into());
         }
-        if stray.etcd.is_some()
+        if orphan.etcd.is_some()
             && let Some(wait) = backup::before(situation, &removal, decision)
         {
             return Err(wait.into());
@@ -254,9 +254,9 @@ impl Removal<'_, '_> {
 
     /// Those that are to go later still count until then.
     fn other_healthy_members(&self) -> usize {
-        let others = self.strays.iter().filter(|other| other.name != self.stray.name && other.etcd.is_some());
-        let is_healthy = |other: &&Stray<'_>| match other.sight(self.situation, Time::ZERO) {
-            Sight::Alive(machine, member) => {
+        let others = self.orphans.iter().filter(|other| other.name != self.orphan.name && other.etcd.is_some());
+        let is_healthy = |other: &&OrphanNode<'_>| match other.status(self.situation, Time::ZERO) {
+            OrphanStatus::Alive(machine, member) => {
                 self.situation.is_recent(machine) && member.stage.is_steady() && member.etcd == Etcd::Healthy
             }
             _ => false,
@@ -286,11 +286,11 @@ fn all_gates(situation: &Situation<'_>) -> Vec<Gate> {
 }
 
 /// A working node goes only once those that may be meant to take over have joined.
-fn unsettled(situation: &Situation<'_>) -> Option<Awaited> {
+fn unsettled(situation: &Situation<'_>) -> Option<WaitReason> {
     let is_settled = |node: &&Node<'_>| match node.found {
         Found::Member(_, member) => node.is_working() && kube_node(situation, member).is_some(),
         _ => false,
     };
     let node = situation.nodes.iter().find(|node| !is_settled(node))?;
-    Some(Awaited::Turn(Blocker::NotJoined(node.name())))
+    Some(WaitReason::Turn(Blocker::NotJoined(node.name())))
 }

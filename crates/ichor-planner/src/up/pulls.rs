@@ -13,7 +13,7 @@ use crate::situation::{Node, Situation};
 use crate::step::{Action, Step};
 use crate::subject::Subject;
 use crate::upgrade::{Component, Image, ImageUse};
-use crate::wait::{Awaited, Blocker, Wait};
+use crate::wait::{Blocker, Wait, WaitReason};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Pulls {
@@ -27,7 +27,7 @@ pub(super) enum Pulls {
 impl Pulls {
     /// The wait of a step that belongs to an upgrade, if it may not start yet.
     pub(super) fn hold(self, situation: &Situation<'_>, step: &Step) -> Option<Wait> {
-        let awaited = Awaited::Turn(Blocker::ImagePulls);
+        let awaited = WaitReason::Turn(Blocker::ImagePulls);
         (self != Self::Done).then(|| situation.wait_for(&step.subject, awaited).behind_others().holding(step.clone()))
     }
 }
@@ -71,10 +71,11 @@ pub(super) fn decide(situation: &Situation<'_>, decision: &mut Decision) -> Pull
 /// Only a control plane's config names kube-proxy's image, and every node runs it.
 fn new_proxy_image(situation: &Situation<'_>) -> Option<String> {
     for (_, _, assessment) in situation.assessed() {
-        let lag = assessment.lags.iter().find(|lag| lag.component == Component::Proxy);
-        if let Some(lag) = lag.filter(|lag| kubernetes::is_due(situation, lag) && lag.config.kube_proxy_enabled().value)
+        let skew = assessment.component_skews.iter().find(|skew| skew.component == Component::Proxy);
+        if let Some(skew) =
+            skew.filter(|skew| kubernetes::is_due(situation, skew) && skew.config.kube_proxy_enabled().value)
         {
-            return Some(lag.image.clone());
+            return Some(skew.image.clone());
         }
     }
     None
@@ -90,9 +91,9 @@ fn images_of(
     if let Some(upgrade) = talos::wanted_upgrade(situation, node, assessment) {
         images.push(Image { name: upgrade.installer.clone(), used_by: ImageUse::Talos });
     }
-    for lag in &assessment.lags {
-        if lag.component != Component::Proxy && kubernetes::is_due(situation, lag) {
-            images.push(Image { name: lag.image.clone(), used_by: lag.component.image_use() });
+    for skew in &assessment.component_skews {
+        if skew.component != Component::Proxy && kubernetes::is_due(situation, skew) {
+            images.push(Image { name: skew.image.clone(), used_by: skew.component.image_use() });
         }
     }
     images.extend(proxy.map(|name| Image { name: name.clone(), used_by: ImageUse::Pods }));

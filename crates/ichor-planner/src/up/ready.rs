@@ -5,7 +5,7 @@ use std::time::Duration;
 use ichor_talos_config::{Cni, VolumePhase};
 use ichor_yaml::Findings;
 
-use super::bootstrap::{self, Founding};
+use super::bootstrap::{self, BootstrapState};
 use super::is_decided;
 use super::listed::kube_node;
 use crate::addons;
@@ -15,25 +15,25 @@ use crate::observed::{Api, Etcd, KubeNode, Member, Stage};
 use crate::request::Intent;
 use crate::rules::{NO_CNI, NODE_NOT_IN_SPEC, SECURE_BOOT_OFF, VOLUME_NOT_READY};
 use crate::situation::{Node, Situation};
-use crate::wait::{Awaited, Wait};
+use crate::wait::{Wait, WaitReason};
 
 /// Talos tries a failed volume again this often, so just after a change or a boot its failure may be old news.
 const VOLUMES_RETRIED: Duration = Duration::from_secs(30);
 
-pub(super) fn decide(situation: &Situation<'_>, founding: &Founding, decision: &mut Decision) {
-    let is_live = *founding == Founding::Live;
-    let stays_unfounded = !is_live && bootstrap::left_out(situation).is_some();
+pub(super) fn decide(situation: &Situation<'_>, bootstrap_state: &BootstrapState, decision: &mut Decision) {
+    let is_live = *bootstrap_state == BootstrapState::Live;
+    let stays_unbootstrapped = !is_live && bootstrap::left_out(situation).is_some();
     let api = situation.observed.api();
     let awaited_api = awaited_api(api);
     for node in situation.selected() {
         let wait = match node.found {
             _ if is_decided(decision, node) => None,
             // Without a cluster, a worker's API may never open, and a control plane gets no further than this.
-            Found::Member(..) if stays_unfounded => None,
-            _ if stays_unfounded && !node.is_control_plane() && node.last.is_some() => None,
-            Found::Member(..) if !is_live => Some(situation.wait(Some(node), Awaited::Bootstrap).behind_others()),
+            Found::Member(..) if stays_unbootstrapped => None,
+            _ if stays_unbootstrapped && !node.is_control_plane() && node.last.is_some() => None,
+            Found::Member(..) if !is_live => Some(situation.wait(Some(node), WaitReason::Bootstrap).behind_others()),
             Found::Member(_, member) => await_member(situation, node, member, awaited_api.as_ref()),
-            _ if !is_live && !stays_unfounded && !node.is_control_plane() => {
+            _ if !is_live && !stays_unbootstrapped && !node.is_control_plane() => {
                 situation.wait_for_answer(node).map(Wait::behind_others)
             }
             _ => situation.wait_for_answer(node),
@@ -44,7 +44,7 @@ pub(super) fn decide(situation: &Situation<'_>, founding: &Founding, decision: &
             if found.is_empty() || changed.is_none_or(|at| situation.now >= at + VOLUMES_RETRIED) {
                 decision.findings.extend(found);
             } else {
-                decision.waits.push(situation.wait(Some(node), Awaited::Settling));
+                decision.waits.push(situation.wait(Some(node), WaitReason::Settling));
             }
         }
         decision.waits.extend(wait);
@@ -79,11 +79,11 @@ fn not_in_effect(situation: &Situation<'_>, node: &Node<'_>) -> Findings {
     placed.filter(|finding| !situation.desired.waives(finding)).collect()
 }
 
-pub(super) fn awaited_api(api: &Api) -> Option<Awaited> {
+pub(super) fn awaited_api(api: &Api) -> Option<WaitReason> {
     match api {
         Api::Ready(_) => None,
-        Api::Silent(reason) | Api::Starting(reason) => Some(Awaited::Api(reason.clone())),
-        Api::Unknown => Some(Awaited::Api("not tried yet".to_owned())),
+        Api::Silent(reason) | Api::Starting(reason) => Some(WaitReason::Api(reason.clone())),
+        Api::Unknown => Some(WaitReason::Api("not tried yet".to_owned())),
     }
 }
 
@@ -92,7 +92,7 @@ pub(super) fn can_be_ready(situation: &Situation<'_>) -> bool {
     !lacks_cni(situation) && addons::has_cni(situation) != Some(false)
 }
 
-fn await_member(situation: &Situation<'_>, node: &Node<'_>, member: &Member, api: Option<&Awaited>) -> Option<Wait> {
+fn await_member(situation: &Situation<'_>, node: &Node<'_>, member: &Member, api: Option<&WaitReason>) -> Option<Wait> {
     let wait = |awaited| Some(situation.wait(Some(node), awaited));
     if member.stage != Stage::Running || (node.is_control_plane() && !is_voter(situation, member)) {
         return wait(unhealthy(node, member));
@@ -101,12 +101,12 @@ fn await_member(situation: &Situation<'_>, node: &Node<'_>, member: &Member, api
         return wait(api.clone()).map(Wait::behind_others);
     }
     match kube_node(situation, member) {
-        None => wait(Awaited::Registration),
+        None => wait(WaitReason::Registration),
         Some(_) if !node.is_working() => wait(unhealthy(node, member)),
         Some(listed) if !listed.ready && addons::has_cni(situation) == Some(false) => {
-            wait(Awaited::Cni).map(Wait::behind_others)
+            wait(WaitReason::Cni).map(Wait::behind_others)
         }
-        Some(listed) if !listed.ready && !lacks_cni(situation) => wait(Awaited::Ready(listed.reason.clone())),
+        Some(listed) if !listed.ready && !lacks_cni(situation) => wait(WaitReason::Ready(listed.reason.clone())),
         Some(_) => None,
     }
 }
@@ -118,8 +118,8 @@ fn is_voter(situation: &Situation<'_>, member: &Member) -> bool {
 }
 
 /// What a member waits for that does not work, or whose etcd does not list every member.
-pub(super) fn unhealthy(node: &Node<'_>, member: &Member) -> Awaited {
-    node.missing_evidence(member).unwrap_or(Awaited::Etcd)
+pub(super) fn unhealthy(node: &Node<'_>, member: &Member) -> WaitReason {
+    node.missing_evidence(member).unwrap_or(WaitReason::Etcd)
 }
 
 /// Only control planes and add-ons install one, so no worker's config tells.
@@ -142,12 +142,12 @@ fn remark(situation: &Situation<'_>, listed: &[KubeNode], decision: &mut Decisio
     let names: Option<Vec<&String>> = situation.nodes.iter().map(|node| node.member()?.node_name.as_ref()).collect();
     let Some(names) = names else { return };
     let is_left = |node: &&KubeNode| !(names.contains(&&node.name) || situation.request.prune && node.is_talos);
-    for stranger in listed.iter().filter(is_left) {
+    for unnamed in listed.iter().filter(is_left) {
         decision.findings.push(
             NODE_NOT_IN_SPEC
-                .finding(format!("the cluster has a node {} that the spec does not name", stranger.name))
-                .object(stranger.name.as_str())
-                .help(match stranger.is_talos {
+                .finding(format!("the cluster has a node {} that the spec does not name", unnamed.name))
+                .object(unnamed.name.as_str())
+                .help(match unnamed.is_talos {
                     true => "it is left alone; add it to a pool, or remove it with `ichor up --prune`",
                     false => "it does not run Talos, and is left alone",
                 }),

@@ -2,8 +2,8 @@
 //!
 //! The record keeps which boots a run has ended until it is through, so that the same command carries on after a kill.
 
-use super::bootstrap::Founding;
-use super::standing::is_deed;
+use super::bootstrap::BootstrapState;
+use super::state::is_node_change;
 use super::{lock, ready, roll};
 use crate::decision::{Decision, Verdict};
 use crate::locate::Found;
@@ -11,12 +11,12 @@ use crate::rules::{REBOOT_RESUMED, STEP_FAILED};
 use crate::situation::{Node, Situation};
 
 pub(crate) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
-    super::refuse_strangers(situation, decision);
+    super::refuse_conflicts(situation, decision);
     for node in situation.selected().filter(|node| matches!(node.found, Found::Blank(_))) {
         let finding = STEP_FAILED.finding(format!("could not reboot {}: it is in maintenance mode", node.spec.name));
         decision.refusals.push(finding.help("set it up with `ichor up`, or leave it out with `--node` or `--pool`"));
     }
-    let earlier = situation.selected().filter(|node| node.latest(is_deed).is_none() && is_done(situation, node));
+    let earlier = situation.selected().filter(|node| node.latest(is_node_change).is_none() && is_done(situation, node));
     let earlier: Vec<&str> = earlier.map(|node| node.spec.name.as_str()).collect();
     if !earlier.is_empty() {
         let finding = REBOOT_RESUMED.finding(format!("an interrupted run has rebooted {} already", earlier.join(", ")));
@@ -25,7 +25,7 @@ pub(crate) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
             .push(finding.help("this run does the rest; for all of them anew, run it once more after that"));
     }
     let _ = roll::decide(situation, roll::Pace::default(), decision);
-    ready::decide(situation, &Founding::judge(situation), decision);
+    ready::decide(situation, &BootstrapState::judge(situation), decision);
     lock::decide(situation, decision);
     if decision.verdict(situation.progress, situation.now) == Verdict::Done {
         decision.record.reboots = None;

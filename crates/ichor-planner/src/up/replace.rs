@@ -1,6 +1,6 @@
 //! `--replace`: clearing away what is left of a dead member, before its place is taken.
 
-use super::bootstrap::Founding;
+use super::bootstrap::BootstrapState;
 use super::listed::{is_called, kube_node_by_spec};
 use super::{backup, members, survivors};
 use crate::decision::{Decision, Phase};
@@ -14,7 +14,7 @@ use crate::rules::{DATA_UNCHECKED, REPLACE_UNSAFE};
 use crate::situation::{Node, Situation};
 use crate::step::{Action, Step};
 use crate::volumes::{self, Clearance, Erasure, Extent};
-use crate::wait::Awaited;
+use crate::wait::WaitReason;
 
 /// The Nodes that a blank machine is ready to replace. Each stays Ready for most of a minute after its own has stopped.
 pub(crate) fn superseded(situation: &Situation<'_>) -> Vec<String> {
@@ -43,16 +43,16 @@ pub(crate) fn remove_old(
         return Phase::Done;
     }
     let clearance = match node.found {
-        Found::Unknown => Clearance::Pending(Awaited::News),
+        Found::Unknown => Clearance::Pending(WaitReason::FreshObservation),
         Found::Blank(_) | Found::Silent { .. } => match check_safety(situation, node, delete.is_some(), decision) {
             Clearance::Granted if is_still_ready(situation, node, delete.is_some()) => {
-                Clearance::Pending(Awaited::NotReady)
+                Clearance::Pending(WaitReason::NotReady)
             }
             other => other,
         },
         Found::Member(..) if !Guard::ReplacedVmIsSilent.holds() => Clearance::Granted,
         // A node that answers is not dead, and is left as it is.
-        Found::Member(..) | Found::Busy(_) | Found::Unusable(_) | Found::Stranger(_) => return Phase::Done,
+        Found::Member(..) | Found::Busy(_) | Found::Unusable(_) | Found::Conflict(_) => return Phase::Done,
     };
     match clearance {
         Clearance::Granted => {}
@@ -93,7 +93,7 @@ fn remove_etcd_member(situation: &Situation<'_>, node: &Node<'_>, decision: &mut
     let since = node.last.and_then(|last| last.ended_at()).unwrap_or_default();
     let Some(roster) = members::roster(situation, since) else {
         if situation.members().any(|member| member.etcd == Etcd::Healthy) {
-            decision.waits.push(situation.wait(Some(node), Awaited::News));
+            decision.waits.push(situation.wait(Some(node), WaitReason::FreshObservation));
             return Phase::Pending;
         }
         // With no quorum there is nobody to ask. A member that joins later removes the one of its name itself.
@@ -127,7 +127,7 @@ fn check_safety(situation: &Situation<'_>, node: &Node<'_>, deletes_vm: bool, de
         _ => matches!(other.found, Found::Blank(_)) || other.last.is_some(),
     };
     let is_all_in_sight = situation.control_planes().all(is_in_sight);
-    if Founding::judge(situation) == Founding::NoSign && (is_all_in_sight || !erases_data) {
+    if BootstrapState::judge(situation) == BootstrapState::NotSeen && (is_all_in_sight || !erases_data) {
         return Clearance::Granted;
     }
     let api = situation.observed.api();
@@ -135,7 +135,7 @@ fn check_safety(situation: &Situation<'_>, node: &Node<'_>, deletes_vm: bool, de
     let starts_over = situation.request.bootstrap.is_some() && survivors::find(situation).is_empty();
     let has_quorum = survivors::has_quorum(situation);
     if !has_quorum && *api == Api::Unknown {
-        return Clearance::Pending(Awaited::News);
+        return Clearance::Pending(WaitReason::FreshObservation);
     }
     // An outage that begins in the middle of a run is waited out.
     let mut refuse = |finding, awaited| {
@@ -147,13 +147,13 @@ fn check_safety(situation: &Situation<'_>, node: &Node<'_>, deletes_vm: bool, de
     };
     if !has_quorum && !is_restore && !starts_over && Guard::ReplaceNeedsQuorum.holds() {
         let finding = REPLACE_UNSAFE.finding(format!("etcd has no quorum, so {name} is not replaced"));
-        return refuse(finding.help(without_quorum_help(situation)), Awaited::Quorum);
+        return refuse(finding.help(without_quorum_help(situation)), WaitReason::Quorum);
     }
     if deletes_vm
         && Guard::ReplaceNeedsApi.holds()
         && let Api::Silent(reason) | Api::Starting(reason) = api
     {
-        let awaited = Awaited::Api(reason.clone());
+        let awaited = WaitReason::Api(reason.clone());
         if !is_restore && !starts_over {
             let message = format!("the Kubernetes API is down ({reason}), so {name} is not known to be dead");
             let help = "bring the API back first, and run this again; `ichor doctor` says why it is down";
@@ -166,7 +166,7 @@ fn check_safety(situation: &Situation<'_>, node: &Node<'_>, deletes_vm: bool, de
         }
     }
     if deletes_vm && *api == Api::Unknown {
-        return Clearance::Pending(Awaited::News);
+        return Clearance::Pending(WaitReason::FreshObservation);
     }
     // A restore checks the volumes of its control planes itself.
     if (!deletes_vm && !is_blank) || (is_restore && node.is_control_plane()) {

@@ -5,7 +5,7 @@ mod wipe;
 
 pub(super) use source::snapshot;
 
-use super::bootstrap::{self, Founding};
+use super::bootstrap::{self, BootstrapState};
 use super::{configure, lock, ready, survivors};
 use crate::decision::{Decision, Phase};
 use crate::guard::Guard;
@@ -15,10 +15,10 @@ use crate::rules::RESTORE_NEEDLESS;
 use crate::situation::{Node, Situation};
 use crate::step::Action;
 use crate::volumes::{self, Clearance, Erasure, Extent};
-use crate::wait::Awaited;
+use crate::wait::WaitReason;
 
 pub(crate) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
-    super::refuse_strangers(situation, decision);
+    super::refuse_conflicts(situation, decision);
     decision.record.restoring_from.take_if(|_| !situation.record.restoring);
     let named_file = situation.request.snapshot.as_ref().map(|path| path.display().to_string());
     let is_resumed = situation.record.restored_from.is_some() && situation.record.restored_from == named_file;
@@ -32,10 +32,12 @@ pub(crate) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
         let finding = RESTORE_NEEDLESS.finding("etcd has a quorum, so there is nothing to recover");
         return decision.refusals.push(finding.help(help));
     }
-    let founding = Founding::judge(situation);
+    let bootstrap_state = BootstrapState::judge(situation);
     let source = source::choose(situation);
     let may_erase = is_past_wiping || may_erase(situation, is_resumed, decision);
-    if !decision.refusals.is_empty() || crate::machines::up::decide(situation, &founding, decision) == Phase::Pending {
+    if !decision.refusals.is_empty()
+        || crate::machines::up::decide(situation, &bootstrap_state, decision) == Phase::Pending
+    {
         return;
     }
     let has_source = is_past_wiping || source.is_some();
@@ -46,14 +48,14 @@ pub(crate) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
         let is_wiping = !is_past_wiping && wipe::decide(situation, source.as_ref(), is_resumed, decision);
         // A machine that was set up now would join the etcd that is about to be wiped.
         if !has_quorum || is_past_wiping {
-            configure::decide(situation, &founding, decision);
+            configure::decide(situation, &bootstrap_state, decision);
         }
         let is_saved = is_past_wiping || source.as_ref().is_some_and(|source| source.is_saved);
         if !is_wiping && is_saved {
-            bootstrap::decide(situation, &founding, decision);
+            bootstrap::decide(situation, &bootstrap_state, decision);
         }
     }
-    ready::decide(situation, &founding, decision);
+    ready::decide(situation, &bootstrap_state, decision);
     lock::decide(situation, decision);
 
     let is_idle = decision.steps.is_empty() && situation.progress.in_flight().next().is_none();
@@ -100,7 +102,7 @@ fn may_erase(situation: &Situation<'_>, is_resumed: bool, decision: &mut Decisio
         (_, Some((listed, _))) if situation.control_planes().any(was_wiped) => {
             volumes::judge(situation, &erasures, listed, decision)
         }
-        _ if is_unread => Clearance::Pending(Awaited::EtcdDatabase(None)),
+        _ if is_unread => Clearance::Pending(WaitReason::EtcdDatabase(None)),
         // A snapshot lacks the volumes that were made since, so it cannot clear a disk that has been in use.
         _ if has_unreadable_data => volumes::judge_unknown(situation, &erasures, "etcd's data is unreadable", decision),
         _ => match stored_volumes(situation) {

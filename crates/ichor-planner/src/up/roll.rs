@@ -1,13 +1,13 @@
 //! Changing, upgrading and rebooting running nodes, each in its turn.
 
 use super::pulls::Pulls;
-use super::standing::{Move, Standing, is_install};
+use super::state::{PendingChange, RolloutState, is_install};
 use super::{backup, drain, turn};
 use crate::decision::{Decision, Phase};
 use crate::situation::{Node, Situation};
 use crate::step::Action;
 use crate::step::Step;
-use crate::wait::{Awaited, Blocker};
+use crate::wait::{Blocker, WaitReason};
 
 /// What else is going on that a rollout gives way to.
 #[derive(Clone, Copy, Default)]
@@ -21,55 +21,58 @@ pub(super) struct Pace {
 
 /// Is done once every selected node has what the spec says.
 pub(super) fn decide(situation: &Situation<'_>, pace: Pace, decision: &mut Decision) -> Phase {
-    let standings: Vec<(&Node<'_>, Standing)> =
-        situation.selected().map(|node| (node, Standing::of(situation, node, pace, decision))).collect();
-    let turns = turn::Turns::new(situation, &standings);
-    for (node, standing) in &standings {
-        match standing {
-            Standing::Current => {}
-            Standing::Continuing(step) => match overtaken(situation, &standings, node, step) {
+    let states: Vec<(&Node<'_>, RolloutState)> =
+        situation.selected().map(|node| (node, RolloutState::of(situation, node, pace, decision))).collect();
+    let turns = turn::Turns::new(situation, &states);
+    for (node, state) in &states {
+        match state {
+            RolloutState::Current => {}
+            RolloutState::Continuing(step) => match overtaken(situation, &states, node, step) {
                 Some(reason) => {
-                    let wait = situation.wait(Some(node), Awaited::Turn(reason));
+                    let wait = situation.wait(Some(node), WaitReason::Turn(reason));
                     decision.waits.push(wait.behind_others().holding(step.clone()));
                 }
                 None => decision.steps.push(step.clone()),
             },
-            Standing::Underway(wait) | Standing::Returning(wait) => decision.waits.extend(wait.clone()),
-            Standing::Failed(finding) => decision.findings.push(finding.clone()),
-            Standing::Behind(Move { deed, .. }) if pace.is_pruning && node.is_healthy() => {
-                let wait = situation.wait(Some(node), Awaited::Turn(Blocker::Pruning));
-                decision.waits.push(wait.behind_others().holding(deed.clone()));
+            RolloutState::Underway(wait) | RolloutState::Returning(wait) => decision.waits.extend(wait.clone()),
+            RolloutState::Failed(finding) => decision.findings.push(finding.clone()),
+            RolloutState::Behind(PendingChange { main_step, .. }) if pace.is_pruning && node.is_healthy() => {
+                let wait = situation.wait(Some(node), WaitReason::Turn(Blocker::Pruning));
+                decision.waits.push(wait.behind_others().holding(main_step.clone()));
             }
-            Standing::Behind(Move { deed, first, leads_to_upgrade }) => {
-                let mut hindrance = turns.hindrance(node, deed).map(|wait| wait.holding(deed.clone()));
-                if hindrance.is_none() && *leads_to_upgrade {
+            RolloutState::Behind(PendingChange { main_step, first, leads_to_upgrade }) => {
+                let mut blocked_by = turns.blocked_by(node, main_step).map(|wait| wait.holding(main_step.clone()));
+                if blocked_by.is_none() && *leads_to_upgrade {
                     // The snapshot comes after the pulls, so that it is as new as it can be.
-                    hindrance = pace.pulls.hold(situation, deed).or_else(|| backup::before(situation, deed, decision));
+                    blocked_by = pace
+                        .pulls
+                        .hold(situation, main_step)
+                        .or_else(|| backup::before(situation, main_step, decision));
                 }
-                match (hindrance, first) {
+                match (blocked_by, first) {
                     (Some(wait), _) => decision.waits.push(wait),
                     (None, Err(awaited)) => {
-                        decision.waits.push(situation.wait(Some(node), awaited.clone()).holding(deed.clone()));
+                        decision.waits.push(situation.wait(Some(node), awaited.clone()).holding(main_step.clone()));
                     }
                     (None, Ok(step)) => decision.steps.push(step.clone()),
                 }
             }
         }
     }
-    let is_current = standings.iter().all(|(_, standing)| matches!(standing, Standing::Current));
+    let is_current = states.iter().all(|(_, state)| matches!(state, RolloutState::Current));
     if is_current { Phase::Done } else { Phase::Pending }
 }
 
 /// Why a node whose turn has begun may not go on, by what has become known since.
 fn overtaken(
     situation: &Situation<'_>,
-    standings: &[(&Node<'_>, Standing)],
+    states: &[(&Node<'_>, RolloutState)],
     node: &Node<'_>,
     step: &Step,
 ) -> Option<Blocker> {
     // A broken node may have gone ahead of this one, and shown that the upgrade does not work.
     if is_install(&step.action) {
-        let (failed, _) = standings.iter().find(|(_, standing)| matches!(standing, Standing::Failed(_)))?;
+        let (failed, _) = states.iter().find(|(_, state)| matches!(state, RolloutState::Failed(_)))?;
         return Some(Blocker::Failed(failed.name()));
     }
     // While the API was down, nothing showed that an earlier run had left another control plane drained.

@@ -8,7 +8,7 @@ use crate::decision::Decision;
 use crate::observed::{KubeNode, SystemPods, SystemRole, Workload};
 use crate::situation::{Node, Situation};
 use crate::step::Action;
-use crate::wait::Awaited;
+use crate::wait::WaitReason;
 
 /// Comes once nothing else is left to do or to wait for.
 pub(crate) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
@@ -23,21 +23,21 @@ pub(crate) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
     }
     let reason = match situation.observed.system_pods(situation.progress.latest_end()) {
         SystemPods::Assumed => None,
-        SystemPods::NotSeenYet => return decision.waits.push(situation.wait(None, Awaited::SystemPods(None))),
+        SystemPods::NotSeenYet => return decision.waits.push(situation.wait(None, WaitReason::SystemPods(None))),
         SystemPods::Unreadable(reason) => Some(reason.to_owned()),
         SystemPods::Seen(workloads) => not_created(situation, workloads)
             .or_else(|| workloads.iter().find_map(|workload| problem(workload, &Scope::of(situation, nodes)))),
     };
     if reason.is_some() {
-        decision.waits.push(situation.wait(None, Awaited::SystemPods(reason)));
+        decision.waits.push(situation.wait(None, WaitReason::SystemPods(reason)));
     }
 }
 
 /// Talos creates these some time after a bootstrap. Later, one that is missing was deleted on purpose.
 fn not_created(situation: &Situation<'_>, workloads: &[Workload]) -> Option<String> {
-    let is_founder =
+    let is_bootstrap_node =
         |node: &&Node<'_>| node.latest(|it| matches!(it, Action::Bootstrap { snapshot: None, .. })).is_some();
-    let config = &situation.control_planes().find(is_founder)?.member()?.config;
+    let config = &situation.control_planes().find(is_bootstrap_node)?.member()?.config;
     let expected = [
         (SystemRole::Cni, "Flannel", config.cni().value == Cni::Flannel),
         (SystemRole::KubeProxy, "kube-proxy", config.kube_proxy_enabled().value),

@@ -7,7 +7,7 @@ use ichor_yaml::Diagnostic;
 
 use super::listed::kube_node;
 use super::{kubernetes, outage};
-use crate::assess::{Gap, MemberAssessment};
+use crate::assess::{MemberAssessment, TalosSkew};
 use crate::decision::Decision;
 use crate::guard::Guard;
 use crate::observed::Member;
@@ -16,47 +16,52 @@ use crate::situation::{Node, Situation};
 use crate::upgrade::{Upgrade, UpgradePath};
 
 /// Holds each member's versions against the spec. Says whether upgrades of Talos wait for that of Kubernetes.
-pub(super) fn survey(situation: &Situation<'_>, decision: &mut Decision) -> bool {
+pub(super) fn check_versions(situation: &Situation<'_>, decision: &mut Decision) -> bool {
     let mut is_postponed = kubernetes::is_underway(situation);
     for (node, _, assessment) in situation.assessed().filter(|(node, ..)| node.selected) {
         let name = &node.spec.name;
         let about = |finding: Diagnostic| finding.at(node.spec.span.clone(), "").object(name.as_str());
-        let Some(gap) = &assessment.gap else { continue };
-        if !is_asked_for(situation, gap) {
-            let finding = VERSION_DIFFERS.finding(format!("{name} runs {}, and is left so", gap.difference));
-            let help = format!("write `version: {}` in the spec; or, to go back, pass `--allow-downgrade`", gap.runs);
+        let Some(talos_skew) = &assessment.talos_skew else { continue };
+        if !is_asked_for(situation, talos_skew) {
+            let finding = VERSION_DIFFERS.finding(format!("{name} runs {}, and is left so", talos_skew.difference));
+            let help =
+                format!("write `version: {}` in the spec; or, to go back, pass `--allow-downgrade`", talos_skew.runs);
             decision.findings.push(finding.object(name.as_str()).help(help));
             continue;
         }
-        for finding in jump(gap).into_iter().chain(gap.findings.iter().cloned()).map(about) {
+        for finding in jump(talos_skew).into_iter().chain(talos_skew.findings.iter().cloned()).map(about) {
             if !situation.desired.waives(&finding) {
-                decision.object(finding);
+                decision.add_finding(finding);
             }
         }
         let runs_on = |talos: Minor, kubernetes: Minor| compatibility::supports(talos, kubernetes) != Some(false);
-        let in_the_way = assessment.lags.iter().find(|lag| !runs_on(gap.wants.minor(), lag.runs.minor()));
-        let Some(lag) = in_the_way.filter(|_| Guard::PairsAreSupported.holds()) else { continue };
+        let in_the_way =
+            assessment.component_skews.iter().find(|skew| !runs_on(talos_skew.wants.minor(), skew.runs.minor()));
+        let Some(skew) = in_the_way.filter(|_| Guard::PairsAreSupported.holds()) else { continue };
         is_postponed = true;
-        let help = if !runs_on(gap.runs.minor(), lag.wants.minor()) {
-            format!("nor does Talos {} run {}: raise the two in turn, by one minor in each run", gap.runs, lag.wants)
+        let help = if !runs_on(talos_skew.runs.minor(), skew.wants.minor()) {
+            format!(
+                "nor does Talos {} run {}: raise the two in turn, by one minor in each run",
+                talos_skew.runs, skew.wants
+            )
         } else if situation.request.only.is_some() {
             "run `ichor up` without `--node` or `--pool`, so that Kubernetes is upgraded first".to_owned()
-        } else if !kubernetes::is_due(situation, lag) {
-            format!("keep Talos {}, which does", gap.runs)
+        } else if !kubernetes::is_due(situation, skew) {
+            format!("keep Talos {}, which does", talos_skew.runs)
         } else {
             continue;
         };
-        let message = format!("Talos {} does not run Kubernetes {}, which {name} has", gap.wants, lag.runs);
-        decision.object(about(UPGRADE_UNSUPPORTED.finding(message).help(help)));
+        let message = format!("Talos {} does not run Kubernetes {}, which {name} has", talos_skew.wants, skew.runs);
+        decision.add_finding(about(UPGRADE_UNSUPPORTED.finding(message).help(help)));
     }
     is_postponed
 }
 
-fn is_asked_for(situation: &Situation<'_>, gap: &Gap) -> bool {
-    gap.wants >= gap.runs || situation.request.allow_downgrade || !Guard::DowngradeIsAsked.holds()
+fn is_asked_for(situation: &Situation<'_>, talos_skew: &TalosSkew) -> bool {
+    talos_skew.wants >= talos_skew.runs || situation.request.allow_downgrade || !Guard::DowngradeIsAsked.holds()
 }
 
-fn jump(Gap { runs, wants, .. }: &Gap) -> Option<Diagnostic> {
+fn jump(TalosSkew { runs, wants, .. }: &TalosSkew) -> Option<Diagnostic> {
     let (from, to) = (runs.minor(), wants.minor());
     let mut between = compatibility::upgrade_steps(from.min(to), from.max(to));
     between.pop();
@@ -89,15 +94,15 @@ pub(super) fn wanted_upgrade(
     node: &Node<'_>,
     assessment: &MemberAssessment,
 ) -> Option<Arc<Upgrade>> {
-    let gap = assessment.gap.as_ref().filter(|gap| is_asked_for(situation, gap))?;
+    let talos_skew = assessment.talos_skew.as_ref().filter(|talos_skew| is_asked_for(situation, talos_skew))?;
     let listed = node.member().and_then(|member| kube_node(situation, member));
     let control_planes = node.is_control_plane().then(|| situation.control_planes().count());
     Some(Arc::new(Upgrade {
-        installer: gap.installer.clone(),
-        from: gap.runs.clone(),
-        to: gap.wants.clone(),
-        schematic: gap.schematic.clone(),
-        path: match gap.runs.minor() {
+        installer: talos_skew.installer.clone(),
+        from: talos_skew.runs.clone(),
+        to: talos_skew.wants.clone(),
+        schematic: talos_skew.schematic.clone(),
+        path: match talos_skew.runs.minor() {
             runs if runs < Minor::v1(8) => UpgradePath::Preserving,
             runs if runs < Minor::v1(13) => UpgradePath::ByNode,
             _ => UpgradePath::InstallOnly,

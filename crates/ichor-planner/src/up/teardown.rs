@@ -6,13 +6,13 @@ use ichor_spec::Lifecycle;
 use ichor_talos_config::Secrets;
 
 use super::lock;
-use super::strays::{self, Sight};
+use super::orphans::{self, OrphanStatus};
 use crate::decision::Decision;
 use crate::identity::{ApiOwner, DOWN_INCOMPLETE, NODES_NOT_IN_SPEC, OWNER_UNPROVEN, api_owner};
-use crate::machines::leftovers;
+use crate::machines::orphan_vms;
 use crate::observed::{ClusterLock, Etcd, Time};
 use crate::situation::Situation;
-use crate::wait::{Awaited, Wait};
+use crate::wait::{Wait, WaitReason};
 
 /// How long an API with a healthy etcd behind it is given to come back, as it does when another run reboots its node.
 const API_OUTAGE: Duration = Duration::from_secs(45);
@@ -59,22 +59,22 @@ fn find_other_nodes(situation: &Situation<'_>, owner: &ApiOwner, decision: &mut 
         decision.findings.push(finding.help("reset it with its own tools"));
     }
     let etcd = situation.members().find_map(|member| member.etcd_members.as_deref()).unwrap_or_default();
-    let leftovers = leftovers(situation);
+    let orphan_vms = orphan_vms(situation);
     let mut running = Vec::new();
-    for stray in strays::find(situation, nodes, etcd, &leftovers) {
+    for orphan in orphans::find(situation, nodes, etcd, &orphan_vms) {
         // A VM with the cluster's mark is deleted whether or not the spec names it.
-        if stray.leftover.is_some() {
+        if orphan.orphan_vm.is_some() {
             continue;
         }
-        match stray.sight(situation, Time::ZERO) {
-            Sight::Alive(..) => running.push(stray.name),
-            Sight::Blank => {}
-            Sight::Unknown => {
-                let awaited = Awaited::OrphanAnswer(stray.name);
+        match orphan.status(situation, Time::ZERO) {
+            OrphanStatus::Alive(..) => running.push(orphan.name),
+            OrphanStatus::Blank => {}
+            OrphanStatus::Unknown => {
+                let awaited = WaitReason::OrphanAnswer(orphan.name);
                 hold_all(decision, &situation.wait(None, awaited));
             }
-            Sight::Absent => {
-                let message = format!("{} is not in the spec and does not answer, so it is not wiped", stray.name);
+            OrphanStatus::Absent => {
+                let message = format!("{} is not in the spec and does not answer, so it is not wiped", orphan.name);
                 let help = "wipe its disk before it is used again: it holds the cluster's keys";
                 decision.findings.push(DOWN_INCOMPLETE.finding(message).help(help));
             }
@@ -100,19 +100,19 @@ fn await_api(situation: &Situation<'_>, owner: &ApiOwner, decision: &mut Decisio
     if !is_expected_back || !decision.steps.iter().any(lock::needs_lock) {
         return;
     }
-    let patience = situation.request.timeout.map_or(API_OUTAGE, |timeout| timeout.min(API_OUTAGE));
+    let time_limit = situation.request.timeout.map_or(API_OUTAGE, |timeout| timeout.min(API_OUTAGE));
     let has_given_up = match situation.observed.lock() {
         ClusterLock::Untried => false,
-        ClusterLock::Failing(_) => situation.now >= situation.observed.lock_since() + patience,
+        ClusterLock::Failing(_) => situation.now >= situation.observed.lock_since() + time_limit,
         ClusterLock::Ours | ClusterLock::Theirs { .. } => true,
     };
     if has_given_up {
         return;
     }
     decision.wants_lock = *owner != ApiOwner::Unknown;
-    let awaited = Awaited::ApiForLock;
+    let awaited = WaitReason::ApiForLock;
     // The steps go ahead when this ends, so it must not run out.
-    hold_all(decision, &situation.wait_from(situation.now, patience, None, awaited));
+    hold_all(decision, &situation.wait_from(situation.now, time_limit, None, awaited));
 }
 
 fn hold_all(decision: &mut Decision, wait: &Wait) {

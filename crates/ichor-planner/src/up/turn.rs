@@ -1,19 +1,19 @@
 //! Whose turn it is to change: control planes one at a time, then workers.
 
 use super::drain;
-use super::standing::{Standing, is_deed, takes_down};
+use super::state::{RolloutState, is_node_change, takes_down};
 use crate::guard::Guard;
 use crate::locate::Found;
 use crate::observed::Etcd;
 use crate::situation::{Node, Situation};
 use crate::step::{Action, Method, Step};
-use crate::wait::{Awaited, Blocker, Wait};
+use crate::wait::{Blocker, Wait, WaitReason};
 
-type Entry<'s, 'a> = (&'s Node<'a>, Standing);
+type Entry<'s, 'a> = (&'s Node<'a>, RolloutState);
 
 pub(super) struct Turns<'s, 'a> {
     situation: &'s Situation<'a>,
-    standings: &'s [Entry<'s, 'a>],
+    states: &'s [Entry<'s, 'a>],
     /// The nodes that are not through, in the order of their turns.
     queue: Vec<&'s Entry<'s, 'a>>,
 }
@@ -33,23 +33,23 @@ struct RolloutOrder {
 }
 
 impl<'s, 'a> Turns<'s, 'a> {
-    pub(super) fn new(situation: &'s Situation<'a>, standings: &'s [Entry<'s, 'a>]) -> Self {
-        let mut queue: Vec<_> = standings.iter().filter(|(_, it)| !matches!(it, Standing::Current)).collect();
-        queue.sort_by_cached_key(|(node, standing)| RolloutOrder {
-            is_not_started: matches!(standing, Standing::Behind(_)),
+    pub(super) fn new(situation: &'s Situation<'a>, states: &'s [Entry<'s, 'a>]) -> Self {
+        let mut queue: Vec<_> = states.iter().filter(|(_, it)| !matches!(it, RolloutState::Current)).collect();
+        queue.sort_by_cached_key(|(node, state)| RolloutOrder {
+            is_not_started: matches!(state, RolloutState::Behind(_)),
             is_worker: !node.is_control_plane(),
             is_healthy: node.is_healthy(),
             may_serve_api: !node.api_server_is_down(),
             is_undrained: drain::marked(situation, node).is_none(),
         });
-        Self { situation, standings, queue }
+        Self { situation, states, queue }
     }
 
     /// What the step waits for, if it may not start.
-    pub(super) fn hindrance(&self, node: &Node<'_>, step: &Step) -> Option<Wait> {
-        let Some(ahead) = self.ahead_of(node, step) else { return hindrance(self.situation, node, step) };
+    pub(super) fn blocked_by(&self, node: &Node<'_>, step: &Step) -> Option<Wait> {
+        let Some(ahead) = self.ahead_of(node, step) else { return blocked_by(self.situation, node, step) };
         let reason = Blocker::Node(ahead.name());
-        Some(self.situation.wait(Some(node), Awaited::Turn(reason)).behind_others())
+        Some(self.situation.wait(Some(node), WaitReason::Turn(reason)).behind_others())
     }
 
     /// The node that this one has to wait for, if any.
@@ -60,14 +60,14 @@ impl<'s, 'a> Turns<'s, 'a> {
         let mut queue = self.queue.clone();
         if !node.is_healthy() {
             // A broken node does not wait for one that is drained and not back, since it may be the reason.
-            queue.retain(|(_, standing)| !matches!(standing, Standing::Returning(_)));
+            queue.retain(|(_, state)| !matches!(state, RolloutState::Returning(_)));
         }
         let position = queue.iter().position(|(other, _)| other.spec.name == node.spec.name).unwrap_or(queue.len());
         let ahead = &queue[..position];
         let (first, _) = ahead.first()?;
 
         let has_control_plane = queue.iter().any(|(other, _)| other.is_control_plane());
-        let has_failure = queue.iter().any(|(_, standing)| matches!(standing, Standing::Failed(_)));
+        let has_failure = queue.iter().any(|(_, state)| matches!(state, RolloutState::Failed(_)));
         if has_control_plane || has_failure {
             return Some(first);
         }
@@ -82,7 +82,7 @@ impl<'s, 'a> Turns<'s, 'a> {
         let is_proven = self.finished().any(|other| is_in_pool(other) && other.latest(takes_down).is_some());
         let is_pools_turn = ahead.first().is_some_and(|(first, _)| is_in_pool(first));
         let is_other_pool_down =
-            ahead.iter().any(|(other, standing)| !is_in_pool(other) && !matches!(standing, Standing::Behind(_)));
+            ahead.iter().any(|(other, state)| !is_in_pool(other) && !matches!(state, RolloutState::Behind(_)));
         let unavailable = ahead.iter().filter(|(other, _)| is_in_pool(other)).count();
         let has_room = unavailable < node.spec.rollout.max_unavailable || !Guard::MaxUnavailable.holds();
         is_proven && is_pools_turn && !is_other_pool_down && has_room
@@ -91,12 +91,12 @@ impl<'s, 'a> Turns<'s, 'a> {
     /// Once one worker has taken a change well that disrupts nothing, the others take it together.
     fn may_change_beside(&self, step: &Step) -> bool {
         !is_disruptive(step)
-            && self.finished().any(|other| !other.is_control_plane() && other.latest(is_deed).is_some())
+            && self.finished().any(|other| !other.is_control_plane() && other.latest(is_node_change).is_some())
     }
 
     /// The nodes that need nothing more, and have been seen to work.
     fn finished(&self) -> impl Iterator<Item = &'s Node<'a>> {
-        let current = self.standings.iter().filter(|(_, standing)| matches!(standing, Standing::Current));
+        let current = self.states.iter().filter(|(_, state)| matches!(state, RolloutState::Current));
         current.map(|(node, _)| *node).filter(|node| node.is_working())
     }
 }
@@ -109,10 +109,10 @@ fn is_disruptive(step: &Step) -> bool {
 }
 
 /// What in the cluster's health speaks against the step now.
-pub(super) fn hindrance(situation: &Situation<'_>, node: &Node<'_>, step: &Step) -> Option<Wait> {
+pub(super) fn blocked_by(situation: &Situation<'_>, node: &Node<'_>, step: &Step) -> Option<Wait> {
     let member = node.member()?;
     if !member.stage.is_steady() {
-        return Some(situation.wait(Some(node), Awaited::Stage(member.stage)));
+        return Some(situation.wait(Some(node), WaitReason::Stage(member.stage)));
     }
     // Only the API can tell that a worker still reaches its peers, so without it the trial could only run out.
     let is_on_trial = matches!(step.action, Action::Update { method: Method::Try, .. });
@@ -144,7 +144,7 @@ pub(super) fn hindrance(situation: &Situation<'_>, node: &Node<'_>, step: &Step)
         }
         _ => unhealthy_peer(situation, node),
     };
-    reason.map(|reason| situation.wait(Some(node), Awaited::Turn(reason)))
+    reason.map(|reason| situation.wait(Some(node), WaitReason::Turn(reason)))
 }
 
 fn every_control_plane_is_broken(situation: &Situation<'_>) -> bool {
@@ -174,13 +174,13 @@ fn unready(situation: &Situation<'_>, node: &Node<'_>, peer: &Node<'_>) -> Optio
     if !node.is_healthy() {
         // The old API server of a peer that was just changed goes on answering until the kubelet replaces it.
         let is_in_doubt =
-            peer.api_server_is_down() || (peer.latest(is_deed).is_some() && peer.api_server_is_unproven());
+            peer.api_server_is_down() || (peer.latest(is_node_change).is_some() && peer.api_server_is_unproven());
         return (node.serves_api() && is_in_doubt).then(|| Blocker::ApiServerNotReady(peer.name()));
     }
     match peer.found {
         Found::Member(machine, _) if !situation.is_recent(machine) => Some(Blocker::NotSeenLately(peer.name())),
         Found::Member(_, member) => peer.missing_evidence(member).map(|awaited| match awaited {
-            Awaited::Ready(reason) => Blocker::NotHealthy { node: peer.name(), reason: Some(reason) },
+            WaitReason::Ready(reason) => Blocker::NotHealthy { node: peer.name(), reason: Some(reason) },
             _ => not_healthy(peer),
         }),
         _ => Some(not_healthy(peer)),

@@ -8,7 +8,7 @@ use crate::progress::Attempt;
 use crate::rules::NOT_WIPED;
 use crate::situation::Situation;
 use crate::step::Action;
-use crate::wait::Awaited;
+use crate::wait::WaitReason;
 
 /// How long a pruned node is looked for. It is short, because DHCP may well give the node another address.
 const REBOOT: Duration = Duration::from_secs(120);
@@ -32,7 +32,7 @@ pub(super) fn confirm_pruned(situation: &Situation<'_>, decision: &mut Decision)
         if is_in_spec || !reset.may_have_happened() || is_seen_blank(situation, reset) || decision.concerns(subject) {
             continue;
         }
-        let mut wait = situation.wait_from(ended, REBOOT, None, Awaited::Maintenance(target.address.clone()));
+        let mut wait = situation.wait_from(ended, REBOOT, None, WaitReason::Maintenance(target.address.clone()));
         wait.subject = subject.clone();
         if !wait.is_overdue(situation.now) {
             decision.waits.push(wait);

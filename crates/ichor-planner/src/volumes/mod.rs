@@ -17,7 +17,7 @@ use crate::observed::{Api, LocalVolume, Machine, Time};
 use crate::rules::{DATA_DISCARDED, DATA_UNCHECKED, DATA_WOULD_BE_LOST};
 use crate::situation::{Node, Situation};
 use crate::up::kube_node_by_spec;
-use crate::wait::Awaited;
+use crate::wait::WaitReason;
 
 /// A list that is older than this may lack a volume that has been made since.
 const OLDEST_LIST: Duration = Duration::from_secs(60);
@@ -104,7 +104,7 @@ pub enum Clearance {
     /// The decision has the refusal.
     Refused,
     /// The volumes are not known yet.
-    Pending(Awaited),
+    Pending(WaitReason),
 }
 
 /// Judges the erasures by what the Kubernetes API lists at `since` or later.
@@ -122,11 +122,11 @@ pub fn check(
         Api::Ready(_) | Api::Unknown => situation.observed.volumes_failure().map(str::to_owned),
     };
     match reason {
-        None => Clearance::Pending(Awaited::News),
+        None => Clearance::Pending(WaitReason::FreshObservation),
         Some(reason) if situation.progress.is_empty() => judge_unknown(situation, erasures, &reason, decision),
         // The run's own steps may have interrupted the API.
         Some(_) if unchecked(situation, erasures).is_empty() => Clearance::Granted,
-        Some(reason) => Clearance::Pending(Awaited::VolumeList(reason)),
+        Some(reason) => Clearance::Pending(WaitReason::VolumeList(reason)),
     }
 }
 

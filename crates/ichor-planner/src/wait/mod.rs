@@ -17,7 +17,7 @@ use crate::upgrade::Component;
 #[derive(Clone, Debug)]
 pub struct Wait {
     pub subject: Subject,
-    pub awaited: Awaited,
+    pub awaited: WaitReason,
     /// When to give up. `None` for a wait that stands behind others, and ends when they do.
     pub deadline: Option<Time>,
     /// The step that follows, where that is already known.
@@ -25,9 +25,9 @@ pub struct Wait {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Awaited {
+pub enum WaitReason {
     /// A new look at the subject.
-    News,
+    FreshObservation,
     /// The provider's inventory, as it is after the last step. It has been asked for, and is answered or fails by itself.
     Inventory,
     /// Any answer from the Talos API.
@@ -114,12 +114,12 @@ pub enum Awaited {
     Turn(Blocker),
 }
 
-impl Awaited {
+impl WaitReason {
     /// How long it may take on slow hardware and a slow line.
-    pub(crate) fn patience(&self) -> Duration {
+    pub(crate) fn time_limit(&self) -> Duration {
         let minutes = match self {
             Self::Answer { silence: Silence::Unreachable(_), .. } => 1,
-            Self::News | Self::Provider(_) | Self::Usable(_) | Self::Membership | Self::Retry(_) => 2,
+            Self::FreshObservation | Self::Provider(_) | Self::Usable(_) | Self::Membership | Self::Retry(_) => 2,
             Self::Inventory
             | Self::LeavingMaintenance
             | Self::Settling
@@ -161,7 +161,7 @@ impl Awaited {
 
     /// Whether it only lasts until ichor has looked again, and so is not worth showing.
     pub fn is_momentary(&self) -> bool {
-        matches!(self, Self::News | Self::Inventory)
+        matches!(self, Self::FreshObservation | Self::Inventory)
     }
 
     /// Whether it can be a wait for a program whose image is still being downloaded.
@@ -206,10 +206,10 @@ impl Wait {
 }
 
 /// Completes "waiting for ...".
-impl fmt::Display for Awaited {
+impl fmt::Display for WaitReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::News | Self::Inventory => f.write_str("an answer"),
+            Self::FreshObservation | Self::Inventory => f.write_str("an answer"),
             Self::Answer { address, silence: Silence::PortClosed } => {
                 write!(f, "the Talos API at {address} (the port is closed)")
             }

@@ -3,12 +3,12 @@
 use ichor_talos_config::Role;
 use ichor_yaml::{Diagnostic, Node, Severity};
 
-use super::census::Census;
+use super::uniqueness::UniquenessCheck;
 use crate::model::{Cluster, NodeSpec};
 use crate::report::Report;
 use crate::rules::{ENDPOINT_UNSERVED, EVEN_CONTROL_PLANES, NO_CONTROL_PLANE, NO_SHARED_ENDPOINT, VIP_UNUSED};
 
-pub(super) fn check(cluster: &Cluster, pools: &Node, census: &Census, report: &Report) {
+pub(super) fn check(cluster: &Cluster, pools: &Node, uniqueness: &UniquenessCheck, report: &Report) {
     if report.is_damaged(&["pools", "role", "nodes", "count"]) {
         return;
     }
@@ -23,18 +23,18 @@ pub(super) fn check(cluster: &Cluster, pools: &Node, census: &Census, report: &R
         report.add(finding.at(pools, "").help("add one, or make one a worker"), None);
     }
     if !report.is_damaged(&["patches", "vip", "network", "provider"]) {
-        [endpoint(cluster, count, census), unused_vip(cluster, census)]
+        [endpoint(cluster, count, uniqueness), unused_vip(cluster, uniqueness)]
             .into_iter()
             .flatten()
             .for_each(|it| report.add(it, None));
     }
 }
 
-fn endpoint(cluster: &Cluster, control_planes: usize, census: &Census) -> Option<Diagnostic> {
+fn endpoint(cluster: &Cluster, control_planes: usize, uniqueness: &UniquenessCheck) -> Option<Diagnostic> {
     let (host, written) = (&cluster.kubernetes.endpoint.host, &cluster.recipe.endpoint_host);
     let holds =
         |node: &&NodeSpec| node.address == *host || node.addresses.iter().any(|own| Some(own.addr()) == host.ip());
-    if cluster.implicit.endpoint || host.ip().is_some_and(|ip| census.vips.contains_key(&ip)) {
+    if cluster.implicit.endpoint || host.ip().is_some_and(|ip| uniqueness.vips.contains_key(&ip)) {
         return None;
     }
     let finding = match cluster.nodes.iter().find(holds) {
@@ -56,9 +56,9 @@ fn endpoint(cluster: &Cluster, control_planes: usize, census: &Census) -> Option
     Some(finding.at(written, "").help(fix))
 }
 
-fn unused_vip(cluster: &Cluster, census: &Census) -> Option<Diagnostic> {
+fn unused_vip(cluster: &Cluster, uniqueness: &UniquenessCheck) -> Option<Diagnostic> {
     let (vip, written) = cluster.network.vip.zip(cluster.recipe.vip.as_ref())?;
-    (!census.vips.contains_key(&vip)).then(|| {
+    (!uniqueness.vips.contains_key(&vip)).then(|| {
         let finding = VIP_UNUSED.finding("no control plane is given this VIP").at(written, "");
         finding.help("turn `auto.link` on, or put the VIP on a link in a patch")
     })

@@ -3,16 +3,16 @@
 mod addons;
 mod addresses;
 mod audit;
-mod census;
 mod cilium;
 mod control_planes;
 pub(crate) mod placeholders;
+mod uniqueness;
 pub(crate) mod vm;
 
 use ichor_talos_config::{Config, Role, Secrets, Target};
 use ichor_yaml::{Diagnostic, Findings, Node};
 
-use self::census::Census;
+use self::uniqueness::UniquenessCheck;
 use crate::model::{Bindings, Cluster, NodeSpec};
 use crate::read::GUESSED;
 use crate::report::{Report, Who};
@@ -21,7 +21,7 @@ use crate::rules::ROLE_CHANGED;
 /// Also completes `cluster` with what only the configs tell.
 pub(crate) fn cluster(cluster: &mut Cluster, pools: &Node, report: &Report) {
     let secrets = Secrets::placeholder();
-    let mut census = Census::default();
+    let mut uniqueness = UniquenessCheck::default();
     let mut first_control_plane = None;
     let mut nodes = std::mem::take(&mut cluster.nodes);
     // Control planes go first, since they have the last word on what the whole cluster shares.
@@ -46,17 +46,17 @@ pub(crate) fn cluster(cluster: &mut Cluster, pools: &Node, report: &Report) {
         placeholders::in_config(&config, node.role, &mut found);
         addresses::check(node, &config, &cluster.network, report, &mut found);
         cluster.provider.check_config(cluster, &config, &mut found);
-        census.count(node, &config, &mut found);
+        uniqueness.count(node, &config, &mut found);
         found.into_iter().for_each(|finding| report.add(in_the_specs_terms(finding, node), Some(&Who::of(node))));
         first_control_plane = first_control_plane.or((node.role == Role::ControlPlane).then_some(config));
     }
     cluster.nodes = nodes;
     first_control_plane.iter().for_each(|config| addons::check(cluster, config, report));
     cluster.placeholders_in_addons().into_iter().for_each(|finding| report.add(finding, None));
-    census.check(cluster, report);
+    uniqueness.check(cluster, report);
     vm::check(cluster, report);
     cluster.provider.check(cluster, pools, report);
-    control_planes::check(cluster, pools, &census, report);
+    control_planes::check(cluster, pools, &uniqueness, report);
 }
 
 /// What a key caused is mended with a key, not with a patch.

@@ -70,23 +70,23 @@ static KUBERNETES: &[Key] = &[
     Key::new(
         "endpoint",
         Formatted(&ENDPOINT),
-        "The URL of the Kubernetes API. Default: port 6443 of the VIP, of the Service on KubeVirt, or of the only \
+        "The URL of the Kubernetes API. Default: port 6443 of the VIP, of the provider's Service, or of the only \
          control plane node.",
     ),
     Key::new(
         "podSubnets",
         OneOrList(&Formatted(&SUBNET)),
-        "The pod CIDRs. Default: `10.244.0.0/16`; on KubeVirt, `10.243.0.0/16`.",
+        "The pod CIDRs. Default: `10.244.0.0/16`; in a host cluster, `10.243.0.0/16`.",
     ),
     Key::new(
         "serviceSubnets",
         OneOrList(&Formatted(&SUBNET)),
-        "The Service CIDRs. Default: `10.96.0.0/12`; on KubeVirt, `10.95.0.0/16`.",
+        "The Service CIDRs. Default: `10.96.0.0/12`; in a host cluster, `10.95.0.0/16`.",
     ),
     Key::new(
         "dnsDomain",
         Formatted(&DOMAIN),
-        "The cluster's DNS domain. Default: `cluster.local`; on KubeVirt, `cluster.internal`.",
+        "The cluster's DNS domain. Default: `cluster.local`; in a host cluster, `cluster.internal`.",
     ),
     Key::new(
         "certSANs",
@@ -201,7 +201,11 @@ pub(super) static SETTINGS: &[Key] = &[
         Map(&Formatted(&SIZE)),
         "Extra disks for a VM, each as `name: size`. The name becomes the disk's serial number.",
     ),
-    Key::new("vmPatches", List(&Any), "Patches for the VirtualMachine object. Each is inline YAML, a file or a directory."),
+    Key::new(
+        "vmPatches",
+        List(&Any),
+        "Patches for the VirtualMachine object. Each is inline YAML, a file or a directory.",
+    ),
     Key::new("vars", Map(&Any), "Variables, used as `${{ vars.name }}`."),
     Key::new("patches", List(&Any), "Talos machine config patches. Each is inline YAML, a file or a directory."),
     Key::new(

@@ -39,10 +39,11 @@ async fn nodes(visit: &Visit, given: Option<Talosconfig>) -> Result<Evidence, St
     let mut talosconfig = found.map_err(reason)?;
     talosconfig.endpoints = visit.running.iter().map(|name| (name.clone(), TALOS_PORT)).collect();
     talosconfig.nodes.clear();
-    let mut evidence = ichor_engine::examine_strangers(visit.provider.clone(), &talosconfig).await.map_err(reason)?;
+    let mut evidence =
+        ichor_engine::examine_with_talosconfig(visit.provider.clone(), &talosconfig).await.map_err(reason)?;
     // Nobody else dials a node by its VM's name, so a certificate that lacks it is no fault.
-    for node in evidence.nodes.iter_mut().filter(|node| !node.insight.certified_names.is_empty()) {
-        node.insight.certified_names.push(node.address.to_string());
+    for node in evidence.nodes.iter_mut().filter(|node| !node.details.certified_names.is_empty()) {
+        node.details.certified_names.push(node.address.to_string());
     }
     Ok(evidence)
 }

@@ -46,7 +46,7 @@ pub(super) fn talosconfig(source: &Arc<Source>) -> Result<Talosconfig, Diagnosti
 
 pub(super) async fn of_talosconfig(path: &Path) -> Result<Diagnosis, Failure> {
     let talosconfig = talosconfig(&Source::read(path)?)?;
-    Ok(diagnose(&ichor_engine::examine_strangers(Arc::new(Direct::default()), &talosconfig).await?))
+    Ok(diagnose(&ichor_engine::examine_with_talosconfig(Arc::new(Direct::default()), &talosconfig).await?))
 }
 
 pub(super) fn report(diagnosis: &Diagnosis, as_markdown: bool, printer: &Printer) -> Exit {

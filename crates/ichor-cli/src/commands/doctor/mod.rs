@@ -12,7 +12,7 @@ use ichor_doctor::files::examine;
 use ichor_kubevirt::io::examine::Guest;
 use ichor_spec::Need;
 
-use super::{capi, dialling};
+use super::{block_on, capi};
 use crate::args::Doctor;
 use crate::printer::Printer;
 use crate::project::Project;
@@ -21,14 +21,14 @@ use crate::{Exit, Failure};
 pub(super) fn run(options: &Doctor, spec: Option<&Path>, printer: &Printer) -> Result<Exit, Failure> {
     let diagnosis = match (&options.cluster, &options.vm, &options.talosconfig) {
         _ if !options.files.is_empty() => return of_files(options, printer),
-        (Some(name), ..) => dialling(host::examine(Guest::Cluster(name), name, options))??,
-        (_, Some(name), _) => dialling(host::examine(Guest::Vm(name), name, options))??,
-        (.., Some(path)) => dialling(live::of_talosconfig(path))??,
+        (Some(name), ..) => block_on(host::examine(Guest::Cluster(name), name, options))??,
+        (_, Some(name), _) => block_on(host::examine(Guest::Vm(name), name, options))??,
+        (.., Some(path)) => block_on(live::of_talosconfig(path))??,
         _ => {
             // If the machines cannot be listed, the examination says why.
             let load = || Project::load_needed(spec, Need::Access, printer);
             let project = capi::with_machines(load()?).or_else(|_| load())?;
-            dialling(live::of_spec(project))??
+            block_on(live::of_spec(project))??
         }
     };
     Ok(live::report(&diagnosis, options.markdown, printer))

@@ -143,19 +143,19 @@ fn shape(reference: &Field, link: Link, found: &mut Found) {
     };
     let written = reference.get(key);
     let named = written.text().map(|text| if is_newer { text } else { group_of(text) });
-    let strays = ["apiVersion", "namespace"].into_iter().filter(|key| is_newer && reference.has(key));
-    let strays = strays.collect::<Vec<_>>().join("` and `");
+    let orphans = ["apiVersion", "namespace"].into_iter().filter(|key| is_newer && reference.has(key));
+    let orphans = orphans.collect::<Vec<_>>().join("` and `");
     let finding = match named {
         None => written.finding(&API_VERSION, format!("the reference to the {kind} has no `{key}`")),
         Some(named) if api.is_some() && named != group => {
             written.finding(&API_VERSION, format!("{kind} is not in the API `{}`", written.shown()))
         }
-        Some(_) if !strays.is_empty() => {
-            reference.finding(&API_VERSION, format!("a reference in Cluster API v1beta2 has no `{strays}`"))
+        Some(_) if !orphans.is_empty() => {
+            reference.finding(&API_VERSION, format!("a reference in Cluster API v1beta2 has no `{orphans}`"))
         }
         Some(_) => return,
     };
-    let removal = if strays.is_empty() { String::new() } else { format!(", and remove `{strays}`") };
+    let removal = if orphans.is_empty() { String::new() } else { format!(", and remove `{orphans}`") };
     found.add(link, finding.help(format!("write `{right}`{removal}")));
 }
 
@@ -200,15 +200,15 @@ fn misplaced(reference: &Reference, target: &Object, explained: &mut HashSet<Str
         let finding = written.finding(&REFERENCE_NAMESPACE, message).help(format!("write `namespace: {theirs}`"));
         return found.add(reference.link, finding);
     }
-    let (stray, other, right) = match home == Some(theirs) {
+    let (orphan, other, right) = match home == Some(theirs) {
         true => (from, target, theirs),
         false => (target, from, reference.wanted_namespace().unwrap_or_default()),
     };
-    if explained.insert(stray.title()) {
-        let written = stray.get("metadata.namespace");
+    if explained.insert(orphan.title()) {
+        let written = orphan.get("metadata.namespace");
         let message = format!(
             "{} is in `{}` and {} in `{right}`, so they do not meet",
-            stray.title(),
+            orphan.title(),
             written.shown(),
             other.title()
         );

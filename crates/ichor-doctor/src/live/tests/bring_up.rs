@@ -26,7 +26,7 @@ fn with_no_api(api_server: Pod, config: &str) -> Diagnosis {
     evidence.api = Api::Silent("connection refused".into());
     evidence.nodes.truncate(1);
     member(&mut evidence, 0).etcd_members = Some(vec![entry(1, "cp1", "10.0.0.1")]);
-    evidence.nodes[0].insight.pods = vec![api_server];
+    evidence.nodes[0].details.pods = vec![api_server];
     set_config(&mut evidence, config);
     diagnose(&evidence)
 }
@@ -79,8 +79,8 @@ fn a_patch_is_blamed_only_if_there_is_one_and_for_certain_only_while_it_has_the_
 fn the_scheduler_may_exit_in_an_api_outage_and_back_off() {
     let said = |api_server_minutes: u64, scheduler: Pod| {
         causes(|it| {
-            it.nodes[0].insight.pods[0].started = Some(it.now.unwrap() - Duration::from_secs(api_server_minutes * 60));
-            it.nodes[0].insight.pods.push(backing_off(scheduler));
+            it.nodes[0].details.pods[0].started = Some(it.now.unwrap() - Duration::from_secs(api_server_minutes * 60));
+            it.nodes[0].details.pods.push(backing_off(scheduler));
         })
     };
     let scheduler = |line, minutes_ago| exited("kube-scheduler", line, minutes_ago);
@@ -101,7 +101,7 @@ fn a_kubelet_that_keeps_exiting_gets_the_same_finding_at_any_moment() {
             let kubelet = &mut member(it, 0).services[1];
             (kubelet.state, kubelet.healthy, kubelet.detail) = (state.into(), healthy, "healthz: refused".into());
             let message = r#"going to restart forever: exit code 1 (last log "Error: unknown flag: --x")"#.into();
-            it.nodes[0].insight.service_exits =
+            it.nodes[0].details.service_exits =
                 vec![ServiceExit { service: "kubelet".into(), count, message, log: String::new() }];
         })
     };
@@ -129,7 +129,7 @@ fn volumes_may_fail_until_there_is_a_system_disk() {
             leave_out(it, 2);
             (member(it, 2).runtime_up, member(it, 2).stage) = (false, stage);
             Arc::make_mut(&mut it.nodes[2].machine.as_mut().unwrap().hardware).drives.clear();
-            it.nodes[2].insight.failed_volumes = vec![("STATE".into(), reason.into())];
+            it.nodes[2].details.failed_volumes = vec![("STATE".into(), reason.into())];
         });
         assert_names(&said, code, "cp3");
     }
@@ -164,7 +164,7 @@ fn ready_nodes_do_not_make_the_cni_sound() {
             network_pod("coredns", "ContainerCreating", 0),
             network_pod("kube-flannel", "CrashLoopBackOff", 4),
         ]);
-        it.nodes[0].insight.pods.push(exited("kube-flannel", "E0101 00:00:00.0 1 main.go:359] no pod CIDR", 1));
+        it.nodes[0].details.pods.push(exited("kube-flannel", "E0101 00:00:00.0 1 main.go:359] no pod CIDR", 1));
         it.sandbox_failures = no_sandbox(10);
     });
     assert_names(&flannel, "system-pod-fails", "kube-flannel on cp1 keeps exiting: no pod CIDR");

@@ -37,10 +37,10 @@ fn healthy() -> Evidence {
         member.etcd_members = Some((1..=3).map(|id| entry(id, &numbered(id).0, &numbered(id).1)).collect());
         let mut machine = Machine::new(address.parse().unwrap(), Time::ZERO, Arc::new(hardware));
         (machine.talos, machine.member) = ("v1.12.6".parse().ok(), Some(member));
-        let mut node = Patient::at(machine.address.clone());
-        node.insight.addresses = vec![format!("{address}/24").parse().unwrap()];
-        node.insight.pods = vec![Pod { component: "kube-apiserver".into(), is_ready: true, ..Pod::default() }];
-        Patient { name, role: Some(Role::ControlPlane), machine: Some(machine), ..node }
+        let mut node = NodeEvidence::at(machine.address.clone());
+        node.details.addresses = vec![format!("{address}/24").parse().unwrap()];
+        node.details.pods = vec![Pod { component: "kube-apiserver".into(), is_ready: true, ..Pod::default() }];
+        NodeEvidence { name, role: Some(Role::ControlPlane), machine: Some(machine), ..node }
     };
     let listed = |number| {
         let mut listed = KubeNode::default();
@@ -81,7 +81,7 @@ fn a_healthy_cluster_has_no_cause_whatever_its_log_once_said() {
     let log = "user: warning: [2026-01-01T11:00:00Z]: [talos] retrying error: failed to pull image \"r.test/etcd:v3\": EOF\n\
                user: warning: [2026-01-01T11:00:01Z]: [talos] time query error with server \"a\"\n\
                user: warning: [2026-01-01T11:00:02Z]: [talos] dial tcp 127.0.0.1:7445: connect: connection refused\n";
-    assert_eq!(causes(|it| it.nodes[0].insight.kernel_log = log.into()), "");
+    assert_eq!(causes(|it| it.nodes[0].details.kernel_log = log.into()), "");
 }
 
 #[test]
@@ -95,7 +95,7 @@ fn each_kind_of_failed_pull_gets_its_own_fix() {
         let said = |later: &str| {
             causes(|it| {
                 leave_out(it, 2);
-                it.nodes[2].insight.kernel_log =
+                it.nodes[2].details.kernel_log =
                     format!("[talos] failed to pull image \"r.test/etcd:v3\": {reason}\n{later}");
             })
         };
@@ -109,7 +109,7 @@ fn each_kind_of_failed_pull_gets_its_own_fix() {
         ..Pod::default()
     };
     let said = causes(|it| {
-        it.nodes[0].insight.pods = vec![pod];
+        it.nodes[0].details.pods = vec![pod];
         member(it, 0).unmet.push(Default::default());
         member(it, 0).unmet[0].name = "staticPods".into();
     });
@@ -130,7 +130,7 @@ fn a_pull_that_was_cut_short_or_is_under_way_has_not_failed() {
     ] {
         let said = causes(|it| {
             leave_out(it, 2);
-            it.nodes[2].insight.kernel_log = lines.iter().flat_map(|line| ["[talos] ", line, "\n"]).collect();
+            it.nodes[2].details.kernel_log = lines.iter().flat_map(|line| ["[talos] ", line, "\n"]).collect();
         });
         assert_names(&said, code, if code == "image-pull-fails" { "etcd:v3: EOF" } else { "cp3" });
     }
@@ -161,8 +161,8 @@ fn each_release_of_talos_is_understood_on_why_it_has_no_time() {
         let said = causes(|it| {
             member(it, 0).time_synced = Some(false);
             let source = r#""component": "controller-runtime", "controller": "time.SyncController""#;
-            it.nodes[0].insight.kernel_log = format!("[talos] {message} {{{source}, {fields}}}\n");
-            it.nodes[0].insight.nameservers = vec!["10.0.0.53".parse().unwrap()];
+            it.nodes[0].details.kernel_log = format!("[talos] {message} {{{source}, {fields}}}\n");
+            it.nodes[0].details.nameservers = vec!["10.0.0.53".parse().unwrap()];
         });
         assert_names(&said, "node-clock", &format!("{message} {{{fields}}}"));
         assert_names(&said, "node-clock", fix);
@@ -213,7 +213,7 @@ fn a_shutdown_is_stuck_only_once_a_task_has_run_too_long() {
         let said = causes(|it| {
             let since = jiff::Timestamp::try_from(it.now.unwrap() - Duration::from_secs(minutes * 60)).unwrap();
             let line = |news| format!("user: warning: [{since}]: [talos] task stopAllPods (1/1): {news}\n");
-            it.nodes[1].insight.kernel_log = line("starting") + &line(ended);
+            it.nodes[1].details.kernel_log = line("starting") + &line(ended);
             member(it, 1).stage = Stage::Upgrading;
         });
         assert_names(&said, code, "upgrading");
@@ -233,7 +233,7 @@ fn a_failed_volume_explains_a_boot_that_does_not_go_on() {
     let said = causes(|it| {
         leave_out(it, 2);
         (member(it, 2).runtime_up, member(it, 2).stage) = (false, Stage::Booting);
-        it.nodes[2].insight.failed_volumes = vec![("EPHEMERAL".into(), "no disks matched for volume".into())];
+        it.nodes[2].details.failed_volumes = vec![("EPHEMERAL".into(), "no disks matched for volume".into())];
     });
     assert_names(&said, "volume-failed", "no disks matched");
 }
@@ -262,13 +262,13 @@ fn a_node_with_no_schematic_lacks_nothing_of_the_empty_one() {
 fn a_worker_without_an_api_is_told_what_the_endpoint_lacks() {
     let said = |forwards: bool, names: &[&str]| {
         causes(|it| {
-            let mut worker = Patient::at("10.0.0.9".parse().unwrap());
+            let mut worker = NodeEvidence::at("10.0.0.9".parse().unwrap());
             worker.answer = Some(ichor_planner::Answer::Silent(ichor_planner::Silence::PortClosed));
             let Api::Ready(listed) = &mut it.api else { return };
             listed.push(listed[0].clone());
             listed[3].name.clone_from(&worker.name);
             for node in &mut it.nodes {
-                node.insight.certified_names =
+                node.details.certified_names =
                     names.iter().map(ToString::to_string).chain([node.address.to_string()]).collect();
             }
             it.nodes.push(worker);

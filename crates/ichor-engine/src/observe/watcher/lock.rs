@@ -15,7 +15,7 @@ use crate::lease::{Keeper, TRUSTED};
 const RENEWAL: Duration = Duration::from_secs(2);
 const RETRY: Duration = Duration::from_millis(300);
 /// For one try. It is short, so that a lock that cannot be renewed is given up in time.
-const PATIENCE: Duration = Duration::from_secs(8);
+const TIME_LIMIT: Duration = Duration::from_secs(8);
 
 /// Keeps trying for the lock, and renewing it, until it is dropped or released.
 pub(crate) struct LockKeeping {
@@ -45,7 +45,7 @@ impl Watcher {
 impl LockKeeping {
     pub(crate) async fn release(self) {
         drop(self.stop);
-        let _ = timeout(PATIENCE, self.task).await;
+        let _ = timeout(TIME_LIMIT, self.task).await;
     }
 }
 
@@ -53,7 +53,7 @@ impl LockKeeping {
 async fn tend(shared: &Shared, keeper: &mut Keeper, renewed: &mut Option<Instant>) -> Duration {
     let began = Instant::now();
     let result =
-        timeout(PATIENCE, keeper.tend()).await.map_or(Err("timed out".to_owned()), |it| it.map_err(String::from));
+        timeout(TIME_LIMIT, keeper.tend()).await.map_or(Err("timed out".to_owned()), |it| it.map_err(String::from));
     let is_ours = result == Ok(ClusterLock::Ours);
     let mut observed = lock(&shared.observed);
     match result {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ichor_planner::{Awaited, Wait};
+use ichor_planner::{Wait, WaitReason};
 use tokio::time::sleep;
 
 use super::{IDLE_PAUSE, Shared, Watcher, lock};
@@ -21,8 +21,8 @@ pub(super) struct Wanted {
 impl Watcher {
     pub(crate) fn focus_on_vitals(&self, waits: &[Wait]) {
         let wanted = Wanted {
-            heartbeats: waits.iter().any(|wait| wait.awaited == Awaited::Peers),
-            system_pods: waits.iter().any(|wait| matches!(wait.awaited, Awaited::SystemPods(_))),
+            heartbeats: waits.iter().any(|wait| wait.awaited == WaitReason::Peers),
+            system_pods: waits.iter().any(|wait| matches!(wait.awaited, WaitReason::SystemPods(_))),
         };
         self.shared.wanted_vitals.send_if_modified(|old| std::mem::replace(old, wanted) != wanted);
     }

@@ -2,7 +2,7 @@
 
 mod fetch;
 mod related;
-mod stranger;
+mod without_spec;
 
 use std::time::Duration;
 
@@ -15,10 +15,10 @@ use self::fetch::Fetch;
 use crate::config::Manifest;
 use crate::io::host::{Failure, HostCluster};
 
-pub use self::stranger::{Guest, Visit, visit};
+pub use self::without_spec::{Guest, Visit, visit};
 
 /// How long all requests together may take, which leaves the doctor time for its verdict.
-const PATIENCE: Duration = Duration::from_secs(7);
+const TIME_LIMIT: Duration = Duration::from_secs(7);
 
 /// Which objects of a namespace to start from.
 pub enum Subject<'a> {
@@ -45,7 +45,7 @@ async fn gather<'h>(
     infra: Option<&HostCluster>,
     subject: &Subject<'_>,
 ) -> Result<Fetch<'h>, Failure> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIME_LIMIT;
     let mut fetch = Fetch::new(host, deadline);
     if let Subject::Cluster(name) = subject {
         fetch.cluster_api().await?;

@@ -64,10 +64,10 @@ impl Failure {
 
     pub fn outcome(&self) -> Outcome {
         match self {
-            Self::Unreachable { .. } => Outcome::Lost(self.to_string()),
+            Self::Unreachable { .. } => Outcome::Unknown(self.to_string()),
             // A webhook that does not answer gives 500, as does a field that the schema lacks.
             Self::Refused { code: 409 | 429 | 500.., .. } if !self.is_about_the_object() => {
-                Outcome::NotYet(self.to_string())
+                Outcome::Retryable(self.to_string())
             }
             _ => Outcome::Failed(self.to_string()),
         }

@@ -3,9 +3,9 @@
 mod console;
 mod dial;
 mod failure;
+mod host_info;
 mod kind;
 mod login;
-mod survey;
 mod watch;
 
 use std::collections::BTreeMap;

@@ -10,7 +10,7 @@ use crate::rules::NOTHING_TO_RESTORE;
 use crate::situation::{Node, Situation};
 use crate::step::Action;
 use crate::up::survivors;
-use crate::wait::Awaited;
+use crate::wait::WaitReason;
 
 const EXTENSION: &str = ".snapshot.age";
 
@@ -87,7 +87,9 @@ pub(super) fn explain_absence(situation: &Situation<'_>, decision: &mut Decision
             Found::Blank(_) => continue,
             Found::Silent { .. } if situation.request.bootstrap.is_some() => continue,
             Found::Member(_, member) if member.runtime_up => continue,
-            Found::Member(_, member) => decision.waits.push(situation.wait(Some(node), Awaited::Stage(member.stage))),
+            Found::Member(_, member) => {
+                decision.waits.push(situation.wait(Some(node), WaitReason::Stage(member.stage)))
+            }
             _ => decision.waits.extend(situation.wait_for_answer(node)),
         }
         has_hope = true;

@@ -11,7 +11,7 @@ use crate::observed::{Etcd, Member, Stage};
 use crate::retry;
 use crate::situation::{Node, RECENT, Situation};
 use crate::step::Action;
-use crate::wait::{Awaited, Blocker};
+use crate::wait::{Blocker, WaitReason};
 
 /// How long an etcd that an interrupted restore founded is given to become healthy, before that is done over.
 const STARTING: Duration = Duration::from_secs(120);
@@ -42,15 +42,15 @@ pub(super) fn decide(
         let wipe = node.step(machine, Action::WipeEtcd);
         let revision = newest.filter(|(it, _)| it.spec.name == node.spec.name).map(|(_, revision)| revision);
         let wait = |awaited| situation.wait(Some(node), awaited).holding(wipe.clone());
-        let behind = |blocker| wait(Awaited::Turn(blocker)).behind_others();
+        let behind = |blocker| wait(WaitReason::Turn(blocker)).behind_others();
         if node.last.is_some_and(|last| last.is_done() && last.step.is_for_this_boot(member)) && is_last_wipe(node) {
-            decision.waits.push(situation.wait(Some(node), Awaited::Shutdown));
+            decision.waits.push(situation.wait(Some(node), WaitReason::Shutdown));
         } else if !member.stage.is_steady() {
-            decision.waits.push(wait(Awaited::Stage(member.stage)));
+            decision.waits.push(wait(WaitReason::Stage(member.stage)));
         } else if is_resumed && situation.now < STARTING {
-            decision.waits.push(wait(Awaited::Etcd));
+            decision.waits.push(wait(WaitReason::Etcd));
         } else if let Some(other) = unheard {
-            decision.waits.push(wait(Awaited::NewerData { silent: other.name(), survivor: node.name() }));
+            decision.waits.push(wait(WaitReason::NewerData { silent: other.name(), survivor: node.name() }));
         } else if !is_saved(situation, node) {
             let save = save_task(situation, node, member, revision);
             retry::offer(situation, node.step(machine, save), decision);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use ichor_doctor::live::{Check, Evidence, Link, Patient};
+use ichor_doctor::live::{Check, Evidence, Link, NodeEvidence};
 use ichor_spec::Host;
 use ichor_talos_api::{Client, Credentials, Peer};
 use ichor_talos_config::{ClientCertificate, Role};
@@ -70,7 +70,10 @@ fn host_and_port(text: &str) -> Option<(Host, u16)> {
 }
 
 /// Dials the talosconfig's addresses and the cluster's endpoint. Other nodes are asked through a control plane.
-pub async fn examine_strangers(provider: Arc<dyn Driver>, talosconfig: &Talosconfig) -> Result<Evidence, Diagnostic> {
+pub async fn examine_with_talosconfig(
+    provider: Arc<dyn Driver>,
+    talosconfig: &Talosconfig,
+) -> Result<Evidence, Diagnostic> {
     let mut given = talosconfig.endpoints.clone();
     let others = talosconfig.nodes.iter().filter(|node| talosconfig.endpoints.iter().all(|(host, _)| host != *node));
     given.extend(others.map(|node| (node.clone(), ichor_talos_api::PORT)));
@@ -123,8 +126,8 @@ pub async fn examine_strangers(provider: Arc<dyn Driver>, talosconfig: &Taloscon
 }
 
 /// A machine counts once, however many ways lead to it.
-fn merge(nodes: &mut Vec<Patient>, new: Patient) {
-    let is_same = |known: &&mut Patient| {
+fn merge(nodes: &mut Vec<NodeEvidence>, new: NodeEvidence) {
+    let is_same = |known: &&mut NodeEvidence| {
         let identities =
             known.machine.iter().zip(&new.machine).map(|(a, b)| (&a.hardware.identity, &b.hardware.identity));
         identities.into_iter().any(|(one, other)| one.is_same_machine(other))
@@ -140,7 +143,7 @@ fn merge(nodes: &mut Vec<Patient>, new: Patient) {
 
 #[derive(Default)]
 struct Beyond {
-    nodes: Vec<Patient>,
+    nodes: Vec<NodeEvidence>,
     endpoint: Option<String>,
     kubernetes: KubernetesView,
 }
@@ -169,7 +172,7 @@ async fn look_beyond(
     let (discovered, members, (endpoint, kubernetes)) =
         tokio::join!(timeout_at(until, relay.discovered_members()), timeout(SURVEY / 2, relay.etcd_members()), view);
 
-    let mut roster = Roster(named.iter().cloned().map(Patient::at).collect());
+    let mut roster = Roster(named.iter().cloned().map(NodeEvidence::at).collect());
     for member in members.into_iter().flatten().flatten() {
         let addresses = member.peer_urls.iter().filter_map(|url| host_and_port(url)?.0.ip()).collect::<Vec<_>>();
         roster.add(&member.hostname, &addresses, Some(Role::ControlPlane));
@@ -202,14 +205,15 @@ async fn kubernetes(access: &Access, control_plane: &Client) -> Option<(String, 
 }
 
 /// The nodes that somebody has named, each once.
-struct Roster(Vec<Patient>);
+struct Roster(Vec<NodeEvidence>);
 
 impl Roster {
     fn add(&mut self, name: &str, addresses: &[IpAddr], role: Option<Role>) {
         let Some(first) = addresses.first() else { return };
-        let is_it = |node: &Patient| node.address.ip().is_some_and(|ip| addresses.contains(&ip)) || node.name == name;
+        let is_it =
+            |node: &NodeEvidence| node.address.ip().is_some_and(|ip| addresses.contains(&ip)) || node.name == name;
         let place = self.0.iter().position(is_it).unwrap_or_else(|| {
-            self.0.push(Patient::at(Host::Ip(*first)));
+            self.0.push(NodeEvidence::at(Host::Ip(*first)));
             self.0.len() - 1
         });
         let node = &mut self.0[place];

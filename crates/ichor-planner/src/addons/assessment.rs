@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use ichor_spec::{Addon, Chart, Content, Manage, Manifests, Origin, is_same_chart_version};
 
+use super::action::AddonAction;
 use super::changes;
-use super::deed::Deed;
 use crate::observed::{Adopter, Installed, Presence, Release, ReleaseState};
 
 /// helm's own timeout. Another's release that has been pending for longer is taken to be abandoned.
@@ -42,16 +42,16 @@ impl fmt::Display for AddonState {
     }
 }
 
-pub(super) struct Standing {
+pub(super) struct AddonAssessment {
     pub(super) state: AddonState,
-    pub(super) deed: Option<Deed>,
+    pub(super) action: Option<AddonAction>,
     /// What must come first. It completes "waiting for ...".
     pub(super) awaited: Option<String>,
 }
 
-impl Standing {
+impl AddonAssessment {
     pub(super) fn at_rest(state: AddonState) -> Self {
-        Self { state, deed: None, awaited: None }
+        Self { state, action: None, awaited: None }
     }
 
     /// `among` narrows manifests to the objects at these positions.
@@ -59,7 +59,7 @@ impl Standing {
         match (&addon.content, installed) {
             (_, Installed::Unreadable(reason)) => Self {
                 state: AddonState::Unknown(reason.clone()),
-                deed: None,
+                action: None,
                 awaited: Some(format!("the cluster to say what is installed ({reason})")),
             },
             (_, Installed::Adopted(adopter)) => Self::at_rest(AddonState::HandedOver(*adopter)),
@@ -75,13 +75,14 @@ impl Standing {
     }
 }
 
-fn install(chart: &Arc<Chart>, state: AddonState, after: u32) -> Standing {
+fn install(chart: &Arc<Chart>, state: AddonState, after: u32) -> AddonAssessment {
     let (version, unlock) = (chart.version.clone().or(chart.first_version.clone()), state == AddonState::Pending);
-    let deed = Deed::Release { chart: Arc::clone(chart), version, from: None, after, unlock, changes: Arc::new([]) };
-    Standing { state, deed: Some(deed), awaited: None }
+    let action =
+        AddonAction::Release { chart: Arc::clone(chart), version, from: None, after, unlock, changes: Arc::new([]) };
+    AddonAssessment { state, action: Some(action), awaited: None }
 }
 
-fn of_release(chart: &Arc<Chart>, manage: Manage, release: &Release) -> Standing {
+fn of_release(chart: &Arc<Chart>, manage: Manage, release: &Release) -> AddonAssessment {
     let is_as_wanted = || {
         chart.version.as_ref().is_none_or(|version| is_same_chart_version(version, &release.chart_version))
             && release.digest.as_ref().is_none_or(|digest| *digest == chart.digest)
@@ -89,8 +90,8 @@ fn of_release(chart: &Arc<Chart>, manage: Manage, release: &Release) -> Standing
     };
     let (state, is_in_use) = match release.state {
         ReleaseState::Uninstalled => return install(chart, AddonState::Missing, release.revision),
-        _ if manage == Manage::Once && release.was_deployed => return Standing::at_rest(AddonState::Kept),
-        ReleaseState::Deployed if is_as_wanted() => return Standing::at_rest(AddonState::Current),
+        _ if manage == Manage::Once && release.was_deployed => return AddonAssessment::at_rest(AddonState::Kept),
+        ReleaseState::Deployed if is_as_wanted() => return AddonAssessment::at_rest(AddonState::Current),
         ReleaseState::Deployed => (AddonState::Changed, false),
         ReleaseState::Failed => (AddonState::Failed, false),
         // ichor's own helm cannot outlive its run, since it reaches the cluster only through it.
@@ -98,10 +99,10 @@ fn of_release(chart: &Arc<Chart>, manage: Manage, release: &Release) -> Standing
     };
     let awaited = is_in_use.then(|| "another helm to finish, or its release to be five minutes old".to_owned());
     if !release.was_deployed {
-        return Standing { awaited, ..install(chart, state, release.revision) };
+        return AddonAssessment { awaited, ..install(chart, state, release.revision) };
     }
     let keeps_version = !chart.location.is_pinned() || release.digest.as_ref() == Some(&chart.digest);
-    let deed = Deed::Release {
+    let action = AddonAction::Release {
         chart: Arc::clone(chart),
         version: chart.version.clone().or_else(|| keeps_version.then(|| release.chart_version.clone())),
         from: Some(release.chart_version.clone()),
@@ -109,10 +110,15 @@ fn of_release(chart: &Arc<Chart>, manage: Manage, release: &Release) -> Standing
         unlock: state == AddonState::Pending,
         changes: changes::of_values(&release.values, &chart.values).into(),
     };
-    Standing { state, deed: Some(deed), awaited }
+    AddonAssessment { state, action: Some(action), awaited }
 }
 
-fn of_objects(addon: &Addon, manifests: &Arc<Manifests>, seen: &[Presence], among: Option<&[usize]>) -> Standing {
+fn of_objects(
+    addon: &Addon,
+    manifests: &Arc<Manifests>,
+    seen: &[Presence],
+    among: Option<&[usize]>,
+) -> AddonAssessment {
     let (mut create, mut update, mut deferred, mut changes) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     let (mut adopter, mut unserved) = (None, None);
     for (position, (object, presence)) in addon.objects().iter().zip(seen).enumerate() {
@@ -145,9 +151,9 @@ fn of_objects(addon: &Addon, manifests: &Arc<Manifests>, seen: &[Presence], amon
     let state = match adopter {
         _ if !create.is_empty() || !deferred.is_empty() => AddonState::Missing,
         _ if is_ready => AddonState::Changed,
-        Some(adopter) => return Standing::at_rest(AddonState::HandedOver(adopter)),
-        None if addon.manage == Manage::Once => return Standing::at_rest(AddonState::Kept),
-        None => return Standing::at_rest(AddonState::Current),
+        Some(adopter) => return AddonAssessment::at_rest(AddonState::HandedOver(adopter)),
+        None if addon.manage == Manage::Once => return AddonAssessment::at_rest(AddonState::Kept),
+        None => return AddonAssessment::at_rest(AddonState::Current),
     };
     // What can be applied goes first: it may be the operator that brings the missing kinds.
     let awaited =
@@ -155,6 +161,7 @@ fn of_objects(addon: &Addon, manifests: &Arc<Manifests>, seen: &[Presence], amon
     if !is_ready {
         create = std::mem::take(&mut deferred);
     }
-    let deed = Deed::Apply { manifests: Arc::clone(manifests), create, update, deferred, changes: changes.into() };
-    Standing { state, deed: Some(deed), awaited }
+    let action =
+        AddonAction::Apply { manifests: Arc::clone(manifests), create, update, deferred, changes: changes.into() };
+    AddonAssessment { state, action: Some(action), awaited }
 }

@@ -7,21 +7,21 @@ use ichor_spec::Host;
 use super::listed::{ListedName, is_same_host};
 use crate::guard::Guard;
 use crate::locate::{Found, pins_match};
-use crate::machines::Leftover;
+use crate::machines::OrphanVm;
 use crate::observed::{Answer, EtcdMember, KubeNode, Machine, Member, Observed, Time};
 use crate::situation::{Node, Situation};
 use crate::subject::Subject;
 
-pub(super) struct Stray<'a> {
+pub(super) struct OrphanNode<'a> {
     pub(super) name: String,
     addresses: Vec<IpAddr>,
     pub(super) listed: Option<&'a KubeNode>,
     pub(super) etcd: Option<&'a EtcdMember>,
-    pub(super) leftover: Option<&'a Leftover>,
+    pub(super) orphan_vm: Option<&'a OrphanVm>,
 }
 
 /// What answers where a stray should be.
-pub(super) enum Sight<'a> {
+pub(super) enum OrphanStatus<'a> {
     Unknown,
     Alive(&'a Machine, &'a Member),
     Blank,
@@ -38,7 +38,7 @@ pub fn unwatched_addresses(observed: &Observed) -> Vec<Host> {
     let listed = nodes.chain(members.map(|member| (ListedName::FirstLabel(&member.hostname), &member.addresses)));
     let is_seen = |name: ListedName<'_>| seen().any(|member| member.node_name.as_deref().is_some_and(|it| name.is(it)));
     let addresses = listed.filter(|(name, _)| !is_seen(*name)).flat_map(|(_, addresses)| addresses);
-    addresses.map(|address| Host::Ip(*address)).filter(|host| observed.sighting(host).is_none()).collect()
+    addresses.map(|address| Host::Ip(*address)).filter(|host| observed.probe_result(host).is_none()).collect()
 }
 
 /// Whether a Node or a member of this name is, or may be, this node of the spec, under whatever name the spec has.
@@ -63,74 +63,78 @@ pub(super) fn find<'a>(
     situation: &Situation<'a>,
     nodes: &'a [KubeNode],
     members: &'a [EtcdMember],
-    leftovers: &'a [Leftover],
-) -> Vec<Stray<'a>> {
+    orphan_vms: &'a [OrphanVm],
+) -> Vec<OrphanNode<'a>> {
     let is_declared =
         |name: ListedName<'_>, addresses| situation.nodes.iter().any(|it| may_be(situation, it, name, addresses));
-    let new = |name: &str, addresses: &[IpAddr]| Stray {
+    let new = |name: &str, addresses: &[IpAddr]| OrphanNode {
         name: name.to_owned(),
         addresses: addresses.to_vec(),
         listed: None,
         etcd: None,
-        leftover: None,
+        orphan_vm: None,
     };
     // A Node that does not run Talos was joined by somebody else.
     let listed =
         nodes.iter().filter(|node| node.is_talos && !is_declared(ListedName::Whole(&node.name), &node.addresses));
-    let mut strays: Vec<Stray<'a>> =
-        listed.map(|it| Stray { listed: Some(it), ..new(&it.name, &it.addresses) }).collect();
+    let mut orphans: Vec<OrphanNode<'a>> =
+        listed.map(|it| OrphanNode { listed: Some(it), ..new(&it.name, &it.addresses) }).collect();
     for member in members {
         let name = ListedName::of_etcd_member(situation, &member.hostname, &member.addresses);
         if is_declared(name, &member.addresses) {
             continue;
         }
         let unnamed = || format!("etcd member {:x}", member.id);
-        match strays.iter_mut().find(|it| name.is(&it.name)) {
-            Some(stray) => stray.etcd = Some(member),
-            None if member.hostname.is_empty() => strays.push(Stray { etcd: Some(member), ..new(&unnamed(), &[]) }),
-            None => strays.push(Stray { etcd: Some(member), ..new(&member.hostname, &member.addresses) }),
+        match orphans.iter_mut().find(|it| name.is(&it.name)) {
+            Some(orphan) => orphan.etcd = Some(member),
+            None if member.hostname.is_empty() => {
+                orphans.push(OrphanNode { etcd: Some(member), ..new(&unnamed(), &[]) })
+            }
+            None => orphans.push(OrphanNode { etcd: Some(member), ..new(&member.hostname, &member.addresses) }),
         }
     }
     let cluster = &situation.desired.cluster().name;
-    for leftover in leftovers {
-        let has_uuid = |uuid: &str| leftover.uuid.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(uuid));
-        let is_it = |stray: &&mut Stray<'_>| {
-            stray.listed.is_some_and(|listed| has_uuid(&listed.uuid))
-                || [stray.name.clone(), format!("{cluster}-{}", stray.name)].contains(&leftover.name)
+    for orphan_vm in orphan_vms {
+        let has_uuid = |uuid: &str| orphan_vm.uuid.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(uuid));
+        let is_it = |orphan: &&mut OrphanNode<'_>| {
+            orphan.listed.is_some_and(|listed| has_uuid(&listed.uuid))
+                || [orphan.name.clone(), format!("{cluster}-{}", orphan.name)].contains(&orphan_vm.name)
         };
         let is_in_use = nodes.iter().any(|node| has_uuid(&node.uuid))
             || situation.assessed().any(|(_, machine, _)| has_uuid(machine.hardware.identity.uuid()));
-        match strays.iter_mut().find(is_it) {
-            Some(stray) => stray.leftover = Some(leftover),
+        match orphans.iter_mut().find(is_it) {
+            Some(orphan) => orphan.orphan_vm = Some(orphan_vm),
             None if is_in_use && Guard::VmInUseStays.holds() => {}
-            None => strays.push(Stray { leftover: Some(leftover), ..new(&format!("VM {}", leftover.name), &[]) }),
+            None => {
+                orphans.push(OrphanNode { orphan_vm: Some(orphan_vm), ..new(&format!("VM {}", orphan_vm.name), &[]) })
+            }
         }
     }
-    strays.retain(|stray| !stray.is_pinned(situation));
-    strays
+    orphans.retain(|orphan| !orphan.is_pinned(situation));
+    orphans
 }
 
-impl<'a> Stray<'a> {
+impl<'a> OrphanNode<'a> {
     pub(super) fn subject(&self) -> Subject {
         self.name.parse().map_or_else(|_| Subject::Resource(self.name.clone()), Subject::Node)
     }
 
     /// From the looks that began at `since` or later.
-    pub(super) fn sight(&self, situation: &Situation<'a>, since: Time) -> Sight<'a> {
-        let mut sight = Sight::Absent;
+    pub(super) fn status(&self, situation: &Situation<'a>, since: Time) -> OrphanStatus<'a> {
+        let mut status = OrphanStatus::Absent;
         for host in self.addresses.iter().map(|address| Host::Ip(*address)) {
-            let answer = situation.observed.sighting(&host).filter(|it| it.at >= since).map(|it| &it.answer);
+            let answer = situation.observed.probe_result(&host).filter(|it| it.at >= since).map(|it| &it.answer);
             let machine = answer.and_then(|_| situation.observed.machine_at(&host));
             match (answer, machine.map(|machine| (machine, &machine.member))) {
                 (_, Some((machine, Some(member)))) if self.is(situation, member) => {
-                    return Sight::Alive(machine, member);
+                    return OrphanStatus::Alive(machine, member);
                 }
-                (None | Some(Answer::Unusable(_)), _) => sight = Sight::Unknown,
-                (_, Some((_, None))) if !matches!(sight, Sight::Unknown) => sight = Sight::Blank,
+                (None | Some(Answer::Unusable(_)), _) => status = OrphanStatus::Unknown,
+                (_, Some((_, None))) if !matches!(status, OrphanStatus::Unknown) => status = OrphanStatus::Blank,
                 _ => {}
             }
         }
-        sight
+        status
     }
 
     /// An address that it once had may be anybody's by now.
@@ -143,7 +147,7 @@ impl<'a> Stray<'a> {
 
     /// Whether the spec names its machine by UUID or MAC, or at another of its addresses.
     fn is_pinned(&self, situation: &Situation<'a>) -> bool {
-        let Sight::Alive(machine, _) = self.sight(situation, Time::ZERO) else { return false };
+        let OrphanStatus::Alive(machine, _) = self.status(situation, Time::ZERO) else { return false };
         let is_it = |node: &Node<'_>| pins_match(node.spec, machine) == Some(true);
         situation.nodes.iter().any(is_it) && Guard::NamedMachineStays.holds()
     }

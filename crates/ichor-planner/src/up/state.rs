@@ -25,18 +25,18 @@ use crate::rules::{CHANGE_UNDONE, UPGRADE_UNDONE};
 use crate::situation::{Node, Situation};
 use crate::step::{Action, Method, Step, TRIAL};
 use crate::upgrade::{Upgrade, UpgradePath};
-use crate::wait::{Awaited, Wait};
+use crate::wait::{Wait, WaitReason};
 
 /// How long Talos's controllers are given to act on a new config. Evidence from before that may be of the old one.
 pub(crate) const CONTROLLERS_REACT: Duration = Duration::from_secs(2);
 /// How often a run starts an installer whose end it then does not see.
 const MOST_INSTALLS: usize = 3;
 
-pub(super) enum Standing {
+pub(super) enum RolloutState {
     /// It has what the spec says, or is not a member.
     Current,
     /// It needs this, when its turn comes.
-    Behind(Move),
+    Behind(PendingChange),
     /// Its turn has come, and goes on with this step.
     Continuing(Step),
     /// Its turn has come, and it is not through yet. With no wait, a step is in flight.
@@ -46,15 +46,15 @@ pub(super) enum Standing {
     Failed(Diagnostic),
 }
 
-pub(super) struct Move {
-    pub(super) deed: Step,
+pub(super) struct PendingChange {
+    pub(super) main_step: Step,
     /// The deed itself, or what comes before it.
-    pub(super) first: Result<Step, Awaited>,
+    pub(super) first: Result<Step, WaitReason>,
     pub(super) leads_to_upgrade: bool,
 }
 
 /// What a rollout is for.
-pub(super) fn is_deed(action: &Action) -> bool {
+pub(super) fn is_node_change(action: &Action) -> bool {
     matches!(action, Action::Update { .. } | Action::Keep { .. } | Action::Upgrade(_) | Action::Reboot { .. })
         || restart::is_restart(action)
 }
@@ -64,7 +64,7 @@ pub(super) fn is_install(action: &Action) -> bool {
 }
 
 fn leads_down(action: &Action) -> bool {
-    is_deed(action) || action.is_polled()
+    is_node_change(action) || action.is_polled()
 }
 
 /// Whether the node's pods are stopped for it, at once or by the reboot that follows.
@@ -73,26 +73,26 @@ pub(super) fn takes_down(action: &Action) -> bool {
 }
 
 /// One member, as it was seen.
-struct Seen<'s, 'a> {
+struct ObservedNode<'s, 'a> {
     situation: &'s Situation<'a>,
     node: &'s Node<'a>,
     machine: &'a Machine,
     member: &'a Member,
 }
 
-impl Standing {
+impl RolloutState {
     pub(super) fn of(situation: &Situation<'_>, node: &Node<'_>, pace: Pace, decision: &mut Decision) -> Self {
         let Found::Member(machine, member) = node.found else { return Self::without_answer(situation, node) };
-        let seen = Seen { situation, node, machine, member };
+        let seen = ObservedNode { situation, node, machine, member };
 
         // `ichor reboot` changes nothing, and so does not compare the node with the spec.
         let mut assessment = None;
         if situation.request.intent == Intent::Up {
             let assessed = situation.desired.assess_member(node.spec, machine, member);
-            assessed.findings.iter().for_each(|finding| decision.object(finding.clone()));
+            assessed.findings.iter().for_each(|finding| decision.add_finding(finding.clone()));
             assessment = Some(assessed);
         }
-        if let Some(awaited) = node.latest(is_deed).and_then(|last| taking_effect(last, machine, member)) {
+        if let Some(awaited) = node.latest(is_node_change).and_then(|last| taking_effect(last, machine, member)) {
             return seen.underway(awaited);
         }
         let Some(assessment) = assessment else {
@@ -135,15 +135,15 @@ impl Standing {
     }
 }
 
-impl Seen<'_, '_> {
-    fn underway(&self, awaited: Awaited) -> Standing {
-        Standing::Underway(Some(self.situation.wait(Some(self.node), awaited)))
+impl ObservedNode<'_, '_> {
+    fn underway(&self, awaited: WaitReason) -> RolloutState {
+        RolloutState::Underway(Some(self.situation.wait(Some(self.node), awaited)))
     }
 
     /// For a node that needs this action.
-    fn pursue(&self, action: Action, leads_to_upgrade: bool) -> Standing {
+    fn pursue(&self, action: Action, leads_to_upgrade: bool) -> RolloutState {
         if matches!(action, Action::Keep { .. }) && !self.reaches_peers() {
-            return self.underway(Awaited::Peers);
+            return self.underway(WaitReason::Peers);
         }
         match self.given_up(&action) {
             Some(failure) => self.at_rest(Some(failure)),
@@ -152,7 +152,7 @@ impl Seen<'_, '_> {
     }
 
     /// For a node that needs nothing more. One that this run has changed must first be seen to work.
-    fn finish(&self) -> Standing {
+    fn finish(&self) -> RolloutState {
         if self.is_unwell() { self.underway(ready::unhealthy(self.node, self.member)) } else { self.at_rest(None) }
     }
 
@@ -161,7 +161,7 @@ impl Seen<'_, '_> {
     }
 
     fn was_healthy(&self) -> bool {
-        match self.node.latest(is_deed).map(|last| &last.step.action) {
+        match self.node.latest(is_node_change).map(|last| &last.step.action) {
             Some(Action::Update { was_healthy, .. } | Action::Reboot { was_healthy, into: None, .. }) => *was_healthy,
             Some(Action::Provide(operation)) => operation.was_healthy,
             Some(Action::Keep { .. }) => false,
@@ -177,7 +177,7 @@ impl Seen<'_, '_> {
     }
 
     fn is_expected_to_work(&self) -> bool {
-        self.node.latest(is_deed).is_some() && self.was_healthy()
+        self.node.latest(is_node_change).is_some() && self.was_healthy()
     }
 
     /// Whether the config on trial may be kept, as far as the node's way to the others goes.
@@ -301,7 +301,7 @@ impl Seen<'_, '_> {
         }
     }
 
-    fn towards(&self, action: Action, leads_to_upgrade: bool) -> Standing {
+    fn towards(&self, action: Action, leads_to_upgrade: bool) -> RolloutState {
         let (situation, node) = (self.situation, self.node);
         let last = node.last.map(|last| (&last.step.action, last.is_done()));
         // After an install of an earlier run, the node may have been given pods again.
@@ -312,40 +312,40 @@ impl Seen<'_, '_> {
         let is_prepared_for = last.is_some_and(|(last, _)| last.is_polled());
         let preparation =
             if takes_down(&action) && !has_begun { drain::preparation(situation, node, self.member) } else { Ok(None) };
-        let deed = node.step(self.machine, action);
-        let first = preparation.map(|it| it.map_or_else(|| deed.clone(), |it| node.step(self.machine, it)));
+        let main_step = node.step(self.machine, action);
+        let first = preparation.map(|it| it.map_or_else(|| main_step.clone(), |it| node.step(self.machine, it)));
         if !has_begun && !is_prepared_for {
-            return Standing::Behind(Move { deed, first, leads_to_upgrade });
+            return RolloutState::Behind(PendingChange { main_step, first, leads_to_upgrade });
         }
         let wait = match first.map(|step| (retry::of(situation, &step), step)) {
             Err(awaited) => situation.wait(Some(node), awaited),
-            Ok((Retry::Never(finding), _)) => return Standing::Failed(finding),
+            Ok((Retry::Never(finding), _)) => return RolloutState::Failed(finding),
             Ok((Retry::Later(wait), _)) => wait,
             // The cluster may have changed since its turn came, so each step must qualify again.
-            Ok((Retry::Now, step)) => match turn::hindrance(situation, node, &deed) {
-                None => return Standing::Continuing(step),
+            Ok((Retry::Now, step)) => match turn::blocked_by(situation, node, &main_step) {
+                None => return RolloutState::Continuing(step),
                 Some(wait) => wait,
             },
         };
-        Standing::Underway(Some(wait.holding(deed)))
+        RolloutState::Underway(Some(wait.holding(main_step)))
     }
 
     /// With nothing more to be done to it. A node that works takes pods again, even if its change failed.
-    fn at_rest(&self, failure: Option<Diagnostic>) -> Standing {
+    fn at_rest(&self, failure: Option<Diagnostic>) -> RolloutState {
         let (situation, node) = (self.situation, self.node);
         let Some(name) = drain::marked(situation, node) else {
-            return failure.map_or(Standing::Current, Standing::Failed);
+            return failure.map_or(RolloutState::Current, RolloutState::Failed);
         };
         let step = node.step(self.machine, Action::Uncordon(name.to_owned()));
         match (drain::absence(situation, node, self.member), retry::of(situation, &step)) {
-            (_, Retry::Never(finding)) => Standing::Failed(failure.unwrap_or(finding)),
+            (_, Retry::Never(finding)) => RolloutState::Failed(failure.unwrap_or(finding)),
             (Some(awaited), _) => match (situation.wait(Some(node), awaited).holding(step), failure) {
-                (wait, Some(failure)) if wait.is_overdue(situation.now) => Standing::Failed(failure),
-                (wait, Some(_)) => Standing::Underway(Some(wait)),
-                (wait, None) => Standing::Returning(Some(wait)),
+                (wait, Some(failure)) if wait.is_overdue(situation.now) => RolloutState::Failed(failure),
+                (wait, Some(_)) => RolloutState::Underway(Some(wait)),
+                (wait, None) => RolloutState::Returning(Some(wait)),
             },
-            (None, Retry::Later(wait)) => Standing::Underway(Some(wait.holding(step))),
-            (None, Retry::Now) => Standing::Continuing(step),
+            (None, Retry::Later(wait)) => RolloutState::Underway(Some(wait.holding(step))),
+            (None, Retry::Now) => RolloutState::Continuing(step),
         }
     }
 
@@ -360,7 +360,7 @@ impl Seen<'_, '_> {
 
     fn rolled_back(&self, assessment: &MemberAssessment) -> Diagnostic {
         let spec = self.node.spec;
-        let runs = assessment.gap.as_ref().map_or("its old Talos", |gap| &gap.difference);
+        let runs = assessment.talos_skew.as_ref().map_or("its old Talos", |talos_skew| &talos_skew.difference);
         UPGRADE_UNDONE
             .finding(format!("{} came back from its upgrade with {runs}", spec.name))
             .at(spec.span.clone(), "")
@@ -370,16 +370,16 @@ impl Seen<'_, '_> {
 }
 
 /// What must happen before the node's state says anything about the last step.
-fn taking_effect(last: &Attempt, machine: &Machine, member: &Member) -> Option<Awaited> {
+fn taking_effect(last: &Attempt, machine: &Machine, member: &Member) -> Option<WaitReason> {
     match &last.step.action {
         Action::Keep { .. } => None,
         _ if !last.may_have_happened() => None,
-        _ if !member.stage.is_steady() || !member.runtime_up => Some(Awaited::Stage(member.stage)),
+        _ if !member.stage.is_steady() || !member.runtime_up => Some(WaitReason::Stage(member.stage)),
         action if action.reboots() => {
-            (last.step.is_for_this_boot(member) && last.is_done()).then_some(Awaited::Shutdown)
+            (last.step.is_for_this_boot(member) && last.is_done()).then_some(WaitReason::Shutdown)
         }
         Action::Update { changes, .. } if changes.iter().all(is_read_by_installer_only) => None,
-        Action::Update { .. } => (machine.at < last.ended_at()? + CONTROLLERS_REACT).then_some(Awaited::Settling),
+        Action::Update { .. } => (machine.at < last.ended_at()? + CONTROLLERS_REACT).then_some(WaitReason::Settling),
         _ => None,
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use super::Survey;
+use super::HostInfo;
 use crate::config::{CLUSTER_LABEL, Manifest, NODE_LABEL, Names};
 
 /// In the order in which they can be deleted without any being made again.
@@ -13,22 +13,22 @@ const MACHINE_PARTS: [&str; 5] =
 
 /// Our objects, and those that could be in their way. Of a Secret it has only the metadata.
 #[derive(Clone, Debug, Default)]
-pub struct Estate {
+pub struct NamespaceInventory {
     cluster: String,
-    survey: Arc<Survey>,
+    host_info: Arc<HostInfo>,
     /// By kind, then name.
     objects: BTreeMap<String, BTreeMap<String, Manifest>>,
 }
 
-impl Estate {
-    pub fn new(cluster: &str, survey: Arc<Survey>, objects: impl IntoIterator<Item = Manifest>) -> Self {
-        let mut estate = Self { cluster: cluster.to_owned(), survey, objects: BTreeMap::new() };
-        objects.into_iter().for_each(|object| estate.put(object));
-        estate
+impl NamespaceInventory {
+    pub fn new(cluster: &str, host_info: Arc<HostInfo>, objects: impl IntoIterator<Item = Manifest>) -> Self {
+        let mut inventory = Self { cluster: cluster.to_owned(), host_info, objects: BTreeMap::new() };
+        objects.into_iter().for_each(|object| inventory.put(object));
+        inventory
     }
 
-    pub fn survey(&self) -> &Survey {
-        &self.survey
+    pub fn host_info(&self) -> &HostInfo {
+        &self.host_info
     }
 
     /// Every object of this kind, other clusters' included.
@@ -83,7 +83,7 @@ impl Estate {
     }
 
     /// Why the machine of this name does not run, in KubeVirt's and CDI's words. `None` if it does.
-    pub fn hindrance(&self, machine: &str) -> Option<String> {
+    pub fn blocked_by(&self, machine: &str) -> Option<String> {
         let instance = self.own("VirtualMachineInstance", machine);
         if instance.is_some_and(is_running) {
             return None;

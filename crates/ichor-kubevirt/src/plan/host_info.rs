@@ -13,7 +13,7 @@ use crate::plan::rules::{DOMAIN_CLASH, HOST_UNREAD};
 
 /// What does not change during a run. Each `None` is something that this user may not read.
 #[derive(Clone, Debug, Default)]
-pub struct Survey {
+pub struct HostInfo {
     /// The context and the namespace, for people.
     pub place: String,
     /// Where the cluster's own objects are. Under Cluster API, that is the management cluster.
@@ -55,41 +55,41 @@ impl fmt::Display for Permission {
 }
 
 /// What speaks against making this cluster's machines there.
-pub fn host_findings(cluster: &Cluster, survey: &Survey) -> Findings {
+pub fn host_findings(cluster: &Cluster, host_info: &HostInfo) -> Findings {
     let Some(options) = cluster.provider.config_or_base::<KubeVirt>() else { return Findings::new() };
     let lacks = |what: String, help: &str| HOST_LACKS.finding(what).help(help);
     let absent = |name: &&str| {
         let help = "install KubeVirt and its Containerized Data Importer there, each with its operator and its custom \
                     resource; or name another `context`";
-        lacks(format!("{name} is not installed in {}", survey.place), help)
+        lacks(format!("{name} is not installed in {}", host_info.place), help)
     };
-    let mut found: Findings = survey.missing.iter().map(absent).collect();
+    let mut found: Findings = host_info.missing.iter().map(absent).collect();
     if !found.is_empty() {
         return found;
     }
     match &options.network {
-        Binding::Multus(name) if survey.has_attachment == Some(false) => found.push(lacks(
+        Binding::Multus(name) if host_info.has_attachment == Some(false) => found.push(lacks(
             format!("the host has no NetworkAttachmentDefinition {name}"),
             "make one for a bridge to your network; write `NAMESPACE/NAME` for one in another namespace",
         )),
-        Binding::Bridge if survey.permits_bridge == Some(false) => found.push(lacks(
+        Binding::Bridge if host_info.permits_bridge == Some(false) => found.push(lacks(
             "this KubeVirt does not permit `bridge` on the pod network".to_owned(),
             "set `permitBridgeInterfaceOnPodNetwork` in its settings, or use `network: {multus: NAME}`",
         )),
         _ => {}
     }
     if options.network.is_pod() {
-        found.extend(clashes(cluster, &survey.subnets));
-        found.extend(domains(cluster, options, survey));
-        if survey.nodes.is_none() {
+        found.extend(clashes(cluster, &host_info.subnets));
+        found.extend(domains(cluster, options, host_info));
+        if host_info.nodes.is_none() {
             let finding =
                 HOST_UNREAD.finding("this user may not list the host's nodes, so its subnets are not all known");
             let help = "check that `kubernetes.podSubnets` and `serviceSubnets` overlap none of the host's";
             found.push(finding.help(help));
         }
     }
-    found.extend(survey.storage_classes.as_deref().and_then(|classes| storage(options, classes)));
-    found.extend(survey.nodes.as_deref().and_then(|nodes| placement(options, nodes)));
+    found.extend(host_info.storage_classes.as_deref().and_then(|classes| storage(options, classes)));
+    found.extend(host_info.nodes.as_deref().and_then(|nodes| placement(options, nodes)));
     found
 }
 
@@ -108,8 +108,8 @@ pub(super) fn clashes(cluster: &Cluster, used: &[(IpNet, String)]) -> Findings {
     own.filter_map(clash).collect()
 }
 
-fn domains(cluster: &Cluster, options: &KubeVirt, survey: &Survey) -> Option<Diagnostic> {
-    let host = survey.dns_domain.as_ref().unwrap_or(&options.host_domain);
+fn domains(cluster: &Cluster, options: &KubeVirt, host_info: &HostInfo) -> Option<Diagnostic> {
+    let host = host_info.dns_domain.as_ref().unwrap_or(&options.host_domain);
     if *host != options.host_domain {
         let finding = HOST_LACKS.finding(format!("the host's DNS domain is {host}, and not {}", options.host_domain));
         return Some(finding.help(format!("give the provider `hostDomain: {host}`")));

@@ -16,7 +16,7 @@ const PAUSE: Duration = Duration::from_millis(500);
 
 impl Watcher {
     /// Looks once at those that are listed now.
-    pub async fn look_at_strays(&self) {
+    pub async fn look_at_orphans(&self) {
         let mut addresses: BTreeSet<Host> = unwatched_addresses(&self.observed()).into_iter().collect();
         addresses.retain(|address| !self.shared.nudges.contains_key(&Some(address.clone())));
         let look = |address| async move { Probe::new(address).look(&self.access, self.now()).await };
@@ -28,7 +28,7 @@ impl Watcher {
     }
 
     /// Returns once the first look at those that are listed now is complete.
-    pub async fn watch_strays(&mut self) {
+    pub async fn watch_orphans(&mut self) {
         let (shared, access) = (Arc::clone(&self.shared), self.access.clone());
         self.tasks.spawn(async move {
             let (mut watched, mut probes) = (BTreeSet::new(), JoinSet::new());

@@ -37,7 +37,7 @@ impl<K: Hash + Eq> Claims<K> {
 }
 
 #[derive(Default)]
-pub(super) struct Census {
+pub(super) struct UniquenessCheck {
     names: Claims<NodeName>,
     hostnames: Claims<String>,
     etcd_names: Claims<String>,
@@ -49,7 +49,7 @@ pub(super) struct Census {
     settings: HashMap<&'static str, (NodeName, Located<String>)>,
 }
 
-impl Census {
+impl UniquenessCheck {
     pub(super) fn count(&mut self, node: &NodeSpec, config: &Config, found: &mut Findings) {
         self.name(node, config, found);
         self.addresses(node, config, found);

@@ -26,7 +26,7 @@ const SHRINKINGS: [(&[Slot], &[Slot]); 4] =
     [(WIDE, SHAPES[0]), (WIDE, &[0, 1, 5]), (SHAPES[3], &[0, 1, 2]), (SHAPES[1], &[1])];
 
 impl History {
-    pub(super) fn play_upkeep(&mut self) -> Result<(), End> {
+    pub(super) fn play_day_two(&mut self) -> Result<(), End> {
         let rng = &mut self.world.rng;
         let request = Request { backup_to: Some("snapshot".into()), no_drain: rng.u8(..10) == 0, ..Request::default() };
         let slots = [SHAPES[0], SHAPES[1], WIDE, WIDE][rng.usize(..4)];

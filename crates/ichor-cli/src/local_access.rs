@@ -20,7 +20,7 @@ const TALOS: Client = Client::Talos(TalosRole::Admin);
 pub(crate) type Variables = Vec<(&'static str, OsString)>;
 
 /// Open until it is dropped.
-pub(crate) enum Passage {
+pub(crate) enum LocalAccess {
     /// The nodes have addresses of their own, which a proxy leads to.
     Proxy(Tunnel),
     Ports(Box<Ports>),
@@ -37,7 +37,7 @@ pub(crate) struct Ports {
     certificate: ClientCertificate,
 }
 
-impl Passage {
+impl LocalAccess {
     /// `local` are the ports for Kubernetes and for Talos, where 0 is any that is free.
     pub(crate) async fn open(
         cluster: &Cluster,

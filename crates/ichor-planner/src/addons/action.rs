@@ -9,7 +9,7 @@ use ichor_talos_config::{Change, Version};
 use crate::step::{Action, Step};
 
 #[derive(Clone, Debug)]
-pub enum Deed {
+pub enum AddonAction {
     /// Have helm install or upgrade a release.
     Release {
         chart: Arc<Chart>,
@@ -38,12 +38,12 @@ pub enum Deed {
 
 impl Step {
     /// What it does to an add-on, if it is about one.
-    pub fn deed(&self) -> Option<&Deed> {
-        if let Action::Addon(deed) = &self.action { Some(deed) } else { None }
+    pub fn addon_action(&self) -> Option<&AddonAction> {
+        if let Action::Addon(action) = &self.action { Some(action) } else { None }
     }
 }
 
-impl Deed {
+impl AddonAction {
     pub fn changes(&self) -> &[Change] {
         let (Self::Release { changes, .. } | Self::Apply { changes, .. }) = self;
         changes
@@ -69,7 +69,7 @@ impl Deed {
     }
 }
 
-impl fmt::Display for Deed {
+impl fmt::Display for AddonAction {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Release { chart, version, from, unlock, changes, .. } => {

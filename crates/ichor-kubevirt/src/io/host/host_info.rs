@@ -10,16 +10,16 @@ use serde_json::{Value, json};
 
 use super::{Failure, HostCluster, JSON, Kind, Result};
 use crate::config::{Binding, Manifest};
-use crate::plan::{Permission, Survey};
+use crate::plan::{HostInfo, Permission};
 
 impl HostCluster {
-    pub async fn survey(&self) -> Result<Survey> {
+    pub async fn host_info(&self) -> Result<HostInfo> {
         let namespace = &self.options.namespace;
-        let mut survey = Survey::default();
-        survey.place = format!("the namespace {namespace} of {}", self.connect().await?.context);
-        self.locate(&mut survey).await?;
+        let mut host_info = HostInfo::default();
+        host_info.place = format!("the namespace {namespace} of {}", self.connect().await?.context);
+        self.locate(&mut host_info).await?;
         for (name, kind) in [("KubeVirt", Kind::VM), ("CDI", Kind::DATA_VOLUME)] {
-            survey.missing.extend((!self.serves(kind).await?).then_some(name));
+            host_info.missing.extend((!self.serves(kind).await?).then_some(name));
         }
         let own_pods = format!("/api/v1/namespaces/{namespace}/pods?limit=20");
         let own_namespace = format!("/api/v1/namespaces/{namespace}");
@@ -36,7 +36,7 @@ impl HostCluster {
         )?;
         let mut note = |values: &[Value], what: &str| {
             let subnet = |text: &str| text.parse::<IpNet>().ok().or(text.parse::<IpAddr>().ok().map(IpNet::from));
-            survey.subnets.extend(values.iter().filter_map(|it| Some((subnet(it.as_str()?)?, what.to_owned()))));
+            host_info.subnets.extend(values.iter().filter_map(|it| Some((subnet(it.as_str()?)?, what.to_owned()))));
         };
         ranges.iter().flatten().for_each(|range| note(range.items("/spec/cidrs"), "the host's subnet for Services"));
         api.iter()
@@ -52,28 +52,28 @@ impl HostCluster {
         for pod in system_pods.iter().chain(&own_pods).flatten() {
             note(std::slice::from_ref(&pod["status"]["podIP"]), "the address of a pod on the host");
         }
-        survey.dns_domain = dns.flatten().and_then(|dns| served_domain(dns.text("/data/Corefile")?));
+        host_info.dns_domain = dns.flatten().and_then(|dns| served_domain(dns.text("/data/Corefile")?));
         let permitted = "/spec/configuration/network/permitBridgeInterfaceOnPodNetwork";
-        survey.permits_bridge = settings.into_iter().flatten().find_map(|it| it.pointer(permitted)?.as_bool());
+        host_info.permits_bridge = settings.into_iter().flatten().find_map(|it| it.pointer(permitted)?.as_bool());
         if let Binding::Multus(name) = &self.options.network {
             let (namespace, name) = name.split_once('/').unwrap_or((namespace, name));
             let path = format!("/apis/k8s.cni.cncf.io/v1/namespaces/{namespace}/network-attachment-definitions/{name}");
-            survey.has_attachment = self.peek(&path).await?.map(|found| found.is_some());
+            host_info.has_attachment = self.peek(&path).await?.map(|found| found.is_some());
         }
-        survey.has_namespace = own_namespace.map(|found| found.is_some());
-        (survey.nodes, survey.storage_classes) = (nodes, classes);
-        Ok(survey)
+        host_info.has_namespace = own_namespace.map(|found| found.is_some());
+        (host_info.nodes, host_info.storage_classes) = (nodes, classes);
+        Ok(host_info)
     }
 
     /// Notes this namespace as the one that holds the cluster's own objects.
-    pub async fn locate(&self, survey: &mut Survey) -> Result<()> {
+    pub async fn locate(&self, host_info: &mut HostInfo) -> Result<()> {
         let connection = self.connect().await?;
-        survey.location = HostLocation {
+        host_info.location = HostLocation {
             server: connection.server.clone(),
             namespace: self.options.namespace.clone(),
             context: connection.context.clone(),
         };
-        survey.follows_current_context = connection.follows_current_context;
+        host_info.follows_current_context = connection.follows_current_context;
         Ok(())
     }
 
