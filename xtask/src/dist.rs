@@ -10,7 +10,7 @@ use crate::{root, testbed, tools};
 const LARGEST_BINARY: u64 = 30_000_000;
 
 pub(crate) fn run() -> Result<()> {
-    let binary = testbed::build(&["ichor-cli"], "release")?.join("ichor");
+    let binary = testbed::build(&["ichor-cli"], "dist")?.join("ichor");
     let size = binary.metadata()?.len();
     ensure!(size < LARGEST_BINARY, "the binary has grown to {size} bytes");
 

@@ -57,7 +57,8 @@ impl History {
     ) -> Result<(), End> {
         let Some(slot) = subject_of(step) else {
             if matches!(task, Action::Backup(_)) {
-                self.ledger.backed_up = grounds.run;
+                // The request of a run that was killed may arrive after that of the next.
+                self.ledger.backed_up = self.ledger.backed_up.max(grounds.run);
             }
             return Ok(());
         };
