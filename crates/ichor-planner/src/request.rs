@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use ichor_spec::{Cluster, Lifecycle, NodeName, NodeSpec};
+use ichor_spec::{Cluster, NodeName, NodeSpec};
 use ichor_talos_config::Role;
 use ichor_yaml::Diagnostic;
 
@@ -68,14 +68,11 @@ impl Request {
 
     /// Where something else owns the machines, it also upgrades, removes and repairs them.
     pub(crate) fn refusal(&self, cluster: &Cluster) -> Option<Diagnostic> {
-        let what = match self.intent {
-            _ if matches!(cluster.provider.lifecycle(), Lifecycle::Preexisting | Lifecycle::Created) => return None,
-            Intent::Reboot => "`ichor reboot`",
-            Intent::Backup => "`ichor backup`",
-            Intent::Restore => "`ichor restore`",
-            _ => return None,
-        };
-        let finding = NOT_OURS_TO_DO.finding(format!("{what} does not work with the provider {}", cluster.provider));
+        if self.intent != Intent::Reboot || !cluster.provider.is_delegated() {
+            return None;
+        }
+        let finding =
+            NOT_OURS_TO_DO.finding(format!("`ichor reboot` does not work with the provider {}", cluster.provider));
         Some(finding.help("change the spec and run `ichor up`, or act on the objects in the management cluster"))
     }
 }

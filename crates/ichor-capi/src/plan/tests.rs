@@ -242,20 +242,18 @@ fn what_would_break_the_cluster_is_refused() {
     let mut workers_only = Lab::running().edited("v1.34.3", "v1.35.0");
     workers_only.request.only = Some(["lab-wk-1".parse().unwrap()].into());
     assert_eq!(workers_only.outline(), "capi-version-jump");
-    let mut bootstrap_state = Lab::empty();
-    bootstrap_state.request.bootstrap = "lab-cp-1".parse().ok();
-    assert_eq!(bootstrap_state.outline(), "capi-controllers-own");
-    for intent in [ichor_planner::Intent::Reboot, ichor_planner::Intent::Backup, ichor_planner::Intent::Restore] {
-        bootstrap_state.request.intent = intent;
-        assert_eq!(bootstrap_state.outline(), "not-ours-to-do");
-    }
+    let mut lab = Lab::empty();
+    lab.request.bootstrap = "lab-cp-1".parse().ok();
+    assert_eq!(lab.outline(), "capi-controllers-own");
+    lab.request.intent = Intent::Reboot;
+    assert_eq!(lab.outline(), "not-ours-to-do");
 }
 
 #[test]
 fn what_is_not_ours_is_neither_changed_nor_deleted() {
-    let without_spec = || Lab::running().with_object("Cluster", |it| it["metadata"]["labels"] = json!({}));
+    let unmarked = || Lab::running().with_object("Cluster", |it| it["metadata"]["labels"] = json!({}));
     let rekeyed = || Lab::running().with(|live| live.keys = Some("other".to_owned()));
-    for (mut lab, code) in [(without_spec(), "name-taken"), (rekeyed(), "other-secrets")] {
+    for (mut lab, code) in [(unmarked(), "name-taken"), (rekeyed(), "other-secrets")] {
         assert_eq!(lab.outline(), code);
         lab.request.intent = Intent::Down;
         assert_eq!(lab.outline(), code);

@@ -6,7 +6,7 @@ use ichor_testbed::{ClusterApi, Phase, Point, isolated, wait_until};
 use super::{all, healthy_nodes, management, name, objects, project};
 use crate::examining::{codes, finds_guest_sound, names};
 use crate::kubevirt::life::admit_tenant;
-use crate::kubevirt::{kill_when, restart, up_as_planned};
+use crate::kubevirt::{halt, kill_when, restart, start, up_as_planned};
 use crate::upkeep::volumes::{VOLUMES, local_volume};
 
 #[test]
@@ -107,5 +107,27 @@ fn a_cluster_is_made_scaled_rolled_and_deleted_through_the_controllers() {
         assert_eq!(count("virtualmachineinstances"), 0);
         wait_until("the garbage collector", || objects(&host) == ["secrets/theirs"]);
         wait_until("the disks to be wiped", || host.testbed.etcd_clusters().is_empty());
+    });
+}
+
+#[test]
+fn control_planes_that_all_restart_on_new_addresses_are_restored_with_every_write() {
+    isolated(|| {
+        let (Some(_), Some(host)) = (tool("kubectl"), management(ClusterApi::default(), 4)) else { return };
+        let project = project(&host.kubeconfig());
+        project.edit("controlplane, count: 1", "controlplane, count: 3");
+        project.run("up").succeeds();
+        project.run("backup").succeeds();
+        project.write("lease.yaml", "{apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {name: last-write}}");
+        project.run("exec -- kubectl create --validate=false -f lease.yaml").succeeds();
+
+        let control_planes = host.testbed.etcd_clusters().remove(0);
+        control_planes.iter().for_each(|name| halt(&host, name));
+        start(&host, &control_planes);
+        assert!(control_planes.iter().all(|name| !host.node(name).unwrap().inspect().etcd_healthy));
+
+        project.run("restore --yes").succeeds();
+        assert_eq!(host.testbed.etcd_clusters().iter().map(Vec::len).collect::<Vec<_>>(), [3]);
+        project.run("exec -- kubectl get lease last-write").succeeds();
     });
 }

@@ -1,19 +1,14 @@
 //! Three control planes: killing `up` and `down`, scaling, and VMs that restart, stop, vanish or are replaced.
 
 use ichor_testbed::{HostCluster, HostOptions, Mode, Point, Rpc, isolated, wait_until};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{
-    CORE, INSTANCES, VMS, VOLUMES, address, kill_when, look, names, project, restart, stalls_on, up_as_planned, writes,
+    CORE, INSTANCES, VMS, VOLUMES, address, halt, kill_when, look, names, project, restart, stalls_on, start,
+    up_as_planned, writes,
 };
 
 const CONTROL_PLANES: [&str; 3] = ["lab-cp-1", "lab-cp-2", "lab-cp-3"];
-
-fn halt(host: &HostCluster, name: &str) {
-    let path = format!("{VMS}/{name}");
-    host.request("PATCH", &path, &json!({"spec": {"runStrategy": "Halted"}}));
-    wait_until("the VM to stop", || host.get(&path)["status"]["printableStatus"] == "Stopped");
-}
 
 fn etcd_clusters(host: &HostCluster) -> Vec<Vec<String>> {
     let mut clusters = host.testbed.etcd_clusters();
@@ -132,12 +127,7 @@ fn control_planes_that_all_restart_on_new_addresses_are_restored_with_every_writ
         // Their host reboots.
         CONTROL_PLANES.into_iter().for_each(|name| halt(&host, name));
         project.run("up --replace lab-cp-1 --yes").fails("replace-unsafe");
-        for name in CONTROL_PLANES {
-            host.request("PATCH", &format!("{VMS}/{name}"), &json!({"spec": {"runStrategy": "Always"}}));
-        }
-        wait_until("the control planes to boot", || {
-            CONTROL_PLANES.iter().all(|name| host.node(name).is_some_and(|node| node.inspect().api_open))
-        });
+        start(&host, &CONTROL_PLANES);
         assert!(CONTROL_PLANES.iter().all(|name| !host.node(name).unwrap().inspect().etcd_healthy));
 
         project.run("restore --yes").succeeds();

@@ -8,7 +8,7 @@ mod variants;
 use std::fs;
 
 use ichor_testbed::{HostCluster, wait_until};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::project::{Checked, Project, Ran};
 
@@ -89,6 +89,21 @@ pub(crate) fn restart(host: &HostCluster, name: &str) -> String {
     wait_until("a new address", || address(host, name).is_some_and(|new| Some(new) != old));
     host.node(name).unwrap().wait_until("it to be back", |node| node.ready);
     address(host, name).unwrap()
+}
+
+pub(crate) fn halt(host: &HostCluster, name: &str) {
+    let path = format!("{VMS}/{name}");
+    host.request("PATCH", &path, &json!({"spec": {"runStrategy": "Halted"}}));
+    wait_until("the VM to stop", || host.get(&path)["status"]["printableStatus"] == "Stopped");
+}
+
+/// Starts halted VMs together, and waits for their Talos API.
+pub(crate) fn start(host: &HostCluster, names: &[impl AsRef<str>]) {
+    let names = || names.iter().map(AsRef::as_ref);
+    for name in names() {
+        host.request("PATCH", &format!("{VMS}/{name}"), &json!({"spec": {"runStrategy": "Always"}}));
+    }
+    wait_until("the VMs to boot", || names().all(|name| host.node(name).is_some_and(|node| node.inspect().api_open)));
 }
 
 /// `up` gives up in time, and says this. A first run may end before the host has got that far.
