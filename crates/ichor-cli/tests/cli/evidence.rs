@@ -132,6 +132,33 @@ fn a_network_change_that_parts_a_node_from_its_peers_is_not_kept() {
 }
 
 #[test]
+fn a_network_change_is_tried_before_the_reboot_that_the_same_edit_needs() {
+    isolated(|| {
+        let (project, testbed) = running();
+        let edit = |subnet: &str| {
+            let file = "machine: {files: [{path: /var/note, op: create, permissions: 0o644, content: hello}]}";
+            project
+                .patch(&format!("{file}\n---\n{{apiVersion: v1alpha1, kind: BlackholeRouteConfig, name: {subnet}}}"));
+        };
+        let boots = counts(&testbed, |node| node.boots);
+
+        // It covers the control planes and the VIP, and not this machine.
+        edit("192.168.1.8/29");
+        project.run("up --yes --node wk1 --timeout 8s").exits(1);
+        assert!(!testbed.node(3).inspect().saved_config.unwrap().contains("Blackhole"));
+        assert_eq!(counts(&testbed, |node| node.boots), boots);
+
+        edit("10.9.0.0/16");
+        let report = project.run("up --yes --node wk2 --json").succeeds().json();
+        let actions: Vec<_> = report["steps"].as_array().unwrap().iter().map(|step| &step["action"]).collect();
+        assert_eq!(actions, ["update", "keep", "drain", "update", "uncordon"]);
+        let seen = testbed.node(4).inspect();
+        let saved = seen.saved_config.unwrap();
+        assert!(saved.contains("10.9.0.0/16") && saved.contains("/var/note") && seen.boots == boots[4] + 1);
+    });
+}
+
+#[test]
 fn up_is_not_done_while_a_system_pod_does_not_run() {
     isolated(|| {
         for (patch, words) in [

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ichor_spec::{Bindings, NodeSpec};
-use ichor_talos_config::{Change, Config, Impact, Role, Version};
+use ichor_talos_config::{Change, Config, Impact, Role, Target, Version};
 use ichor_yaml::{Findings, Node, emit_inline};
 
 use super::versions::{self, TalosSkew};
@@ -19,6 +19,8 @@ pub(crate) struct MemberAssessment {
     pub(crate) changes: Arc<[Change]>,
     pub(crate) method: Method,
     pub(crate) impact: Arc<Impact>,
+    /// Talos cannot try a change that reboots. So where the change also touches the network, that part comes first.
+    pub(crate) network_first: Option<NetworkChange>,
     /// Whether the config for the next boot is the wanted one, as far as the node tells.
     pub(crate) is_saved: bool,
     /// Whether only the Talos that the node is to be upgraded to understands the config.
@@ -28,6 +30,13 @@ pub(crate) struct MemberAssessment {
     pub(crate) versions: Vec<(Component, Version)>,
     pub(crate) component_skews: Vec<Arc<ComponentSkew>>,
     pub(crate) findings: Findings,
+}
+
+/// The running config, with only its network changed.
+pub(crate) struct NetworkChange {
+    pub(crate) config: Arc<Config>,
+    pub(crate) changes: Arc<[Change]>,
+    pub(crate) impact: Arc<Impact>,
 }
 
 /// What an assessment may read of a member.
@@ -63,11 +72,16 @@ pub(crate) fn member(
             too_old.is_some() && talos_skew.as_ref().is_some_and(|talos_skew| talos_skew.wants > talos_skew.runs);
         found.extend(too_old.filter(|_| !is_too_new));
     }
+    let mut network_first = None;
     if impact.touches_network {
         found.extend(link::missing(node, machine, &config));
-        if impact.needs_reboot {
-            let why = "Talos cannot try it in a change that reboots; to have it tried, make it in an edit of its own";
-            impact.add_risk("the change of the network", why);
+    }
+    if impact.touches_network && impact.needs_reboot {
+        network_first = network_change(node, machine, live, &config, &impact);
+        if network_first.is_none() {
+            let why = "Talos cannot use try mode for a change that needs a reboot, and this network change depends on \
+                       the other changes; to use try mode, apply it separately";
+            impact.add_risk("the network change", why);
         }
     }
     let method = if impact.needs_reboot {
@@ -87,6 +101,7 @@ pub(crate) fn member(
         changes,
         method,
         impact,
+        network_first,
         is_saved,
         is_too_new,
         talos_skew,
@@ -94,6 +109,36 @@ pub(crate) fn member(
         component_skews,
         findings,
     }
+}
+
+/// The network's part of a change, if it can stand alone and leaves nothing of the network to the rest.
+fn network_change(
+    node: &NodeSpec,
+    machine: &Machine,
+    live: &Config,
+    wanted: &Config,
+    whole: &Impact,
+) -> Option<NetworkChange> {
+    // A new endpoint, for one, belongs with a new VIP.
+    if !whole.risks.is_empty() {
+        return None;
+    }
+    let talos = machine.talos.as_ref().unwrap_or(&node.image.version);
+    let config = live.with_network_of(wanted);
+    let errors = |config: &Config| {
+        let mut found = Findings::new();
+        config.check_fields(talos.minor(), &mut found);
+        config.check(&Target::new(talos), &mut found);
+        found.iter().filter(|finding| finding.is_error()).count()
+    };
+    let impact = live.impact(&config, talos.minor(), &machine.volumes);
+    let rest = config.impact(wanted, talos.minor(), &machine.volumes);
+    let is_separable = !impact.needs_reboot && impact.fixed.is_empty() && !rest.touches_network;
+    if !is_separable || errors(&config) > errors(live).min(errors(wanted)) {
+        return None;
+    }
+    let changes = live.diff(&config).into();
+    Some(NetworkChange { config: Arc::new(config), changes, impact: Arc::new(impact) })
 }
 
 /// The node's earlier choices, unless `installDisk` now names a disk that Talos is not on.

@@ -249,7 +249,7 @@ impl History {
     fn check_outcome(&mut self, intent: Intent) -> Result<(), End> {
         for &slot in self.spec.slots {
             let machine = &self.world.machines[slot];
-            let is_wanted = |config: &Setup| config.slot == slot && config.edit == self.spec.edit;
+            let is_wanted = |config: &Setup| config.slot == slot && config.is_only(self.spec.edit);
             let is_there = match intent {
                 Intent::Down => machine.phase == Phase::Maintenance && machine.disk.config.is_none(),
                 _ => {

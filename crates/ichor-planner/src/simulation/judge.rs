@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::history::History;
 use super::machine::{Owner, Phase};
 use super::sight::Gist;
-use super::specs::{Edit, NAMES, PINNED, Setup, Slot, Spec, is_control_plane, name};
+use super::specs::{NAMES, PINNED, Setup, Slot, Spec, is_control_plane, name};
 use super::world::{INTRUDER, label};
 use crate::{Action, Intent, Method, Request, Step, Time};
 
@@ -118,11 +118,11 @@ impl History {
             }
             Action::Update { method, interrupts_api, .. } => {
                 // A request that lands after its own repeat changes nothing.
-                let is_needless = machine.boot.config.is_some_and(|config| config.edit == grounds.spec.edit);
+                let is_needless = machine.boot.config.is_some_and(|config| config.is_only(grounds.spec.edit));
                 self.judge_update(slot, *method, *interrupts_api, is_needless, grounds)
             }
             Action::Keep { config } => {
-                let is_fatal = self.world.nameserver_is_fatal && Setup::read(config).edit == Edit::Nameserver;
+                let is_fatal = self.world.nameserver_is_fatal && Setup::read(config).has_nameserver;
                 require(!is_fatal, Promise::ChangesRoll, || format!("{who} keeps a config that cuts it off"))
             }
             Action::Addon(_) => unreachable!("the simulated specs have no add-ons"),

@@ -195,6 +195,9 @@ pub(super) struct Setup {
     pub(super) config: Arc<Config>,
     pub(super) slot: Slot,
     pub(super) edit: Edit,
+    /// The two can go together, since the network's part of an edit is applied first.
+    pub(super) has_environment: bool,
+    pub(super) has_nameserver: bool,
     pub(super) has_vip: bool,
     /// What it installs.
     pub(super) talos: &'static str,
@@ -203,6 +206,11 @@ pub(super) struct Setup {
 }
 
 impl Setup {
+    /// Whether it has this edit, and nothing is left of another.
+    pub(super) fn is_only(&self, edit: Edit) -> bool {
+        self.edit == edit && self.has_environment == (edit == Edit::Environment)
+    }
+
     /// Equal configs give the same allocation, as they do in the engine.
     pub(super) fn read(config: &Arc<Config>) -> &'static Self {
         #[derive(Default)]
@@ -228,6 +236,8 @@ impl Setup {
             let kubernetes = images.map(|image| Some(image?.rsplit(':').next()?.to_owned()));
             Box::leak(Box::new(Self {
                 slot: slot_of(&config.hostname().unwrap().value),
+                has_environment: text.contains("EDITED"),
+                has_nameserver: text.contains("192.0.2.53"),
                 has_vip: !config.vips().is_empty(),
                 config,
                 edit,

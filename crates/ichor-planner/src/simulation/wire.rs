@@ -3,7 +3,7 @@
 use super::history::History;
 use super::judge::{End, Grounds};
 use super::machine::{Owner, Phase};
-use super::specs::{Edit, Setup, address_of};
+use super::specs::{Setup, address_of};
 use super::tasks::{is_for_kubernetes, subject_of};
 use super::world::{World, label};
 use crate::{Action, Method, Outcome, Step, TRIAL, Time};
@@ -121,7 +121,7 @@ impl World {
     fn objection(&self, index: usize, action: &Action) -> Option<Outcome> {
         let machine = &self.machines[index];
         let is_steady = matches!(machine.phase, Phase::Early | Phase::Up);
-        let read_at_boot = |config: &Setup| config.edit == Edit::Environment;
+        let read_at_boot = |config: &Setup| config.has_environment;
         match action {
             Action::Configure { .. } => (!machine.is_blank()).then(|| Outcome::Unknown("the port closed".to_owned())),
             Action::Bootstrap { .. } if machine.phase != Phase::Up => {

@@ -123,7 +123,7 @@ impl World {
     pub(super) fn reach(&self, address: Address) -> Option<usize> {
         let index = self.machines.iter().rposition(|machine| machine.holds(address))?;
         let machine = &self.machines[index];
-        let is_lost = self.nameserver_is_fatal && machine.boot.config.is_some_and(|it| it.edit == Edit::Nameserver);
+        let is_lost = self.nameserver_is_fatal && machine.boot.config.is_some_and(|it| it.has_nameserver);
         (self.now >= machine.cut_off_until && !is_lost).then_some(index)
     }
 
@@ -278,7 +278,7 @@ impl World {
         let may_join = || self.has_quorum() && learner.is_none_or(|learner| learner == index);
         Some(match machine.is_control_plane() {
             false if !boot.api_certificate && self.has_trustd() => Chore::GetCertificate,
-            true if self.environment_is_fatal && boot.config.is_some_and(|it| it.edit == Edit::Environment) => {
+            true if self.environment_is_fatal && boot.config.is_some_and(|it| it.has_environment) => {
                 return None;
             }
             true if !disk.etcd_data && boot.asked => Chore::Found,

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ichor_talos_config::Change;
+use ichor_talos_config::{Change, Config};
 use ichor_yaml::Diagnostic;
 
 use super::listed::kube_node;
@@ -233,37 +233,64 @@ impl ObservedNode<'_, '_> {
     ) -> Result<Option<Action>, Diagnostic> {
         let node = self.node;
         let sent = node.latest(|action| matches!(action, Action::Update { .. } | Action::Keep { .. }));
-        let config = Arc::clone(&assessment.config);
         if !assessment.changes.is_empty() && (!assessment.is_too_new || !Guard::NewConfigWaits.holds()) {
-            if sent.is_some_and(Attempt::is_done) {
-                return Err(self.undone());
-            }
-            let (changes, method) = (Arc::clone(&assessment.changes), assessment.method);
-            let interrupts_api = match method {
-                Method::Reboot => self.interrupts_api(),
-                _ => outage::during_live_change(self.situation, node, self.machine, &assessment.impact),
-            };
-            return Ok(Some(Action::Update {
-                config,
-                impact: Arc::clone(&assessment.impact),
-                changes,
-                method,
-                interrupts_api,
-                was_healthy: self.was_healthy(),
-            }));
+            return self.next_for_config(assessment, sent.filter(|sent| sent.is_done()));
         }
         let just_kept = sent.is_some_and(|last| last.is_done() && matches!(last.step.action, Action::Keep { .. }));
         let is_on_trial = self.situation.record.on_trial.contains(node.spec.name.as_str());
         if assessment.changes.is_empty() && !just_kept && (!assessment.is_saved || is_on_trial) {
-            // A config that harms the node is not kept, so the node goes back to the one that worked. Its static pods may
-            // take longer to restart than the trial lasts, and are waited for afterwards.
-            let does_harm = self.is_expected_to_work() && !node.is_healthy();
-            return Ok((!does_harm).then_some(Action::Keep { config }));
+            return Ok(self.keep(&assessment.config));
         }
         match upgrade {
             Some(upgrade) => self.next_for_upgrade(assessment, Arc::clone(upgrade)),
             None => Ok(None),
         }
+    }
+
+    /// For a node whose running config is not the wanted one. `sent` is the last config step, if it succeeded.
+    fn next_for_config(
+        &self,
+        assessment: &MemberAssessment,
+        sent: Option<&Attempt>,
+    ) -> Result<Option<Action>, Diagnostic> {
+        let only_reboot_is_left = assessment.method == Method::Reboot && !assessment.impact.touches_network;
+        match sent.map(|sent| &sent.step.action) {
+            Some(Action::Keep { .. }) if only_reboot_is_left => {}
+            Some(Action::Update { method: Method::Try, .. }) if only_reboot_is_left => {
+                return Ok(self.keep(&self.member.config));
+            }
+            Some(_) => return Err(self.undone()),
+            None if only_reboot_is_left && self.is_on_trial() => return Ok(self.keep(&self.member.config)),
+            None => {}
+        }
+        let (config, changes, impact, method) = match &assessment.network_first {
+            Some(network) => (&network.config, &network.changes, &network.impact, Method::Try),
+            None => (&assessment.config, &assessment.changes, &assessment.impact, assessment.method),
+        };
+        let interrupts_api = match method {
+            Method::Reboot => self.interrupts_api(),
+            _ => outage::during_live_change(self.situation, self.node, self.machine, impact),
+        };
+        let was_healthy = match self.node.latest(|action| matches!(action, Action::Update { .. })) {
+            Some(Attempt { step: Step { action: Action::Update { was_healthy: true, .. }, .. }, .. }) => true,
+            _ if self.node.latest(|action| matches!(action, Action::Keep { .. })).is_some() => self.node.is_healthy(),
+            _ => self.was_healthy(),
+        };
+        Ok(Some(Action::Update {
+            config: Arc::clone(config),
+            impact: Arc::clone(impact),
+            changes: Arc::clone(changes),
+            method,
+            interrupts_api,
+            was_healthy,
+        }))
+    }
+
+    /// A config that harms the node is not kept, so the node goes back to the one that worked. Its static pods may take
+    /// longer to restart than the trial lasts, and are waited for afterwards.
+    fn keep(&self, config: &Arc<Config>) -> Option<Action> {
+        let does_harm = self.is_expected_to_work() && !self.node.is_healthy();
+        (!does_harm).then(|| Action::Keep { config: Arc::clone(config) })
     }
 
     fn next_for_upgrade(

@@ -3,9 +3,11 @@
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
+use ichor_yaml::Node;
+
 use super::Change;
-use crate::Minor;
 use crate::fields::Field;
+use crate::{Config, Minor};
 
 /// The newest Talos whose controllers were read. A field that is newer takes no class from the section above it.
 const READ_UP_TO: Minor = Minor::v1(14);
@@ -81,7 +83,28 @@ impl Change {
             Some(document) => document.split(' ').next().unwrap_or_default().to_owned(),
             None => format!("main.{}", self.path.split(['.', '[']).take(2).collect::<Vec<_>>().join(".")),
         };
-        CLASSES.get(section.as_str()).is_some_and(|class| class.touches_network)
+        is_network(&section)
+    }
+}
+
+fn is_network(section: &str) -> bool {
+    CLASSES.get(section).is_some_and(|class| class.touches_network)
+}
+
+impl Config {
+    /// This config, with `machine.network` and the network documents of the other in place of its own.
+    pub fn with_network_of(&self, other: &Config) -> Config {
+        let is_network = |document: &&Node| document.str_at("kind").is_some_and(is_network);
+        let kept = self.documents.iter().filter(|document| !is_network(document));
+        let mut documents: Vec<Node> = kept.chain(other.documents.iter().filter(is_network)).cloned().collect();
+        let main = documents.iter_mut().find(|document| document.get("kind").is_none());
+        if let Some(machine) = main.and_then(|main| main.as_map_mut()?.get_mut("machine")?.as_map_mut()) {
+            match other.at("machine.network") {
+                Some(network) => machine.insert("network", network.clone()),
+                None => drop(machine.remove("network")),
+            }
+        }
+        Config { documents, draft: None }
     }
 }
 
