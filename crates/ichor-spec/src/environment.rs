@@ -8,7 +8,7 @@ use ichor_yaml::{Node, Rule, Scalar, Value};
 
 use crate::provider::Providers;
 
-/// The variables behind `${{ env.X }}`, and the keys for encrypted files. The default has neither.
+/// The environment variables for `${{ env.X }}`, and the keys for encrypted files. The default value has neither.
 pub struct Environment {
     variables: HashMap<String, String>,
     keys: Keys,
@@ -30,7 +30,7 @@ impl Environment {
         Self::new(variables, Keys::discover())
     }
 
-    /// Lets a spec waive these rules too, besides [`all_rules`](crate::all_rules): those about a live cluster.
+    /// Lets a spec waive these rules in addition to [`all_rules`](crate::all_rules), such as the live cluster rules.
     #[must_use]
     pub fn with_rules(mut self, rules: impl IntoIterator<Item = &'static Rule>) -> Self {
         self.codes.extend(rules.into_iter().map(|rule| rule.code));
@@ -42,7 +42,7 @@ impl Environment {
         Self { providers, ..self }
     }
 
-    /// Has the cluster's name read as this word, for a template in which a variable takes the word's place.
+    /// Replaces the cluster's name with this word, so that a template can later substitute a variable for the word.
     #[must_use]
     pub fn for_template(self, name_placeholder: &'static str) -> Self {
         Self { name_placeholder: Some(name_placeholder), ..self }

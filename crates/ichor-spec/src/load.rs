@@ -15,23 +15,23 @@ use crate::rules::{INVALID_VALUE, SECRETS_MISSING, UNSUPPORTED};
 use crate::variables::Scope;
 use crate::{check, read};
 
-/// A spec, and all that is wrong with it.
+/// A spec and its findings.
 #[derive(Debug)]
 pub struct Loaded {
     /// None if any finding is an error.
     pub cluster: Option<Cluster>,
-    /// Errors first. One that several nodes share is given once, with their names as its object.
+    /// Errors come first. A finding that several nodes share appears once, with their names as its object.
     pub findings: Findings,
-    /// Set if `cluster` is only the part that a command needs. Its configs are then not the spec's.
+    /// Set if `cluster` holds only the part of the spec that a command needs. Its configs are then incomplete.
     pub partial: Option<Partial>,
 }
 
 /// Why only a part of the spec was read.
 #[derive(Clone, Debug)]
 pub struct Partial {
-    /// The errors in the rest.
+    /// The errors in the part that was skipped.
     pub errors: Findings,
-    /// Whether the spec has add-ons, which are never in that part.
+    /// Whether the spec has add-ons, which a partial load always skips.
     pub has_addons: bool,
 }
 
@@ -68,7 +68,7 @@ pub fn load_needed(path: &Path, env: &Environment, need: Need) -> Loaded {
         let findings = report.finish(&path.display().to_string(), |code, node| cluster.waived(code, node));
         findings.into_iter().filter(Diagnostic::is_error).collect::<Findings>()
     };
-    // A rule may miss what was cut away, so it counts only if the whole spec breaks it too.
+    // A rule may fire only because part of the spec was cut away, so it counts only if the whole spec breaks it too.
     let is_in_whole = |error: &Diagnostic| whole.findings.iter().any(|it| it.message() == error.message());
     if !is_intact || !errors_of(report).is_empty() || errors_of(rules).iter().any(is_in_whole) {
         return whole;
@@ -98,7 +98,7 @@ fn load_spec(path: &Path, spec: Node, env: &Environment) -> Loaded {
     Loaded { cluster, findings, partial: None }
 }
 
-/// Also gives `pools`, to point at.
+/// Also returns the `pools` key, for findings to point at.
 fn read_spec(path: &Path, spec: Node, scope: &Scope<'_>) -> Option<(Cluster, Node)> {
     let spec = Conformer { spec: scope.spec_shape(), report: scope.report, who: None, raw: true }.conform(
         spec,
@@ -108,18 +108,19 @@ fn read_spec(path: &Path, spec: Node, scope: &Scope<'_>) -> Option<(Cluster, Nod
     read::cluster(&spec, path.parent().unwrap_or(Path::new("")), scope)
 }
 
-/// The one document, unless it is of a format whose keys cannot be judged.
+/// The spec's only document. Fails if the file is in another format, whose keys cannot be checked.
 fn only_spec(path: &Path, documents: Vec<Node>) -> Result<Node, Diagnostic> {
     let mut documents = documents.into_iter().filter(|document| !document.is_null());
     let spec = documents.next().ok_or_else(|| {
         INVALID_VALUE.finding(format!("{} is empty", path.display())).help("`ichor init` writes a spec to start from")
     })?;
     if let Some((what, fix)) = other_format(&spec) {
-        // It may hold keys, and every line of it would be a finding.
+        // The file may contain private keys, and every line of it would be quoted in a finding.
         return Err(INVALID_VALUE.finding(format!("{} is {what}, not a spec", path.display())).help(fix));
     }
     if let Some(second) = documents.next() {
-        let finding = INVALID_VALUE.finding("a spec is one YAML document, and this is a second").at(&second, "");
+        let finding =
+            INVALID_VALUE.finding("a spec is a single YAML document, but this is a second one").at(&second, "");
         return Err(finding.help("remove the `---`, or move a Talos document under `patches`"));
     }
     match spec.get("version").filter(|version| version.as_int().is_some_and(|number| number > 1)) {
@@ -131,19 +132,19 @@ fn only_spec(path: &Path, documents: Vec<Node>) -> Result<Node, Diagnostic> {
     }
 }
 
-/// The files that lie beside a spec, or that came before it.
+/// Recognises files that may be mistaken for a spec: those kept next to it, and those of other tools.
 fn other_format(document: &Node) -> Option<(&'static str, &'static str)> {
     let has = |key| document.get(key).is_some();
     if has("pools") || has("provider") {
         None
     } else if has("clusterEndpoint") {
-        Some(("a topf project", "`ichor import topf` makes a spec of it"))
+        Some(("a topf project", "`ichor import topf` converts it to a spec"))
     } else if has("clusterName") && has("nodes") {
-        Some(("a talhelper project", "`ichor import talhelper` makes a spec of it"))
+        Some(("a talhelper project", "`ichor import talhelper` converts it to a spec"))
     } else if has("trustdinfo") {
-        Some(("a secrets bundle", "name the spec, whose `secrets` key names the bundle"))
+        Some(("a secrets bundle", "pass the spec instead; its `secrets` key names the bundle"))
     } else if has("machine") || has("kind") {
-        let fix = "`ichor doctor FILE` checks it, and `ichor import talosctl` makes a spec of machine configs";
+        let fix = "`ichor doctor FILE` checks it, and `ichor import talosctl` converts machine configs to a spec";
         Some(("a machine config, a patch or a manifest", fix))
     } else {
         None
@@ -153,18 +154,19 @@ fn other_format(document: &Node) -> Option<(&'static str, &'static str)> {
 impl Cluster {
     /// Reads and checks the bundle at [`Cluster::secrets`]. If there is none, the code is `secrets-missing`.
     pub fn load_secrets(&self, env: &Environment) -> Result<Secrets, Findings> {
-        // A dangling link is a bundle that cannot be read, and must not invite making a new one.
+        // A dangling symlink counts as an unreadable bundle, so that the help does not suggest creating a new one.
         if self.secrets.symlink_metadata().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound) {
             let finding = SECRETS_MISSING.finding(format!("{} does not exist", self.secrets.display()));
             return Err(vec![finding.help(
-                "restore it, or point `secrets` at the cluster's bundle; for a new cluster, `ichor init` or `ichor up` makes one",
+                "restore it, or point `secrets` at the cluster's bundle; for a new cluster, `ichor init` or `ichor up` \
+                 creates one",
             )]);
         }
         let documents = ichor_sops::read_secret(&self.secrets, env.keys()).map_err(|finding| vec![finding])?;
         let bundle = documents.into_iter().find(|document| !document.is_null()).unwrap_or_else(Node::null);
         let mut found = check::placeholders::in_bundle(&bundle);
         if !found.is_empty() {
-            let help = "name the bundle that has the secrets themselves, and not a template of it";
+            let help = "point `secrets` at the bundle with the real secrets, not at a template of it";
             return Err(found.into_iter().map(|finding| finding.help(help)).collect());
         }
         Secrets::from_yaml(&bundle, &mut found).ok_or(found)

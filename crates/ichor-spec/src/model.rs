@@ -50,7 +50,7 @@ impl Cluster {
         self.nodes.iter().filter(|node| node.role == Role::ControlPlane)
     }
 
-    /// Every address at which the spec says that a node may answer.
+    /// Every address at which, according to the spec, a node may respond.
     pub fn node_addresses(&self) -> Vec<Host> {
         let mut addresses = Vec::new();
         for node in &self.nodes {
@@ -69,7 +69,7 @@ impl Cluster {
 
 #[derive(Clone, Debug)]
 pub struct Talos {
-    /// What nodes run, unless their image says otherwise.
+    /// The version that nodes run, unless `image.version` overrides it.
     pub version: Version,
     pub contract: Minor,
     pub factory: Factory,
@@ -87,13 +87,13 @@ pub struct Kubernetes {
 
 #[derive(Clone, Debug, Default)]
 pub struct Network {
-    /// At most one of each family. With none, the spec's keys give no static addresses.
+    /// At most one for each IP family. If it is empty, the spec's keys assign no static addresses.
     pub subnets: Vec<IpNet>,
     pub gateways: Vec<IpAddr>,
     pub vip: Option<IpAddr>,
 }
 
-/// Which values follow from other keys, with neither a key nor a patch to state them.
+/// Which values were derived from other keys, rather than set by a key or a patch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Implicit {
     pub contract: bool,
@@ -107,25 +107,26 @@ pub struct NodeSpec {
     pub name: NodeName,
     pub pool: String,
     pub role: Role,
-    /// What is dialled once it is configured. On a pod network that is its name, which only the provider can dial.
+    /// The address to connect to once the node is configured. On a pod network it is the node's name, which only the
+    /// provider can connect to.
     pub address: Host,
     /// Its static addresses, from keys and patches alike. None on DHCP.
     pub addresses: Vec<IpNet>,
     /// Where it waits in maintenance mode, if not at `address`.
     pub boot_address: Option<Host>,
-    /// As its console shows it: 32 bytes in base64.
+    /// The maintenance certificate's fingerprint, as the console shows it: 32 bytes in base64.
     pub fingerprint: Option<String>,
     /// Its SMBIOS UUID, in lower case.
     pub uuid: Option<String>,
     pub image: Image,
-    /// The `installDisk` key. None too where a patch names the disk, since that wins.
+    /// The `installDisk` key. Also `None` if a patch sets the disk, since the patch takes precedence.
     pub install_disk: Option<DiskSelector>,
     pub link: LinkSpec,
     pub auto: Auto,
     pub rollout: Rollout,
-    /// None where the provider makes no machines.
+    /// `None` if the provider does not create machines.
     pub vm: Option<Vm>,
-    /// Its name in the spec, or its pool's `count`.
+    /// The location of the node's name in the spec, or of its pool's `count`.
     pub span: Option<Span>,
     pub recipe: NodeRecipe,
     pub(crate) waivers: Vec<&'static str>,
@@ -143,7 +144,7 @@ pub struct Image {
     /// None for an installer that is not a factory's.
     pub schematic_id: Option<String>,
     pub installer: String,
-    /// Whether the spec says what the image holds. If not, an upgrade keeps the schematic that a node runs.
+    /// Whether the spec defines the image's contents. If not, an upgrade keeps the schematic that the node runs.
     pub names_schematic: bool,
 }
 
@@ -176,7 +177,7 @@ pub struct Bond {
     pub macs: Vec<Mac>,
 }
 
-/// What is added to Talos's base config unasked.
+/// The settings that ichor adds to Talos's base config by default.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Auto {
     pub hostname: bool,
@@ -186,14 +187,14 @@ pub struct Auto {
     pub install_disk: bool,
 }
 
-/// What is known only from a live machine.
+/// The choices that can be made only by inspecting a live machine.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Bindings {
     /// Replaces the `installDisk` key, but not a patch's disk.
     pub install_disk: Option<DiskSelector>,
-    /// The node runs a config that names no disk, and is to get none.
+    /// The node's running config has no install disk, and none should be added.
     pub diskless: bool,
-    /// Used where neither a key nor a patch names the link. See [`Port::of`].
+    /// Used where neither a key nor a patch selects the interface. See [`Port::of`].
     pub link: Option<Port>,
     pub kubernetes_images: Option<KubernetesImages>,
     /// The addresses that a host cluster gave the control planes' Service.
@@ -202,12 +203,12 @@ pub struct Bindings {
     pub nameservers: Vec<IpAddr>,
 }
 
-/// A choice that a config needs, and that nothing has made.
+/// A choice that a config needs, but that has not been made yet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unbound {
     /// The config has a selector that matches no disk, so nothing is erased.
     InstallDisk,
-    /// The config selects the machine's only physical link.
+    /// The config selects the machine's only physical interface.
     Link,
 }
 

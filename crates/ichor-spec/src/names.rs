@@ -64,7 +64,7 @@ impl fmt::Debug for NodeName {
     }
 }
 
-/// Something to dial. It is shown without brackets.
+/// An IP address or DNS name to connect to. It is displayed without brackets.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Host {
     Ip(IpAddr),

@@ -1,8 +1,8 @@
 //! The part of a spec that a command needs when it builds no config.
 //!
-//! In an outage, a password manager that cannot be reached must not stand between a person and their kubeconfig. So
-//! when a spec has errors, such a command reads it again with all else cut away. What is left says where the cluster
-//! is: a patch may set the endpoint, an address or a name, and an error there still stops the command.
+//! During an outage, an unreachable password manager must not stop the user from getting a kubeconfig. So if a spec has
+//! errors, such a command reads it again with everything else removed. The remaining part says where the cluster is. It
+//! includes patches that set the endpoint, an address or a name, and an error there still stops the command.
 
 use ichor_yaml::Node;
 
@@ -11,9 +11,9 @@ use ichor_yaml::Node;
 pub enum Need {
     /// The nodes, their addresses, the endpoint and the secrets.
     Access,
-    /// Those, and where snapshots go.
+    /// Everything in `Access`, and the backup settings.
     Backup,
-    /// Those, and each node's image.
+    /// Everything in `Access`, and each node's image.
     Images,
 }
 
@@ -46,7 +46,7 @@ const NEEDED_KINDS: [&str; 13] = [
     "VLANConfig",
     "VRFConfig",
 ];
-/// The credentials that stand among a link's settings: WireGuard's, and a cloud's for its VIP.
+/// Credentials within an interface's settings: WireGuard keys, and a cloud provider's token for the VIP.
 const LINK_CREDENTIALS: [&str; 3] = ["privateKey", "peers", "apiToken"];
 
 impl Need {
@@ -104,7 +104,7 @@ fn is_within(path: &str, outer: &str) -> bool {
     outer.is_empty() || path.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
 }
 
-/// What `node`, which stands at `path`, has of the `needed` paths.
+/// The parts of `node`, which is at `path`, that lie within the `needed` paths.
 fn keep(node: &Node, path: &str, needed: &[&str]) -> Option<Node> {
     if needed.iter().any(|needed| is_within(path, needed)) {
         return Some(node.clone());

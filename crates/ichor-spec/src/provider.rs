@@ -20,13 +20,13 @@ pub use crate::variables::Scope;
 pub struct ProviderKind {
     /// Its name, and the keys of its options.
     pub key: Key,
-    /// Reads the options, which fit `key` by now.
+    /// Reads the options, which have already been validated against `key`.
     pub read: fn(&ProviderKeys<'_>) -> Provider,
-    /// Every rule that it raises, so that a spec can waive them.
+    /// Every rule that the provider can report, so that a spec can waive them.
     pub rules: &'static [&'static [&'static Rule]],
 }
 
-/// What a spec says under `provider`, with what it takes to read that.
+/// The options under `provider`, with the context needed to read them.
 pub struct ProviderKeys<'a> {
     /// `None` where the spec has only the provider's name.
     pub options: Option<&'a Node>,
@@ -42,7 +42,7 @@ pub struct Providers {
 }
 
 impl Providers {
-    /// It leaks the table of keys that it builds, so keep the result in a static.
+    /// This leaks the table of keys that it builds, so keep the result in a static.
     pub fn new(kinds: impl IntoIterator<Item = &'static ProviderKind>) -> Self {
         let mut all = vec![&METAL];
         all.extend(kinds.into_iter().filter(|kind| kind.key.name != METAL.key.name));
@@ -58,35 +58,35 @@ impl Providers {
         self.kinds.iter().flat_map(|kind| kind.rules.iter().copied().flatten().copied())
     }
 
-    /// An unknown name has been reported by now. Bare metal stands in for it, so that the rest can be checked.
+    /// An unknown name has already been reported. It is treated as bare metal, so that the rest can be checked.
     pub(crate) fn named(&self, name: &str) -> &'static ProviderKind {
         self.kinds.iter().find(|kind| kind.key.name == name).unwrap_or(&&METAL)
     }
 }
 
-/// Who makes and removes a cluster's machines.
+/// Who creates and deletes a cluster's machines.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lifecycle {
-    /// They exist before the cluster, and `down` resets them.
+    /// The machines exist before the cluster does, and `down` resets them.
     Preexisting,
-    /// `up` makes them, and `down` deletes them.
+    /// `up` creates the machines, and `down` deletes them.
     Created,
-    /// `up` asks for them, and controllers make, bootstrap, replace and delete them.
+    /// `up` requests the machines, and controllers create, bootstrap, replace and delete them.
     Delegated,
 }
 
 /// Where a node's address comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Addressing {
-    /// The spec gives each node's, static or leased.
+    /// The spec gives each node's address, whether static or from DHCP.
     InSpec,
-    /// The network's DHCP gives it, and the provider tells it once the machine runs.
+    /// DHCP assigns the address, and the provider reports it once the machine is running.
     Dhcp,
-    /// It is that of a pod in a host cluster, new at each start, and only the provider can connect to it.
+    /// The address of a pod in a host cluster. It changes at each start, and only the provider can connect to it.
     PodNetwork,
 }
 
-/// What differs between providers, as far as it is plain data.
+/// The differences between providers that can be expressed as plain data.
 #[derive(Clone, Copy, Debug)]
 pub struct Capabilities {
     pub lifecycle: Lifecycle,
@@ -101,7 +101,7 @@ pub struct Capabilities {
 }
 
 impl Capabilities {
-    /// For VMs that ichor makes from a nocloud image, at addresses that the spec gives.
+    /// For VMs that ichor creates from a nocloud image, at addresses that the spec gives.
     pub const VIRTUAL_MACHINES: Self = Self {
         lifecycle: Lifecycle::Created,
         addressing: Addressing::InSpec,
@@ -125,7 +125,7 @@ pub enum Unusable<'a> {
 
 /// A provider with the options that one spec gives it.
 pub trait ProviderConfig: Any + fmt::Debug + Send + Sync {
-    /// As it is written in the spec.
+    /// The provider's name, as it is written in the spec.
     fn name(&self) -> &'static str;
 
     fn capabilities(&self) -> Capabilities;
@@ -135,10 +135,10 @@ pub trait ProviderConfig: Any + fmt::Debug + Send + Sync {
         None
     }
 
-    /// Adds its defaults to the `kubernetes` and `network` keys, and takes out what it has no use for.
+    /// Adds the provider's defaults to the `kubernetes` and `network` keys, and removes the keys that it ignores.
     fn apply_defaults(&self, _cluster_name: &Node, _kubernetes: &mut Node, _network: &mut Node, _scope: &Scope<'_>) {}
 
-    /// The names of a Service that it puts in front of the control planes. The last is the default endpoint's host.
+    /// The names of the provider's Service for the control plane nodes. The last is the default endpoint's host.
     fn service_names(&self, _cluster_name: &str) -> Vec<String> {
         Vec::new()
     }
@@ -148,13 +148,13 @@ pub trait ProviderConfig: Any + fmt::Debug + Send + Sync {
         None
     }
 
-    /// Tells the user why this is left out, and what to write instead.
+    /// Reports why the provider cannot use this part of the spec, and what to write instead.
     fn report_unusable(&self, _what: Unusable<'_>, _written: &Node, _scope: &Scope<'_>) {}
 
     /// Checks one node's rendered config.
     fn check_config(&self, _cluster: &Cluster, _config: &Config, _found: &mut Findings) {}
 
-    /// Checks the whole cluster. `pools` is that key of the spec, to point at.
+    /// Checks the whole cluster. `pools` is that key of the spec, for findings to point at.
     fn check(&self, _cluster: &Cluster, _pools: &Node, _report: &Report) {}
 }
 
@@ -167,12 +167,12 @@ impl Provider {
         Self(Arc::new(config))
     }
 
-    /// Its options, if it is the provider whose options have this type.
+    /// The provider's options, if they have this type.
     pub fn config<T: ProviderConfig>(&self) -> Option<&T> {
         (&*self.0 as &dyn Any).downcast_ref()
     }
 
-    /// The same, or else those of the provider that it builds on.
+    /// Like `config`, but falls back to the options of the base provider.
     pub fn config_or_base<T: ProviderConfig>(&self) -> Option<&T> {
         self.config().or_else(|| (self.base()? as &dyn Any).downcast_ref())
     }
@@ -221,7 +221,11 @@ pub struct Starter {
 }
 
 pub static METAL: ProviderKind = ProviderKind {
-    key: Key::new("metal", Shape::Section(&[]), "Machines that wait in maintenance mode. It has no options."),
+    key: Key::new(
+        "metal",
+        Shape::Section(&[]),
+        "Existing machines that are booted into maintenance mode. This provider has no options.",
+    ),
     read: |_| Provider::new(Metal),
     rules: &[],
 };

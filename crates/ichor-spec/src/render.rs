@@ -1,4 +1,4 @@
-//! From a node's spec to its machine config, and from a config back to the choices made in it.
+//! Renders a node's machine config, and reads the hardware choices back from a live config.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -15,10 +15,10 @@ use crate::names::Host;
 const TALOSCTL_DISK: &str = "/dev/sda";
 /// A serial number that no disk has. Talos quotes it when it refuses to install.
 const NO_DISK: &str = "none-chosen-set-installDisk";
-/// A Node annotation. It tells the DNS servers that came from DHCP from any that the spec once named.
+/// A Node annotation that distinguishes DNS servers from DHCP from any that an earlier spec set.
 const DHCP_NAMESERVERS: &str = "ichor/dhcp-nameservers";
 
-/// What goes into every node's config, as it was written.
+/// The settings for every node's config, with their source locations.
 #[derive(Clone, Debug)]
 pub struct Recipe {
     pub base: Base,
@@ -30,7 +30,7 @@ pub struct Recipe {
     pub(crate) addons: Implied,
 }
 
-/// What goes into one node's config, as it was written.
+/// The settings for one node's config, with their source locations.
 #[derive(Clone, Debug)]
 pub struct NodeRecipe {
     pub name: Node,
@@ -51,7 +51,7 @@ pub struct NodeRecipe {
 }
 
 impl NodeSpec {
-    /// Whether the disk is ichor's to write, rather than a patch's or talosctl's.
+    /// Whether ichor sets the install disk, rather than leaving it to a patch or to talosctl's default.
     fn takes_disk(&self) -> bool {
         !self.recipe.disk_is_patched && (self.auto.install_disk || self.install_disk.is_some())
     }
@@ -60,7 +60,7 @@ impl NodeSpec {
         bindings.diskless && bindings.install_disk.is_none() && !self.recipe.disk_is_patched
     }
 
-    /// Whether its config gives it the address at which it is looked for.
+    /// Whether the node's config statically assigns the address that ichor connects to.
     pub fn is_static(&self) -> bool {
         self.addresses.iter().any(|own| Some(own.addr()) == self.address.ip())
     }
@@ -69,11 +69,11 @@ impl NodeSpec {
 impl Cluster {
     /// The config for `node`. The same arguments always give the same one.
     pub fn render(&self, node: &NodeSpec, secrets: &Secrets, bindings: &Bindings) -> Rendered {
-        // Loading has rendered this node once already, and reported what there is to find.
+        // Loading already rendered this node once, and reported any findings.
         self.render_finding(node, secrets, bindings, &mut Findings::new())
     }
 
-    /// The choices that `live`, the node's own config, already holds. Rendering with them changes none.
+    /// The choices already made in `live`, the node's running config. Rendering with them preserves those choices.
     pub fn bindings_in(&self, node: &NodeSpec, live: &Config) -> Bindings {
         let disk = live.install_disk().map(|disk| disk.value);
         let addressing = &node.recipe.addressing;
@@ -100,7 +100,7 @@ impl Cluster {
         let diskless = node.is_diskless(bindings);
         let mut base = self.recipe.base.clone();
         base.role = node.role;
-        // Where the install section is a document, it cannot be without a disk.
+        // If the install settings are a separate document, that document must have a disk.
         base.installer = (!diskless || contract < KUBERNETES_DOCUMENTS).then(|| node.recipe.installer.clone());
         base.install_disk = (!diskless && !node.auto.install_disk).then(|| TALOSCTL_DISK.into());
 
@@ -129,7 +129,7 @@ impl Cluster {
                 }
             }
         }
-        // On the pod network a machine's MAC is its pod's, and the cloud images name their first card by number.
+        // On the pod network a VM has its pod's MAC address, and cloud images name the first interface by number.
         let has_any_mac = !self.provider.takes_addresses_from_spec();
         let card = has_any_mac.then(|| Port::Name("eth0".to_owned()));
         let link = bindings.link.clone().or(card).or_else(|| node.vm.as_ref().map(|vm| Port::Mac(vm.mac)));
@@ -176,7 +176,7 @@ impl Cluster {
             if node.role == Role::ControlPlane && *endpoint != node.address {
                 for_talos.push(shared.endpoint_host.clone());
             }
-            // A node certifies the addresses that it has, but not a name or an address that leads to it.
+            // A node's certificate includes its own addresses, but not a DNS name or another address that routes to it.
             if !node.is_static() && !self.provider.is_delegated() {
                 for_talos.push(own.address.clone());
                 let is_listed =
@@ -187,7 +187,7 @@ impl Cluster {
             }
             let service = self.service_names(service);
             if node.role == Role::ControlPlane && !service.is_empty() {
-                // A tunnel ends on loopback, which the API server's certificate has anyway.
+                // A tunnel ends on loopback, which the API server's certificate already includes.
                 add_missing(&mut for_talos, service.iter().cloned().chain(["127.0.0.1".into()]));
                 add_missing(&mut for_kubernetes, service);
             }

@@ -1,4 +1,4 @@
-//! Collects findings, folding those that many nodes share.
+//! Collects findings, and merges those that several nodes share.
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
@@ -9,7 +9,7 @@ use ichor_yaml::{Diagnostic, Findings, Span};
 use crate::model::NodeSpec;
 use crate::names::NodeName;
 
-/// How many nodes a folded finding names before it counts the rest.
+/// How many nodes a merged finding lists by name. The rest are only counted.
 const NAMED: usize = 10;
 
 /// The node that a finding is about.
@@ -50,7 +50,8 @@ impl Report {
         self.push(finding, who, true);
     }
 
-    /// For input that could not be understood. Waiving that would build a cluster from part of its spec.
+    /// Reports input that could not be read. It cannot be waived, since the cluster would be built from part of its
+    /// spec.
     pub fn refuse(&self, finding: Diagnostic, who: Option<&Who>) {
         self.push(finding, who, false);
     }
@@ -71,18 +72,18 @@ impl Report {
         self.damaged.borrow_mut().insert(key);
     }
 
-    /// Whether a value under any of these keys was lost, so that missing it would only repeat that error.
+    /// Whether a value under any of these keys was lost. Reporting it as missing would only repeat that error.
     pub fn is_damaged(&self, keys: &[&str]) -> bool {
         let damaged = self.damaged.borrow();
         keys.iter().any(|key| damaged.contains(key))
     }
 
-    /// Whether nothing was lost, and so no stand-in was used.
+    /// Whether no value was lost, and so no dummy value was used.
     pub(crate) fn is_intact(&self) -> bool {
         self.damaged.borrow().is_empty()
     }
 
-    /// The gravest first, then by file and line, with `spec` as the first file.
+    /// Sorts by severity, then by file and line, with `spec` as the first file.
     pub(crate) fn finish(self, spec: &str, waived: impl Fn(&str, Option<&NodeName>) -> bool) -> Findings {
         let mut findings = Findings::new();
         for Entry { mut finding, mut nodes, waivable } in self.entries.into_inner() {

@@ -1,9 +1,9 @@
-//! How running nodes take turns, and where snapshots of etcd go.
+//! Settings for rolling updates and etcd backups.
 
 use std::fmt;
 use std::path::PathBuf;
 
-/// What must hold for a node to be taken down.
+/// The conditions for taking a node down.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rollout {
     /// How many nodes of its pool may be down at once. Always 1 for a control plane.
@@ -19,7 +19,7 @@ pub enum Gate {
     Objects(ObjectGate),
 }
 
-/// Kubernetes objects, and what each must say.
+/// Kubernetes objects, and the state that each must be in.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ObjectGate {
     pub api_version: String,
@@ -43,7 +43,7 @@ pub enum GateTest {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Backups {
     pub folder: PathBuf,
-    /// age public keys. With none, those of the secrets file serve, or else the user's own.
+    /// age public keys. If it is empty, the secrets file's recipients are used, or else the user's own key.
     pub recipients: Vec<String>,
 }
 

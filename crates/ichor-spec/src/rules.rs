@@ -16,140 +16,143 @@ pub fn all_rules() -> impl Iterator<Item = &'static Rule> {
 }
 
 ichor_yaml::rules! {
-    /// What can be wrong with a spec, or between its nodes.
+    /// Rules about a spec, and about conflicts between its nodes.
     pub static RULES;
 
-    UNKNOWN_KEY = Error "spec-unknown-key" "The spec has a key that ichor does not know",
-        "A misspelt or misplaced key would otherwise do nothing, in silence. Talos's own fields go in a patch.";
+    UNKNOWN_KEY = Error "spec-unknown-key" "The spec has an unknown key",
+        "A misspelt or misplaced key would otherwise be silently ignored. Talos machine config fields go in a patch.";
 
-    MISSING_KEY = Error "spec-missing-key" "The spec lacks a key that has no default",
+    MISSING_KEY = Error "spec-missing-key" "The spec is missing a required key",
         "A spec needs `version`, `name`, `provider`, `talos.version`, `kubernetes.version` and `pools`. A pool needs \
          a `role`, and `nodes` or a `count`.";
 
-    INVALID_VALUE = Error "spec-invalid-value" "A value in the spec has the wrong form",
-        "`ichor schema` prints what each key takes, in a form that editors can check as you type.";
+    INVALID_VALUE = Error "spec-invalid-value" "A value in the spec is invalid",
+        "`ichor schema` prints a JSON Schema with the valid values of each key, which your editor can check as you \
+         type.";
 
-    CONFLICT = Error "spec-conflict" "Two keys of the spec exclude each other",
-        "Only one of the two can take effect. To drop a key that a node inherits, set it to `null` nearer the node.";
+    CONFLICT = Error "spec-conflict" "Two keys in the spec are mutually exclusive",
+        "Only one of the two can take effect. To drop an inherited key, set it to `null` on the pool or the node.";
 
-    UNSUPPORTED = Error "spec-unsupported" "The spec asks for something that this release does not do",
+    UNSUPPORTED = Error "spec-unsupported" "The spec uses a feature that this release does not support",
         "The key or value is reserved for a feature that this release of ichor lacks.";
 
     NO_EFFECT = Warning "spec-no-effect" "A key or a value has no effect",
-        "`cpus`, `memory`, `disk` and `image.source` describe virtual machines that ichor makes. With `metal`, the \
-         machines exist already. On a host cluster's pod network the host gives the addresses, and there is no VIP. \
-         With any provider, a folder with no patch in it does nothing, and so does a label with no value.";
+        "`cpus`, `memory`, `disk` and `image.source` apply only to VMs that ichor creates. With `metal`, the machines \
+         already exist. On a host cluster's pod network, the host assigns the addresses and there is no VIP. With any \
+         provider, a patch directory that has no patches does nothing, and neither does a label with no value.";
 
-    TOO_LARGE = Error "spec-too-large" "The spec is past a limit",
-        "A cluster may have 5,000 nodes, as in Kubernetes. Variables may stand for 16 MiB on one node and 256 MiB in \
-         all, counting 64 bytes for each value, and may nest 128 levels deep.";
+    TOO_LARGE = Error "spec-too-large" "The spec exceeds a size limit",
+        "A cluster can have 5,000 nodes, as in Kubernetes. Expanded variables can take up 16 MiB for one node and 256 \
+         MiB in total, counting 64 bytes for each value, and can nest 128 levels deep.";
 
     VARIABLE_UNKNOWN = Error "variable-unknown" "A variable has no value",
         "`${{ vars.x }}` comes from `varsFrom` and `vars`, `${{ env.X }}` from the environment, and `${{ node.x }}` \
-         from the node. An unknown one is never taken as empty. Write `$${{` for a literal `${{`.";
+         from the node. An undefined variable is never treated as empty. Write `$${{` for a literal `${{`.";
 
     VARIABLE_EMPTY = Error "variable-empty" "An environment variable is empty",
-        "A CI system gives an empty variable for a secret that is not defined, and so does a shell for a command that \
-         failed. Talos reads an empty password or passphrase as none, so the next `ichor up` would remove it.";
+        "A CI system sets a variable to empty if the secret is not defined, and so does a shell if a command fails. \
+         Talos treats an empty password or passphrase as unset, so the next `ichor up` would remove it.";
 
     FILE_EMPTY = Error "file-empty" "A file that the spec names is empty",
-        "A full disk or a failed `command > file` leaves an empty file. Taking it as it is would remove all that the \
-         file used to set. A file that holds only comments is empty on purpose, and is accepted.";
+        "A full disk or a failed `command > file` leaves an empty file. Accepting it would remove everything that the \
+         file used to set. A file that contains only comments counts as intentionally empty, and is accepted.";
 
-    VARIABLE_INVALID = Error "variable-invalid" "A variable cannot be used like this",
+    VARIABLE_INVALID = Error "variable-invalid" "A variable is used incorrectly",
         "A variable is a dotted name between `${{` and `}}`, with no operators. It cannot depend on itself, and a \
          list or map can only replace a whole value. Write `$${{` for a literal `${{`.";
 
-    PLACEHOLDER_AS_SECRET = Error "placeholder-as-secret" "A placeholder stands where a secret belongs",
-        "ichor fills in only `${{ ... }}`, and only in the spec, patches and helm values. `${VAR}`, `op://...`, \
-         `ref+vault://...` and `{{ ... }}` would reach the cluster as the password itself, and so would `${{ ... }}` in a \
-         manifest. Scripts, and variables that a chart's values give to its pods, are left alone.";
+    PLACEHOLDER_AS_SECRET = Error "placeholder-as-secret" "A field that expects a secret contains a placeholder",
+        "ichor expands only `${{ ... }}`, and only in the spec, patches and Helm values. `${VAR}`, `op://...`, \
+         `ref+vault://...` and `{{ ... }}` would reach the cluster as the literal password, and so would `${{ ... }}` \
+         in a manifest. This rule ignores scripts, and variables that a chart's values set for its pods.";
 
-    WAIVER_UNKNOWN = Error "waiver-unknown" "A waiver names no rule",
-        "A waiver takes the code that a finding shows in brackets. One that names no rule would waive nothing.";
+    WAIVER_UNKNOWN = Error "waiver-unknown" "A waiver has an unknown code",
+        "`waive` takes the code that an error or warning shows in brackets. An unknown code would waive nothing.";
 
     SECRETS_MISSING = Error "secrets-missing" "The secrets bundle does not exist",
-        "The bundle holds the cluster's certificate authorities. A running cluster accepts no others, so a lost \
-         bundle must be restored rather than made anew.";
+        "The bundle holds the cluster's certificate authorities. A running cluster accepts no others, so a lost bundle \
+         must be restored rather than regenerated.";
 
-    CONTRACT_INVALID = Error "contract-invalid" "The contract does not suit the Talos version",
-        "The contract sets the shape of the machine config. A node reads the shapes of its own release and older \
-         ones, and refuses newer ones.",
+    CONTRACT_INVALID = Error "contract-invalid" "The contract is incompatible with the Talos version",
+        "The contract is the Talos version whose machine config format ichor generates. A node accepts the formats of \
+         its own version and older versions, and rejects newer ones.",
         recovery: Permanent;
 
-    TALOS_NEWER = Warning "talos-newer" "Talos is newer than ichor knows",
-        "Fields and documents that ichor has not heard of pass with a warning, and the Kubernetes version is not \
-         checked against it.";
+    TALOS_NEWER = Warning "talos-newer" "The Talos version is newer than ichor knows",
+        "Unknown config fields and documents are passed through with a warning, and the Kubernetes version is not \
+         checked for compatibility.";
 
     NEEDS_NEWER_TALOS = Error "setting-needs-newer-talos" "A setting needs a newer Talos than the node runs",
-        "Node annotations came with Talos 1.8. Selecting a link by the address in its hardware came with 1.9; before \
-         that, a bond's members cannot be told apart by MAC, because they all take the bond's.";
+        "Node annotations need Talos 1.8. Selecting an interface by its permanent MAC address needs Talos 1.9. Older \
+         versions cannot select a bond's members by MAC address, because they all take the bond's address.";
 
     NO_CONTROL_PLANE = Error "no-control-plane" "The cluster has no control plane",
         "Control planes run etcd and the Kubernetes API, and issue the workers' certificates.";
 
     EVEN_CONTROL_PLANES = Warning "even-control-planes" "The number of control planes is even",
-        "etcd needs more than half of its members. An even number survives no more failures than one fewer would, \
-         and two survive none.",
+        "etcd needs a majority of its members for quorum. An even number of members tolerates no more failures than \
+         one fewer would, and two members tolerate none.",
         recovery: Permanent;
 
-    NO_SHARED_ENDPOINT = Error "no-shared-endpoint" "Several control planes share no endpoint",
-        "The endpoint is written into every node's config and into service-account tokens. If it is one control \
-         plane's own address, clients lose the API with that machine.";
+    NO_SHARED_ENDPOINT = Error "no-shared-endpoint" "The control plane nodes have no shared endpoint",
+        "The endpoint is written into every node's config and into service-account tokens. If it is the address of one \
+         control plane node, clients lose the API when that node is down.";
 
     ENDPOINT_UNSERVED = Warning "endpoint-unserved" "Nothing in the cluster answers at the endpoint",
         "The API server listens on the control planes and their VIP. Any other address needs a load balancer.";
 
     CONTROL_PLANE_DHCP = Warning "control-plane-dhcp" "A control plane takes its address from DHCP",
-        "etcd members know each other by address. If a lease changes, that member drops out, and ichor dials the \
-         wrong machine. A reservation in the DHCP server is as good as a static address.";
+        "etcd members identify each other by address. If a DHCP lease changes, that member drops out, and ichor \
+         connects to the wrong machine. A DHCP reservation works as well as a static address.";
 
-    ADDRESS_MISSING = Error "address-missing" "A node has no address to dial",
+    ADDRESS_MISSING = Error "address-missing" "A node has no address to connect to",
         "ichor reaches a node at its `address`, or else at the first static address that a patch gives it.";
 
     NODE_UNADDRESSED = Error "node-unaddressed" "A node would end up with no address",
         "With `link.dhcp` off, only `network.subnet` or a patch gives the node an address. A VIP is no substitute: it \
          appears only once etcd is running.";
 
-    ADDRESS_NOT_ASSIGNED = Error "address-not-assigned" "A node is dialled at an address that it will not have",
-        "Once configured, the node answers only at the addresses that its config gives it. It can still work \
-         through NAT, or on a link that the config leaves to DHCP.";
+    ADDRESS_NOT_ASSIGNED = Error "address-not-assigned" "A node's config does not assign its `address`",
+        "Once configured, the node responds only at the addresses that its config assigns. The connection can still \
+         work through NAT, or on an interface that uses DHCP.";
 
     OUTSIDE_SUBNET = Error "address-outside-subnet" "An address is not in the node subnet",
-        "With `network.subnet`, each `address` is static and takes its prefix and gateway from the subnet. A node \
-         that lives elsewhere needs `link: {dhcp: true}`, or a patch that gives it its address.";
+        "With `network.subnet`, each `address` is static and takes its prefix and gateway from the subnet. A node on \
+         another subnet needs `link: {dhcp: true}`, or a patch that gives it its address.";
 
     DUPLICATE_ADDRESS = Error "duplicate-address" "One address is used twice",
-        "Two holders of one address answer in turn, so connections fail at random, and one node's config could \
-         reach another.",
+        "If two machines have the same address, connections to it fail at random, and one node's config could be \
+         applied to the other.",
         recovery: Permanent;
 
-    DUPLICATE_HARDWARE = Error "duplicate-hardware" "Two nodes name the same hardware",
+    DUPLICATE_HARDWARE = Error "duplicate-hardware" "Two nodes have the same hardware identifier",
         "A MAC address, UUID or fingerprint belongs to one machine. Under `defaults` or a pool, a MAC is inherited \
          by every node.",
         recovery: Permanent;
 
     DUPLICATE_HOSTNAME = Error "duplicate-hostname" "Two nodes have the same name",
-        "Kubernetes and etcd know a node by its host name, up to the first dot. Two with one name overwrite each \
-         other's Node object.",
+        "Kubernetes and etcd identify a node by its hostname, up to the first dot. Two nodes with the same name \
+         overwrite each other's Node object.",
         recovery: Permanent;
 
-    NODE_IN_CLUSTER_SUBNET = Error "node-in-cluster-subnet" "A node's leased address is in the pod or service range",
-        "Talos ignores node addresses in those ranges, so etcd and the kubelet wait for ever for one. The default \
-         service range spans 10.96.0.0 to 10.111.255.255.";
+    NODE_IN_CLUSTER_SUBNET = Error "node-in-cluster-subnet" "A node's DHCP address is in the pod or service subnet",
+        "Talos ignores node addresses in those subnets, so etcd and the kubelet wait forever for an address. The \
+         default service subnet spans 10.96.0.0 to 10.111.255.255.";
 
-    ADDRESS_FAMILY = Error "address-family" "A node has no address in the family of the service range",
-        "The kubelet takes its node address from the family of the service range, and waits until there is one.";
+    ADDRESS_FAMILY = Error "address-family" "A node has no address in the service subnet's IP family",
+        "The kubelet's node IP must be in the same IP family as the service subnet, and the kubelet waits until the \
+         node has such an address.";
 
-    VIP_UNUSED = Warning "vip-unused" "No control plane is given the VIP",
+    VIP_UNUSED = Warning "vip-unused" "The VIP is not configured on any control plane node",
         "With `auto.link` off, `network.vip` only sets the default endpoint. A patch or another program must then \
-         make something answer at it.";
+         serve that address.";
 
     ROLE_CHANGED = Error "role-changed" "A patch changes a node's role",
-        "Control planes and workers get different keys and documents, which `machine.type` alone does not bring.";
+        "Control plane nodes and workers need different keys and config documents, and changing `machine.type` does \
+         not change those.";
 
-    NODES_DISAGREE = Warning "nodes-disagree" "Nodes disagree on a setting of the whole cluster",
-        "Each node works out the cluster's DNS address and domain from its own config. A patch that sets the \
-         subnets or the domain for control planes only leaves pods on workers without DNS.",
+    NODES_DISAGREE = Warning "nodes-disagree" "Nodes disagree on a cluster-wide setting",
+        "Each node derives the cluster's DNS address and domain from its own config. A patch that sets the subnets or \
+         the domain for control planes only leaves pods on workers without DNS.",
         recovery: Permanent;
 }

@@ -1,4 +1,4 @@
-//! Machines that a provider makes, whichever provider that is.
+//! The VM settings that all providers share.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -11,14 +11,14 @@ use crate::model::{Cluster, NodeSpec};
 
 /// Where a virtual machine's first disk appears.
 pub const SYSTEM_DISK: &str = "/dev/vda";
-/// How far into the subnet of a cluster of VMs its VIP is, unless the spec says otherwise.
+/// The default offset of the VIP into the subnet, for a cluster of VMs.
 pub const VIP_OFFSET: u8 = 10;
 const DISK_IMAGES_ENROL_KEYS: Minor = Minor::v1(14);
 
 /// How a machine gets its first config.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Delivery {
-    /// It waits in maintenance mode.
+    /// The machine boots into maintenance mode, and the config is applied through the Talos API.
     Api,
     AtCreation,
 }
@@ -26,7 +26,7 @@ pub enum Delivery {
 /// A node's virtual hardware.
 #[derive(Clone, Debug)]
 pub struct Vm {
-    /// Its name at the provider, where other clusters' machines are too.
+    /// The VM's name at the provider, where it shares a namespace with other clusters' VMs.
     pub name: String,
     pub uuid: String,
     pub mac: Mac,
@@ -46,7 +46,7 @@ pub struct Vm {
 #[derive(Clone, PartialEq, Eq)]
 pub struct Source {
     pub location: ImageLocation,
-    /// The same for the same image in any cluster. A file that is edited gets another.
+    /// Identifies the image across clusters. Editing a local file changes its ID.
     pub id: String,
     pub is_iso: bool,
     pub(crate) shown: String,
@@ -57,7 +57,7 @@ pub enum ImageLocation {
     Url(String),
     File {
         path: PathBuf,
-        /// When the spec was read.
+        /// Whether the file existed when the spec was read.
         exists: bool,
     },
 }
@@ -110,8 +110,8 @@ impl Cluster {
     /// What the node's virtual machine boots. `None` for a node that has none.
     pub fn boot_source(&self, node: &NodeSpec) -> Option<Source> {
         node.vm.as_ref()?.source.clone().or_else(|| {
-            // Firmware with no keys enforces nothing, and before 1.14 only the ISO enrols Talos's. The node still reads
-            // its config from cidata, and installs itself.
+            // Firmware with no keys enforces nothing, and before 1.14 only the ISO enrols Talos's keys. The node still
+            // reads its config from cidata, and installs itself.
             let is_iso = self.provider.capabilities().sets_up_secure_boot
                 && node.image.secure_boot
                 && node.image.version.minor() < DISK_IMAGES_ENROL_KEYS;
@@ -121,7 +121,7 @@ impl Cluster {
     }
 }
 
-/// All that is derived from names comes from here, so it must never change.
+/// Every identifier that is derived from names uses this hash, so it must never change.
 pub fn digest(parts: &[&str]) -> [u8; 32] {
     Sha256::digest(parts.join("\0")).into()
 }
@@ -130,7 +130,7 @@ pub fn short_digest(parts: &[&str]) -> String {
     hex::encode(&digest(parts)[..8])
 }
 
-/// A UUID of version 8, the one for hashes of our own.
+/// A version 8 UUID, which is the version for custom hashes.
 pub fn derived_uuid(parts: &[&str]) -> String {
     let mut bytes = digest(parts);
     bytes[6] = bytes[6] & 0x0f | 0x80;
@@ -138,7 +138,7 @@ pub fn derived_uuid(parts: &[&str]) -> String {
     [0..4, 4..6, 6..8, 8..10, 10..16].map(|group| hex::encode(&bytes[group])).join("-")
 }
 
-/// Tells apart two clusters of one name, and gives nothing away. It is stored in the marks on VMs.
+/// Distinguishes two clusters with the same name, without revealing any secret. It is stored in each VM's metadata.
 pub fn fingerprint(secrets: &Secrets) -> String {
     short_digest(&[secrets.talos_ca().text()])
 }

@@ -1,4 +1,4 @@
-//! Cilium as Talos needs it: its values, and its addresses for load balancers.
+//! The Helm values that Cilium needs on Talos, and its address pool for LoadBalancer Services.
 
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
@@ -12,13 +12,13 @@ use super::{Manifests, Origin, merge_values, object};
 use crate::model::Kubernetes;
 
 pub(crate) const RELEASE: &str = "cilium";
-/// Talos exempts it from Pod Security.
+/// Talos exempts this namespace from Pod Security admission.
 pub(crate) const NAMESPACE: &str = "kube-system";
 pub(crate) const CHART: &str = "oci://quay.io/cilium/charts/cilium";
-/// Frozen for version 1 of the spec.
+/// The default version. It must not change within version 1 of the spec.
 pub(crate) const VERSION: &str = "1.20.0";
 
-/// The chart's defaults without `SYS_MODULE`, which Talos grants to nothing.
+/// The chart's defaults without `SYS_MODULE`, which Talos does not grant to any workload.
 const AGENT_CAPABILITIES: &str =
     "CHOWN KILL NET_ADMIN NET_RAW IPC_LOCK SYS_ADMIN SYS_RESOURCE DAC_OVERRIDE FOWNER SETGID SETUID SYSLOG";
 const CLEANER_CAPABILITIES: &str = "NET_ADMIN SYS_ADMIN SYS_RESOURCE";
@@ -31,7 +31,7 @@ pub(crate) struct Cilium {
     pub(crate) ranges: Vec<(Range, Node)>,
 }
 
-/// Addresses of one family.
+/// A range of IPv4 or IPv6 addresses.
 #[derive(Clone, Debug)]
 pub(crate) struct Range(pub(crate) RangeInclusive<IpAddr>);
 
@@ -44,7 +44,7 @@ impl FromStr for Range {
         }
         let (first, last) = text.split_once('-').unwrap_or((text, text));
         match (first.trim().parse::<IpAddr>(), last.trim().parse::<IpAddr>()) {
-            (Ok(first), Ok(last)) if first.is_ipv4() != last.is_ipv4() => Err("give each family a range of its own"),
+            (Ok(first), Ok(last)) if first.is_ipv4() != last.is_ipv4() => Err("use separate ranges for IPv4 and IPv6"),
             (Ok(first), Ok(last)) if first > last => Err("put the lower address first"),
             (Ok(first), Ok(last)) => Ok(Self(first..=last)),
             _ => Err("write both ends in full, like `192.168.1.100-192.168.1.150`, or a subnet"),
@@ -53,7 +53,7 @@ impl FromStr for Range {
 }
 
 impl Cilium {
-    /// What follows from a control plane's `config`, with the user's `own` values over it.
+    /// The values derived from a control plane node's `config`, overridden by the user's `own` values.
     pub(crate) fn values(&self, config: &Config, kubernetes: &Kubernetes, nodes: usize, own: &Node) -> Node {
         let replaces_kube_proxy = !config.kube_proxy_enabled().value;
         let mut values = map! {
@@ -76,7 +76,7 @@ impl Cilium {
             values.set("k8sServicePort", u32::from(port));
         }
         if nodes == 1 {
-            // A second one refuses to share the node, and would stay pending.
+            // A second operator replica cannot run on the same node, and would stay Pending.
             values.set("operator.replicas", 1u32);
         }
         if kubernetes.pod_subnets.iter().any(|subnet| subnet.addr().is_ipv6()) {
@@ -90,7 +90,7 @@ impl Cilium {
         values
     }
 
-    /// The pool and the policy that announces it. The policy names no link, since their names vary.
+    /// The IP pool and the policy that announces it. The policy selects no interface, since interface names vary.
     pub(crate) fn load_balancer(&self) -> Option<Manifests> {
         let block = |(Range(range), _): &(Range, Node)| {
             map! { "start" => range.start().to_string(), "stop" => range.end().to_string() }

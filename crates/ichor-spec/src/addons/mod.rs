@@ -1,4 +1,4 @@
-//! What is installed into the cluster once its API answers, and the audit sink.
+//! Add-ons, which are installed once the Kubernetes API is up, and the audit webhook.
 
 pub(crate) mod cilium;
 mod object;
@@ -16,10 +16,10 @@ pub use object::Object;
 /// One chart or one source of manifests.
 #[derive(Clone, Debug)]
 pub struct Addon {
-    /// Such as `chart cilium` or `manifests extras/`. No two are alike, and none is like a node's.
+    /// Such as `chart cilium` or `manifests extras/`. The name is unique, and cannot be mistaken for a node's.
     pub name: String,
     pub manage: Manage,
-    /// Nodes become Ready only once it is installed.
+    /// Nodes become Ready only once the CNI is installed.
     pub is_cni: bool,
     pub content: Content,
     pub span: Option<Span>,
@@ -27,9 +27,9 @@ pub struct Addon {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Manage {
-    /// Kept as the spec says, until Flux or Argo CD adopts it.
+    /// Kept in sync with the spec, until Flux or Argo CD adopts the add-on.
     Always,
-    /// Made if it is missing, and never changed.
+    /// Created if it is missing, and never updated.
     Once,
 }
 
@@ -45,11 +45,11 @@ pub struct Chart {
     pub release: String,
     pub namespace: String,
     pub location: Location,
-    /// What the spec asks for, or what a local chart or a tag says. With none, a release keeps the one that it has.
+    /// The version from the spec, a local chart or an OCI tag. If `None`, a release keeps its installed version.
     pub version: Option<String>,
-    /// What a first install takes where there is no `version`. With neither, it takes the newest.
+    /// The version for a first install if `version` is `None`. If both are `None`, the latest is installed.
     pub first_version: Option<String>,
-    /// Stands for the chart's address, or for the files of a local one. It fits in a label.
+    /// A hash of the chart's location, or of a local chart's files. It is short enough for a label value.
     pub digest: String,
     /// A map.
     pub values: Node,
@@ -69,7 +69,7 @@ pub enum Location {
 }
 
 impl Location {
-    /// Whether it leads to one version of the chart, whichever is asked for.
+    /// Whether the location always gives the same chart version, whichever version is requested.
     pub fn is_pinned(&self) -> bool {
         match self {
             Self::Local(_) => true,
@@ -100,7 +100,7 @@ pub fn is_same_chart_version(a: &str, b: &str) -> bool {
 #[derive(Clone, Debug)]
 pub struct Manifests {
     pub origin: Origin,
-    /// For namespaced objects that name none.
+    /// The namespace for namespaced objects that do not set one.
     pub namespace: String,
     /// In the order in which they are applied. None until a URL is fetched or a kustomization built.
     pub objects: Option<Vec<Object>>,
@@ -110,14 +110,14 @@ pub struct Manifests {
 pub enum Origin {
     Files,
     Kustomize(PathBuf),
-    /// It may be secret.
+    /// The URL may be secret.
     Url(Node),
-    /// ichor's own objects, which fit whichever version of their API the cluster serves.
+    /// Objects that ichor generates. They work with any version of their API that the cluster serves.
     Generated,
 }
 
 impl Manifests {
-    /// Objects as a Talos node applies them. Of two with one name it creates the first, and passes over the other.
+    /// The objects that a Talos node applies. If two have the same name, Talos creates the first and skips the second.
     pub fn from_talos(mut objects: Vec<Object>) -> Self {
         let mut seen = HashSet::new();
         objects.retain(|object| seen.insert((object.group().to_owned(), object.to_string())));
@@ -125,7 +125,7 @@ impl Manifests {
         Self { origin: Origin::Files, namespace: "default".to_owned(), objects: Some(objects) }
     }
 
-    /// The same, with the objects in `documents`: what its URL or its kustomization gave.
+    /// A copy with the objects in `documents`, which were fetched from the URL or built from the kustomization.
     pub fn with_documents(&self, documents: &[Node]) -> Result<Self, Findings> {
         Ok(Self { objects: Some(object::read_all(documents)?), ..self.clone() })
     }
@@ -146,16 +146,16 @@ impl Addon {
         }
     }
 
-    /// Those that are known: none for a chart.
+    /// The objects that are known so far. A chart has none.
     pub fn objects(&self) -> &[Object] {
         self.manifests().and_then(|manifests| manifests.objects.as_deref()).unwrap_or_default()
     }
 }
 
-/// What add-ons and the audit sink put into machine configs, as it was written.
+/// The machine config settings that add-ons and the audit webhook imply, with their source locations.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Implied {
-    /// The key that brings a CNI.
+    /// The spec key that installs a CNI.
     pub(crate) cni: Option<Node>,
     pub(crate) cilium: Option<cilium::Cilium>,
     pub(crate) audit_policy: Option<Node>,
@@ -172,7 +172,7 @@ impl Implied {
     }
 }
 
-/// Lays `over` on `base` as helm does with several files of values: maps merge, and all else replaces, null too.
+/// Merges `over` into `base` as helm merges values files: maps merge, and any other value replaces, including null.
 pub(crate) fn merge_values(base: &mut Node, over: &Node) {
     match (base.as_map_mut(), over.as_map()) {
         (Some(base), Some(over)) => over.iter().for_each(|(key, value)| merge_values(base.entry(key), value)),

@@ -15,17 +15,17 @@ pub struct Object {
     pub kind: String,
     pub name: String,
     pub namespace: Option<String>,
-    /// All of it. The data of a Secret is marked as secret.
+    /// The whole object. The data of a Secret is marked as secret.
     pub body: Node,
 }
 
 impl Object {
-    /// Fails unless `document` says what it is and what it is called.
+    /// Fails unless `document` has an API version, a kind and a name.
     pub fn read(document: &Node) -> Result<Self, Diagnostic> {
         let text = |path: &str| document.str_at(path).filter(|text| !text.is_empty()).map(str::to_owned);
         let required = |path: &str| {
             text(path).ok_or_else(|| {
-                let finding = MANIFEST_INVALID.finding(format!("this is no Kubernetes object: it has no `{path}`"));
+                let finding = MANIFEST_INVALID.finding(format!("this is not a Kubernetes object: it has no `{path}`"));
                 finding.at(document, "").help("give each document `apiVersion`, `kind` and `metadata.name`")
             })
         };
@@ -40,7 +40,7 @@ impl Object {
         }
         if document.at("sops.mac").is_some() {
             let finding = MANIFEST_INVALID.finding("this object is still encrypted").at(document, "");
-            return Err(finding.help("list its file under `addons.manifests` by itself, where ichor decrypts it"));
+            return Err(finding.help("list its file directly under `addons.manifests`, so that ichor decrypts it"));
         }
         Ok(Self {
             api_version: required("apiVersion")?,
@@ -67,7 +67,7 @@ impl Object {
             && self.body.str_at("spec.names.kind") == Some(&other.kind)
     }
 
-    /// A webhook goes last, since it would hold up the objects that its own server needs.
+    /// Webhooks are applied last, since they would block the objects that their own server needs.
     pub(super) fn rank(&self) -> u8 {
         match self.kind.as_str() {
             "Namespace" => 0,
@@ -89,7 +89,7 @@ impl fmt::Display for Object {
     }
 }
 
-/// The objects in `documents`, with lists opened, in the order in which they can be applied.
+/// The objects in `documents`, with lists flattened, in the order in which they can be applied.
 pub(super) fn read_all(documents: &[Node]) -> Result<Vec<Object>, Findings> {
     let is_empty = |document: &&Node| document.is_null() || document.as_map().is_some_and(|map| map.is_empty());
     let (mut objects, mut found) = (Vec::new(), Findings::new());
@@ -99,8 +99,10 @@ pub(super) fn read_all(documents: &[Node]) -> Result<Vec<Object>, Findings> {
             Err(finding) => found.push(finding),
             Ok(object) => {
                 if let Some(first) = places.insert((object.group().to_owned(), object.to_string()), document) {
-                    let finding = MANIFEST_INVALID.finding(format!("{object} is given twice")).at(document, "");
-                    found.push(finding.at(first, "the other").help("remove one: each would undo the other"));
+                    let finding = MANIFEST_INVALID.finding(format!("{object} is defined twice")).at(document, "");
+                    found.push(
+                        finding.at(first, "the other").help("remove one of them, since each would overwrite the other"),
+                    );
                 }
                 objects.push(object);
             }
@@ -111,7 +113,7 @@ pub(super) fn read_all(documents: &[Node]) -> Result<Vec<Object>, Findings> {
 }
 
 impl Cluster {
-    /// The known objects that two add-ons give differently, so that every run would change them back and forth.
+    /// Reports objects that two add-ons define differently, since every run would change them back and forth.
     pub fn contested_objects(&self) -> Findings {
         let (mut first, mut found) = (HashMap::new(), Findings::new());
         let applied = self.addons.iter().filter(|addon| addon.manage == Manage::Always);
@@ -121,9 +123,9 @@ impl Cluster {
                 let key = (object.group(), &object.kind, namespace, &object.name);
                 let (other, body) = *first.entry(key).or_insert((addon, &object.body));
                 if *body != object.body {
-                    let message = format!("{} and {} give {object} differently", other.name, addon.name);
+                    let message = format!("{} and {} define {object} differently", other.name, addon.name);
                     let finding = MANIFEST_INVALID.finding(message).at(addon.span.clone(), "");
-                    found.push(finding.help("keep it in one, or combine the two in a kustomization"));
+                    found.push(finding.help("keep it in only one add-on, or combine the two in a kustomization"));
                 }
             }
         }

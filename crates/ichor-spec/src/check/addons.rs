@@ -1,4 +1,4 @@
-//! Add-ons and the audit sink, against a control plane's config.
+//! Checks add-ons and the audit webhook against a control plane node's config.
 
 use ichor_talos_config::rules::{CNI_MISSING, KUBELET_CERTIFICATE_UNAPPROVED};
 use ichor_talos_config::{Cni, Config};
@@ -16,17 +16,17 @@ pub(super) fn check(cluster: &mut Cluster, config: &Config, report: &Report) {
     findings.into_iter().flatten().chain(cluster.contested_objects()).for_each(|finding| report.add(finding, None));
 }
 
-/// Whether a finding that was made as if there were no add-ons still holds.
+/// Whether a finding from the config rules, which know nothing of add-ons, still applies.
 pub(super) fn stands(finding: &Diagnostic, cluster: &Cluster) -> bool {
     match finding.rule() {
-        // A CNI may well be installed by other means, and `up` says so if none is.
+        // A CNI may be installed by other means, and `up` reports it if none is.
         rule if rule == &CNI_MISSING => false,
         rule if rule == &KUBELET_CERTIFICATE_UNAPPROVED => !cluster.addons.iter().any(may_approve),
         _ => true,
     }
 }
 
-/// Flux and Argo CD may install anything, and what has not been fetched may be anything.
+/// Flux and Argo CD may install anything, and manifests that have not been fetched may contain anything.
 fn may_approve(addon: &Addon) -> bool {
     let suggests = |name: &str| ["approver", "cloud-controller", "flux", "argo"].iter().any(|word| name.contains(word));
     match &addon.content {
@@ -47,7 +47,7 @@ fn second_cni(cluster: &Cluster, config: &Config) -> Option<Diagnostic> {
     let (ours, talos) = (cluster.recipe.addons.cni.as_ref()?, config.cni());
     (talos.value != Cni::None).then(|| {
         TWO_CNIS
-            .finding(format!("this makes Talos install a CNI ({}) beside the add-on's", talos.value))
+            .finding(format!("this makes Talos install a CNI ({}) in addition to the add-on's", talos.value))
             .at(&talos.node, "")
             .at(ours, "the other CNI")
             .help("remove one of the two")

@@ -1,4 +1,4 @@
-//! One node's config against the address at which the spec dials it.
+//! Checks one node's config against the address that ichor connects to.
 
 use ichor_talos_config::{Config, Role};
 use ichor_yaml::{Diagnostic, Findings, Severity};
@@ -9,7 +9,7 @@ use crate::rules::{
     ADDRESS_FAMILY, ADDRESS_NOT_ASSIGNED, CONTROL_PLANE_DHCP, NODE_IN_CLUSTER_SUBNET, NODE_UNADDRESSED,
 };
 
-/// `found` holds what the config's own rules said, so that nothing is said twice.
+/// `found` holds the findings of the config rules, so that no problem is reported twice.
 pub(super) fn check(node: &NodeSpec, config: &Config, network: &Network, report: &Report, found: &mut Findings) {
     let is_explained = |finding: &Diagnostic| finding.is_error() && finding.is(&ichor_talos_config::rules::NO_ADDRESS);
     let inputs = ["address", "firstAddress", "subnet", "network", "link", "provider", "patches", "role"];
@@ -18,7 +18,7 @@ pub(super) fn check(node: &NodeSpec, config: &Config, network: &Network, report:
         return;
     }
     if config.uses_dhcp() {
-        // A node that was meant to be static is on DHCP only because its address was refused.
+        // If the node was meant to be static, it is on DHCP only because its address was rejected.
         let is_meant = network.subnets.is_empty() || node.link.dhcp == Some(true) || !node.auto.link;
         found.extend(leased(node, config).filter(|_| is_meant));
     } else if node.addresses.is_empty() {
@@ -40,7 +40,7 @@ fn leased(node: &NodeSpec, config: &Config) -> Option<Diagnostic> {
         let fix = "set `kubernetes.podSubnets` and `serviceSubnets` to ranges that none of your networks use";
         return Some(finding.at(&range.node, "pods or services get these addresses").help(fix));
     }
-    // With no place of its own, it is one finding for all the control planes.
+    // The finding has no source location, so the findings of all control plane nodes merge into one.
     (node.role == Role::ControlPlane && node.addresses.is_empty()).then(|| {
         CONTROL_PLANE_DHCP.finding("a control plane takes its address from DHCP").help(
             "set `network.subnet` for static addresses; or reserve the lease, and add `waive: [control-plane-dhcp]`",
@@ -48,7 +48,7 @@ fn leased(node: &NodeSpec, config: &Config) -> Option<Diagnostic> {
     })
 }
 
-/// Only the spec's own key is certain: a link that a patch leaves unaddressed may be a spare one.
+/// Only the spec's own key is checked: an interface that a patch leaves without an address may be a spare.
 fn unaddressed(node: &NodeSpec) -> Option<Diagnostic> {
     (node.link.dhcp == Some(false)).then(|| {
         NODE_UNADDRESSED
@@ -60,18 +60,18 @@ fn unaddressed(node: &NodeSpec) -> Option<Diagnostic> {
 fn not_assigned(node: &NodeSpec, config: &Config) -> Option<Diagnostic> {
     let (dialled, written) = (node.address.ip().filter(|_| !node.is_static())?, &node.recipe.address);
     let statics = config.static_addresses();
-    // On a network where it has another static address, nothing else can give it this one.
+    // If the node has a different static address on the same subnet, nothing else will give it this address.
     let beside = statics.iter().find(|own| dialled.is_ipv4() && own.value.contains(&dialled));
     let own = beside.or(statics.first())?;
     let finding = ADDRESS_NOT_ASSIGNED
-        .finding(format!("the node is dialled at {}, and its config gives it {own}", written.shown()))
+        .finding(format!("ichor connects to the node at {}, but its config assigns {own}", written.shown()))
         .at(written, "")
         .at(&own.node, "its address once it is configured")
-        .help("write that as its `address`, and the one that it has now as `bootAddress`");
+        .help("set `address` to the assigned address, and `bootAddress` to the one that the node has now");
     Some(if beside.is_some() { finding } else { finding.with_severity(Severity::Warning) })
 }
 
-/// IPv6 addresses may come from a router unasked, so only a missing IPv4 address can be known.
+/// IPv6 addresses may come from router advertisements, so only a missing IPv4 address can be detected.
 fn family(node: &NodeSpec, config: &Config) -> Option<Diagnostic> {
     let services = config.service_subnets();
     let is_v4 = |net: &ipnet::IpNet| net.addr().is_ipv4();

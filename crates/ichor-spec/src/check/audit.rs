@@ -1,4 +1,4 @@
-//! Whether the API server can reach its audit sink, be that from `kubernetes.audit` or from a patch.
+//! Checks that the API server can reach its audit webhook, whether `kubernetes.audit` or a patch configures it.
 
 use std::net::IpAddr;
 
@@ -11,7 +11,7 @@ use crate::addons::rules::AUDIT_SINK_UNREACHABLE;
 use crate::model::Cluster;
 
 const BY_CLUSTER_IP: &str =
-    "give the sink's Service a fixed `clusterIP` from `kubernetes.serviceSubnets`, and use that address";
+    "give the webhook's Service a fixed `clusterIP` from `kubernetes.serviceSubnets`, and use that address";
 
 pub(super) fn check(cluster: &Cluster, config: &Config) -> Option<Diagnostic> {
     let (url, written) = sink(config)?;
@@ -20,7 +20,7 @@ pub(super) fn check(cluster: &Cluster, config: &Config) -> Option<Diagnostic> {
         Ok(address) => judge_address(cluster, config, address)?,
         Err(_) => judge_name(cluster, host)?,
     };
-    let host = if written.secret { "the audit sink's host" } else { host };
+    let host = if written.secret { "the audit webhook's host" } else { host };
     Some(AUDIT_SINK_UNREACHABLE.finding(format!("{host} {why}")).at(written, "").help(fix).with_severity(severity))
 }
 
@@ -52,18 +52,18 @@ fn judge_name(cluster: &Cluster, host: &str) -> Option<Verdict> {
     if endings.iter().any(|ending| host.ends_with(ending)) || services(cluster).any(is_it) {
         return Some((Severity::Error, "is the name of a Service, which the API server cannot resolve", BY_CLUSTER_IP));
     }
-    let why = "looks like the name of a Service, and the API server asks only the node's DNS servers";
+    let why = "looks like the name of a Service, and the API server uses only the node's DNS servers";
     (!host.contains('.') && host != "localhost").then_some((Severity::Warning, why, BY_CLUSTER_IP))
 }
 
 fn judge_address(cluster: &Cluster, config: &Config, address: IpAddr) -> Option<Verdict> {
     let kubernetes = &cluster.kubernetes;
     if kubernetes.pod_subnets.iter().any(|subnet| subnet.contains(&address)) {
-        return Some((Severity::Warning, "is a pod's address, which goes when the pod does", BY_CLUSTER_IP));
+        return Some((Severity::Warning, "is a pod's address, which is lost when the pod is replaced", BY_CLUSTER_IP));
     }
     if !kubernetes.service_subnets.iter().any(|subnet| subnet.contains(&address)) {
         let has_it = |it: &Object| it.body.str_at("spec.clusterIP").and_then(|ip| ip.parse().ok()) == Some(address);
-        let why = "is outside the service subnets, so its Service cannot be made";
+        let why = "is outside the service subnets, so its Service cannot be created";
         return services(cluster).any(has_it).then_some((Severity::Error, why, BY_CLUSTER_IP));
     }
     let may_be_routed = config.kube_proxy_enabled().value || cluster.recipe.addons.cni.is_some();

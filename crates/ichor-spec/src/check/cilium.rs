@@ -1,4 +1,4 @@
-//! Cilium against the cluster that it is to run in.
+//! Checks the Cilium add-on against the rest of the cluster.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use crate::addons::{Chart, Content};
 use crate::model::Cluster;
 use crate::report::Report;
 
-/// Each minor of Cilium, and the first and last minor of Kubernetes that it is tested with.
+/// Each Cilium minor version, with the oldest and newest Kubernetes minor version that it is tested with.
 const TESTED: [(Minor, Minor, Minor); 3] = [
     (Minor::v1(18), Minor::v1(30), Minor::v1(33)),
     (Minor::v1(19), Minor::v1(32), Minor::v1(35)),
@@ -44,7 +44,7 @@ fn misplaced(cluster: &Cluster, cilium: &Cilium, Range(range): &Range, written: 
     let mut subnets: Vec<IpNet> = cluster.network.subnets.iter().chain(statics).map(IpNet::trunc).collect();
     subnets.sort();
     subnets.dedup();
-    // Of a node on DHCP, or on a family with no static address, the subnet is not known.
+    // The subnet is unknown for a node on DHCP, and for an IP family in which the node has no static address.
     subnets.retain(|subnet| subnet.addr().is_ipv4() == range.start().is_ipv4());
     if !subnets.is_empty() && !subnets.iter().any(|it| it.contains(range.start()) && it.contains(range.end())) {
         let subnets = subnets.iter().map(IpNet::to_string).collect::<Vec<_>>().join(" or ");
@@ -57,11 +57,11 @@ fn misplaced(cluster: &Cluster, cilium: &Cilium, Range(range): &Range, written: 
     let gateways = cluster.network.gateways.iter().map(|gateway| (*gateway, "the gateway"));
     let mut taken = of_nodes.chain(cluster.network.vip.map(|vip| (vip, "the VIP"))).chain(gateways);
     if let Some((address, owner)) = taken.find(|(address, _): &(IpAddr, _)| range.contains(address)) {
-        return finding(format!("covers {address}, which is {owner}"), "choose addresses that nothing else has");
+        return finding(format!("covers {address}, which is {owner}"), "choose unused addresses");
     }
     let mut earlier = cilium.ranges.iter().take_while(|(_, other)| !std::ptr::eq(other, written));
     let (_, other) = earlier.find(|(Range(other), _)| other.start() <= range.end() && range.start() <= other.end())?;
-    finding(format!("overlaps {}", other.shown()), "join the two ranges")
+    finding(format!("overlaps {}", other.shown()), "merge the two ranges")
 }
 
 fn kube_proxy(cilium: &Cilium, values: &Node, config: &Config) -> Option<Diagnostic> {
@@ -77,7 +77,11 @@ fn kube_proxy(cilium: &Cilium, values: &Node, config: &Config) -> Option<Diagnos
     }
     let (_, range) = cilium.ranges.first()?;
     let finding = CILIUM_KUBE_PROXY.finding("`loadBalancer` needs Cilium to replace kube-proxy").at(range, "");
-    Some(finding.at(&kube_proxy.node, "this keeps it").help("remove `kubeProxy: true`, or what else keeps kube-proxy"))
+    Some(
+        finding
+            .at(&kube_proxy.node, "this keeps kube-proxy")
+            .help("remove `kubeProxy: true`, or whichever setting keeps kube-proxy"),
+    )
 }
 
 fn host_dns(values: &Node, config: &Config) -> Option<Diagnostic> {
@@ -98,12 +102,14 @@ fn untested(cilium: &Cilium, chart: &Chart, kubernetes: Minor) -> Option<Diagnos
     let fitting = TESTED.iter().rev().find(|(_, first, last)| (*first..=*last).contains(&kubernetes));
     let is_untested = match TESTED.iter().find(|(minor, ..)| *minor == own) {
         Some((_, first, last)) => !(*first..=*last).contains(&kubernetes),
-        // An older one is tested with older releases than the oldest here, and of a newer one nothing is known.
+        // A Cilium older than the table is tested with older Kubernetes versions. Nothing is known of a newer one.
         None => TESTED.first().is_some_and(|(oldest, _, last)| own < *oldest && kubernetes >= *last),
     };
     let fix = match fitting {
-        Some((minor, ..)) => format!("set `addons.cilium.version` to a release of {minor}, which is"),
-        None => "look up in Cilium's release notes which release is, or add `waive: [cilium-untested]`".to_owned(),
+        Some((minor, ..)) => {
+            format!("set `addons.cilium.version` to a {minor} release, which is tested with this Kubernetes version")
+        }
+        None => "find a tested version in Cilium's release notes, or add `waive: [cilium-untested]`".to_owned(),
     };
     is_untested.then(|| {
         let finding = CILIUM_UNTESTED.finding(format!("Cilium {own} is not tested with Kubernetes {kubernetes}"));

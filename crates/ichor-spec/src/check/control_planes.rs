@@ -1,4 +1,4 @@
-//! The control planes, and the endpoint that leads to them.
+//! Checks the control plane nodes and the Kubernetes endpoint.
 
 use ichor_talos_config::Role;
 use ichor_yaml::{Diagnostic, Node, Severity};
@@ -20,7 +20,7 @@ pub(super) fn check(cluster: &Cluster, pools: &Node, uniqueness: &UniquenessChec
     if count.is_multiple_of(2) {
         let finding =
             EVEN_CONTROL_PLANES.finding(format!("{count} control planes survive no more failures than {}", count - 1));
-        report.add(finding.at(pools, "").help("add one, or make one a worker"), None);
+        report.add(finding.at(pools, "").help("add a control plane node, or turn one into a worker"), None);
     }
     if !report.is_damaged(&["patches", "vip", "network", "provider"]) {
         [endpoint(cluster, count, uniqueness), unused_vip(cluster, uniqueness)]
@@ -42,7 +42,7 @@ fn endpoint(cluster: &Cluster, control_planes: usize, uniqueness: &UniquenessChe
             ENDPOINT_UNSERVED.finding(format!("the endpoint is the worker {}, which runs no API server", node.name))
         }
         Some(node) if control_planes > 1 => NO_SHARED_ENDPOINT
-            .finding(format!("the endpoint is {} alone, of {control_planes} control planes", node.name))
+            .finding(format!("the endpoint is {} alone, although there are {control_planes} control planes", node.name))
             .with_severity(Severity::Warning),
         None if host.ip().is_some() && cluster.network.vip.is_some_and(|vip| Some(vip) != host.ip()) => {
             ENDPOINT_UNSERVED.finding(format!("the endpoint is {}, which is not the VIP", written.shown()))
@@ -50,8 +50,8 @@ fn endpoint(cluster: &Cluster, control_planes: usize, uniqueness: &UniquenessChe
         _ => return None,
     };
     let fix = match cluster.network.vip {
-        Some(_) => "remove `kubernetes.endpoint`, so that it is the VIP",
-        None => "use `network.vip`, a load balancer or a DNS name that leads to every control plane",
+        Some(_) => "remove `kubernetes.endpoint`, so that it defaults to the VIP",
+        None => "use `network.vip`, a load balancer or a DNS name that points to every control plane",
     };
     Some(finding.at(written, "").help(fix))
 }
@@ -60,6 +60,6 @@ fn unused_vip(cluster: &Cluster, uniqueness: &UniquenessCheck) -> Option<Diagnos
     let (vip, written) = cluster.network.vip.zip(cluster.recipe.vip.as_ref())?;
     (!uniqueness.vips.contains_key(&vip)).then(|| {
         let finding = VIP_UNUSED.finding("no control plane is given this VIP").at(written, "");
-        finding.help("turn `auto.link` on, or put the VIP on a link in a patch")
+        finding.help("turn `auto.link` on, or put the VIP on an interface in a patch")
     })
 }

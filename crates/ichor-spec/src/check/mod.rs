@@ -18,13 +18,13 @@ use crate::read::GUESSED;
 use crate::report::{Report, Who};
 use crate::rules::ROLE_CHANGED;
 
-/// Also completes `cluster` with what only the configs tell.
+/// Also fills in the fields of `cluster` that are known only from the rendered configs.
 pub(crate) fn cluster(cluster: &mut Cluster, pools: &Node, report: &Report) {
     let secrets = Secrets::placeholder();
     let mut uniqueness = UniquenessCheck::default();
     let mut first_control_plane = None;
     let mut nodes = std::mem::take(&mut cluster.nodes);
-    // Control planes go first, since they have the last word on what the whole cluster shares.
+    // Control plane nodes go first, since their configs decide the cluster-wide settings.
     let (control_planes, workers): (Vec<_>, Vec<_>) =
         nodes.iter_mut().partition(|node| node.role == Role::ControlPlane);
     for (index, node) in control_planes.into_iter().chain(workers).enumerate() {
@@ -59,7 +59,7 @@ pub(crate) fn cluster(cluster: &mut Cluster, pools: &Node, report: &Report) {
     control_planes::check(cluster, pools, &uniqueness, report);
 }
 
-/// What a key caused is mended with a key, not with a patch.
+/// If a spec key caused the problem, the help should name that key rather than suggest a patch.
 fn in_the_specs_terms(finding: Diagnostic, node: &NodeSpec) -> Diagnostic {
     if finding.is(&ichor_talos_config::rules::NO_ADDRESS) && node.link.dhcp == Some(false) {
         return finding.help("set `network.subnet`, which makes `address` static, or remove `dhcp: false`");
@@ -84,6 +84,7 @@ fn complete_cluster(cluster: &mut Cluster, config: &Config) {
 
 fn role(node: &NodeSpec, config: &Config) -> Option<Diagnostic> {
     let patched = config.role().filter(|role| role.value != node.role)?;
-    let finding = ROLE_CHANGED.finding(format!("this makes a {} of a {}", patched.value, node.role));
+    let finding =
+        ROLE_CHANGED.finding(format!("this sets the type to {}, but the node is a {}", patched.value, node.role));
     Some(finding.at(&patched.node, "").help("remove `machine.type` from the patch; the pool's `role` sets it"))
 }

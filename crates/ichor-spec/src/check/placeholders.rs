@@ -1,4 +1,4 @@
-//! Placeholders that stand where a secret belongs. Nothing fills them in, so their text would be the password.
+//! Finds placeholders in fields that expect a secret. Nothing expands them, so their text would become the password.
 
 use std::collections::HashSet;
 
@@ -8,10 +8,10 @@ use ichor_yaml::{Diagnostic, Findings, Node, Source};
 use crate::model::Cluster;
 use crate::rules::PLACEHOLDER_AS_SECRET;
 
-/// Put in a placeholder's place, to ask whether a value there would be a secret.
+/// Substituted for a placeholder, to test whether a value in that position would count as a secret.
 const SAMPLE_PASSWORD: &str = "hunter2hunter2";
 
-/// What a value is handed to.
+/// The program that receives a value.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Reader {
     Talos,
@@ -25,7 +25,7 @@ enum Reader {
 enum Form<'a> {
     /// `${NAME}` or `$NAME`, as envsubst, talhelper and Flux take it.
     Shell(&'a str),
-    /// `${{ env.NAME }}`.
+    /// ichor's own syntax: `${{ env.NAME }}`.
     Ours(&'a str),
     /// A path into a secret store, and the tool that reads it.
     Reference(&'static str),
@@ -33,7 +33,7 @@ enum Form<'a> {
     Template,
     /// `ENC[...]`, copied out of a file that sops encrypted.
     Encrypted,
-    /// Any other way to stand for a value, such as `$(command)`, `${var.name}` or `<password>`.
+    /// Any other placeholder, such as `$(command)`, `${var.name}` or `<password>`.
     Other,
 }
 
@@ -56,7 +56,7 @@ pub(super) fn in_config(config: &Config, role: Role, found: &mut Findings) {
         let source = Source::embedded(manifest.span.as_ref(), manifest.spelling());
         source.mark_sensitive();
         for object in ichor_yaml::parse(&source).unwrap_or_default() {
-            // Variables in a patch were filled in already, so any of ours that is left was escaped on purpose.
+            // A patch's variables are already expanded, so any `${{ ... }}` that remains was escaped on purpose.
             found.extend(in_object(&object, Reader::Talos));
         }
     }
@@ -106,7 +106,7 @@ fn gives_pods_variable(tree: &Node, name: &str) -> bool {
             let (key, is_set) = (key.spelling(), value.entries().next().is_some() || !value.spelling().is_empty());
             let is_filled = is_set || value.as_list().is_some_and(|items| !items.is_empty());
             gives |= key.to_lowercase().contains("envfrom") && is_filled;
-            // `NAME: ${NAME}` gives nothing.
+            // `NAME: ${NAME}` does not give the variable a value.
             gives |= key == name && !value.spelling().contains('$');
         }
         gives |= node.str_at("name") == Some(name) && !node.str_at("value").is_some_and(|value| value.contains('$'));
@@ -172,12 +172,12 @@ fn search(
     found
 }
 
-/// Tells one value from another across copies of a tree, which share each scalar's text.
+/// Identifies a value across copies of a tree, since the copies share each scalar's text.
 fn identity(node: &Node) -> usize {
     node.spelling().as_ptr().addr()
 }
 
-/// Whether its own name, or the text around it, says that it is a secret: `--token=${X}`, `https://me:${X}@host`.
+/// Whether the placeholder's name or context marks it as a secret: `--token=${X}`, `https://me:${X}@host`.
 fn stands_for_secret(line: &str, placeholder: &Placeholder<'_>) -> bool {
     if let Form::Shell(name) | Form::Ours(name) = placeholder.form
         && ichor_secrecy::names_secret(name)
@@ -220,7 +220,7 @@ fn placeholders_in<'a>(line: &'a str, whole: &str) -> Vec<Placeholder<'a>> {
             found.extend(is_variable_name(name).then_some(Placeholder { text, form: Form::Shell(name) }));
         }
     }
-    // Without braces it must be the whole value, in capitals: password hashes are full of dollars.
+    // Without braces, a variable must be the whole value and upper case, since password hashes contain `$`.
     let value = line.split_once('=').filter(|_| line == whole).map_or(line, |(_, value)| value);
     if let Some(name) = value.strip_prefix('$').filter(|it| is_variable_name(it) && *it == it.to_uppercase()) {
         found.push(Placeholder { text: value, form: Form::Shell(name) });
@@ -255,7 +255,7 @@ fn is_variable_name(name: &str) -> bool {
 fn finding(value: &Node, placeholder: &Placeholder<'_>, reader: Reader) -> Diagnostic {
     let what = match placeholder.form {
         Form::Shell(_) => "a variable in the form `${NAME}`, which ichor does not expand".to_owned(),
-        Form::Ours(_) => "a variable, and manifests are applied without expanding any".to_owned(),
+        Form::Ours(_) => "a variable, but ichor does not expand variables in manifests".to_owned(),
         Form::Reference(tool) => format!("a reference for {tool}, which ichor does not look up"),
         Form::Template => "a template, which ichor does not render".to_owned(),
         Form::Encrypted => "a value from sops, in a file that sops did not encrypt".to_owned(),
@@ -271,5 +271,5 @@ fn finding(value: &Node, placeholder: &Placeholder<'_>, reader: Reader) -> Diagn
     PLACEHOLDER_AS_SECRET
         .finding(format!("this secret is {what}"))
         .at(value, "")
-        .help(format!("{fix}; if the text is meant as it is, add `waive: [{}]`", PLACEHOLDER_AS_SECRET.code))
+        .help(format!("{fix}; if the text is meant literally, add `waive: [{}]`", PLACEHOLDER_AS_SECRET.code))
 }

@@ -1,4 +1,4 @@
-//! What no two nodes may share, and what all of them must.
+//! Checks the values that must be unique to each node, and those that must be the same on all nodes.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -68,14 +68,14 @@ impl UniquenessCheck {
         let (Some(hostname), Some(node_name)) = (config.hostname(), config.node_name()) else { return };
         let label = node_name.split('.').next().unwrap_or_default().to_owned();
         let mut namesake = self.hostnames.claim(node_name, node, &hostname.node);
-        // etcd knows its members by the first label alone, and a control plane that joins removes its namesake.
+        // etcd identifies members by the hostname's first label, and a joining node removes any member with its name.
         if namesake.is_none() && node.role == Role::ControlPlane {
             namesake = self.etcd_names.claim(label, node, &hostname.node);
         }
         if let Some((other, first)) = namesake {
-            let finding =
-                DUPLICATE_HOSTNAME.finding(format!("the host name {hostname} makes this node one with {other}"));
-            let fix = "give each node its own, up to the first dot; in a patch, write `${{ node.name }}`";
+            let finding = DUPLICATE_HOSTNAME.finding(format!("the hostname {hostname} conflicts with that of {other}"));
+            let fix =
+                "give each node a hostname that is unique up to the first dot; in a patch, write `${{ node.name }}`";
             found.push(finding.at(&hostname.node, "").at(elsewhere(first, &hostname.node), "the other").help(fix));
         }
     }
@@ -83,7 +83,7 @@ impl UniquenessCheck {
     fn addresses(&mut self, node: &NodeSpec, config: &Config, found: &mut Findings) {
         let twice = |written: &Node, (other, first): &(NodeName, Node)| {
             let finding = DUPLICATE_ADDRESS.finding(format!("{} is also {other}'s address", written.shown()));
-            finding.at(written, "").at(elsewhere(first, written), "the other").help("give each node its own")
+            finding.at(written, "").at(elsewhere(first, written), "the other").help("give each node its own address")
         };
         let written = &node.recipe.address;
         let is_named_twice = self.names.0.get(&node.name).is_some_and(|(_, first)| first.span != node.span);
@@ -97,7 +97,7 @@ impl UniquenessCheck {
             let ip = own.value.addr();
             let earlier = self.statics.claim(ip, node, &own.node).filter(|(other, _)| *other != node.name);
             if let Some(earlier) = earlier.filter(|_| !(is_shared && node.address.ip() == Some(ip))) {
-                // A second address may be on a network of the node's own, such as a cable to its storage.
+                // A second address may be on a private network, such as a direct cable to the node's storage.
                 let is_certain = self.dialled.0.contains_key(&ip.into());
                 let severity = if is_certain { Severity::Error } else { Severity::Warning };
                 found.push(twice(&own.node, earlier).with_severity(severity));
@@ -121,13 +121,14 @@ impl UniquenessCheck {
         own.sort_by(|a, b| a.0.cmp(&b.0));
         own.dedup_by(|a, b| a.0 == b.0);
         for (identity, written, is_key) in own {
-            // One patch may list every machine's link, and Talos passes over those that are not there.
+            // One patch may list the interfaces of every machine, and Talos skips those that are not present.
             let earlier = self.hardware.claim(identity.clone(), node, &written);
             if let Some((other, first)) = earlier.filter(|(_, first)| is_key || first.span != written.span) {
                 let shown = if is_key { written.shown() } else { identity.into() };
-                let finding = DUPLICATE_HARDWARE.finding(format!("{shown} is also {other}'s")).at(&written, "");
-                let finding =
-                    finding.at(elsewhere(first, &written), "the other").help("give each node its own machine's");
+                let finding = DUPLICATE_HARDWARE.finding(format!("{shown} is also used by {other}")).at(&written, "");
+                let finding = finding
+                    .at(elsewhere(first, &written), "the other")
+                    .help("give each node the value from its own machine");
                 found.push(if is_key { finding } else { finding.with_severity(Severity::Warning) });
             }
         }
@@ -155,21 +156,21 @@ impl UniquenessCheck {
         }
     }
 
-    /// What can be told only once every node has been counted.
+    /// The checks that can run only after every node has been seen.
     pub(super) fn check(&self, cluster: &Cluster, report: &Report) {
         for node in &cluster.nodes {
             let written = &node.recipe.address;
-            // A control plane's own static address is among its config's rules.
+            // The config rules already compare the VIP with a control plane node's own static address.
             let is_covered = node.is_static() && node.recipe.addressing.vip.is_some();
             if let Some(vip) = node.address.ip().and_then(|ip| self.vips.get(&ip)).filter(|_| !is_covered) {
                 let finding = DUPLICATE_ADDRESS.finding(format!("{} is also the VIP", written.shown())).at(written, "");
-                let fix = "give the VIP an address that nothing else has, outside any DHCP range";
+                let fix = "give the VIP an unused address, outside any DHCP range";
                 report.add(finding.at(vip, "the VIP").help(fix), Some(&Who::of(node)));
             }
             let waiting = self.booting.0.get(&node.address).filter(|(other, _)| *other != node.name);
             if let Some((other, boot)) = waiting {
-                let finding =
-                    DUPLICATE_ADDRESS.finding(format!("{other} waits at {}, this node's address", boot.shown()));
+                let finding = DUPLICATE_ADDRESS
+                    .finding(format!("the `bootAddress` of {other} is {}, this node's address", boot.shown()));
                 let finding = finding.at(boot, "").at(written, "").with_severity(Severity::Warning);
                 report.add(
                     finding.help(format!("configure {other} first, then remove its `bootAddress`")),
@@ -180,7 +181,7 @@ impl UniquenessCheck {
     }
 }
 
-/// The other place, unless both nodes inherit the value from one.
+/// The other source location, unless both nodes inherit the value from the same place.
 fn elsewhere(first: &Node, second: &Node) -> Option<ichor_yaml::Span> {
     first.span.clone().filter(|_| first.span != second.span)
 }

@@ -1,4 +1,4 @@
-//! What a spec may say of real machines, and not of virtual ones, whichever provider makes them.
+//! Checks for settings that work on physical machines but not on VMs, with any provider.
 
 use std::collections::HashMap;
 
@@ -13,18 +13,18 @@ use crate::vm::SYSTEM_DISK;
 ichor_yaml::rules! {
     pub(crate) static RULES;
 
-    VM_UNFIT = Error "vm-unfit" "A setting cannot work in a virtual machine that ichor makes",
-        "Each machine has one network card, and Talos on its first disk, `/dev/vda`. Its provider may ask for more, such as \
-         an address that is known before the machine exists, or an image that the host can download.";
+    VM_UNFIT = Error "vm-unfit" "A setting does not work in a VM that ichor creates",
+        "Each VM has one network interface, and has Talos on its first disk, `/dev/vda`. The provider may have more \
+         requirements, such as an address that is known before the VM exists, or an image that the host can download.";
 
-    VM_TOO_SMALL = Warning "vm-too-small" "A virtual machine is below Talos's minimum",
-        "Talos asks for 2 processors and 2 GiB on a control plane, 1 GiB on a worker, and a disk of 10 GiB. With less \
-         it still boots, and then runs out of memory or space.",
+    VM_TOO_SMALL = Warning "vm-too-small" "A VM is smaller than Talos's minimum requirements",
+        "Talos requires 2 CPUs and 2 GiB of memory on a control plane node, 1 GiB on a worker, and a 10 GiB disk. A \
+         smaller VM still boots, but then runs out of memory or disk space.",
         recovery: Permanent;
 
     NO_BOOT_IMAGE = Error "no-boot-image" "There is no image to boot a virtual machine from",
-        "The disk image comes from the Image Factory, by the node's schematic. An installer from elsewhere has no \
-         schematic, and so needs an `image.source` beside it.";
+        "The disk image comes from the Image Factory, and is selected by the node's schematic. An installer from \
+         anywhere else has no schematic, so you must also set `image.source`.";
 }
 
 pub(super) fn check(cluster: &Cluster, report: &Report) {
@@ -42,7 +42,7 @@ pub(super) fn check(cluster: &Cluster, report: &Report) {
         }
         if cluster.boot_source(node).is_none() && !report.is_damaged(&["source"]) {
             let finding = NO_BOOT_IMAGE.finding("the node's installer does not come from an Image Factory");
-            found.push(finding.at(&node.recipe.installer, "").help("add `image.source`: a nocloud disk image"));
+            found.push(finding.at(&node.recipe.installer, "").help("set `image.source` to a nocloud disk image"));
         }
         found.into_iter().for_each(|finding| report.refuse(finding, Some(&Who::of(node))));
     }
@@ -55,7 +55,7 @@ fn unfit(message: &str, help: &str) -> Diagnostic {
 fn hardware(node: &NodeSpec) -> Findings {
     let mut found = Findings::new();
     if node.link.bond.is_some() {
-        found.push(unfit("a machine with one network card has no bond", "remove `link.bond`"));
+        found.push(unfit("a VM has only one network interface, so it cannot have a bond", "remove `link.bond`"));
     }
     if node.image.schematic.as_ref().is_some_and(|schematic| schematic.overlay().is_some()) {
         found.push(unfit("an overlay is for a single-board computer", "remove `image.overlay`"));

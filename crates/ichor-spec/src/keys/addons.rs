@@ -117,7 +117,7 @@ static CHART_VERSION: Format = Format {
 };
 
 static RELEASE: Format = Format {
-    what: "a release's name",
+    what: "a Helm release name",
     check: |text| {
         ensure(text.len() <= 53 && text.split('.').all(is_label), "use up to 53 lower-case letters, digits and `-`")
     },

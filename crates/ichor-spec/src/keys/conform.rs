@@ -1,4 +1,4 @@
-//! Holds a tree against the table of keys.
+//! Validates a YAML tree against the table of spec keys.
 
 use std::fmt;
 
@@ -9,11 +9,11 @@ use crate::report::{Report, Who};
 use crate::rules::{INVALID_VALUE, MISSING_KEY, UNKNOWN_KEY};
 use crate::variables::has_variable;
 
-/// The way from the top to a value.
+/// The path from the top of the spec to a value.
 struct Trail<'a> {
     parent: Option<&'a Trail<'a>>,
     step: &'a str,
-    /// The innermost key of the table on the way.
+    /// The last key on the path that is in the table of keys.
     key: &'static str,
 }
 
@@ -26,18 +26,18 @@ impl fmt::Display for Trail<'_> {
     }
 }
 
-/// Reports what does not fit the table, and takes it out, so that readers can trust what is left.
+/// Reports and removes whatever does not match the table, so that the readers can trust what is left.
 pub(crate) struct Conformer<'a> {
-    /// The shape of the whole spec, in which to look for the place of a key that is in the wrong one.
+    /// The shape of the whole spec, which is searched to find where a misplaced key belongs.
     pub(crate) spec: Shape,
     pub(crate) report: &'a Report,
     pub(crate) who: Option<&'a Who>,
-    /// Variables are still to be replaced, so a scalar that has one passes for now.
+    /// Variables are not expanded yet, so a scalar that contains one is accepted for now.
     pub(crate) raw: bool,
 }
 
 impl Conformer<'_> {
-    /// `key` is what the value stands under; empty for the whole spec.
+    /// `key` is the key that holds the value. It is empty for the whole spec.
     pub(crate) fn conform(&self, mut node: Node, shape: Shape, key: &'static str) -> Option<Node> {
         self.fits(&mut node, shape, &Trail { parent: None, step: key, key }).then_some(node)
     }
@@ -56,7 +56,7 @@ impl Conformer<'_> {
             Shape::Bool if node.as_bool().is_some() => return true,
             Shape::Bool if matches!(text, Some("true" | "false")) => return replace(node, text == Some("true")),
             Shape::Int(least, most) => match text.and_then(|text| text.parse::<u32>().ok()) {
-                // In decimal, whatever the spelling: `vlan: 010` is no one's way to write 8.
+                // Always read as decimal, since nobody who writes `vlan: 010` means 8.
                 Some(number) if (least..=most).contains(&number) => return replace(node, number),
                 _ => None,
             },
@@ -126,7 +126,7 @@ impl Conformer<'_> {
         }
     }
 
-    /// Gives the key that was probably meant.
+    /// Reports an unknown key, and returns the key that was probably meant.
     fn unknown(&self, key: &Node, shape: Shape, trail: &Trail<'_>) -> Option<&'static str> {
         // Inside `{...}`, `key:value` is one word, and so a key with no value.
         let joined = trail.step.split_once(':').and_then(|(name, _)| shape.key(name)).map(|key| key.name);
@@ -142,7 +142,7 @@ impl Conformer<'_> {
         let finding = UNKNOWN_KEY.finding(format!("unknown key `{}`", key.shown())).at(key, "").help(fix);
         let finding = finding.field(trail.to_string());
         match near {
-            // Without the key that was meant, a default would take its place in silence.
+            // If the misspelt key were dropped, its default would silently take effect.
             Some(near) => {
                 self.report.damage(near);
                 self.report.refuse(finding, self.who);
@@ -152,7 +152,7 @@ impl Conformer<'_> {
         near
     }
 
-    /// A key's name alone, as a short way to give it with no options.
+    /// Accepts a key's name by itself, as shorthand for that key with no options.
     fn names_a_key(&self, node: &Node, section: Shape, trail: &Trail<'_>) -> bool {
         let name = node.as_str().unwrap_or_default();
         if section.key(name).is_some() {
@@ -181,7 +181,7 @@ fn names(shape: Shape) -> String {
     quoted(shape.keys().map(|key| key.name))
 }
 
-/// A place under `shape` where a key of this name does belong.
+/// A path under `shape` at which a key with this name is valid.
 fn home(name: &str, shape: Shape) -> Option<String> {
     match shape {
         Shape::Map(item) => home(name, *item).map(|rest| format!("NAME.{rest}")),

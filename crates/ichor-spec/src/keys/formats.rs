@@ -1,4 +1,4 @@
-//! The kinds of text that keys take.
+//! The string formats that keys accept.
 
 use std::fmt::Display;
 use std::net::IpAddr;
@@ -11,7 +11,7 @@ use crate::names::{Endpoint, Host, InvalidName, check_dns_name};
 
 pub struct Format {
     pub what: &'static str,
-    /// An error is the fix.
+    /// The error is the help text, which says how to fix the value.
     pub check: fn(&str) -> Result<(), String>,
 }
 
@@ -30,7 +30,7 @@ fn no_prefix(text: &str) -> Result<(), String> {
     }
 }
 
-/// Talos drops every comma in a size, which would make 15 of `1,5`.
+/// Talos drops every comma in a size, so it would read `1,5` as 15.
 fn no_decimal_comma(text: &str) -> Result<(), String> {
     let is_group = |rest: &str| rest.bytes().take_while(u8::is_ascii_digit).count() == 3;
     ensure(text.split(',').skip(1).all(is_group), "write a fraction with a point, as in `1.5TB`")
@@ -53,7 +53,9 @@ pub static PATH: Format = Format { what: "a path", check: |text| ensure(!text.is
 pub(super) static VERSION: Format = Format {
     what: "a full version",
     check: |text| match (parses::<Version>(text), text.parse::<Minor>()) {
-        (Err(_), Ok(minor)) => Err(format!("add the patch number, as in `{minor}.0`: images have no shorter tags")),
+        (Err(_), Ok(minor)) => {
+            Err(format!("add the patch number, as in `{minor}.0`: images are tagged only with full versions"))
+        }
         (result, _) => result,
     },
 };
@@ -62,7 +64,7 @@ pub(super) static MINOR: Format = Format { what: "a minor version", check: parse
 pub(super) static FACTORY: Format = Format { what: "a URL", check: parses::<Factory> };
 pub(super) static ARCH: Format = Format { what: "`amd64` or `arm64`", check: parses::<Arch> };
 pub(super) static MAC: Format = Format { what: "a MAC address", check: parses::<Mac> };
-/// `1,500GiB` is one and a half to some and fifteen hundred to others.
+/// Depending on the locale, `1,500GiB` means one and a half or fifteen hundred.
 pub(super) static SIZE: Format = Format {
     what: "a size",
     check: |text| {
@@ -134,7 +136,7 @@ pub(super) static PATTERN: Format =
     Format { what: "a pattern", check: |text| ensure(!text.is_empty(), "an empty pattern would match every disk") };
 
 pub static LINK_NAME: Format = Format {
-    what: "a link's name",
+    what: "an interface name",
     check: |text| {
         let is_allowed = |byte: u8| byte.is_ascii_graphic() && !b"/:".contains(&byte);
         ensure(
@@ -181,7 +183,7 @@ pub(super) static FINGERPRINT: Format = Format {
     what: "a fingerprint",
     check: |text| {
         let is_base64 = |byte: u8| byte.is_ascii_alphanumeric() || b"+/".contains(&byte);
-        // The last character of 32 bytes holds four bits, so only every fourth one can stand there.
+        // In base64, the last character of 32 bytes holds only four bits, so only 16 characters are valid there.
         let ends_well = |digits: &str| digits.ends_with(|last| "AEIMQUYcgkosw048".contains(last));
         ensure(
             text.strip_suffix('=').is_some_and(|it| it.len() == 43 && it.bytes().all(is_base64) && ends_well(it)),

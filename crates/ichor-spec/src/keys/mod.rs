@@ -1,4 +1,4 @@
-//! The spec's keys as data. The checks, the JSON Schema and the reference in the manual all follow from it.
+//! The spec's keys as data. The checks, the JSON Schema and the reference in the manual are all derived from it.
 
 mod addons;
 mod conform;
@@ -21,7 +21,7 @@ pub struct Key {
     pub(crate) shape: Shape,
     about: &'static str,
     required: bool,
-    /// Siblings that this key stands in place of: dropped where they are inherited, and refused beside it.
+    /// Sibling keys that conflict with this one. They are dropped if inherited, and rejected at the same level.
     pub(crate) displaces: &'static [&'static str],
 }
 
@@ -42,7 +42,7 @@ pub enum Shape {
     Section(&'static [Key]),
     /// A section that takes the node settings too.
     Layer(&'static [Key]),
-    /// One of these keys: its name, or a map of it alone.
+    /// One of these keys, written as its name or as a map with only that key.
     Variant(&'static [Key]),
     /// The first for a scalar, the second for a map.
     Either(&'static Shape, &'static Shape),
@@ -76,7 +76,7 @@ impl Shape {
         self.keys().find(|key| key.name == name)
     }
 
-    /// What a value must be, to follow "must be".
+    /// Describes the expected value, in words that follow "must be".
     fn expected(self) -> String {
         match self {
             Self::Any => "anything".into(),

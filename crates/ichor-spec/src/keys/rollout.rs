@@ -31,7 +31,7 @@ static FOLDER: Format = Format {
         (PATH.check)(text)?;
         ensure(
             text.split('/').all(|part| part != ".ichor"),
-            "choose one outside `.ichor`, which may be deleted at will",
+            "choose a directory outside `.ichor`, which can be deleted at any time",
         )
     },
 };

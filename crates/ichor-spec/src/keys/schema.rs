@@ -40,7 +40,8 @@ fn literal(shape: Shape) -> Value {
     match shape {
         Shape::Any => json!({}),
         Shape::Text => json!({"type": ["string", "number", "boolean"]}),
-        // A number too, since `contract: 1.13` and a serial of digits are read as they are spelled.
+        // Numbers are allowed too, since `contract: 1.13` and an all-digit serial are read as the text that was
+        // written.
         Shape::Formatted(_) => json!({"type": ["string", "number"]}),
         Shape::Bool => json!({"type": "boolean"}),
         Shape::Int(least, most) => json!({"type": "integer", "minimum": least, "maximum": most}),

@@ -172,7 +172,7 @@ static NODE_KEYS: &[Key] = &[
     Key::new("uuid", Formatted(&UUID), "The machine's SMBIOS UUID. If set, no other machine is accepted as this node."),
 ];
 
-/// What may stand under `defaults`, on a pool or on a node.
+/// The keys that are valid under `defaults`, on a pool or on a node.
 pub(super) static SETTINGS: &[Key] = &[
     Key::new("image", Section(IMAGE_KEYS), "The Talos image that the node boots and installs."),
     Key::new(

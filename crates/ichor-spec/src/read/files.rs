@@ -34,7 +34,7 @@ impl<'a> Files<'a> {
         Self { dir, read: RefCell::default(), listed: RefCell::default() }
     }
 
-    /// The file that `name` gives the path of.
+    /// The file at the path in `name`.
     pub(super) fn file(&self, name: &Node, scope: &Scope<'_>) -> Option<Rc<File>> {
         self.read_settings(&self.path(name, scope)?, name, scope)
     }
@@ -65,7 +65,7 @@ impl<'a> Files<'a> {
         let (mut maps, others): (Vec<_>, Vec<_>) = file.documents.iter().cloned().partition(|it| it.as_map().is_some());
         for other in others {
             other.span.iter().for_each(|span| span.source().mark_sensitive());
-            let finding = INVALID_VALUE.finding(format!("a file of variables is a map, not {}", other.sort()));
+            let finding = INVALID_VALUE.finding(format!("a file of variables must be a map, not {}", other.sort()));
             scope.refuse(finding.at(&other, "").at(name, "named here").help("write each line as `name: value`"));
             scope.report.damage("varsFrom");
         }
@@ -73,7 +73,7 @@ impl<'a> Files<'a> {
         maps
     }
 
-    /// Secret text that names no file may be a secret in the wrong place, so the finding must not show it.
+    /// A secret value that is not a file's path may be a misplaced secret, so the finding must not show it.
     pub fn path(&self, name: &Node, scope: &Scope<'_>) -> Option<PathBuf> {
         let path = name.as_str().filter(|path| !path.is_empty()).map(|path| self.dir.join(path));
         let path = path.filter(|path| !name.secret || path.exists());
@@ -84,7 +84,7 @@ impl<'a> Files<'a> {
         path
     }
 
-    /// Reads a file whose emptiness would undo all that it used to set.
+    /// Reads a file that must not be empty, since an empty one would undo everything that it used to set.
     fn read_settings(&self, path: &Path, name: &Node, scope: &Scope<'_>) -> Option<Rc<File>> {
         let file = self.read(path, name, scope)?;
         if file.documents.is_empty() && !has_comment(path) {
@@ -112,15 +112,18 @@ fn has_comment(path: &Path) -> bool {
     path.is_file() && std::fs::read(path).is_ok_and(|bytes| bytes.contains(&b'#'))
 }
 
-/// The fix for a path that leads nowhere, where its cause can be told.
+/// Help for a path that does not exist, if the likely cause can be recognised.
 fn advice(written: &str, path: &Path) -> Option<String> {
     if path.symlink_metadata().is_ok() {
         return None;
     }
     let habits = [
         (written.starts_with('@'), "write the path without `@`"),
-        (written.starts_with('~'), "write a path from the spec, or start it with `${{ env.HOME }}`"),
-        (written.contains('*'), "there are no wildcards; a folder of patches gives all its files, in name order"),
+        (written.starts_with('~'), "write a path relative to the spec, or start it with `${{ env.HOME }}`"),
+        (
+            written.contains('*'),
+            "wildcards are not supported; name a folder of patches to apply all its files, in name order",
+        ),
         (written.contains('\\'), "write `/` between the parts of a path"),
     ];
     habits.into_iter().find(|(holds, _)| *holds).map(|(_, fix)| fix.to_owned()).or_else(|| {
@@ -132,7 +135,7 @@ fn advice(written: &str, path: &Path) -> Option<String> {
     })
 }
 
-/// What is no readable folder is left for reading to succeed or fail on.
+/// If the path is not a readable folder, it is treated as a file, and reading it reports any error.
 fn list(path: &Path) -> Vec<PathBuf> {
     let entries = path.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
     let Ok::<Vec<PathBuf>, _>(mut paths) = entries else { return vec![path.to_owned()] };

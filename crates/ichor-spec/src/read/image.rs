@@ -8,12 +8,12 @@ use crate::model::Image;
 use crate::rules::{CONFLICT, INVALID_VALUE};
 use crate::variables::Scope;
 
-/// The release from which there is no installer but the Image Factory's.
+/// From this release on, the Image Factory's installer is the only one.
 const FACTORY_ONLY: Minor = Minor::v1(14);
-/// What talosctl names until then. It has no extensions, and says nothing of what a node should have.
+/// talosctl's default installer before `FACTORY_ONLY`. It has no extensions, and implies no schematic.
 const STOCK_INSTALLER: &str = "ghcr.io/siderolabs/installer";
 
-/// Also gives the installer as a value for the config.
+/// Also returns the installer as a value for the config.
 pub(super) fn read(
     keys: &Node,
     auto: bool,
@@ -79,7 +79,8 @@ fn schematic(keys: &Node, shared: &Shared<'_>, scope: &Scope<'_>) -> Option<Sche
         Some(name) => match shared.files.file(name, scope)?.documents.as_slice() {
             [document] => Schematic::from_yaml(&scope.expand(document)?, &mut found),
             _ => {
-                let finding = INVALID_VALUE.finding("a schematic's file has one YAML document").at(name, "");
+                let finding =
+                    INVALID_VALUE.finding("a schematic file must have exactly one YAML document").at(name, "");
                 found.push(finding.help("write `customization: {}` for a schematic that adds nothing"));
                 None
             }
@@ -102,7 +103,8 @@ fn talosctl_installer(version: &Version) -> String {
 }
 
 impl Image {
-    /// Takes an installer that was given whole. A factory's tells its schematic, and whether it is for Secure Boot.
+    /// Uses an installer image that was given in full. An Image Factory installer implies its schematic and Secure
+    /// Boot.
     pub(crate) fn adopt(&mut self, installer: String) {
         let mut parts = installer.rsplit('/');
         let id = parts.next().and_then(|name| name.split([':', '@']).next()).filter(|id| Schematic::is_id(id));

@@ -1,4 +1,4 @@
-//! The `link` key, and what the node's link is to carry.
+//! The `link` key, and the addresses to put on the node's interface.
 
 use ichor_talos_config::settings::{Addressing, PERMANENT_MAC, PatchedLinks, Port};
 use ichor_talos_config::{Config, Located, Mac, Minor};
@@ -35,7 +35,7 @@ fn bond(keys: &Node, talos: Minor, scope: &Scope<'_>) -> Option<Bond> {
     if talos < PERMANENT_MAC {
         let finding = NEEDS_NEWER_TALOS.finding(format!("Talos {talos} cannot select a bond's members by MAC"));
         scope.refuse(
-            finding.at(keys, "").help(format!("run {PERMANENT_MAC} or newer, or bond by link name in a patch")),
+            finding.at(keys, "").help(format!("run {PERMANENT_MAC} or newer, or bond by interface name in a patch")),
         );
         return None;
     }
@@ -49,7 +49,7 @@ fn bond(keys: &Node, talos: Minor, scope: &Scope<'_>) -> Option<Bond> {
     bond
 }
 
-/// What the keys and the patches of one node say about its link.
+/// What the keys and the patches of one node say about its network interface.
 pub(super) struct Wiring<'a> {
     pub(super) keys: &'a Node,
     pub(super) link: &'a LinkSpec,
@@ -60,7 +60,7 @@ pub(super) struct Wiring<'a> {
 }
 
 impl Wiring<'_> {
-    /// Leaves out what the patches give the node already.
+    /// Omits whatever the patches already configure.
     pub(super) fn addressing(&self, network: &NodeNetwork, scope: &Scope<'_>) -> Addressing {
         let has_vip = |vip: &Node| self.patched.vips().iter().any(|it| Some(it.value) == parsed(vip));
         let mut addressing = Addressing {

@@ -1,7 +1,8 @@
-//! From the spec's tree to a [`Cluster`].
+//! Converts the spec's YAML tree to a [`Cluster`].
 //!
-//! The tree fits the table of keys by now, so a value is either well-formed or absent. Where one that is needed is
-//! absent, an error has been reported, and a stand-in takes its place so that the same run finds the other errors.
+//! The tree has already been validated against the table of keys, so a value is either well-formed or absent. If a
+//! required value is absent, an error has been reported, and a dummy value is used so that the same run finds the other
+//! errors.
 
 mod addons;
 mod files;
@@ -40,7 +41,7 @@ pub use self::versions::default_contract;
 
 pub const API_PORT: u16 = 6443;
 
-/// What every node is read with.
+/// The context for reading every node.
 struct Shared<'a> {
     name: &'a str,
     dir: &'a Path,
@@ -49,7 +50,7 @@ struct Shared<'a> {
     network: &'a NodeNetwork,
     defaults: Node,
     final_patches: Option<&'a Node>,
-    /// A control plane's and a worker's config with nothing of the spec in them, to see what patches alone do.
+    /// A control plane config and a worker config without any spec settings, to see what the patches alone do.
     blank: [Config; 2],
     files: &'a Files<'a>,
     patches: Patches<'a>,
@@ -63,12 +64,12 @@ struct Stated {
     scheduling: bool,
 }
 
-/// Also gives `pools`, to point at.
+/// Also returns the `pools` key, for findings to point at.
 pub(crate) fn cluster(spec: &Node, dir: &Path, outer: &Scope<'_>) -> Option<(Cluster, Node)> {
     let files = Files::new(dir);
     let mut scope = outer.nested(None, None);
     for path in items(outer.settle(&[spec], outer.spec_shape(), "varsFrom").as_ref()) {
-        // The file may override those before it, so their variables are unknown too.
+        // An unreadable file might override the earlier files, so their variables are unknown too.
         if outer.need.is_some() && ichor_sops::read(&dir.join(path.spelling()), outer.env.keys()).is_err() {
             scope = outer.nested(None, None);
             continue;
@@ -79,7 +80,7 @@ pub(crate) fn cluster(spec: &Node, dir: &Path, outer: &Scope<'_>) -> Option<(Clu
     let mut scope = scope.nested(defaults.get("vars"), None);
     let top = |scope: &Scope<'_>, key| scope.settle(&[spec], scope.spec_shape(), key);
 
-    // It has one value that works, and reading it is what checks one that comes from a variable.
+    // `version` has only one valid value. Reading it here validates a value that comes from a variable.
     let _ = top(&scope, "version");
     let mut name = top(&scope, "name").unwrap_or_else(|| "cluster".into());
     if let Some(placeholder) = scope.env.name_placeholder() {
@@ -185,7 +186,8 @@ fn default_endpoint(vip: Option<&Node>, control_planes: Vec<&Node>, pools: &Node
     let has_reason =
         scope.report.is_damaged(&["endpoint", "kubernetes", "vip", "network", "provider", "patches", "firstAddress"]);
     if vip.is_none() && control_planes.len() > 1 && !has_reason {
-        let finding = NO_SHARED_ENDPOINT.finding(format!("{} control planes share no endpoint", control_planes.len()));
+        let finding =
+            NO_SHARED_ENDPOINT.finding(format!("{} control planes have no shared endpoint", control_planes.len()));
         scope.add(finding.at(pools, "").help(
             "add `network: {vip: <an unused address>}`, or set `kubernetes.endpoint` to a load balancer or a DNS name",
         ));
@@ -196,7 +198,7 @@ fn default_endpoint(vip: Option<&Node>, control_planes: Vec<&Node>, pools: &Node
     Node::from(format!("https://{}", host.with_port(API_PORT))).derived_from(origin)
 }
 
-/// A map at the top of the spec, with its insides still as they were written.
+/// A top-level map of the spec, whose contents are not expanded yet.
 fn section(spec: &Node, name: &'static str, scope: &Scope<'_>) -> Node {
     let shape = scope.spec_shape().key(name).map_or(Shape::Any, |key| key.shape);
     let section = spec.get(name).and_then(|section| scope.open_as(section, shape, name));
@@ -218,7 +220,8 @@ fn waivers(codes: Option<&Node>, scope: &Scope<'_>) -> Vec<&'static str> {
     items(codes).iter().filter_map(waiver).collect()
 }
 
-/// A path that ichor writes to. `s3://bucket/etcd` and `~/backups` are valid relative paths, and nobody means them so.
+/// A path that ichor writes to. `s3://bucket/etcd` and `~/backups` are valid relative paths, but nobody means them that
+/// way.
 fn local_path<'a>(path: &'a Node, scope: &Scope<'_>) -> Option<&'a str> {
     let text = path.as_str()?;
     let (what, fix) = if text.contains("://") {
@@ -232,7 +235,7 @@ fn local_path<'a>(path: &'a Node, scope: &Scope<'_>) -> Option<&'a str> {
     None
 }
 
-/// The items of a list, or a lone value as the only one.
+/// The items of a list. Any other value counts as a list of one.
 pub fn items(value: Option<&Node>) -> &[Node] {
     value.map_or(&[], |value| value.as_list().unwrap_or(std::slice::from_ref(value)))
 }

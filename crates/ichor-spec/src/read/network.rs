@@ -19,7 +19,7 @@ pub(super) struct Subnet {
 pub(super) struct NodeNetwork {
     pub(super) subnets: Vec<Subnet>,
     pub(super) vip: Option<Node>,
-    /// The provider's default, for a cluster in which neither a key nor a patch gives a VIP.
+    /// The provider's default VIP, used if neither a key nor a patch sets one.
     pub(super) spare_vip: Option<Node>,
 }
 
@@ -34,7 +34,7 @@ pub(super) fn offset(first: IpAddr, steps: u32) -> Option<IpAddr> {
 impl NodeNetwork {
     pub(super) fn read(keys: &Node, scope: &Scope<'_>) -> Self {
         let twice = |what: &str, second: &Node, first: &Node| {
-            let finding = CONFLICT.finding(format!("there are two {what} of one family")).at(second, "");
+            let finding = CONFLICT.finding(format!("there are two {what} of the same IP family")).at(second, "");
             scope.refuse(finding.at(first, "the first").help("keep one IPv4 and one IPv6; a patch can add more"));
             scope.report.damage("subnet");
         };
@@ -51,7 +51,7 @@ impl NodeNetwork {
                 Some(subnet) => subnet.gateway = Some(node.clone()),
                 None if scope.report.is_damaged(&["subnet"]) => {}
                 None => {
-                    let finding = MISSING_KEY.finding("this gateway has no `network.subnet` of its family");
+                    let finding = MISSING_KEY.finding("this gateway has no `network.subnet` of the same IP family");
                     scope.refuse(finding.at(node, "").help("add the subnet, or remove the gateway to keep DHCP's"));
                 }
             }
@@ -79,7 +79,7 @@ impl NodeNetwork {
             let (shown, net) = (address.shown(), subnet.node.shown());
             let finding = OUTSIDE_SUBNET.finding(format!("{shown} is not an address in {net}")).at(address, "");
             let fix = "write one of the subnet's addresses, or leave this one to DHCP with `link: {dhcp: true}`";
-            scope.add(finding.at(&subnet.node, "the nodes live here").help(fix));
+            scope.add(finding.at(&subnet.node, "the node subnet").help(fix));
         }
         None
     }

@@ -36,7 +36,7 @@ pub(super) fn read(member: &Member<'_>, shared: &Shared<'_>, pool: &Scope<'_>) -
     let name = Node::from(member.name.as_str()).derived_from(member.written);
     let who = Who { name: member.name.clone(), span: name.span.clone() };
 
-    // Each fact is learnt once it is known, so that no value can depend on itself.
+    // Each `node.*` variable is defined only once its value is known, so that no value can depend on itself.
     let mut scope = pool.nested(member.keys.as_map().and_then(|keys| keys.get("vars")), Some(who));
     let is_nameless = shared.provider.lifecycle() == Lifecycle::Delegated;
     scope.learn("name", if is_nameless { Node::null() } else { name.clone() });
@@ -177,7 +177,7 @@ fn report_no_effect(key: &str, written: &Node, shared: &Shared<'_>, scope: &Scop
     scope.add(finding.at(written, "").help("remove it"));
 }
 
-/// A label that is written with no value is a null, which removes one and adds none.
+/// A label with no value is null, which removes an inherited label instead of adding an empty one.
 fn report_idle_nulls(layers: &[&Node], key: &str, scope: &Scope<'_>) {
     let maps: Vec<&Node> = layers.iter().filter_map(|layer| layer.get(key)).collect();
     for (depth, map) in maps.iter().enumerate() {
@@ -191,10 +191,11 @@ fn report_idle_nulls(layers: &[&Node], key: &str, scope: &Scope<'_>) {
     }
 }
 
-/// What the patches give with none of the spec's keys before them.
+/// The config that the patches produce by themselves, without any of the spec's keys.
 fn patched_alone(patches: &[Rc<Decoded>], role: Role, shared: &Shared<'_>) -> Config {
     let mut config = shared.blank[usize::from(role == Role::Worker)].clone();
-    // What fails here may only be missing what a key adds. Real faults are found when the node is rendered.
+    // A patch may fail here only because it needs something that a key adds. Real errors are reported when the node is
+    // rendered.
     let bearing = patches.iter().filter(|decoded| decoded.bears_on_keys);
     bearing.for_each(|decoded| config.apply(&decoded.patch, &mut Findings::new()));
     config
@@ -218,7 +219,7 @@ fn auto(keys: &Node) -> Auto {
 fn missing_address(name: &Node, scope: &Scope<'_>) {
     if !scope.report.is_damaged(&["address", "firstAddress", "subnet", "network", "provider", "role", "patches"]) {
         let finding = ADDRESS_MISSING.finding(format!("{} has no address", name.shown())).at(name, "");
-        scope.add(finding.help("add `address`: the one that it is to have, or the one that DHCP gives it"));
+        scope.add(finding.help("add `address`, with the node's static address or the one that DHCP gives it"));
     }
 }
 
@@ -230,14 +231,17 @@ fn install_disk(disk: &Node, scope: &Scope<'_>) -> Option<DiskSelector> {
     let keys: Vec<_> = NODE.key("installDisk")?.shape.keys().map(|key| key.name).collect();
     if attributes.is_none() && !scope.report.is_damaged(&keys) {
         let finding = INVALID_VALUE.finding("`installDisk` would match every disk").at(disk, "");
-        scope.refuse(finding.help("say which, as in `{serial: S4EVNX0R}`; `ichor discover` lists a machine's disks"));
+        scope.refuse(
+            finding.help("select one disk, as in `{serial: S4EVNX0R}`; `ichor discover` lists a machine's disks"),
+        );
     }
     attributes.map(DiskSelector::Attributes)
 }
 
 fn takes_annotations(annotations: &Node, talos: Minor, scope: &Scope<'_>) -> bool {
     if talos < NODE_ANNOTATIONS {
-        let finding = NEEDS_NEWER_TALOS.finding(format!("Talos {talos} cannot annotate its node")).at(annotations, "");
+        let finding =
+            NEEDS_NEWER_TALOS.finding(format!("Talos {talos} does not support node annotations")).at(annotations, "");
         scope.add(finding.help(format!("run {NODE_ANNOTATIONS} or newer, or use `kubectl annotate`")));
     }
     talos >= NODE_ANNOTATIONS

@@ -1,4 +1,4 @@
-//! A node's patches. Each is decoded once for all the nodes on which its variables come out the same.
+//! A node's patches. Each is decoded once for all the nodes on which its variables have the same values.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -14,12 +14,12 @@ use crate::rules::NO_EFFECT;
 use crate::variables::Scope;
 
 pub(super) struct Decoded {
-    /// Kept so that its address goes on naming it, and to tell when the variables have changed.
+    /// Kept alive so that its pointer stays a valid cache key, and to detect when the variables have changed.
     file: Rc<File>,
     documents: Vec<Node>,
     findings: Findings,
     pub(super) patch: Arc<Patch>,
-    /// It may set a disk, the network or the endpoint, which the spec's keys then give way to.
+    /// The patch may set a disk, the network or the endpoint, which then take precedence over the spec's keys.
     pub(super) bears_on_keys: bool,
     pub(super) states_scheduling: bool,
 }
@@ -30,7 +30,7 @@ type Place = (*const Source, usize);
 pub(super) struct Patches<'a> {
     files: &'a Files<'a>,
     inline: RefCell<HashMap<Place, (Node, Rc<File>)>>,
-    /// The last decoding of each file. Nodes come pool by pool, so the last is nearly always the one wanted.
+    /// The last decoded form of each file. Nodes are read pool by pool, so this nearly always hits.
     decoded: RefCell<HashMap<(*const File, Minor), Rc<Decoded>>>,
 }
 
@@ -39,7 +39,7 @@ impl<'a> Patches<'a> {
         Self { files, inline: RefCell::default(), decoded: RefCell::default() }
     }
 
-    /// The patches of `lists`, which are ordered from the farthest to the nearest. A null drops those before it.
+    /// The patches of `lists`, which are ordered from least to most specific. A null drops the earlier lists.
     pub(super) fn of(&self, lists: &[&Node], talos: Minor, scope: &Scope<'_>) -> Vec<Rc<Decoded>> {
         let lists = lists.rsplit(|list| list.is_null()).next().unwrap_or_default();
         let lists = lists.iter().filter_map(|list| scope.open_as(list, Shape::List(&Shape::Any), "patches"));
@@ -65,10 +65,10 @@ impl<'a> Patches<'a> {
             let files = self.files.file_or_folder(&path, scope);
             if files.is_empty() {
                 let finding = NO_EFFECT.finding(format!("there is no patch in `{}`", path.shown())).at(&item, "");
-                scope.add(
-                    finding
-                        .help("only its own .yaml, .yml and .json files count: list each subfolder too, or remove it"),
-                );
+                scope.add(finding.help(
+                    "only .yaml, .yml and .json files directly in the folder are read: list each subfolder too, or \
+                     remove this entry",
+                ));
             }
             return files;
         }
@@ -110,7 +110,7 @@ impl<'a> Patches<'a> {
     }
 }
 
-/// A patch written as a block of text, which is how one holds several documents. Its values point at the block.
+/// Parses a patch written as a string, which can hold several documents. Its values' spans point at the string.
 fn parse_block(block: &Node, scope: &Scope<'_>) -> Option<Vec<Node>> {
     let source = Source::embedded(block.span.as_ref(), block.as_str()?);
     if block.secret {
@@ -139,7 +139,7 @@ fn all_identical(a: &[Node], b: &[Node]) -> bool {
     a.len() == b.len() && a.iter().zip(b).all(|(a, b)| identical(a, b))
 }
 
-/// It may say yes too often, at the cost of applying the patch twice.
+/// A false positive is harmless: it only means that the patch is applied twice.
 fn bears_on_keys(document: &Node) -> bool {
     const PATHS: [&str; 4] = ["machine.install", "machine.network", "machine.time", "cluster.controlPlane"];
     const KINDS: [&str; 10] =

@@ -17,7 +17,7 @@ use crate::provider::Unusable;
 use crate::rules::{ADDRESS_MISSING, CONFLICT, INVALID_VALUE, MISSING_KEY, TOO_LARGE};
 use crate::variables::Scope;
 
-/// How far into the subnet a counted pool starts, unless it says otherwise.
+/// The default offset into the subnet of the first node of a pool that has a `count`.
 const FIRST_CONTROL_PLANE: u32 = 11;
 const FIRST_WORKER: u32 = 21;
 
@@ -32,7 +32,7 @@ struct Pool<'a> {
     members: Vec<Listed>,
 }
 
-/// None past a limit.
+/// `None` if a limit is exceeded.
 pub(super) fn nodes(pools: &Node, shared: &Shared<'_>, outer: &Scope<'_>) -> Option<Vec<(NodeSpec, Stated)>> {
     let mut defaulted = HashMap::new();
     let (mut read, mut total) = (Vec::new(), 0);
@@ -44,7 +44,7 @@ pub(super) fn nodes(pools: &Node, shared: &Shared<'_>, outer: &Scope<'_>) -> Opt
         total += pool.members.len();
         if total > NODES as usize {
             let finding = TOO_LARGE.finding(format!("the cluster has more than {NODES} nodes"));
-            outer.refuse(finding.at(name, "the limit is passed here").help("split it into several clusters"));
+            outer.refuse(finding.at(name, "the limit is exceeded here").help("split it into several clusters"));
             return None;
         }
         read.push(pool);
@@ -79,7 +79,7 @@ fn pool<'a>(
     let role = if is_control_plane { Role::ControlPlane } else { Role::Worker };
     let members = match (keys.get("nodes"), keys.get("count")) {
         (Some(nodes), _) if shared.provider.is_delegated() => {
-            // The list stands in for its count, so that the rest of the pool can be checked.
+            // The length of the list is used as the count, so that the rest of the pool can be checked.
             let nodes = scope.open_as(nodes, Shape::Map(&NODE), "nodes")?;
             let count = nodes.as_map().map_or(1, |nodes| nodes.len());
             shared.provider.report_unusable(Unusable::NodeList(count), &nodes, &scope);
@@ -88,7 +88,7 @@ fn pool<'a>(
         }
         (Some(nodes), count) => {
             if let Some(other) = count.or(keys.get("firstAddress")) {
-                let finding = CONFLICT.finding("a pool lists its `nodes`, or has a `count` and a `firstAddress`");
+                let finding = CONFLICT.finding("a pool has either `nodes`, or a `count` and a `firstAddress`");
                 scope.refuse(finding.at(other, "").at(nodes, "listed here").help("remove one of the two"));
             }
             listed(&scope.open_as(nodes, Shape::Map(&NODE), "nodes")?, &scope)
@@ -123,7 +123,7 @@ fn counted(prefix: &str, count: &Node, first: &[Node], scope: &Scope<'_>) -> Vec
     let member = |index: u32| {
         let address = |first: &Node| {
             let address = offset(parsed::<IpAddr>(first)?, index).or_else(|| {
-                let finding = INVALID_VALUE.finding("the addresses run out before the nodes do").at(first, "");
+                let finding = INVALID_VALUE.finding("there are not enough addresses for all the nodes").at(first, "");
                 scope.refuse(finding.help("start at a lower address"));
                 scope.report.damage("firstAddress");
                 None
@@ -162,9 +162,9 @@ fn default_first(
     let finding = ADDRESS_MISSING.finding("this pool's nodes have no addresses").at(count, "");
     let other = other.filter(|_| !shared.network.subnets.is_empty()).and_then(|other| other.span);
     let or_subnet =
-        if shared.network.subnets.is_empty() { ", or a `network.subnet` for them to follow from" } else { "" };
+        if shared.network.subnets.is_empty() { ", or set `network.subnet` to use the default addresses" } else { "" };
     let help = format!("add `firstAddress` to the pool{or_subnet}");
-    scope.refuse(finding.at(other, "this pool has the default ones").help(help));
+    scope.refuse(finding.at(other, "this pool already uses the default addresses").help(help));
     scope.report.damage("firstAddress");
     None
 }

@@ -46,10 +46,10 @@ pub(super) fn service_endpoint(provider: &Provider, cluster_name: &Node) -> Opti
     Some(Node::from(format!("https://{host}:{API_PORT}")).derived_from(cluster_name))
 }
 
-/// For machines whose addresses are not known beforehand.
+/// The error for machines whose addresses are not known in advance.
 pub(super) fn no_endpoint(pools: &Node, scope: &Scope<'_>) -> Node {
     if !scope.report.is_damaged(&["endpoint", "kubernetes", "vip", "network", "provider", "patches"]) {
-        let finding = NO_SHARED_ENDPOINT.finding("nothing says where the control planes will answer").at(pools, "");
+        let finding = NO_SHARED_ENDPOINT.finding("the cluster has no Kubernetes endpoint").at(pools, "");
         scope.refuse(finding.help("add `network: {vip: <an unused address>}`, or set `kubernetes.endpoint`"));
     }
     "https://localhost:6443".into()

@@ -18,7 +18,7 @@ pub(super) fn read(member: &Member<'_>, gates: Option<&Node>, scope: &Scope<'_>)
     let written = scope.settle(&[member.pool_keys], POOL, "maxUnavailable");
     let max_unavailable = written.as_ref().and_then(parsed).unwrap_or(1);
     if let Some(written) = written.filter(|_| member.role == Role::ControlPlane && max_unavailable > 1) {
-        let finding = CONFLICT.finding("control planes go down one at a time").at(&written, "");
+        let finding = CONFLICT.finding("control planes are always updated one at a time").at(&written, "");
         scope.add(finding.help("remove `maxUnavailable` from this pool"));
     }
     Rollout { max_unavailable, gates: items(gates).iter().filter_map(|keys| gate(keys, scope)).collect() }

@@ -8,12 +8,12 @@ use crate::model::Talos;
 use crate::rules::{CONTRACT_INVALID, TALOS_NEWER, UNSUPPORTED};
 use crate::variables::Scope;
 
-/// Recorded as damaged when a version is a stand-in, so that what a config's rules say of it means nothing.
+/// Marked as damaged when a dummy version is in use, so that config findings about the version are suppressed.
 pub(crate) const GUESSED: &str = "the Talos version";
 
 /// The contract of a spec that names none.
 pub fn default_contract(talos: &Version) -> Minor {
-    // Nearly every patch in use is written for this shape, and the next one refuses them.
+    // Nearly every existing patch is written for this config format, and the next contract rejects them.
     talos.minor().min(Minor::v1(13))
 }
 
@@ -31,7 +31,7 @@ pub(super) fn talos(keys: &Node, scope: &Scope<'_>) -> Talos {
             let why = if written > version.minor() {
                 format!("Talos {version} cannot read")
             } else {
-                "ichor cannot write".into()
+                "ichor cannot generate".into()
             };
             let finding = CONTRACT_INVALID.finding(format!("{why} contract {written}")).at(node, "");
             scope.refuse(finding.help(format!("write one from `{}` to `{newest}`", CONTRACTS.start())));
@@ -41,7 +41,7 @@ pub(super) fn talos(keys: &Node, scope: &Scope<'_>) -> Talos {
     Talos { version, contract, factory: keys.get("factory").and_then(parsed).unwrap_or_default() }
 }
 
-/// The release that one node runs in place of the cluster's.
+/// The Talos version of a node that overrides the cluster's.
 pub(super) fn canary(node: &Node, talos: &Talos, scope: &Scope<'_>) -> Option<Version> {
     let version = release(node, scope)?;
     if version.minor() >= talos.contract || scope.report.is_damaged(&[GUESSED]) {
@@ -55,13 +55,19 @@ pub(super) fn canary(node: &Node, talos: &Talos, scope: &Scope<'_>) -> Option<Ve
 fn release(node: &Node, scope: &Scope<'_>) -> Option<Version> {
     let version: Version = parsed(node)?;
     if version.minor() < OLDEST_KNOWN {
-        let finding = UNSUPPORTED.finding(format!("Talos {version} is not supported by this release")).at(node, "");
+        let finding =
+            UNSUPPORTED.finding(format!("Talos {version} is not supported by this release of ichor")).at(node, "");
         scope.refuse(finding.help(format!("upgrade to {OLDEST_KNOWN} or newer with talosctl")));
         return None;
     }
     if version.minor() > NEWEST_KNOWN {
-        let finding = TALOS_NEWER.finding(format!("Talos {version} is newer than {NEWEST_KNOWN}, the newest known"));
-        scope.add(finding.at(node, "").help("check that this is Talos's version, then upgrade ichor or waive this"));
+        let finding = TALOS_NEWER
+            .finding(format!("Talos {version} is newer than {NEWEST_KNOWN}, the newest version that ichor knows"));
+        scope.add(
+            finding
+                .at(node, "")
+                .help("check that the Talos version is correct, then upgrade ichor or waive this warning"),
+        );
     }
     Some(version)
 }

@@ -18,7 +18,7 @@ const MIB: u64 = 1 << 20;
 const SMALLEST: ByteSize = ByteSize::mib(16);
 const LARGEST: ByteSize = ByteSize::gib(1 << 20);
 const MOST_DATA_DISKS: usize = 16;
-/// What a virtio disk's serial number holds.
+/// The maximum length of a virtio disk's serial number.
 const LONGEST_SERIAL: usize = 20;
 
 pub(super) fn read(
@@ -35,7 +35,7 @@ pub(super) fn read(
         Role::Worker => (1, ByteSize::gib(1), ByteSize::gib(2)),
     };
     let too_small = |key: &str, written: &Node, least: String| {
-        let finding = VM_TOO_SMALL.finding(format!("Talos asks for `{key}` of at least {least} on a {}", member.role));
+        let finding = VM_TOO_SMALL.finding(format!("Talos needs `{key}` of at least {least} on a {}", member.role));
         scope.add(finding.at(written, "").help("raise it, or remove it for the default"));
     };
     let sized = |key, least: ByteSize| {
@@ -53,7 +53,7 @@ pub(super) fn read(
         }
         Some(count)
     });
-    // Locally administered, with 40 bits to tell the machines of one host apart.
+    // A locally administered MAC address, with 40 bits to distinguish the VMs on one host.
     let [a, b, c, d, e, ..] = digest(&["mac", cluster, node]);
     let prefix = format!("{}-", cluster.to_lowercase().replace(['_', '.'], "-"));
     Vm {
@@ -100,7 +100,7 @@ fn data_disks(written: &Node, scope: &Scope<'_>) -> BTreeMap<String, ByteSize> {
     disks
 }
 
-/// A file that is missing is no error here: only making a machine needs it.
+/// A missing file is not an error here, since it is needed only to create a VM.
 pub(super) fn source(written: &Node, dir: &Path, scope: &Scope<'_>) -> Option<Source> {
     let text = written.as_str()?;
     let is_iso = |path: &str| {

@@ -1,6 +1,6 @@
-//! The one rule: the nearest scalar wins, maps merge, lists append, and null removes.
+//! Inheritance: the most specific scalar wins, maps merge, lists append, and null removes.
 //!
-//! It is applied together with variables, so that a value which is overridden is never worked out.
+//! Inheritance is resolved together with variables, so that an overridden value is never evaluated.
 
 use std::collections::HashMap;
 use std::mem::discriminant;
@@ -12,7 +12,7 @@ use crate::keys::{Conformer, Key, Shape};
 use crate::rules::CONFLICT;
 
 impl Scope<'_> {
-    /// The value of one key of `section`, from `layers` that are ordered from the farthest to the nearest.
+    /// The value of one key of `section`, from `layers` that are ordered from least to most specific.
     pub(crate) fn settle(&self, layers: &[&Node], section: Shape, name: &str) -> Option<Node> {
         let key = section.key(name)?;
         let values: Vec<Node> = layers.iter().filter_map(|layer| layer.as_map()?.get(name).cloned()).collect();
@@ -24,7 +24,7 @@ impl Scope<'_> {
             .conform(value, key.shape, key.name)
     }
 
-    /// A map or list whose insides are left for nearer scopes to work out, even if a variable stands for it.
+    /// A map or list whose contents are left for inner scopes to expand, even if it comes from a variable.
     pub(crate) fn open_as(&self, node: &Node, shape: Shape, key: &'static str) -> Option<Node> {
         if node.as_str().is_none() {
             return Some(node.clone());
@@ -35,7 +35,8 @@ impl Scope<'_> {
             .conform(opened, shape, key)
     }
 
-    /// The values that count: the nearest, and before it the maps or lists that it adds to. Farthest first.
+    /// The values that take effect, least specific first: the most specific value, and the maps or lists that it
+    /// extends.
     pub(super) fn contributing(&self, values: &[Node]) -> Option<Vec<Node>> {
         let mut counted: Vec<Node> = Vec::new();
         for value in values.iter().rev() {
@@ -104,7 +105,7 @@ impl Scope<'_> {
             if let Some(beside) = map.key(other) {
                 let finding = CONFLICT.finding(format!("`{other}` cannot be combined with `{}`", key.name));
                 let fix = format!("remove one, or drop an inherited `{0}` with `{0}: null`", key.name);
-                self.refuse(finding.at(beside, "").at(&own, "this stands alone").help(fix));
+                self.refuse(finding.at(beside, "").at(&own, "conflicts with this").help(fix));
                 map.remove(other);
             }
         }

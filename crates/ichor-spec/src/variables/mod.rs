@@ -1,7 +1,7 @@
-//! Variables, as one place in the spec sees them.
+//! Expands the variables that are in scope at one place in the spec.
 //!
-//! Everything here takes trees as they were written and gives trees with variables replaced. None means that an error
-//! was reported, or that there is no value.
+//! The functions here take unexpanded trees and return expanded ones. `None` means that an error was reported, or that
+//! there is no value.
 
 mod inherit;
 mod syntax;
@@ -32,14 +32,14 @@ pub struct Scope<'a> {
     pub(crate) need: Option<Need>,
     /// Set once the `provider` key has been read.
     pub(crate) provider: Option<Provider>,
-    /// The `vars` maps, from the farthest to the nearest.
+    /// The `vars` maps, from least to most specific.
     vars: Vec<Node>,
-    /// What `node.*` gives so far.
+    /// The `node.*` variables that are defined so far.
     facts: Vec<(&'static str, Node)>,
     spent: Cell<usize>,
     spent_in_all: &'a Cell<usize>,
     depth: Cell<usize>,
-    /// The variables whose values are being worked out.
+    /// The variables that are being evaluated, to detect cycles.
     pending: RefCell<Vec<String>>,
 }
 
@@ -69,7 +69,7 @@ impl<'a> Scope<'a> {
         }
     }
 
-    /// A scope inside this one, in which `vars` are the nearest.
+    /// An inner scope, in which `vars` take precedence.
     pub(crate) fn nested(&self, vars: Option<&Node>, who: Option<Who>) -> Self {
         let mut inner = Self { who, facts: self.facts.clone(), ..Self::new(self.env, self.report, self.spent_in_all) };
         inner.need = self.need;
@@ -79,7 +79,7 @@ impl<'a> Scope<'a> {
         inner
     }
 
-    /// A null says that only the machine will have this fact, long after the spec is read.
+    /// A null means that the value will be known only when the machine exists, long after the spec is read.
     pub(crate) fn spec_shape(&self) -> crate::keys::Shape {
         self.env.providers().spec_shape
     }
@@ -96,12 +96,12 @@ impl<'a> Scope<'a> {
         self.report.refuse(finding, self.who.as_ref());
     }
 
-    /// Whether a limit was passed, after which nothing more is worked out.
+    /// Whether a limit was exceeded, after which nothing more is expanded.
     pub(crate) fn is_exhausted(&self) -> bool {
         self.spent_in_all.get() > TOTAL_EXPANSION
     }
 
-    /// Replaces every variable. What has none stays shared.
+    /// Expands every variable. Subtrees without variables stay shared.
     pub fn expand(&self, node: &Node) -> Option<Node> {
         if !uses_variables(node) {
             return Some(node.clone());
@@ -118,7 +118,11 @@ impl<'a> Scope<'a> {
                     map.entries().map(|(key, it)| self.expand_key(key).zip(self.expand(it))).collect();
                 let expanded: Map = entries.into_iter().collect::<Option<_>>()?;
                 if expanded.len() < map.len() {
-                    return self.invalid(node, "two keys here come out the same", "give their variables other values");
+                    return self.invalid(
+                        node,
+                        "two keys here are the same after variables are expanded",
+                        "give their variables different values",
+                    );
                 }
                 Some(expanded.into())
             }
@@ -129,13 +133,21 @@ impl<'a> Scope<'a> {
     pub(crate) fn expand_key(&self, key: &Node) -> Option<Node> {
         let expanded = self.expand(key)?;
         match expanded.as_scalar() {
-            _ if expanded.secret => self.invalid(key, "a key cannot be secret", "keys are shown; use a plain variable"),
+            _ if expanded.secret => self.invalid(
+                key,
+                "a key cannot be secret",
+                "keys are never redacted; use a variable that is not secret",
+            ),
             Some(_) => Some(Node { span: key.span.clone(), ..expanded }),
-            None => self.invalid(key, format!("a key cannot be {}", expanded.sort()), "name a single value"),
+            None => self.invalid(
+                key,
+                format!("a key cannot be {}", expanded.sort()),
+                "use a variable that holds a single value",
+            ),
         }
     }
 
-    /// A scalar that is one variable becomes that value, as if it were written here. All else stays as it is.
+    /// Resolves a scalar that is exactly one variable, as if its value were written here. Anything else is unchanged.
     pub(crate) fn open(&self, node: &Node) -> Option<Node> {
         match node.as_str().filter(|text| has_variable(text)).map(pieces).as_deref() {
             Some([Piece::Variable(_)]) => self.expand(node).map(|value| as_written(&value)),
@@ -163,7 +175,7 @@ impl<'a> Scope<'a> {
                         // The text may be a password that happens to have these characters.
                         site.span.iter().for_each(|span| span.source().mark_sensitive());
                         let fix = format!("write it like `${{{{ vars.name }}}}`; {ESCAPE}");
-                        return self.invalid(site, "this is not a variable that ichor can read", &fix);
+                        return self.invalid(site, "this is not valid variable syntax", &fix);
                     }
                 }
             }
@@ -179,7 +191,7 @@ impl<'a> Scope<'a> {
         if value.as_scalar().is_some() {
             return Some(value);
         }
-        self.invalid(site, format!("{} cannot be part of a text", value.sort()), "make the variable the whole value")
+        self.invalid(site, format!("{} cannot be part of a string", value.sort()), "make the variable the whole value")
     }
 
     fn look_up(&self, name: &str, site: &Node) -> Option<Node> {
@@ -216,7 +228,7 @@ impl<'a> Scope<'a> {
             return self.invalid(
                 site,
                 "this variable depends on itself",
-                "give the value that it builds on another name",
+                "use a different name for the value that it builds on",
             );
         }
         self.pending.borrow_mut().push(path.to_owned());
@@ -225,7 +237,7 @@ impl<'a> Scope<'a> {
         value
     }
 
-    /// Goes down the path before anything is merged, so that a variable may use its siblings.
+    /// Follows the path before anything is merged, so that a variable can refer to its siblings.
     fn find_var(&self, path: &str, site: &Node) -> Option<Node> {
         let mut values = self.vars.clone();
         for step in path.split('.') {
@@ -261,10 +273,12 @@ impl<'a> Scope<'a> {
         }
         let fix = match fact {
             _ if !NODE_FACTS.contains(&fact) => "a node has `name`, `address`, `role`, `pool` and `installer`",
-            _ if self.who.is_none() => "this value is not one node's; use it in a node setting or a patch",
+            _ if self.who.is_none() => {
+                "this value does not belong to a single node; use the variable in a node setting or a patch"
+            }
             "address" if self.report.is_damaged(&["address", "firstAddress"]) => return None,
             "address" => "give the node an `address` that does not depend on itself",
-            _ => "the installer follows from `image`, so neither that nor an address can use it",
+            _ => "the installer is derived from `image`, so it cannot be used in `image` or in an address",
         };
         self.unknown(&format!("node.{fact}"), site, fix)
     }
@@ -283,9 +297,9 @@ impl<'a> Scope<'a> {
         self.spent.update(|spent| spent.saturating_add(bytes));
         let in_all = self.spent_in_all.get().saturating_add(bytes);
         if self.spent.get() > NODE_EXPANSION {
-            return self.exhaust(site, &format!("stand for more than {} MiB at once", NODE_EXPANSION >> 20));
+            return self.exhaust(site, &format!("expand to more than {} MiB at once", NODE_EXPANSION >> 20));
         } else if in_all > TOTAL_EXPANSION {
-            return self.exhaust(site, &format!("stand for more than {} MiB in all", TOTAL_EXPANSION >> 20));
+            return self.exhaust(site, &format!("expand to more than {} MiB in total", TOTAL_EXPANSION >> 20));
         }
         self.spent_in_all.set(in_all);
         Some(())
@@ -294,7 +308,7 @@ impl<'a> Scope<'a> {
     fn exhaust<T>(&self, site: &Node, what: &str) -> Option<T> {
         if !self.is_exhausted() {
             self.spent_in_all.set(usize::MAX);
-            let finding = TOO_LARGE.finding(format!("variables {what}")).at(site, "the limit is passed here");
+            let finding = TOO_LARGE.finding(format!("variables {what}")).at(site, "the limit is exceeded here");
             self.refuse(finding.help("put large values in a patch file, with no variable"));
         }
         None

@@ -49,22 +49,23 @@ fn fit_for_arguments(value: &Node) -> Result<(), Diagnostic> {
         return Ok(());
     }
     value.span.iter().for_each(|span| span.source().mark_sensitive());
-    let finding = INVALID_VALUE.finding("this goes on helm's command line, so it cannot hold a secret").at(value, "");
-    Err(finding.help("write it in the clear; for a private registry, run `helm registry login`"))
+    let finding =
+        INVALID_VALUE.finding("this is passed on helm's command line, so it cannot hold a secret").at(value, "");
+    Err(finding.help("write it as plain text; for a private registry, run `helm registry login`"))
 }
 
-/// None for what can only be a path.
+/// `None` if the value can only be a local path.
 fn remote(chart: &Node, repo: Option<&Node>) -> Result<Option<Location>, Diagnostic> {
     let text = chart.as_str().unwrap_or_default();
     let is_name = text.starts_with(|first: char| first.is_ascii_alphanumeric()) && !text.contains(['/', ':']);
     match (repo.and_then(Node::as_str), text.split_once("://")) {
         (Some(url), _) if is_name => Ok(Some(Location::Repository { url: url.to_owned(), chart: text.to_owned() })),
         (Some(_), _) => Err(CONFLICT
-            .finding("with `repo`, `chart` is a name alone")
+            .finding("when `repo` is set, `chart` must be just a name")
             .at(chart, "")
             .help("write the chart's name in the repository, or remove `repo`")),
         (None, Some(("oci" | "http" | "https", rest))) if !rest.is_empty() => Ok(Some(Location::Url(text.to_owned()))),
-        (None, Some(_)) => Err(not_found(chart, "helm takes `oci://`, `https://` and `http://`")),
+        (None, Some(_)) => Err(not_found(chart, "helm supports only `oci://`, `https://` and `http://` addresses")),
         (None, None) => Ok(None),
     }
 }
@@ -88,7 +89,7 @@ fn values(layers: &[Node], files: &Files<'_>, scope: &Scope<'_>) -> Node {
             if document.as_map().is_some() {
                 merge_values(&mut values, &document);
             } else {
-                let finding = INVALID_VALUE.finding(format!("a file of values is a map, not {}", document.sort()));
+                let finding = INVALID_VALUE.finding(format!("a values file must be a map, not {}", document.sort()));
                 scope.refuse(finding.at(layer, "").help("write each line as `name: value`"));
             }
         }
@@ -99,8 +100,8 @@ fn values(layers: &[Node], files: &Files<'_>, scope: &Scope<'_>) -> Node {
     values
 }
 
-/// helm reads every number as a float, and a template prints 1234567 as `1.234567e+06`. In a file one can add quotes,
-/// and in the environment one cannot.
+/// helm reads every number as a float, and a template prints 1234567 as `1.234567e+06`. The user can quote a number in
+/// a file, but not in an environment variable.
 fn quote_long_numbers(values: &mut Node) {
     const SMALLEST_WITH_EXPONENT: i128 = 1_000_000;
     values.visit_mut(&mut |node| {

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use sha2::{Digest, Sha256};
 
-/// Far above what fits in a release, and low enough to end a loop of links.
+/// Far more than fits in a Helm release, but low enough to end a symlink loop.
 const MOST_FILES: usize = 10_000;
 const LARGEST_DESCRIPTION: u64 = 1 << 20;
 
@@ -32,7 +32,7 @@ pub(super) fn read(path: &Path) -> Result<LocalChart, String> {
     } else {
         let archive = fs::read(path).map_err(reason)?;
         parts.push(digest([&archive]));
-        description_in(&archive).ok_or("it is not the archive of a chart")?
+        description_in(&archive).ok_or("it is not a chart archive")?
     };
     let description = ichor_yaml::parse_str("Chart.yaml", &description).map_err(|error| error.to_string())?;
     let version = description.str_at("version").ok_or("its Chart.yaml has no `version`")?;

@@ -10,7 +10,7 @@ use crate::addons::{Manifests, Origin};
 use crate::read::files::Files;
 use crate::variables::Scope;
 
-/// Also gives the add-on's name.
+/// Also returns the add-on's name.
 pub(super) fn read(item: &Node, files: &Files<'_>, scope: &Scope<'_>) -> Option<(String, Manifests)> {
     let source = if item.as_map().is_some() { item.get("source")? } else { item };
     let (text, namespace) = (source.as_str()?, item.str_at("namespace").unwrap_or("default").to_owned());
@@ -39,9 +39,10 @@ pub(super) fn read(item: &Node, files: &Files<'_>, scope: &Scope<'_>) -> Option<
         return invalid("this is a kustomization, and not a manifest", "name its folder");
     }
     match unread(Origin::Files).with_documents(&documents) {
-        Ok(manifests) if manifests.objects.as_ref().is_some_and(Vec::is_empty) => {
-            invalid(&format!("there is no object in {text}"), "name each folder that has YAML or JSON files in it")
-        }
+        Ok(manifests) if manifests.objects.as_ref().is_some_and(Vec::is_empty) => invalid(
+            &format!("there are no objects in {text}"),
+            "list each folder that directly contains YAML or JSON files",
+        ),
         Ok(manifests) => Some((name, manifests)),
         Err(findings) => {
             findings.into_iter().for_each(|finding| scope.refuse(finding));
@@ -59,7 +60,7 @@ fn kustomization_in(folder: &Path) -> Option<PathBuf> {
     names.into_iter().map(|name| folder.join(name)).find(|path| path.is_file())
 }
 
-/// Building it needs kubectl and perhaps the network, but a wrong path shows without either.
+/// Building a kustomization needs kubectl and perhaps the network, but a wrong path can be detected without either.
 fn check_resources(folder: &Path, kustomization: &Path, scope: &Scope<'_>) {
     let documents = ichor_sops::read(kustomization, scope.env.keys()).map_err(|finding| scope.refuse(finding));
     for document in documents.iter().flatten() {

@@ -27,7 +27,7 @@ pub(super) fn read(
     files: &Files<'_>,
     scope: &Scope<'_>,
 ) -> (Vec<Addon>, Implied) {
-    // Not settled as other keys are, since a null among helm's values must reach helm.
+    // These keys skip the usual inheritance rules, since a null in Helm values must reach helm.
     let keys = spec.get("addons").and_then(|keys| scope.expand(keys)).zip(scope.spec_shape().key("addons"));
     let conformer = Conformer { spec: scope.spec_shape(), report: scope.report, who: None, raw: false };
     let keys = keys.and_then(|(keys, key)| conformer.conform(keys, key.shape, key.name)).unwrap_or_else(Node::null);
@@ -50,7 +50,7 @@ pub(super) fn read(
         }
         addons.push(addon(name, item, Content::Manifests(Arc::new(manifests))));
     }
-    // Last, since it waits for Cilium's operator, and nothing needs it in order to be installed.
+    // The pool comes last, since it waits for Cilium's operator and no other add-on needs it in order to install.
     addons.extend(cilium.as_ref().and_then(|cilium| {
         let content = Content::Manifests(Arc::new(cilium.load_balancer()?));
         Some(addon("cilium addresses".to_owned(), &cilium.written, content))
@@ -82,7 +82,7 @@ fn read_cilium(written: &Node) -> Cilium {
     }
 }
 
-/// With the user's values alone, since the rest follows from a control plane's config.
+/// The chart has only the user's values so far, since the rest are derived from a control plane node's config.
 fn cilium_chart(cilium: &Cilium, files: &Files<'_>, scope: &Scope<'_>) -> Option<Addon> {
     let mut keys: Node = cilium.written.as_map().cloned().unwrap_or_else(Map::new).into();
     keys.set("name", cilium::RELEASE);
@@ -103,7 +103,8 @@ fn audit_policy(written: &Node, files: &Files<'_>, scope: &Scope<'_>) -> Option<
     match files.file(written, scope)?.documents.as_slice() {
         [policy] if policy.as_map().is_some() => scope.expand(policy),
         _ => {
-            let finding = INVALID_VALUE.finding("an audit policy is one YAML document, a map").at(written, "");
+            let finding =
+                INVALID_VALUE.finding("an audit policy must be a single YAML document that is a map").at(written, "");
             scope.refuse(finding.help("start the file with `apiVersion: audit.k8s.io/v1` and `kind: Policy`"));
             None
         }
@@ -113,7 +114,7 @@ fn audit_policy(written: &Node, files: &Files<'_>, scope: &Scope<'_>) -> Option<
 fn audit_webhook(url: &Node, contract: Minor, scope: &Scope<'_>) -> Option<Node> {
     if contract >= KUBERNETES_DOCUMENTS {
         let finding = AUDIT_SINK_CONTRACT.finding(format!("an audit webhook cannot be set under contract {contract}"));
-        scope.refuse(finding.at(url, "").help("write `talos.contract: v1.13`, which Talos 1.14 runs as well"));
+        scope.refuse(finding.at(url, "").help("write `talos.contract: v1.13`, which Talos 1.14 also accepts"));
         return None;
     }
     Some(url.clone())
