@@ -1,4 +1,4 @@
-//! Which Kubernetes a Talos runs, and which Talos it can become.
+//! Which Kubernetes versions a Talos version supports, and which Talos versions it can upgrade to.
 
 use std::ops::RangeInclusive;
 
@@ -37,7 +37,7 @@ pub fn newest_kubernetes(talos: Minor) -> Version {
     Version::new(1, newest, 0)
 }
 
-/// The running releases that the installer of `target` replaces: some older ones, and the next newer one.
+/// The running versions that the `target` installer can replace: some older ones, and the next newer one.
 pub fn installs_over(target: Minor) -> Option<RangeInclusive<Minor>> {
     release(target).map(|(minor, _, _, oldest)| Minor::v1(oldest)..=Minor::v1(minor + 1))
 }

@@ -54,7 +54,7 @@ impl fmt::Display for TalosRole {
     }
 }
 
-/// A client's certificate and key, and the CA by which it knows the server.
+/// A client's certificate and key, and the CA with which it verifies the server.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ClientCertificate {
     ca: Pem,
@@ -62,13 +62,13 @@ pub struct ClientCertificate {
 }
 
 impl ClientCertificate {
-    /// The credentials of a talosconfig's current context, if they are whole.
+    /// The credentials of a talosconfig's current context, if they are complete.
     pub fn from_talosconfig(config: &Node) -> Option<Self> {
         let context = config.get("contexts")?.get(config.str_at("context")?)?;
         Self::from_base64(context.str_at("ca")?, context.str_at("crt")?, context.str_at("key")?)
     }
 
-    /// The credentials of a kubeconfig's current context, if they are whole.
+    /// The credentials of a kubeconfig's current context, if they are complete.
     pub fn from_kubeconfig(config: &Node) -> Option<Self> {
         let named = |list, name: &str| config.items_at(list).iter().find(|item| item.str_at("name") == Some(name));
         let context = named("contexts", config.str_at("current-context")?)?;

@@ -8,10 +8,10 @@ use url::Url;
 use crate::version::{Minor, Version};
 
 const PUBLIC_FACTORY: &str = "https://factory.talos.dev";
-/// The public factory serves iPXE from a host whose TLS that firmware can handle.
+/// The public Image Factory serves iPXE from a separate host, whose TLS setup works with firmware.
 const PUBLIC_PXE: &str = "https://pxe.talos.dev";
 
-/// Text that names no [`Factory`], [`Platform`] or [`Arch`]. It says what one looks like.
+/// An invalid [`Factory`], [`Platform`] or [`Arch`]. It holds a description of a valid one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("expected {0}")]
 pub struct InvalidImagePart(&'static str);
@@ -47,7 +47,7 @@ impl FromStr for Factory {
         let url = url.ok().filter(|url| matches!(url.scheme(), "http" | "https")).ok_or(invalid)?;
         if !url.username().is_empty() || url.password().is_some() || url.query().is_some() || url.fragment().is_some() {
             return Err(InvalidImagePart(
-                "a URL with no user, password, `?` or `#`, as it is shown and stored in the clear",
+                "a URL with no user, password, `?` or `#`, since it is shown and stored as plain text",
             ));
         }
         let host = url.host_str().ok_or(invalid)?;
@@ -72,7 +72,7 @@ pub enum Arch {
     Arm64,
 }
 
-/// Takes the kernel's names too.
+/// Also accepts the kernel's names for the architectures.
 impl FromStr for Arch {
     type Err = InvalidImagePart;
 

@@ -1,4 +1,4 @@
-//! URLs as Go splits them. A browser's parser would mend them, and drop a port that is the scheme's default.
+//! Splits URLs as Go does. A browser's parser would normalise them, and drop a port that is the scheme's default.
 
 /// Scheme, user, host with port, path, query and fragment, each with its punctuation.
 fn parts(url: &str) -> Option<[&str; 6]> {

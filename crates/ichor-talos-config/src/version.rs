@@ -52,7 +52,7 @@ fn numbers(text: &str) -> Option<Vec<u16>> {
     text.split('.').map(|part| part.parse().ok().filter(|_| !part.starts_with('+'))).collect()
 }
 
-/// Takes a whole version too, and keeps its line.
+/// Also accepts a full version, and keeps its major and minor.
 impl FromStr for Minor {
     type Err = InvalidVersion;
 

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 
 const SCHEMAS: &str = "data/talos/schema";
 const HEADER: &str =
-    "# Written by `cargo xtask fields`. Each row: path, type, first release, flags. See docs/testing.md.\n";
+    "# Written by `cargo xtask fields`. Each row: path, type, first release, flags. See CONTRIBUTING.md.\n";
 
 /// A field, or a document.
 #[derive(Default)]
@@ -47,7 +47,7 @@ fn derive(schemas: &Path) -> Result<String> {
     ensure!(!releases.is_empty(), "{} holds no v1.N.json", schemas.display());
     releases.sort();
 
-    // Deprecated fields leave the schemas while nodes still take them, so each release adds to those before it.
+    // Deprecated fields leave the schemas while nodes still accept them, so each release adds to those before it.
     let mut root = Field::default();
     for (minor, path) in releases {
         let mut read = || schema::add(&mut root, &serde_json::from_slice(&fs::read(&path)?)?, minor);

@@ -28,7 +28,7 @@ impl<'a> Reader<'a> {
         self.schema.pointer(reference.trim_start_matches('#')).with_context(|| format!("{reference} is not defined"))
     }
 
-    /// Updates the field, or adds it at `place`. Returns where it stands.
+    /// Updates the field, or adds it at `place`. Returns its position.
     fn field(&self, parent: &mut Field, name: &str, schema: &'a Value, place: usize, required: bool) -> Result<usize> {
         let place = parent.children.iter().position(|field| field.name == name).unwrap_or_else(|| {
             parent.children.insert(place, Field { name: name.to_owned(), since: self.minor, ..Field::default() });

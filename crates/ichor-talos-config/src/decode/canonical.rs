@@ -1,5 +1,4 @@
-//! The form in which Talos writes decoded values: fields in its order, some always present, the others left out when
-//! they hold nothing.
+//! The canonical form in which Talos writes a config. Fields are in Talos's order, and most are omitted when empty.
 
 use ichor_yaml::{Map, Node, Value};
 
@@ -10,7 +9,7 @@ pub(crate) fn document(decoded: &Node) -> Node {
     fields::of_document(decoded).map_or_else(|| decoded.clone(), |fields| value(fields, decoded))
 }
 
-/// All that a field holds: one value, or a list or map of them.
+/// The canonical form of a whole field: one value, or a list or map of values.
 pub(crate) fn field(field: &Field, decoded: &Node) -> Node {
     let mut node = decoded.clone();
     match (field.shape, &mut node.value) {
@@ -39,7 +38,7 @@ pub(crate) fn value(section: &Field, decoded: &Node) -> Node {
     node
 }
 
-/// Restores the form of a section whose own entries changed.
+/// Restores the canonical form of a section after its direct entries changed.
 pub(crate) fn tidy(section: &Field, map: &mut Map) {
     map.retain(|name, value| {
         section.child(name).is_none_or(|field| !value.is_null() && (field.always || !is_unset(field, value)))

@@ -1,4 +1,4 @@
-//! Values that have no field to give them a type, and so mean what their spelling means.
+//! Values that have no typed field, so that their type is inferred from how they are written.
 
 use std::cmp::Ordering;
 
@@ -59,7 +59,7 @@ pub(crate) fn natural_order(a: &str, b: &str) -> Ordering {
     pieces(a).cmp(pieces(b))
 }
 
-/// Each run of digits and each other character, as something that sorts in its place.
+/// Splits a key into sortable pieces: each run of digits, and each other character.
 fn pieces(mut rest: &str) -> impl Iterator<Item = (u8, usize, &str, usize)> {
     let mut after_digits = false;
     std::iter::from_fn(move || {

@@ -1,7 +1,7 @@
 //! From YAML as written to values of their fields' types.
 //!
-//! Decoding keeps only what was written, because a merge tells an empty value from an absent one. [`canonical`] then
-//! gives the form in which Talos writes a config.
+//! Decoding keeps only what was written, because a merge distinguishes an empty value from an absent one. [`canonical`]
+//! then gives the form in which Talos writes a config.
 
 pub(crate) mod canonical;
 pub(crate) mod duration;
@@ -20,7 +20,7 @@ impl Config {
     /// Reads a whole config, whoever wrote it. See [`Config::from_documents`].
     pub fn parse(name: &str, bytes: &[u8]) -> Result<Self, Diagnostic> {
         let source = Source::decode(name, bytes)?;
-        // Every whole config holds keys, and a syntax error must not quote them.
+        // Every full config contains private keys, and a syntax error must not quote them.
         source.mark_sensitive();
         let documents = ichor_yaml::parse(&source)?;
         match documents.iter().find(|document| !document.is_null() && document.as_map().is_none()) {
@@ -49,12 +49,12 @@ impl Config {
 
 pub(crate) struct Decoder<'a> {
     pub(crate) talos: Minor,
-    /// With nowhere to report to, nothing is refused.
+    /// Where findings are reported. If it is `None`, nothing is rejected.
     pub(crate) found: Option<&'a mut Findings>,
 }
 
 impl Decoder<'_> {
-    /// The document without what was refused; nothing if its kind was.
+    /// The document without its rejected values, or `None` if its kind was rejected.
     pub(crate) fn document(&mut self, document: &Node) -> Option<Node> {
         match fields::of_document(document).filter(|fields| fields.is_in(self.talos)) {
             Some(fields) => self.section(fields, document, &Path::of_document(document)),
@@ -69,7 +69,7 @@ impl Decoder<'_> {
         self.section(fields::main(), document, &Path::Root(""))
     }
 
-    /// Reports a finding, and says whether the value that it is about stays.
+    /// Reports a finding, and returns whether the value is kept.
     fn passes(&mut self, finding: impl FnOnce(Minor) -> Diagnostic) -> bool {
         let Some(found) = &mut self.found else { return true };
         let finding = finding(self.talos);
@@ -153,15 +153,15 @@ impl Decoder<'_> {
             self.passes(|talos| {
                 NEWER_THAN_KNOWN
                     .finding(format!("in Talos {NEWEST_KNOWN}, `{path}` is {}", scalar::expected(value_type)))
-                    .at(node, "passed on as it is")
-                    .help(format!("check it against the reference of Talos {talos}"))
+                    .at(node, "passed through unchanged")
+                    .help(format!("check it against the config reference for Talos {talos}"))
                     .field(path.to_string())
             });
             return Some(node.clone());
         }
         let help = match field.value_type() {
             newest if newest != value_type && scalar::decode(newest, node).is_some() => {
-                Some(format!("Talos {} does not take this value; a later release does", self.talos))
+                Some(format!("Talos {} does not accept this value, but a later release does", self.talos))
             }
             _ => scalar::advice(value_type, node),
         };
@@ -171,7 +171,7 @@ impl Decoder<'_> {
     fn invalid(&mut self, node: &Node, path: &Path, expected: &str, help: Option<String>) -> Option<Node> {
         let kept = secrecy::guess(node.clone());
         let finding = |_| {
-            // A value in the wrong place has no field to say whether it is secret, so only its sort is told.
+            // A misplaced value has no field that says whether it is secret, so only its type is shown.
             VALUE_INVALID
                 .finding(format!("{} must be {expected}", path.described()))
                 .at(node, format!("found {}", node.sort()))
@@ -185,7 +185,9 @@ impl Decoder<'_> {
         if let Some(key) = map.key("$patch") {
             self.passes(|_| {
                 VALUE_IGNORED
-                    .finding(format!("this `$patch` is no directive to Talos, and becomes a key in `{path}`"))
+                    .finding(format!(
+                        "Talos does not treat this `$patch` as a directive, so it becomes a key in `{path}`"
+                    ))
                     .at(key, "kept as an ordinary key")
                     .help("remove it; to replace the map, delete it with `$patch: delete` in an earlier patch")
                     .field(path.to_string())

@@ -1,4 +1,4 @@
-//! Reads a scalar as its field's type, and spells it as Talos writes that type.
+//! Reads a scalar as its field's type, and formats it the way Talos writes that type.
 
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
@@ -81,10 +81,10 @@ pub(super) fn expected(value_type: Type) -> String {
         Type::OneOf(names) => return format!("one of {}", choices(names).collect::<Vec<_>>().join(", ")),
         Type::Section | Type::Any => "a map",
         Type::Text | Type::Manifest => "text",
-        Type::Argument => "text, or a list of texts",
+        Type::Argument => "a string, or a list of strings",
         Type::Bool => "true or false",
         Type::Base64 => "base64",
-        Type::Cel => "a CEL expression, as text",
+        Type::Cel => "a CEL expression, as a string",
         Type::Cidr => "an address with a prefix length, such as 192.0.2.5/24",
         Type::DiskSize | Type::Size => "a size such as 10GiB",
         Type::Duration => "a duration such as 90s or 24h",
@@ -95,13 +95,13 @@ pub(super) fn expected(value_type: Type) -> String {
         Type::Ports => "a port, or a range such as 8000-8080",
         Type::RoutingTable => "main, local, default, or a table from 1 to 252",
         Type::SizeCondition => "a size, or a comparison such as \">= 100GB\"",
-        Type::SizeOrPercent => "a size such as 10GiB, or a share such as 50%",
+        Type::SizeOrPercent => "a size such as 10GiB, or a percentage such as 50%",
         Type::Url => "a URL such as https://example.net:6443",
     }
     .to_owned()
 }
 
-/// The fix for a value that was refused, where its cause can be told.
+/// Help for a rejected value, if the likely cause can be recognised.
 pub(super) fn advice(value_type: Type, node: &Node) -> Option<String> {
     let Some(text) = node.as_str() else {
         let is_text = matches!(value_type, Type::Text | Type::Manifest | Type::Argument | Type::Cel);
@@ -122,7 +122,7 @@ pub(super) fn advice(value_type: Type, node: &Node) -> Option<String> {
     }
 }
 
-/// Whether a decimal file mode was surely meant as octal. Tools do write 420 for 0o644.
+/// Whether a decimal file mode was almost certainly meant as octal. Some tools really do write 420 for 0o644.
 pub(super) fn is_octal_in_disguise(node: &Node) -> bool {
     let looks_octal = |text: &str| !text.starts_with('0') && text.bytes().all(|digit| matches!(digit, b'0'..=b'7'));
     node.as_str().is_some_and(looks_octal) && matches!(node.as_int(), Some(400 | 440 | 444 | 500 | 512..=7777))
@@ -136,7 +136,7 @@ fn integer(node: &Node) -> Option<i128> {
     }
 }
 
-/// Only in a file mode is a leading zero from the environment meant as octal.
+/// A leading zero in an environment variable means octal only in a file mode.
 fn mode(node: &Node) -> Option<i128> {
     match node.as_scalar()?.resolve_in_typed_field() {
         Resolved::Int(value) => Some(value),
@@ -158,7 +158,7 @@ fn ports(node: &Node, text: &str) -> Option<Node> {
     Some(if low == high { low.into() } else { format!("{low}-{high}").into() })
 }
 
-/// With a decimal unit where two or three digits say it exactly, and in bytes otherwise.
+/// Uses a decimal unit if two or three digits are exact, and bytes otherwise.
 fn disk_size(bytes: u64) -> Node {
     let units = (1..).map(|power| 1000_u64.pow(power));
     let fitting = ["kB", "MB", "GB", "TB", "PB", "EB"].into_iter().zip(units).filter(|(_, unit)| *unit <= bytes).last();
@@ -197,7 +197,7 @@ fn is_percentage(text: &str) -> bool {
     number.is_some_and(|number: f64| (0.0..=100.0).contains(&number))
 }
 
-/// Go takes nearly anything for a URL; whether it is a usable one is for the rules to say.
+/// Go parses nearly anything as a URL. The rules check whether it is a usable one.
 fn url(text: &str) -> Option<String> {
     if text.contains(|character: char| character.is_ascii_control()) {
         return None;
@@ -209,7 +209,7 @@ fn url(text: &str) -> Option<String> {
     Some(format!("{}{rest}", scheme.to_ascii_lowercase()))
 }
 
-/// Like Go, this passes over line breaks.
+/// Like Go, this ignores line breaks.
 pub(crate) fn decode_base64(text: &str) -> Option<Vec<u8>> {
     STANDARD.decode(text.replace(['\r', '\n'], "")).ok()
 }

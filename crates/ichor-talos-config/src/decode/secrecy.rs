@@ -1,4 +1,4 @@
-//! Marks the values that are secret because of the field that they stand in, and has the others judged.
+//! Marks the values of secret fields, and applies the secret heuristics to all other values.
 
 use ichor_yaml::{Node, closest};
 
@@ -34,7 +34,7 @@ pub fn mark_secrets(document: &mut Node) {
     }
 }
 
-/// `node` is one such section.
+/// `node` is one instance of the section.
 fn mark_sections(section: &Field, node: &mut Node) {
     if let Some(file) = by_path(section, node) {
         *node = file;
@@ -62,7 +62,7 @@ fn mark_field(field: &Field, value: &mut Node) {
     }
 }
 
-/// For a section that is a file, whose path may say that its content is a key or a token.
+/// For a section that describes a file, whose path may suggest that the content is a key or a token.
 pub(super) fn by_path(section: &Field, node: &Node) -> Option<Node> {
     let has_content = ["content", "contents"].iter().any(|name| section.child(name).is_some());
     has_content.then(|| {
@@ -72,7 +72,7 @@ pub(super) fn by_path(section: &Field, node: &Node) -> Option<Node> {
     })
 }
 
-/// For a value under a key that `section` does not have: a misspelled `password` is still one.
+/// For a value under a key that `section` does not have, since a misspelt `password` still holds a password.
 pub(super) fn guess_under(section: &Field, key: &str, mut value: Node) -> Node {
     let meant = closest(key, section.children.iter().map(|field| field.name)).and_then(|name| section.child(name));
     if meant.is_some_and(|field| field.secrecy == Secrecy::Secret) {
@@ -86,7 +86,7 @@ pub(super) fn guess_under(section: &Field, key: &str, mut value: Node) -> Node {
 /// For the value of an RFC 6902 operation, which must be hidden even if the operation fails.
 pub(crate) fn at_pointer(pointer: &str, value: &Node) -> Node {
     let mut field = fields::main();
-    // Steps that are no field are the indexes of lists and the keys of maps.
+    // Path segments that are not fields are list indexes and map keys.
     for step in pointer.split('/') {
         field = field.child(step).unwrap_or(field);
     }
@@ -103,7 +103,7 @@ pub(crate) fn at_pointer(pointer: &str, value: &Node) -> Node {
     value
 }
 
-/// For a scalar that stands where a section with secrets should, and may be one of them.
+/// A scalar in place of a section that has secret fields may be one of those secrets.
 pub(super) fn hide_if_any_field_is_secret(section: &Field, value: &Node) {
     if value.as_scalar().is_some() && has_secret_field(section) {
         ichor_secrecy::hide(&mut value.clone());
@@ -114,7 +114,7 @@ fn has_secret_field(section: &Field) -> bool {
     section.children.iter().any(|field| field.secrecy == Secrecy::Secret || has_secret_field(field))
 }
 
-/// Where no field says, goes by keys' names and by the text.
+/// For values without a known field, this judges by the key's name and by the text.
 pub(crate) fn guess(mut value: Node) -> Node {
     ichor_secrecy::mark(&mut value);
     value

@@ -1,10 +1,11 @@
 //! Which empty values mean the same to Talos as no value.
 //!
-//! In doubt they differ: a needless change is applied once, but a missed one never is.
+//! When in doubt, they count as different: a needless change is applied only once, but a missed change is never
+//! applied.
 
 use ichor_yaml::{Node, Resolved, Value};
 
-/// Fields whose keys are the user's own or another program's. In them, an empty value is a value.
+/// Fields whose keys are defined by the user or by another program. An empty value in them is significant.
 const FREE_FORM: [&str; 27] = [
     "annotations",
     "auditPolicy",
@@ -35,7 +36,7 @@ const FREE_FORM: [&str; 27] = [
     "webhook",
 ];
 
-/// Sections and lists that switch something on by being there.
+/// Sections and lists whose mere presence turns something on.
 const COUNT_WHEN_EMPTY: [&str; 17] = [
     "bfd",
     "bond",
@@ -56,7 +57,8 @@ const COUNT_WHEN_EMPTY: [&str; 17] = [
     "wireguard",
 ];
 
-/// Switches that are off unless set. Those that need a reboot are not here: Talos reboots for `false` against unset.
+/// Booleans that default to false. Those that need a reboot are not listed, since Talos reboots if `false` replaces
+/// unset.
 const OFF_BY_DEFAULT: [&str; 29] = [
     "advertiseKubernetesNetworks",
     "allowDownPeerBypass",
@@ -98,7 +100,7 @@ pub(super) fn is_free_form(kind: &str, keys: &[&str]) -> bool {
     }
 }
 
-/// Whether `value` at `keys` could as well be left out. For a map, what is in it is not looked at.
+/// Whether `value` at `keys` means the same as leaving it out. A map's contents are not inspected.
 pub(super) fn means_unset(kind: &str, keys: &[&str], value: &Node) -> bool {
     let Some((field, parents)) = keys.split_last() else { return true };
     if is_free_form(kind, parents) {

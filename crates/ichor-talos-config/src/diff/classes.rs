@@ -7,17 +7,17 @@ use super::Change;
 use crate::Minor;
 use crate::fields::Field;
 
-/// The newest Talos whose controllers were read. A field that is newer takes no class from the section above it.
+/// The newest Talos version whose controllers were read. A newer field does not inherit its section's class.
 const READ_UP_TO: Minor = Minor::v1(14);
 
-/// With nothing set, the node applies the change as it runs.
+/// If nothing is set, the change takes effect on the running node.
 #[derive(Debug, Default)]
 pub(super) struct Class {
     /// The services and static pods that the node restarts by itself.
     pub restarts: Vec<&'static str>,
-    /// It could cut the node off.
+    /// The change could disconnect the node.
     pub touches_network: bool,
-    /// It goes into the bootstrap manifests.
+    /// The change affects the bootstrap manifests.
     pub changes_manifests: bool,
     pub reboot: Reboot,
     pub consent: Consent,
@@ -33,7 +33,7 @@ pub(super) enum Reboot {
     Always,
 }
 
-/// Each with the reason.
+/// When a change needs the user's consent, and why.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Consent {
     #[default]
@@ -75,7 +75,7 @@ fn row(line: &'static str) -> Option<(&'static str, Class)> {
 }
 
 impl Change {
-    /// Whether this change could cut the node off.
+    /// Whether this change could disconnect the node.
     pub fn touches_network(&self) -> bool {
         let section = match &self.document {
             Some(document) => document.split(' ').next().unwrap_or_default().to_owned(),

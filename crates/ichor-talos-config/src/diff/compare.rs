@@ -1,4 +1,4 @@
-//! Finds where two configs differ. What it returns still holds secrets.
+//! Finds where two configs differ. The result still contains secrets.
 
 use std::collections::HashSet;
 
@@ -12,7 +12,7 @@ use crate::view::kind;
 #[derive(Clone, Copy)]
 pub(super) enum Step<'a> {
     Field(&'a Node),
-    /// `name` is the value by which the list's items are told apart, if they have one.
+    /// `name` is the value that identifies the item in its list, if the items have one.
     Item {
         index: usize,
         name: Option<&'a Node>,
@@ -24,7 +24,7 @@ pub(super) struct Difference<'a> {
     pub trail: Vec<Step<'a>>,
     pub old: Option<&'a Node>,
     pub new: Option<&'a Node>,
-    /// A secret joined the list that the old value leaves, and may be its successor.
+    /// A secret was added to the list that the old value is removed from, so the old value may be a secret too.
     pub gives_way_to_secret: bool,
 }
 
@@ -36,7 +36,7 @@ pub(super) fn keys<'a>(trail: &[Step<'a>]) -> Vec<&'a str> {
     trail.iter().filter_map(key).collect()
 }
 
-/// Fields that tell a list's items apart, the most telling first.
+/// Fields that identify a list's items, the most specific first.
 pub(super) const ITEM_NAMES: [&str; 9] =
     ["name", "interface", "path", "mountPath", "vlanId", "device", "slot", "publicKey", "ip"];
 
@@ -121,7 +121,7 @@ impl<'a> Walk<'a, '_> {
         }
     }
 
-    /// Order counts, so an item that moves is removed and added.
+    /// Order matters, so an item that moves counts as removed and added.
     fn lists(&mut self, old: &'a [Node], new: &'a [Node]) {
         let naming = ITEM_NAMES.into_iter().find(|field| names_each(field, old) && names_each(field, new));
         let name = |item: &'a Node| item.get(naming?);
@@ -145,7 +145,7 @@ impl<'a> Walk<'a, '_> {
             let mut coming = new.iter().enumerate().take(new_range.end).skip(new_range.start);
             self.near_secret = outer || (gains_secret && tag != DiffTag::Equal);
             let step = |index, item| Step::Item { index, name: name(item) };
-            // Without names, an item that stands where another stood is taken for its new form.
+            // Items without names are paired by position.
             let paired =
                 if tag == DiffTag::Equal || naming.is_none() { old_range.len().min(new_range.len()) } else { 0 };
             for ((_, old), (index, new)) in leaving.by_ref().take(paired).zip(coming.by_ref()) {

@@ -33,7 +33,7 @@ pub(super) fn assess(old: &Config, new: &Config, impact: &mut Impact) {
             }
             let mut successors = after.iter().flat_map(|ring| &ring.keys);
             let is_replaced = successors.any(|it| (it.provider, it.name) == (key.provider, key.name) && it != key);
-            // A key that no longer encrypts may be dropped, which is how a rotation ends.
+            // A key that is no longer used for encryption may be dropped, which is the last step of a key rotation.
             if position == 0 || is_replaced {
                 let new_value = if is_replaced { "another" } else { "none" };
                 let wanted = new.moved("KubeEtcdEncryptionConfig", "config", "cluster.secretboxEncryptionSecret");
@@ -44,7 +44,7 @@ pub(super) fn assess(old: &Config, new: &Config, impact: &mut Impact) {
     }
     impact.add_risk(
         "the keys that encrypt Secrets",
-        "an API server cannot read a Secret that was last written with a key that it lacks",
+        "the API server cannot read a Secret without the key that it was last written with",
     );
 }
 

@@ -32,11 +32,11 @@ pub enum FixedSetting {
     EtcdEncryptionKey,
     /// Where in etcd the API server keeps its objects.
     EtcdPrefix,
-    /// Only a lower minor version.
+    /// Only a downgrade to a lower minor version is refused.
     EtcdVersion,
     /// Whether a volume is encrypted, and with which cipher.
     Encryption,
-    /// Only a change that keeps none of them.
+    /// Only a change that keeps none of the keys is refused.
     EncryptionKeys,
     VolumeLayout,
     VolumeDisk,
@@ -44,7 +44,7 @@ pub enum FixedSetting {
 }
 
 impl FixedSetting {
-    /// Whether all nodes must agree on it, so that not even a new machine may differ.
+    /// Whether the setting is cluster-wide, so that not even a new machine may differ.
     pub fn is_of_cluster(self) -> bool {
         match self {
             Self::Hostname | Self::Role | Self::Address | Self::InstallDisk | Self::NodeName => false,
@@ -92,17 +92,17 @@ impl fmt::Display for FixedSetting {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Fixed {
     pub setting: FixedSetting,
-    /// The volume whose setting it is.
+    /// The volume that the setting belongs to.
     pub volume: Option<String>,
     pub old: String,
     pub new: String,
-    /// For pointing at the line that asks for it. None if the wanted config leaves the setting out.
+    /// The value that requests the change, for findings to point at. `None` if the wanted config omits the setting.
     pub wanted: Option<Node>,
 }
 
 impl Fixed {
-    /// Stands for a hostname or an address that a config leaves to DHCP. Only the running node can tell whether
-    /// the other side differs from what it has.
+    /// Stands for a hostname or an address that a config leaves to DHCP. Only the running node knows whether the other
+    /// config's value differs from its actual one.
     pub const AUTOMATIC: &str = "(automatic)";
 
     pub(super) fn new(
@@ -141,7 +141,7 @@ fn place_of(node: &Node) -> Node {
     Node { span: node.span.clone(), ..Node::null() }
 }
 
-/// The same for a certificate or a key in PEM and in base64 of PEM, as the contracts have it.
+/// Gives the same digest for PEM and for base64 of PEM, since different contracts use different encodings.
 pub(super) fn pem_digest(node: &Node) -> Option<String> {
     let text = node.as_str().filter(|text| !text.is_empty())?;
     let pem = STANDARD.decode(text).unwrap_or_else(|_| text.into());
@@ -191,7 +191,7 @@ fn kubernetes_ca(config: &Config) -> Option<&Node> {
 
 type Reader = fn(&Config) -> Texts;
 
-/// Settings that count only where both configs have them: older workers have no cluster name, for one.
+/// Settings that are compared only if both configs have them. For example, older workers have no cluster name.
 const WHERE_BOTH_SAY: [(FixedSetting, Reader); 12] = [
     (FixedSetting::Role, |config| texts(config.role())),
     (FixedSetting::PodSubnets, |config| texts(config.pod_subnets())),
@@ -244,7 +244,7 @@ pub(super) fn changes(running: &Config, wanted: &Config) -> Vec<Fixed> {
             changes.push((setting, old, new));
         } else if setting == FixedSetting::ServiceAccountKey && !old.is_empty() && new.is_empty() && !wanted.is_worker()
         {
-            // A control plane cannot do without it.
+            // A control plane node must have this setting.
             changes.push((setting, old, vec![Located { value: "none".to_owned(), node: Node::null() }]));
         }
     }
@@ -266,8 +266,8 @@ pub(super) fn changes(running: &Config, wanted: &Config) -> Vec<Fixed> {
 }
 
 impl Config {
-    /// The addresses lost and gained, if the node would move. Adding or dropping a further address is no move,
-    /// and neither is a new prefix length.
+    /// The addresses lost and gained, if the node's address would change. Adding or removing an extra address does not
+    /// count, and neither does a new prefix length.
     fn moved_addresses(&self, wanted: &Config) -> Option<(Addresses, Addresses)> {
         let (old, new) = (self.static_addresses(), wanted.static_addresses());
         let missing = |from: &Addresses, among: &Addresses| -> Addresses {

@@ -1,7 +1,8 @@
 //! Hides the free text that only the cluster has.
 //!
-//! What is read back from a node or an API server has no origin: it may have come from an encrypted file that is gone
-//! by now. So its free text is hidden unless the project has the same text in the clear. Typed fields stay readable.
+//! The origin of a value that is read from a node or an API server is unknown: it may have come from an encrypted file
+//! that no longer exists. So its free text is hidden unless the project has the same text unencrypted. Typed fields
+//! stay readable.
 
 use std::collections::HashSet;
 use std::ops::Range;
@@ -37,7 +38,7 @@ const SETTING_SECTIONS: [&str; 11] = [
     "volumeAttributes",
     "httpHeaders",
 ];
-/// These name something in any schema.
+/// Keys whose value is a name in any schema.
 const NAMES: [&str; 9] =
     ["apiGroup", "apiVersion", "kind", "name", "namespace", "image", "repository", "tag", "version"];
 
@@ -106,7 +107,7 @@ impl<'a> ClearText<'a> {
         self.0.contains(line.trim())
     }
 
-    /// What may be shown of a text that has no origin.
+    /// The part of a text of unknown origin that is safe to show.
     pub(super) fn shown(&self, text: &str) -> String {
         if is_ordinary(text) || is_bare_flag(text) || self.has(text) {
             return text.to_owned();
@@ -204,7 +205,7 @@ fn is_bare_flag(text: &str) -> bool {
     text.strip_prefix("--").is_some_and(|name| name.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'-'))
 }
 
-/// Whether this is the `TZ` of `TZ=UTC`, or the same of a flag or a kernel argument, and not the start of a password.
+/// Whether this is a name, like the `TZ` of `TZ=UTC` or a flag's name, rather than the start of a password.
 fn is_setting_name(name: &str) -> bool {
     let is_variable = name.bytes().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit() || byte == b'_');
     let is_flag = name.bytes().all(|byte| byte.is_ascii_lowercase() || b"-_.".contains(&byte));

@@ -15,23 +15,23 @@ use crate::fields::{self, Shape, Type};
 use crate::view::{is_true, kind};
 use crate::{Config, Minor};
 
-/// The one file that Talos watches, from the release in which it restarts containerd by itself.
+/// The only file that Talos watches, and the release from which Talos restarts containerd when it changes.
 const CONTAINERD_CUSTOMIZATION: &str = "/etc/cri/conf.d/20-customization.part";
 const RESTARTS_CONTAINERD: Minor = Minor::v1(14);
 
-/// All that it takes to make a change. With nothing set, the node applies it as it runs.
+/// Everything that a change requires. If nothing is set, it takes effect on the running node.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Impact {
     /// The services and static pods that the node restarts by itself.
     pub restarts: BTreeSet<&'static str>,
-    /// It could cut the node off, and so should be tried before it is kept.
+    /// The change could disconnect the node, so it should be applied in try mode first.
     pub touches_network: bool,
     /// Talos's bootstrap manifests must be applied afterwards.
     pub changes_manifests: bool,
     /// What must be done to a worker's Node, since the worker may not do it itself.
     pub taints: TaintChanges,
     pub needs_reboot: bool,
-    /// Why it needs the user's consent, apart from a reboot.
+    /// Why the change needs the user's consent, apart from a reboot.
     pub risks: Vec<Risk>,
     /// What cannot be changed in place.
     pub fixed: Vec<Fixed>,
@@ -60,9 +60,9 @@ impl Impact {
 }
 
 impl Config {
-    /// What it takes for a node that runs `talos` and this config to run `wanted`.
+    /// What it takes to apply `wanted` to a node that runs `talos` and this config.
     ///
-    /// `volumes` is what the node says of its volumes. One that is not among them is taken to exist as configured.
+    /// `volumes` is the volume status that the node reports. An unlisted volume is assumed to exist as configured.
     pub fn impact(&self, wanted: &Config, talos: Minor, volumes: &[VolumeStatus]) -> Impact {
         let mut classifier = Classifier { old: self, new: wanted, talos, impact: Impact::default() };
         for difference in compare::configs(self, wanted) {
@@ -136,7 +136,7 @@ impl Classifier<'_> {
         }
     }
 
-    /// `value` is all of a field, which may be a map under keys of the user's choice.
+    /// `value` is the field's whole value, which may be a map with user-defined keys.
     fn add_field(&mut self, place: &Classified, value: &Node, side: Side<'_>) {
         if place.field.shape != Shape::Map || value.entries().next().is_none() {
             return self.add_value(place, value, side);
@@ -146,7 +146,7 @@ impl Classifier<'_> {
         }
     }
 
-    /// A document or a list's item comes and goes whole, and counts as each field that it sets.
+    /// A document or list item that is added or removed counts as a change to each field that it sets.
     fn add_value(&mut self, place: &Classified, value: &Node, side: Side<'_>) {
         if place.field.value_type() != Type::Section {
             return match place.class {
@@ -154,7 +154,7 @@ impl Classifier<'_> {
                 None => self.add_unknown(field_name(side.document, place)),
             };
         }
-        // An empty section may switch something on. In any other, its fields count.
+        // An empty section may turn something on. For any other section, only its fields count.
         let is_empty = value.entries().next().is_none() && value.as_list().is_none_or(<[Node]>::is_empty);
         if let Some(class) = place.class.filter(|_| is_empty) {
             self.add_class(class, place, side);
@@ -239,7 +239,7 @@ fn means_the_same(path: &str, old: &Config, new: &Config) -> bool {
             is_same_key("KubeAggregatorCAConfig", "cluster.aggregatorCA.key")
         }
         "main.machine.kubelet.registerWithFQDN" | "KubeNodeConfig.registerWithFQDN" => {
-            // A static host name decides the matter: it has no domain, or the change is refused.
+            // A static hostname settles this: either it has no domain, or the change is refused.
             new.hostname().is_some() || fixed::registers_with_domain(old) == fixed::registers_with_domain(new)
         }
         "main.machine.features.stableHostname" | "HostnameConfig.auto" => {

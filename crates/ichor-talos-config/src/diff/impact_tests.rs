@@ -155,8 +155,8 @@ const FIXED: &str = r#"
     {kind: VolumeConfig, name: EPHEMERAL, encryption: {keys: [{nodeID: {}}]}} | {kind: VolumeConfig, name: EPHEMERAL} | encryption of the volume EPHEMERAL: on -> off
     machine: {systemDiskEncryption: {state: {keys: [{nodeID: {}}]}}} | {kind: VolumeConfig, name: STATE, encryption: {keys: [{slot: 0, nodeID: {}}]}} | nothing
     machine: {systemDiskEncryption: {state: {keys: [{nodeID: {}}]}}} | machine: {systemDiskEncryption: {state: {keys: [{nodeID: {}, slot: 1}]}}} | encryption keys of the volume STATE: nodeID in slot 0 -> nodeID in slot 1
-    {kind: UserVolumeConfig, name: a, encryption: {keys: [{static: {passphrase: a}}]}} | {kind: UserVolumeConfig, name: a, encryption: {keys: [{static: {passphrase: b}}]}} | encryption keys of the volume a: static in slot 0 -> another value there
-    {kind: RawVolumeConfig, name: a, encryption: {keys: [{tpm: {}}]}} | {kind: RawVolumeConfig, name: a, encryption: {keys: [{tpm: {}, lockToState: true}]}} | encryption keys of the volume a: tpm in slot 0 -> another value there
+    {kind: UserVolumeConfig, name: a, encryption: {keys: [{static: {passphrase: a}}]}} | {kind: UserVolumeConfig, name: a, encryption: {keys: [{static: {passphrase: b}}]}} | encryption keys of the volume a: static in slot 0 -> a different value in that slot
+    {kind: RawVolumeConfig, name: a, encryption: {keys: [{tpm: {}}]}} | {kind: RawVolumeConfig, name: a, encryption: {keys: [{tpm: {}, lockToState: true}]}} | encryption keys of the volume a: tpm in slot 0 -> a different value in that slot
     {kind: SwapVolumeConfig, name: a, encryption: {keys: [{tpm: {}}]}} | {kind: SwapVolumeConfig, name: a, encryption: {keys: [{tpm: {}}], keySize: 256}} | encryption of the volume a: keySize 0 -> 256
     {} | {kind: UserVolumeConfig, name: a, encryption: {keys: [{tpm: {}}]}} | nothing
     {kind: UserVolumeConfig, name: a} | {kind: UserVolumeConfig, name: a, volumeType: disk, filesystem: {type: ext4}} | layout of the volume a: volumeType partition -> disk; layout of the volume a: filesystem.type xfs -> ext4

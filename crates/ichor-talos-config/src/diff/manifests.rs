@@ -8,7 +8,7 @@ use super::impact::Impact;
 use crate::view::is_true;
 use crate::{Cni, Config};
 
-/// Kinds whose deletion would take other objects, or data, along.
+/// Kinds whose deletion would also delete other objects or data.
 pub const NEVER_PRUNED: [&str; 4] =
     ["Namespace", "CustomResourceDefinition", "PersistentVolume", "PersistentVolumeClaim"];
 
@@ -21,7 +21,7 @@ pub(super) fn assess(old: &Config, new: &Config, impact: &mut Impact) {
     if old.cni().value == Cni::Flannel && new.cni().value != Cni::Flannel {
         impact.add_risk("Flannel", DELETED);
     } else if old.cni().value != Cni::Flannel && new.cni().value == Cni::Flannel {
-        impact.add_risk("Flannel", "it is installed beside any CNI that the cluster has");
+        impact.add_risk("Flannel", "it is installed in addition to any CNI that the cluster already has");
     }
     if old.kube_proxy_enabled().value && !new.kube_proxy_enabled().value {
         impact.add_risk("kube-proxy", DELETED);
@@ -30,17 +30,17 @@ pub(super) fn assess(old: &Config, new: &Config, impact: &mut Impact) {
         impact.add_risk("CoreDNS", DELETED);
     }
 
-    // A URL may hold a token, so it is not repeated here. The diff shows as much of it as it may.
+    // A URL may contain a token, so it is not repeated here. The diff shows as much of it as is safe.
     let kept_urls = new.manifest_urls();
     if old.manifest_urls().iter().any(|url| !kept_urls.contains(url)) {
-        impact.add_risk("a manifest's URL", "the objects that only the old URL gave are deleted from the cluster");
+        impact.add_risk("a manifest's URL", "objects that came only from the old URL are deleted from the cluster");
     }
     let kept_objects: BTreeSet<String> =
         inline_manifests(new).into_iter().flat_map(|(_, text)| objects(text)).collect();
     for (name, text) in inline_manifests(old) {
         let lost: Vec<String> = objects(text).into_iter().filter(|object| !kept_objects.contains(object)).collect();
         if !lost.is_empty() {
-            let why = format!("what has left it is deleted from the cluster: {}", lost.join(", "));
+            let why = format!("objects removed from it are deleted from the cluster: {}", lost.join(", "));
             impact.add_risk(format!("the inline manifest {}", name.shown()), why);
         }
     }
@@ -87,7 +87,7 @@ fn inline_manifests(config: &Config) -> Vec<(&Node, &str)> {
     manifests
 }
 
-/// Such as `ConfigMap shop/settings`. Text that does not parse has no objects, for Talos as for us.
+/// Such as `ConfigMap shop/settings`. Text that does not parse has no objects, just as for Talos.
 fn objects(text: &str) -> Vec<String> {
     let documents = ichor_yaml::parse(&Source::new("inline manifest", text)).unwrap_or_default();
     let mut objects = Vec::new();

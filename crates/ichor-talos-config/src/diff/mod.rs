@@ -41,11 +41,11 @@ pub struct Change {
     pub path: String,
     pub old: Option<Node>,
     pub new: Option<Node>,
-    /// The values with nothing hidden, which only [`Change::revealed`] gives out.
+    /// The unredacted values, which only [`Change::revealed`] exposes.
     pub concealed: Concealed,
 }
 
-/// One line: `+`, `-` or `~`, the place, and the values.
+/// One line: `+`, `-` or `~`, the path, and the values.
 impl fmt::Display for Change {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let place = match &self.document {

@@ -40,7 +40,7 @@ impl Change {
     }
 }
 
-/// How far a value is trusted.
+/// Where a value comes from, which decides how much of it is shown.
 #[derive(Clone, Copy, PartialEq)]
 enum Origin {
     /// The project has it, and it is marked if it is secret.
@@ -49,7 +49,7 @@ enum Origin {
     Cluster,
     /// Only the cluster has it, and the project gives the same setting another value in the clear.
     Replaced,
-    /// It takes the place of a secret, or gives way to one.
+    /// The value replaces a secret, or is replaced by one.
     Secret,
 }
 
@@ -130,7 +130,7 @@ impl<'a> Redactor<'a> {
         path
     }
 
-    /// A copy without secrets, and without positions, through which the whole source could be read.
+    /// A copy without secrets. It has no spans either, since the whole source could be read through them.
     fn value(&self, node: &'a Node, document: &Node, keys: &mut Vec<&'a str>, origin: Origin) -> Node {
         let text = match &node.value {
             Value::Scalar(scalar) => scalar.text(),
@@ -145,7 +145,7 @@ impl<'a> Redactor<'a> {
                 return shown.into_iter().collect::<Map>().into();
             }
         };
-        // What a document says it is, is never a secret, though a file that is encrypted whole marks it as one.
+        // A document's kind and version are never secret, although a fully encrypted file marks them as such.
         let shown = if matches!(keys.as_slice(), ["kind" | "apiVersion" | "version"]) {
             text.to_owned()
         } else if node.secret || self.is_known(text) {
@@ -166,7 +166,7 @@ impl<'a> Redactor<'a> {
         let shown = match (origin, class) {
             (Origin::Secret, _) => return REDACTED.to_owned(),
             (Origin::Project, _) => text.to_owned(),
-            // Nothing tells which parameter of a URL is its token.
+            // There is no way to know which parameter of a URL is a token.
             (_, Class::Typed) | (Origin::Replaced, Class::Setting) => match text.split_once('?') {
                 Some((url, _)) if (url.contains("://") || url.starts_with('/')) && !self.clear_text().has(text) => {
                     format!("{url}?{REDACTED}")

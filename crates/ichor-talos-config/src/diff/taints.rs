@@ -27,7 +27,7 @@ impl TaintChanges {
         let removed = before.iter().filter(|taint| !after.contains(taint)).cloned().collect();
         let added: Vec<Taint> = after.iter().filter(|taint| !before.contains(taint)).cloned().collect();
         for taint in added.iter().filter(|taint| taint.effect == "NoExecute") {
-            impact.add_risk(format!("the taint {}", taint.key), "pods that do not tolerate it are evicted at once");
+            impact.add_risk(format!("the taint {}", taint.key), "pods that do not tolerate it are evicted immediately");
         }
         // A control plane changes its Node as an administrator. Kubernetes forbids a worker to change its taints.
         if new.is_worker() {
@@ -36,7 +36,7 @@ impl TaintChanges {
     }
 }
 
-/// Those that Talos is to put on the Node, and those that the kubelet registers with.
+/// The taints that Talos puts on the Node, and those that the kubelet registers with.
 fn taints(config: &Config) -> Vec<Taint> {
     let mut taints = Vec::new();
     let by_talos = config.moved("KubeNodeConfig", "taints", "machine.nodeTaints");

@@ -12,16 +12,16 @@ use crate::{ByteSize, Config, Disk, DiskSelector};
 
 const DEFAULT_CIPHER: &str = "aes-xts-plain64";
 
-/// What a running node says of one volume.
+/// The status that a running node reports for one volume.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct VolumeStatus {
     /// Such as `EPHEMERAL`, or `u-data` for the user volume `data`.
     pub id: String,
     pub phase: VolumePhase,
     pub is_encrypted: bool,
-    /// The slot of the key that opened it.
+    /// The slot of the key that unlocked the volume.
     pub key_slot: Option<i128>,
-    /// Whether some key of the config could not be added to it.
+    /// Whether a key in the config could not be added to the volume.
     pub lacks_a_key: bool,
     pub size: u64,
     pub disk: Option<Disk>,
@@ -30,7 +30,7 @@ pub struct VolumeStatus {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum VolumePhase {
-    /// Still being found or opened, so nothing else is known of it.
+    /// The volume is still being located or opened, so nothing else is known about it.
     #[default]
     Pending,
     Ready,
@@ -40,9 +40,9 @@ pub enum VolumePhase {
 /// One volume, as one config has it.
 struct Volume<'a> {
     id: String,
-    /// As it may be shown.
+    /// The name, in a form that is safe to show.
     name: String,
-    /// STATE and EPHEMERAL exist without one.
+    /// STATE and EPHEMERAL exist even without a document.
     document: Option<&'a Node>,
     encryption: Option<&'a Node>,
 }
@@ -69,7 +69,7 @@ impl<'a> Volume<'a> {
     }
 }
 
-/// All that decides whether a key of the config opens its slot.
+/// Everything that decides whether a key in the config unlocks its slot.
 #[derive(PartialEq)]
 struct Key<'a> {
     slot: i128,
@@ -163,7 +163,7 @@ impl VolumeChange<'_> {
                 self.assess_cipher(old, new);
                 self.assess_keys(new);
             }
-            // Where the config was wrong about the volume, the change makes it right.
+            // If the old config did not match the actual volume, the change corrects it.
             (true, None, Some(_)) | (false, _, None) => {}
         }
     }
@@ -196,7 +196,7 @@ impl VolumeChange<'_> {
             keys.iter().map(|key| format!("{} in slot {}", key.kind, key.slot)).collect::<Vec<_>>().join(" and ")
         };
         let (old, new) = (describe(&before), describe(&after));
-        let new = if old == new { "another value there".to_owned() } else { new };
+        let new = if old == new { "a different value in that slot".to_owned() } else { new };
         self.refuse(FixedSetting::EncryptionKeys, old, new, Some(encryption));
     }
 
@@ -232,7 +232,7 @@ impl VolumeChange<'_> {
         self.refuse(FixedSetting::VolumeDisk, shown(self.old), shown(self.new), self.new.at(SELECTOR));
     }
 
-    /// Talos reads the minimum only as it makes a volume.
+    /// Talos reads the minimum size only when it creates a volume.
     fn assess_min_size(&mut self) {
         const MIN_SIZE: &str = "provisioning.minSize";
         let (old, Some(new)) = (self.old.text(MIN_SIZE), self.new.text(MIN_SIZE)) else { return };
@@ -267,7 +267,7 @@ impl VolumeChange<'_> {
         if !fits {
             self.refuse(FixedSetting::VolumeSize, old, new, cause);
         } else if is_raised && self.new.grows() {
-            // A partition grows only as it is opened.
+            // A partition grows only when it is opened.
             self.impact.needs_reboot = true;
         } else if is_raised && !is_logical_volume {
             self.refuse(FixedSetting::VolumeSize, old, new, cause);
@@ -281,7 +281,7 @@ fn is_on_matching_disk(status: &VolumeStatus, selector: &str) -> bool {
     status.disk.as_ref().and_then(|disk| DiskSelector::Cel(selector).matches(disk)) == Some(true)
 }
 
-/// None where it cannot be told: a percentage or a negative size is relative to the disk.
+/// `None` if the size is unknown, since a percentage or a negative size is relative to the disk.
 fn max_bytes(max_size: Option<&str>, disk_size: Option<u64>) -> Option<u64> {
     let Some(text) = max_size else { return Some(u64::MAX) };
     if let Some(left_free) = text.strip_prefix('-') {

@@ -22,10 +22,10 @@ pub(crate) struct Field {
     pub(crate) name: &'static str,
     pub(crate) shape: Shape,
     newest_type: Type,
-    /// The types that the field had, each until the release given.
+    /// The field's earlier types, each with the release in which it changed.
     earlier_types: Vec<(Minor, Type)>,
     pub(crate) since: Minor,
-    /// Talos tells "unset" from the zero value, so a zero is written, and replaces in a merge.
+    /// Talos distinguishes "unset" from the zero value, so a zero is written out, and overrides in a merge.
     pub(crate) optional: bool,
     /// Written even when unset.
     pub(crate) always: bool,
@@ -40,7 +40,7 @@ pub(crate) struct Field {
 pub(crate) enum Shape {
     One,
     List,
-    /// Under keys of the user's choice.
+    /// A map with user-defined keys.
     Map,
 }
 
@@ -95,7 +95,7 @@ pub(crate) enum Merge {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Secrecy {
     Public,
-    /// Free text, in which people put secrets.
+    /// Free text, which may contain secrets.
     Possible,
     Secret,
 }

@@ -9,7 +9,7 @@ use crate::config::Config;
 use crate::patch::rules::{FIELD_UNKNOWN, KIND_UNKNOWN, NEWER_THAN_KNOWN};
 use crate::version::Minor;
 
-/// The way to a value, which costs nothing until a finding prints it.
+/// The path to a value. It is formatted only when a finding prints it.
 #[derive(Clone, Copy)]
 pub(crate) enum Path<'a> {
     /// A document's kind; empty for the main document.
@@ -79,7 +79,7 @@ fn check_section(section: &Field, node: &Node, path: &Path, talos: Minor, found:
     }
 }
 
-/// What to say of a key that `section`, at `path`, does not have in this release.
+/// The finding for a key that `section`, at `path`, does not have in this release.
 pub(crate) fn unknown_field(section: &Field, key: &Node, value: &Node, path: &Path, talos: Minor) -> Diagnostic {
     let name = &shown_key(section, key);
     let whole = Path::Key(path, name).to_string();
@@ -136,7 +136,7 @@ fn advice(section: &Field, name: &str, path: &Path, talos: Minor) -> Option<Stri
     if let Some(document) = kinds().iter().find(|kind| kind.name == root).or(root.is_empty().then(main)) {
         find_homes(document, name, &Path::Root(root), talos, &mut homes);
     }
-    // The likeliest home shares the most of its path with the place where the field was written.
+    // The most likely section is the one whose path has the most in common with where the field was written.
     let here = path.to_string();
     let shared = |home: &String| home.split('.').zip(here.split(['.', '['])).take_while(|(a, b)| a == b).count();
     homes.sort_by_key(|home| (std::cmp::Reverse(shared(home)), home.matches('.').count()));
@@ -166,7 +166,7 @@ fn find_homes(section: &Field, name: &str, path: &Path, talos: Minor, homes: &mu
     }
 }
 
-/// What to say of a document whose kind this release does not have.
+/// The finding for a document whose kind this release does not have.
 pub(crate) fn unknown_kind(document: &Node, talos: Minor) -> Diagnostic {
     let kind = document.get("kind").unwrap_or(document);
     let name = kind.shown();
@@ -198,7 +198,7 @@ pub(crate) fn unknown_kind(document: &Node, talos: Minor) -> Diagnostic {
 fn passed_through(name: &str, talos: Minor, advice: Option<String>) -> Diagnostic {
     NEWER_THAN_KNOWN
         .finding(format!(
-            "`{name}` is not in Talos {NEWEST_KNOWN}, the newest that ichor knows, and is passed on as it is"
+            "`{name}` is not in Talos {NEWEST_KNOWN}, the newest that ichor knows, and is passed through unchanged"
         ))
-        .help(advice.unwrap_or_else(|| format!("check it against the reference of Talos {talos}")))
+        .help(advice.unwrap_or_else(|| format!("check it against the config reference for Talos {talos}")))
 }

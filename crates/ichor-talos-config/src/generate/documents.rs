@@ -1,4 +1,4 @@
-//! The shape of contract v1.14, where each concern has a document of its own.
+//! The config format of contract v1.14, where each concern has its own document.
 
 use ichor_yaml::{Node, map};
 

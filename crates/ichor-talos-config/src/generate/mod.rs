@@ -14,7 +14,7 @@ use crate::config::{Config, Role};
 use crate::secrets::{Identity, Secrets};
 use crate::version::{Minor, Version};
 
-/// The contracts whose shape is known.
+/// The contracts whose config format is known.
 pub const CONTRACTS: RangeInclusive<Minor> = Minor::v1(6)..=Minor::v1(14);
 
 /// A contract outside [`CONTRACTS`].
@@ -31,7 +31,7 @@ pub struct Base {
     /// The URL of the Kubernetes API.
     pub endpoint: Node,
     pub kubernetes: Version,
-    /// Where that version was written, which becomes the place of each image.
+    /// Where that version was written. Findings about the component images point there.
     pub kubernetes_origin: Option<Span>,
     /// Talos's default if empty.
     pub pod_subnets: Vec<Node>,
@@ -92,7 +92,7 @@ impl Base {
         Node::from(format!("{repository}:{}", self.kubernetes)).placed_at(self.kubernetes_origin.as_ref())
     }
 
-    /// Workers get the certificate alone.
+    /// Workers get the certificate without its key.
     fn authority(&self, authority: &Identity) -> Node {
         match self.role {
             Role::ControlPlane => authority.to_yaml(),
@@ -100,7 +100,7 @@ impl Base {
         }
     }
 
-    /// How `machine` starts under every contract.
+    /// The first fields of `machine`, which are the same in every contract.
     fn machine(&self, secrets: &Secrets) -> Fields {
         Fields::default()
             .with("type", self.role.to_string())
@@ -133,7 +133,7 @@ impl Config {
     }
 }
 
-/// A map in the making, for the fields that only some contracts and roles have.
+/// A map builder, for the fields that only some contracts and roles have.
 #[derive(Default)]
 struct Fields(Map);
 

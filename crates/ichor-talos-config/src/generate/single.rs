@@ -1,4 +1,4 @@
-//! The shape up to contract v1.13, where nearly everything is in the main document.
+//! The config format up to contract v1.13, where nearly everything is in the main document.
 
 use ichor_yaml::{Node, map};
 

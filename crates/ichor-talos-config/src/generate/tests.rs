@@ -129,7 +129,7 @@ fn talosctl_generates_the_same_bytes() {
     ];
     for talosctl in talosctls() {
         let newest = talosctl_minor(&talosctl);
-        // An older talosctl writes its own shape for a newer contract, without a word.
+        // An older talosctl silently writes its own format when it is asked for a newer contract.
         for contract in (CONTRACTS.start().minor..=CONTRACTS.end().minor.min(newest.minor)).map(Minor::v1) {
             for (name, endpoint, disk, installer, domain, schedule) in inputs {
                 let mut command = Command::new(&talosctl);
@@ -155,7 +155,7 @@ fn talosctl_generates_the_same_bytes() {
                         (given(disk), given(installer), given(domain));
                     base.schedule_on_control_planes = schedule;
                     let expected = fs::read_to_string(folder.path().join(format!("{role}.yaml"))).unwrap();
-                    // talosctl v1.14 took to single quotes for the booleans of YAML 1.1.
+                    // talosctl v1.14 switched to single quotes for strings that are booleans in YAML 1.1.
                     let expected = expected.replace("'off'", "\"off\"");
                     let case = format!("talosctl {newest}, contract {contract}, {role} of {name}");
                     assert_eq!(Config::generate(&base, &secrets).to_yaml(), expected, "{case}");

@@ -39,7 +39,7 @@ pub enum DiskSelector {
     Cel(String),
 }
 
-/// What a disk must all have. Text is a glob, in which only `*` is special.
+/// Attributes that a disk must all match. Strings are globs, in which only `*` is special.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct DiskAttributes {
     pub size: Option<SizeCondition>,
@@ -56,7 +56,7 @@ pub struct DiskAttributes {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum DiskType {
-    /// From Talos 1.9, whatever does not spin: NVMe, SD cards and some USB sticks too.
+    /// From Talos 1.9, any non-rotational disk, including NVMe, SD cards and some USB sticks.
     Ssd,
     Hdd,
     Nvme,
@@ -174,7 +174,7 @@ impl DiskAttributes {
             && self.size.is_none_or(|size| size.holds(disk.size))
             && self.disk_type.is_none_or(|disk_type| disk_type.matches(disk, talos))
             && self.patterns().all(|(field, pattern)| disk.text(field).is_some_and(|text| glob(pattern, text)));
-        // A disk's name in sysfs is not among what is reported.
+        // Talos does not report a disk's name in sysfs.
         (!matches || self.name.is_none()).then_some(matches)
     }
 
@@ -210,14 +210,14 @@ impl Disk {
     }
 }
 
-/// Whether `path` is the kernel's own name for a device, as `/dev/sda` is, and so not a link.
+/// Whether `path` is the kernel's own name for a device, as `/dev/sda` is, rather than a symlink.
 fn is_device(path: &str) -> bool {
     path.strip_prefix("/dev/").is_some_and(|name| !name.contains('/'))
 }
 
 impl DiskSelector {
-    /// Whether Talos 1.9 or newer would take `disk`. None: it cannot be told from here.
-    /// Of several disks that match, Talos takes the first by name.
+    /// Whether Talos 1.9 or newer would select `disk`, or `None` if that is unknown. If several disks match, Talos
+    /// takes the first by name.
     pub fn matches(&self, disk: &Disk) -> Option<bool> {
         self.matches_on(disk, ATTRIBUTES_AS_CEL)
     }

@@ -1,4 +1,4 @@
-//! Network links, and which of them a config means.
+//! Network links, and which of them a config selects.
 
 use std::fmt;
 
@@ -15,7 +15,7 @@ pub struct Link {
     pub alt_names: Vec<String>,
     /// A bond gives its own address to its members.
     pub mac: Option<Mac>,
-    /// The address in the hardware, where the driver tells it.
+    /// The permanent hardware address, if the driver reports it.
     pub permanent_mac: Option<Mac>,
     pub driver: String,
     pub bus_path: String,
@@ -37,7 +37,7 @@ pub enum LinkSelector {
     CelNumbered(String),
 }
 
-/// What a link must all have. Text is a glob; addresses match only in lower case with colons.
+/// Attributes that a link must all match. Strings are globs, and addresses match only in lower case with colons.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct DeviceSelector {
     pub bus_path: Option<String>,
@@ -92,13 +92,13 @@ impl DeviceSelector {
             .filter_map(|(pattern, text)| Some(glob(pattern.as_deref().filter(|pattern| !pattern.is_empty())?, text)))
             .chain(self.physical.map(|physical| physical == link.physical))
             .peekable();
-        // A selector that asks for nothing matches nothing.
+        // An empty selector matches nothing.
         verdicts.peek().is_some() && verdicts.all(|matches| matches)
     }
 }
 
 impl LinkSelector {
-    /// Whether Talos would take `link`. None: it cannot be told from here.
+    /// Whether Talos would select `link`, or `None` if that is unknown.
     pub fn matches(&self, link: &Link) -> Option<bool> {
         match self {
             Self::Name(name) => Some(*name == link.name || link.alt_names.contains(name)),

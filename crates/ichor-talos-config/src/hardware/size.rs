@@ -61,13 +61,13 @@ impl FromStr for ByteSize {
         let unit = unit.strip_suffix(['b', 'B']).unwrap_or(unit);
         let named = UNITS.into_iter().find(|(name, _)| name.trim_end_matches('B').eq_ignore_ascii_case(unit));
         let factor = if unit.is_empty() { 1 } else { named.ok_or(INVALID)?.1 };
-        // Talos multiplies in floating point and cuts off the rest, and `==` in a selector must agree with it.
+        // Talos multiplies in floating point and truncates, and `==` in a selector must agree with it.
         let bytes = number.replace(',', "").parse::<f64>().map_err(|_| INVALID)? * factor as f64;
         if bytes < u64::MAX as f64 { Ok(Self(bytes as u64)) } else { Err(INVALID) }
     }
 }
 
-/// For people: exact where that is short, else rounded in the decimal units that disks are sold in.
+/// For display: exact if that is short, otherwise rounded to decimal units.
 impl fmt::Display for ByteSize {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let decimal = UNITS.into_iter().find(|&(unit, factor)| !unit.contains('i') && self.0 >= factor);
@@ -92,7 +92,7 @@ pub enum Comparison {
 }
 
 impl Comparison {
-    /// A symbol comes before any that it starts with.
+    /// A longer symbol comes before its own prefix, so that `>=` is tried before `>`.
     pub(super) const ALL: [Self; 5] = [Self::AtLeast, Self::AtMost, Self::Above, Self::Below, Self::Equal];
 
     pub(super) fn symbol(self) -> &'static str {

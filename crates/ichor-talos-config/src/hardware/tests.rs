@@ -25,7 +25,7 @@ fn disks() -> Vec<Disk> {
     ]
 }
 
-/// The names that match, with `?` after those for which it cannot be told.
+/// The names that match, with `?` after those whose result is unknown.
 fn verdicts<'a>(all: impl Iterator<Item = (&'a str, Option<bool>)>) -> String {
     let names = all.filter(|(_, verdict)| *verdict != Some(false));
     names.map(|(name, verdict)| format!("{name}{}", verdict.map_or("?", |_| ""))).collect::<Vec<_>>().join(" ")

@@ -39,7 +39,7 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    /// Takes the directives out of `node`, and says whether it held nothing else.
+    /// Removes the directives from `node`, and returns whether nothing else is left.
     fn strip(&mut self, node: &mut Node, in_list: bool) -> bool {
         if let Some(directive) = directive(node) {
             self.record(directive, None, in_list);
@@ -78,7 +78,7 @@ impl Search<'_> {
             None => self.found.push(
                 DELETE_FAILED
                     .finding("this does not say which item to delete")
-                    .at(directive, "alone in its item")
+                    .at(directive, "the only key in its item")
                     .help("add a field that picks the item, such as `name: NAME`"),
             ),
         }
@@ -104,7 +104,7 @@ fn directive(node: &Node) -> Option<&Node> {
     node.get(DIRECTIVE).filter(|value| value.as_str() == Some("delete"))
 }
 
-/// What the table says of a value on the way.
+/// What the field table says about a value along the path.
 #[derive(Clone, Copy)]
 enum Place {
     Section(&'static Field),
@@ -137,7 +137,7 @@ impl Delete {
         let finding = match self.root() {
             Place::Section(_) if self.keys.is_empty() && self.document.get("kind").is_none() => DELETE_FAILED
                 .finding("the main document cannot be deleted")
-                .at(self.span.clone(), "no `kind` beside it")
+                .at(self.span.clone(), "no `kind` in this document")
                 .help("add the `apiVersion` and `kind` of the document to delete"),
             Place::Untyped if self.keys.is_empty() => fields::unknown_kind(&self.document, talos),
             root => unknown_key(root, &self.keys, &Path::of_document(&self.document), talos)?,
@@ -145,7 +145,7 @@ impl Delete {
         finding.is_error().then_some(finding)
     }
 
-    /// A document that is not there is passed over.
+    /// Deleting a document that does not exist is not an error.
     pub(super) fn apply(&self, documents: &mut Vec<Node>, found: &mut Findings) {
         if self.keys.is_empty() {
             documents.retain(|document| !same_document(document, &self.document));
@@ -188,7 +188,7 @@ impl Delete {
                 .help("put a text field first in the item, or use an RFC 6902 `remove`")
                 .field(path.to_string()));
         };
-        // An unset address or size has no text to be picked by.
+        // An unset address or size has no text to match against.
         let can_match = picker.value_type() == Type::Text || !wanted.spelling().is_empty();
         match items.iter().position(|item| can_match && item.get(key).map_or("", Node::spelling) == wanted.spelling()) {
             Some(index) => {

@@ -117,9 +117,9 @@ impl Merger<'_> {
                     merged.secret |= old.secret;
                     self.found.push(
                         MERGE_SURPRISE
-                            .finding(format!("`{path}` keeps parts of the URL before it, and is {}", merged.shown()))
+                            .finding(format!("`{path}` keeps parts of the earlier URL, and is {}", merged.shown()))
                             .at(new, "merged part by part")
-                            .at(&*old, "the URL before it")
+                            .at(&*old, "the earlier URL")
                             .help(DELETE_FIRST)
                             .field(path.to_string()),
                     );
@@ -232,7 +232,7 @@ impl Merger<'_> {
     }
 }
 
-const DELETE_FIRST: &str = "to be rid of the old value, write `{$patch: delete}` in its place, in a patch of its own";
+const DELETE_FIRST: &str = "to remove the old value, write `{$patch: delete}` in its place, in a separate patch";
 
 fn same_item(list: &Field, old: &Node, new: &Node) -> bool {
     let (Merge::ByKey(keys) | Merge::ReplaceByKey(keys)) = list.merge else { return false };
@@ -240,7 +240,7 @@ fn same_item(list: &Field, old: &Node, new: &Node) -> bool {
         return old.get(keys) == new.get(keys);
     }
     let Some((key, wanted)) = keys.split(',').find_map(|key| Some((key, new.get(key)?))) else { return false };
-    // Go compares an optional field by its address, so a selector that sets one equals no other.
+    // Go compares an optional field by its address, so a selector that sets one never equals another selector.
     let sets_optional = |selector: &Field| selector.children.iter().any(|f| f.optional && wanted.get(f.name).is_some());
     old.get(key) == Some(wanted) && !list.child(key).is_some_and(sets_optional)
 }

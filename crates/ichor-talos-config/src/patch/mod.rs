@@ -30,7 +30,7 @@ pub struct Patch {
     documents: Vec<Node>,
 }
 
-/// Without the documents, whose secrets are not marked until they are decoded.
+/// Omits the documents, since their secrets are not marked until they are decoded.
 impl std::fmt::Debug for Patch {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Patch").field("talos", &self.talos).field("steps", &self.steps).finish_non_exhaustive()
@@ -66,7 +66,7 @@ impl Patch {
         Self { talos, steps, documents }
     }
 
-    /// What it was read from, for handing it to another program.
+    /// The source documents, for passing the patch to another program.
     pub fn documents(&self) -> &[Node] {
         &self.documents
     }
@@ -74,16 +74,16 @@ impl Patch {
 
 fn check_heading(document: &Node, talos: Minor) -> Result<(), Diagnostic> {
     if document.as_map().is_none() {
-        // It may be a file with a password, named by mistake.
+        // The path may have named a file with a password by mistake.
         ichor_secrecy::never_quote(document);
         return Err(PATCH_MALFORMED
-            .finding(format!("a patch is a map or a list, and this is {}", document.sort()))
+            .finding(format!("a patch must be a map or a list, but this is {}", document.sort()))
             .at(document, "not a patch")
             .help("start it with `machine:`, `cluster:` or `apiVersion:`; a key needs a space after its colon"));
     }
     if document.get("op").is_some() && document.get("path").is_some() && document.get("kind").is_none() {
         return Err(PATCH_MALFORMED
-            .finding("an RFC 6902 patch is a list of operations, and this one stands alone")
+            .finding("an RFC 6902 patch is a list of operations, but this operation is not in a list")
             .at(document, "not in a list")
             .help("put the operations in a list of their own: `[{op: ...}]`, or one more `- ` in front"));
     }
@@ -94,7 +94,10 @@ fn check_heading(document: &Node, talos: Minor) -> Result<(), Diagnostic> {
         Some(version) if version.as_str() == Some(API_VERSION) || talos > NEWEST_KNOWN => Ok(()),
         version => Err(PATCH_MALFORMED
             .finding(format!("a `{}` document needs `apiVersion: {API_VERSION}`", kind.shown()))
-            .at(version.unwrap_or(kind), if version.is_some() { "no such version" } else { "no apiVersion beside it" })
+            .at(
+                version.unwrap_or(kind),
+                if version.is_some() { "no such version" } else { "no apiVersion in this document" },
+            )
             .help(format!("write `apiVersion: {API_VERSION}`"))
             .field("apiVersion")),
     }

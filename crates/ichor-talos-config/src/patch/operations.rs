@@ -86,8 +86,8 @@ impl Operations {
             if node.as_scalar().is_some_and(|scalar| !scalar.is_plain())
                 && self.respelled.iter().any(|written| written.span == node.span && written.as_str() != node.as_str())
             {
-                let message = format!("this value becomes the text `{}`", node.shown());
-                found.push(SPELLING_LOST.finding(message).at(node, "spelling lost").help("put it in quotes"));
+                let message = format!("this value becomes the string `{}`", node.shown());
+                found.push(SPELLING_LOST.finding(message).at(node, "read as a number").help("put it in quotes"));
             }
         });
     }
@@ -105,7 +105,7 @@ fn decode_changes(before: &Node, patched: &Node, talos: Minor, found: &mut Findi
         new.retain(|new| !old.iter().any(|old| old.span() == new.span() && old.message() == new.message()));
         found.append(&mut new);
         if old.iter().any(Diagnostic::is_error) {
-            // Dropping those values here would hide them from the checks that report them.
+            // Dropping the invalid values here would hide them from the checks that report them.
             return Decoder { talos, found: None }.main_document(patched);
         }
     }
@@ -121,7 +121,9 @@ impl Operation {
                     .finding(format!("a list is an RFC 6902 patch, and this item has no `{key}`"))
                     .at(item, format!("no `{key}`"))
                     .help(match key {
-                        "op" => "write `op`, `path` and `value`; a patch to merge starts without a dash".to_owned(),
+                        "op" => {
+                            "write `op`, `path` and `value`; a strategic merge patch starts without a dash".to_owned()
+                        }
                         _ => format!("add `{key}`"),
                     })
             })
@@ -169,7 +171,7 @@ impl Operation {
                 path.put(document, value, true)
             }
             Action::Test(expected) if path.get(document)?.unwrap_or(&Node::null()) == expected => Ok(()),
-            Action::Test(_) => Err(path.failed("the test does not hold")),
+            Action::Test(_) => Err(path.failed("the `test` operation failed")),
         }
     }
 }

@@ -43,7 +43,8 @@ impl Pointer {
                 self.failed(&format!("there is no map or list `{}`", step.escape_debug())).help(match near {
                     Some(near) => format!("did you mean `{}`?", near.escape_debug()),
                     None => {
-                        "add the parent first, or write a patch to merge, which creates parents; `/` in a key is `~1`"
+                        "add the parent first, or use a strategic merge patch, which creates parents; `/` in a key is \
+                         `~1`"
                             .into()
                     }
                 })
@@ -79,7 +80,11 @@ impl Pointer {
                 Some(index) if insert => items.insert(index, value),
                 Some(index) => items[index] = value,
                 None if insert && self.last == "-" => items.push(value),
-                None => return Err(self.failed(&format!("the list has no such place; its length is {}", items.len()))),
+                None => {
+                    return Err(
+                        self.failed(&format!("the index is out of range; the list's length is {}", items.len()))
+                    );
+                }
             }
         }
         Ok(())

@@ -41,7 +41,7 @@ fn gateway(route: &Node) -> Option<IpAddr> {
     route.str_at("gateway").and_then(address).filter(|gateway| !gateway.is_unspecified())
 }
 
-/// Whether this entry may make `peer` a neighbour: by an address, a lease, or a route with no gateway.
+/// Whether this entry may put `peer` on-link, through an address, a DHCP lease, or a route with no gateway.
 fn may_reach(link: &Link, peer: IpAddr) -> bool {
     let direct = link.settings.items_at("routes").iter().filter(|route| gateway(route).is_none());
     let direct = direct.filter_map(|route| prefix(text(destination(route)?)));
@@ -49,7 +49,7 @@ fn may_reach(link: &Link, peer: IpAddr) -> bool {
     link.dhcp || link.garbled || subnets.any(|subnet| subnet.contains(&peer))
 }
 
-/// The link's first subnet of that family, if `peer` is on none of them. Talos adds up the entries of one name.
+/// The link's first subnet in `peer`'s family, if `peer` is in none of them. Talos merges entries with the same name.
 fn off_link<'a>(network: &Network, link: &Link<'a>, peer: IpAddr) -> Option<Written<'a, IpNet>> {
     let twins = network.links.iter().filter(|other| link.name.is_some() && other.name == link.name);
     let is_reached = twins.chain([link]).any(|entry| may_reach(entry, peer));
@@ -79,13 +79,13 @@ fn addresses_and_gateways(checker: &Checker, network: &Network, link: &Link) {
     for route in link.settings.items_at("routes") {
         let Some((gateway, node)) = gateway(route).zip(route.get("gateway")) else { continue };
         if let Some((_, own)) = link.addresses.iter().find(|(own, _)| own.addr() == gateway) {
-            // Linux takes a route through the link's own address for a direct one.
+            // Linux treats a route through the link's own address as a direct route.
 
             checker
                 .flag(&GATEWAY_IS_NODE, node, format!("is {}, the machine's own address", node.shown()))
                 .against(own, "the machine's address")
                 .error_if(is_default(route))
-                .fix("write the router's address, or give the machine another");
+                .fix("write the router's address, or give the machine a different address");
         } else if let Some((subnet, own)) = off_link(network, link, gateway) {
             let strands = gateway.is_ipv4() && is_default(route) && is_stranded(checker, network);
             if !text(own).contains('/') {
@@ -108,7 +108,7 @@ fn addresses_and_gateways(checker: &Checker, network: &Network, link: &Link) {
                 .flag(
                     &ADDRESS_WITHOUT_PREFIX,
                     node,
-                    "has no prefix, so the machine takes itself to be alone on the link",
+                    "has no prefix, so the machine has no route to the rest of its subnet",
                 )
                 .error_if(is_fatal && cut_off == Some(node))
                 .fix(format!("add the subnet's prefix, as in `{}/{usual}`", node.shown()));
@@ -139,7 +139,7 @@ fn shared_address(checker: &Checker, network: &Network, vip: &Vip) {
     if checker.is_worker() {
         return checker
             .flag(&VIP_ON_WORKER, node, "gives a VIP to a worker, which can never hold it")
-            // Talos refuses it only in the main document. Otherwise the node works, without it.
+            // Talos rejects it only in the main document. Otherwise the node works, but never holds the VIP.
             .error_if(checker.path(node).starts_with("machine."))
             .fix("move it to a patch for control planes only");
     }
@@ -150,7 +150,7 @@ fn shared_address(checker: &Checker, network: &Network, vip: &Vip) {
         checker
             .flag(&VIP_IN_USE, node, format!("is {}, which is also {what}", node.shown()))
             .against(other, what)
-            .fix("give the VIP an address that nothing else has, outside any DHCP range");
+            .fix("give the VIP an unused address, outside any DHCP range");
     } else if let Some((subnet, own)) =
         vip.link.filter(|link| link.wired).and_then(|link| off_link(network, link, shared))
         && !vip.routed
@@ -198,7 +198,10 @@ fn link_names(checker: &Checker, network: &Network) {
                         .flag(
                             rule,
                             name,
-                            format!("is `{}`, which no device is called and nothing defines", name.shown()),
+                            format!(
+                                "is `{}`, which is not a device name and is not defined in this config",
+                                name.shown()
+                            ),
                         )
                         .error_if(!network.configured_elsewhere)
                         .fix(fix);
@@ -206,16 +209,16 @@ fn link_names(checker: &Checker, network: &Network) {
             });
         }
     }
-    // A device that is neither configured nor left to DHCP has no address to answer from.
+    // A device with neither a static address nor DHCP has no address to respond from.
     for name in checker.config.of_kind("Layer2VIPConfig").filter_map(|vip| vip.get("link")) {
         let is_client = |document: &Node| kind(document).starts_with("DHCP") && document.get("name") == Some(name);
         let is_configured = network.links.iter().any(|link| link.name.as_deref().is_none_or(|it| it == text(name)))
             || checker.config.documents().iter().any(is_client);
         if network.default_dhcp_off.is_some() && !network.configured_elsewhere && !is_configured && !is_unknown(name) {
             checker
-                .flag(&VIP_LINK_UNDEFINED, name, format!("is `{}`, to which nothing gives an address", name.shown()))
+                .flag(&VIP_LINK_UNDEFINED, name, format!("is `{}`, a link that has no address", name.shown()))
                 .error_if(false)
-                .fix("write the name by which this config addresses the link");
+                .fix("write the link name that this config assigns the address to");
         }
     }
 }
@@ -230,7 +233,7 @@ fn connectivity(checker: &Checker, network: &Network) {
     match (network.default_dhcp_off, first) {
         (Some(document), None) => checker
             .flag(&NO_ADDRESS, document, "turns off DHCP on every link, and nothing gives the machine an address")
-            // Router advertisements may still give one.
+            // Router advertisements may still provide an IPv6 address.
             .error_if(checker.config.service_subnets().iter().any(|subnet| subnet.value.addr().is_ipv4()))
             .fix(
                 "add `addresses` to a link, or the document `{apiVersion: v1alpha1, kind: DHCPv4Config, name: <link>}`",

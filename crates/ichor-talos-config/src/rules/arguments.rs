@@ -22,7 +22,7 @@ struct Component {
 enum Runs {
     Everywhere,
     OnControlPlanes,
-    /// On control planes, seeing only what is mounted into it.
+    /// Runs on control plane nodes, and sees only the files that are mounted into its pod.
     AsStaticPod,
 }
 
@@ -91,9 +91,9 @@ const COMPONENTS: [Component; 6] = [
 
 /// Arguments that name a file to read, apart from those ending in `-file`, `-kubeconfig` or `-config`.
 const OTHER_FILE_ARGUMENTS: [&str; 2] = ["kubelet-certificate-authority", "kubeconfig"];
-/// These end like the name of a file to read, and are not.
+/// These arguments have the same endings, but do not name a file to read.
 const NOT_FILE_ARGUMENTS: [&str; 2] = ["runtime-config", "log-file"];
-/// What a control-plane pod sees unasked: Talos's mounts, and the certificates and host files of any container.
+/// What a control plane pod sees by default: Talos's mounts, and the certificates and host files of any container.
 const ALWAYS_MOUNTED: [&str; 6] = [
     "/system/secrets/kubernetes",
     "/system/config/kubernetes",
@@ -135,7 +135,7 @@ fn is_allowed(checker: &Checker, component: &Component, settings: &Node, name: &
     if text(name).starts_with('-') {
         let bare = derived(name, text(name).trim_start_matches('-'));
         checker
-            .flag(&ARGUMENT_DASHES, name, format!("gets two more dashes from Talos, and {} exits", component.name))
+            .flag(&ARGUMENT_DASHES, name, format!("gets two more dashes from Talos, so {} exits", component.name))
             .fix(format!("write the name without dashes: `{bare}`"));
     } else if component.denied.iter().any(listed) {
         checker
@@ -177,13 +177,13 @@ fn file(checker: &Checker, component: &Component, settings: &Node, path: &Node) 
     if let Some(file) = checker.items("machine.files").iter().rfind(is_it) {
         let mode = file.get("permissions").and_then(Node::as_int).unwrap_or(0);
         if mode & 0o004 == 0 {
-            let complaint = format!("keeps {}, which does not run as root, from reading the file", component.name);
+            let complaint = format!("prevents {}, which does not run as root, from reading the file", component.name);
             match file.get("permissions") {
                 Some(permissions) => checker.flag(&ARGUMENT_FILE_UNREADABLE, permissions, complaint),
                 None => checker.flag_field(&ARGUMENT_FILE_UNREADABLE, file, "permissions", complaint),
             }
             .error_if(mode & 0o040 == 0)
-            .against(path, "it is needed here")
+            .against(path, "the file is used here")
             .fix("write `permissions: 0o444`");
         }
     }

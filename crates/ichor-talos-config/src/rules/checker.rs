@@ -79,7 +79,7 @@ impl<'a> Checker<'a> {
         Flag { checker: self, finding, section }
     }
 
-    /// The place of the section that holds `node`, for a value that was left out and so decoded as zero.
+    /// The span of the section that holds `node`, for a value that was omitted and so decoded as zero.
     fn section_around(&self, node: &Node) -> Option<Span> {
         let mut place = None;
         for document in self.config.documents() {
@@ -92,7 +92,7 @@ impl<'a> Checker<'a> {
         place
     }
 
-    /// Where a value or key stands: `machine.files[0].path`, or `LinkConfig[eth0].mtu`.
+    /// The path of a value or key: `machine.files[0].path`, or `LinkConfig[eth0].mtu`.
     pub(super) fn path(&self, node: &Node) -> String {
         let in_document = |document: &Node| {
             let below = path_below(document, node)?;
@@ -106,12 +106,12 @@ impl<'a> Checker<'a> {
     }
 }
 
-/// A finding that lacks its fix.
+/// A finding that has no help text yet.
 #[must_use]
 pub(super) struct Flag<'c> {
     checker: &'c Checker<'c>,
     finding: Option<Diagnostic>,
-    /// Where to point if nobody wrote either side.
+    /// Where to point if both sides were generated rather than written by the user.
     section: Option<Span>,
 }
 
@@ -121,7 +121,7 @@ impl Flag<'_> {
         if certain { self } else { self.map(|finding| finding.with_severity(Severity::Warning)) }
     }
 
-    /// Adds the other side of a conflict, which becomes the place of the finding if nobody wrote the first.
+    /// Adds the other side of a conflict. It becomes the finding's location if the first side was generated.
     pub(super) fn against(self, other: &Node, text: &str) -> Self {
         let checker = self.checker;
         self.map(|finding| match (finding.span(), written(other)) {
@@ -164,7 +164,7 @@ fn path_below(tree: &Node, wanted: &Node) -> Option<String> {
     }
 }
 
-/// The place of a value or, for a generated section, of the first thing that somebody wrote into it.
+/// The span of a value or, for a generated section, of the first thing that the user wrote into it.
 pub(super) fn written(node: &Node) -> Option<Span> {
     node.span.clone().or_else(|| match &node.value {
         Value::Scalar(_) => None,
@@ -173,7 +173,7 @@ pub(super) fn written(node: &Node) -> Option<Span> {
     })
 }
 
-/// The value at `path`, unless it is empty text or an empty list or map: Talos takes those for absent.
+/// The value at `path`, unless it is empty text or an empty list or map: Talos treats those as absent.
 pub(super) fn given<'n>(owner: &'n Node, path: &str) -> Option<&'n Node> {
     owner.at(path).filter(|node| match &node.value {
         Value::Scalar(scalar) => !scalar.text().is_empty(),
@@ -191,7 +191,7 @@ pub(super) fn entries<'n>(owner: &'n Node, path: &str) -> impl Iterator<Item = (
     owner.at(path).into_iter().flat_map(Node::entries)
 }
 
-/// Text for a message that was worked out from `origin`, and so is hidden if that is secret.
+/// Message text that was derived from `origin`, and so is hidden if `origin` is secret.
 pub(super) fn derived(origin: &Node, text: impl ToString) -> String {
     Node::from(text.to_string()).derived_from(origin).shown().into_owned()
 }

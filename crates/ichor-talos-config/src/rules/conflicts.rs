@@ -1,4 +1,4 @@
-//! Documents that cannot stand beside a field of the main document, beside each other, or on a worker.
+//! Documents that conflict with a field of the main document or with each other, or that a worker cannot have.
 
 use std::collections::HashMap;
 
@@ -105,18 +105,18 @@ fn conflict(checker: &Checker, path: &str, old: &Node, document: &Node) {
         format!("delete the generated field with the patch `{deletion}`, or use that field instead of the document")
     } else if kind == "HostnameConfig" && path.ends_with("hostname") {
         let name = old.shown();
-        format!("write instead `{{apiVersion: v1alpha1, kind: HostnameConfig, auto: \"off\", hostname: {name}}}`")
+        format!("replace it with `{{apiVersion: v1alpha1, kind: HostnameConfig, auto: \"off\", hostname: {name}}}`")
     } else if kind == "KubeNodeConfig" && path.contains("allowScheduling") {
         "remove it; to schedule here, use the patch `{apiVersion: v1alpha1, kind: KubeNodeConfig, \
          taints: {node-role.kubernetes.io/control-plane: {$patch: delete}}}`"
             .to_owned()
     } else if written(document).is_none() && checker.document("KubeClusterConfig").is_some() {
-        format!("move the setting to the `{kind}` document, or keep the older shape with contract v1.13")
+        format!("move the setting to the `{kind}` document, or keep the older format with contract v1.13")
     } else {
         format!("move the setting to the `{kind}` document, or remove that document")
     };
     checker
-        .flag(rule, old, format!("cannot stand beside the `{kind}` document, which replaces it"))
+        .flag(rule, old, format!("conflicts with the `{kind}` document, which replaces it"))
         .against(document, "the document")
         .fix(fix);
 }

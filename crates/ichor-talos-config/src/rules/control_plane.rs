@@ -1,4 +1,4 @@
-//! Settings that Talos hands to Kubernetes unread: admission, audit, manifests and what the cluster needs to get ready.
+//! Checks the settings that Talos passes to Kubernetes unchecked: admission, audit, manifests and the CNI.
 
 use ichor_yaml::rules::YAML_SYNTAX;
 use ichor_yaml::{Node, Source, Span, closest};
@@ -53,7 +53,7 @@ pub(super) fn check(checker: &Checker) {
 fn exemptions(checker: &Checker, plugin: &Node) {
     let exemptions = plugin.at("configuration.exemptions").filter(|_| plugin.str_at("name") == Some("PodSecurity"));
     for (_, list) in exemptions.and_then(Node::as_map).into_iter().flat_map(|map| map.iter()) {
-        let fix = "remove it: patches append to this list, and `kube-system` is there from the start";
+        let fix = "remove it: patches append to this list, and `kube-system` is already in it";
         distinct(checker, &EXEMPTION_REPEATED, list.as_list().unwrap_or_default().iter(), fix);
     }
 }
@@ -81,7 +81,7 @@ fn audit_policy(checker: &Checker, policy: &Node) {
             }
         });
     }
-    // The API server does without `kind`.
+    // The API server does not require `kind`.
     let of_policy = [("apiVersion", "audit.k8s.io/v1"), ("rules", "[{level: Metadata}]")];
     let of_rules = policy.items_at("rules").iter().map(|rule| (rule, ("level", "Metadata")));
     for (section, (field, example)) in of_policy.into_iter().map(|field| (policy, field)).chain(of_rules) {
@@ -101,12 +101,12 @@ fn inline_manifests<'a>(checker: &Checker<'a>) -> impl Iterator<Item = &'a Node>
 /// Nothing of the manifest is quoted, since it may well hold a Secret.
 fn manifest(checker: &Checker, contents: &Node) {
     match ichor_yaml::parse(&Source::new("manifest", text(contents))) {
-        // Kubernetes takes repeated keys and tags, and larger files than are read here.
+        // Kubernetes accepts repeated keys, tags, and larger files than our parser does.
         Err(error) if error.is(&YAML_SYNTAX) => {
             let line = error.span().map_or(1, Span::line);
             checker
                 .flag(&MANIFEST_SYNTAX, contents, format!("is not valid YAML at its line {line}"))
-                .fix("correct that line; start the text with `|`, and indent all of it alike");
+                .fix("correct that line; start the text with `|`, and indent all of it equally");
         }
         Err(_) => {}
         Ok(objects) => {
@@ -166,7 +166,11 @@ fn approver(checker: &Checker) {
     let switch = switches.into_iter().filter_map(|path| kubelet?.at(path)).find(|switch| text(switch) == "true");
     if let Some(switch) = switch.filter(|_| !may_install(checker, &["kubelet-serving", "approver"])) {
         checker
-            .flag(&KUBELET_CERTIFICATE_UNAPPROVED, switch, "makes the kubelet wait for an approval that nothing gives")
+            .flag(
+                &KUBELET_CERTIFICATE_UNAPPROVED,
+                switch,
+                "makes the kubelet wait for a certificate that nothing approves",
+            )
             .fix("install an approver such as kubelet-serving-cert-approver, or remove this setting");
     }
 }

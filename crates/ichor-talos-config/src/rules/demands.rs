@@ -1,7 +1,7 @@
-//! What a table can demand of a document's fields, and how a breach is reported.
+//! Declarative constraints on a document's fields, and how a violation is reported.
 //!
-//! A path is keys joined by dots. `key[]` stands for each item of a list, `key{}` for each key of a map, and `key?`
-//! for a section that may be absent. What follows the last of these marks is the field that the demand is about.
+//! A path is keys joined by dots. `key[]` stands for each item of a list, `key{}` for each key of a map, and `key?` for
+//! a section that may be absent. What follows the last of these marks is the field that the demand is about.
 
 use ichor_yaml::{Node, Rule, closest};
 
@@ -19,9 +19,9 @@ pub(super) enum Demand {
     Needs(&'static str, Shape),
     /// The field may be absent.
     May(&'static str, Shape),
-    /// Of these fields of the section, one must be there.
+    /// At least one of these fields of the section must be set.
     AnyOf(&'static str, &'static [&'static str]),
-    /// Of these fields of the section, no two may be there.
+    /// At most one of these fields of the section may be set.
     Apart(&'static str, &'static [&'static str]),
     /// The field must be absent, for this reason.
     Never(&'static str, &'static str),
@@ -33,12 +33,12 @@ pub(super) enum Demand {
     Since(u16, &'static [Demand]),
     /// Applies to each section at the path.
     Within(&'static str, &'static [Demand]),
-    /// What no table can say, for each value at the path.
+    /// A custom check, for each value at the path.
     Custom(&'static str, fn(&Checker, &Node)),
 }
 
 pub(super) enum Shape {
-    /// Anything; this is an example.
+    /// Any value is accepted. The string is an example for the help text.
     Like(&'static str),
     Text(&'static Form),
     /// Words separated by spaces.
@@ -178,7 +178,7 @@ impl Shape {
                 let choices = format!("one of `{}`", words.replace(' ', "`, `"));
                 checker
                     .flag(&SETTING_INVALID, value, format!("is `{}`, which is not {choices}", value.shown()))
-                    // A newer Talos may have learnt the word.
+                    // A newer Talos version may accept the value.
                     .error_if(checker.target.talos.minor() <= NEWEST_KNOWN)
                     .fix(meant.map_or(format!("write {choices}"), |word| format!("write `{word}`")));
             }

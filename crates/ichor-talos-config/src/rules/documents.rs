@@ -1,4 +1,4 @@
-//! What Talos demands of each document beside the main one. Volumes, networking and Kubernetes have their own files.
+//! The constraints on each document other than the main one. Volumes, networking and Kubernetes have their own files.
 
 use std::collections::{HashMap, HashSet};
 
@@ -159,7 +159,7 @@ fn container(checker: &Checker, container: &Node) {
     }
 }
 
-/// Starts, on paper, every container that can start. The rest wait for one that is missing, or for each other.
+/// Simulates starting every container that can start. The rest depend on a missing container, or on each other.
 fn container_order(checker: &Checker) {
     let containers = checker.config.of_kind("ContainerConfig");
     let mut waiting: HashMap<_, _> =
@@ -178,6 +178,6 @@ fn container_order(checker: &Checker) {
         let why = if waiting.contains_key(text(need)) { "can never start" } else { "is not defined" };
         checker
             .flag(&SETTING_CONFLICT, need, format!("waits for `{}`, which {why}", need.shown()))
-            .fix("depend only on other containers of this config, and not in a circle");
+            .fix("depend only on other containers of this config, and avoid dependency cycles");
     }
 }

@@ -1,4 +1,4 @@
-//! The forms that text must have, judged as Talos judges them.
+//! String formats, validated the same way as Talos validates them.
 
 use std::net::IpAddr;
 
@@ -117,7 +117,7 @@ pub(super) fn address(text: &str) -> Option<IpAddr> {
     }
 }
 
-/// Stricter than `IpNet`'s own parser, which takes leading zeros that Go refuses.
+/// Stricter than `IpNet`'s own parser, which accepts leading zeros that Go refuses.
 pub(super) fn prefix(text: &str) -> Option<IpNet> {
     let (address, length) = text.split_once('/')?;
     IpNet::new(address.parse().ok()?, digits(length)?).ok()

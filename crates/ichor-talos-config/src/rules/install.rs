@@ -102,7 +102,7 @@ fn disk(checker: &Checker, install: Option<&Node>) {
     } else {
         checker
             .flag_field(&INSTALL_DISK_MISSING, machine, "install.disk", "is missing, so there is no disk to install on")
-            // From v1.14, a machine that boots from a disk image needs no such section.
+            // From v1.14, a machine that boots from a disk image needs no install section.
             .error_if(install.is_some() || !checker.since(14))
             .fix("add `machine: {install: {disk: /dev/sda}}`, with this machine's disk");
     }

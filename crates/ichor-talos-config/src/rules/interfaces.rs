@@ -1,4 +1,4 @@
-//! What Talos demands of `machine.network.interfaces`.
+//! The constraints on `machine.network.interfaces`.
 
 use std::collections::HashMap;
 
@@ -36,7 +36,7 @@ const INTERFACE: &[Demand] = &[
     May("wireguard.peers[].allowedIPs[]", Text(&PREFIX)),
 ];
 
-/// These hold for an ignored interface too.
+/// These constraints apply to an ignored interface too.
 const ANY_INTERFACE: &[Demand] = &[Apart("", &["bond", "bridge"]), Apart("bond", &["interfaces", "deviceSelectors"])];
 
 const BOND: &[Demand] = &[
@@ -81,7 +81,7 @@ pub(super) fn check(checker: &Checker, network: &Node) {
         let addressing = ["dhcp", "cidr", "addresses", "vip"].into_iter().filter_map(|key| interface.get(key));
         for setting in addressing.filter(|setting| is_set(setting)) {
             checker
-                .flag(&LINK_MEMBER, setting, "addresses a link that is part of a bond or bridge")
+                .flag(&LINK_MEMBER, setting, "gives an address to a link that is a member of a bond or bridge")
                 .against(member, "it is a member here")
                 .fix("move it to the bond or bridge");
         }

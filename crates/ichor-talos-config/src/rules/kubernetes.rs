@@ -1,4 +1,4 @@
-//! What Talos demands of Kubernetes's settings, in the main document or in their own.
+//! The constraints on Kubernetes settings, in the main document or in their own documents.
 
 use ichor_yaml::Node;
 use x509_parser::asn1_rs::{Any, FromDer};
@@ -102,11 +102,11 @@ pub(super) fn check(checker: &Checker) {
     }
 }
 
-/// Talos loads these. What nobody wrote is passed over, since it may stand in for secrets that are not at hand.
+/// Talos loads these keys. Generated values are skipped, since they may be placeholders for unavailable secrets.
 fn whole(checker: &Checker, material: &Node) {
     let is_cut = |block: pem::Pem| Any::from_der(block.contents()).is_err();
     if material.span.is_some() && pem::parse(text(material)).is_ok_and(is_cut) {
-        checker.flag(&KEY_INVALID, material, "is cut short or damaged").fix("copy it again, with all of its lines");
+        checker.flag(&KEY_INVALID, material, "is truncated or damaged").fix("copy it again, with all of its lines");
     }
 }
 
@@ -144,12 +144,12 @@ pub(super) fn kubelet_setting(checker: &Checker, name: &Node) {
     }
 }
 
-/// Checks the keys of labels, annotations or taints, and gives their entries.
+/// Checks the keys of labels, annotations or taints, and returns their entries.
 fn keyed<'n>(checker: &Checker, map: &'n Node) -> impl Iterator<Item = (&'n Node, &'n Node)> + use<'n> {
     let entries = || map.entries();
     for (key, _) in entries().filter(|(key, _)| !is_qualified_name(text(key))) {
         checker
-            .flag(&LABEL_SYNTAX, key, "is not a key that Kubernetes takes")
+            .flag(&LABEL_SYNTAX, key, "is not a valid Kubernetes key")
             .fix("write up to 63 letters, digits, `-`, `_` and `.`, after an optional domain: `example.net/zone`");
     }
     entries()
@@ -162,12 +162,12 @@ fn is_label_value(value: &str) -> bool {
 pub(super) fn labels(checker: &Checker, labels: &Node) {
     for (_, value) in keyed(checker, labels).filter(|(_, value)| !is_label_value(text(value))) {
         checker
-            .flag(&LABEL_SYNTAX, value, format!("is `{}`, which a label cannot hold", value.shown()))
+            .flag(&LABEL_SYNTAX, value, format!("is `{}`, which is not a valid label value", value.shown()))
             .fix("write up to 63 letters, digits, `-`, `_` and `.`, with a letter or digit at each end");
     }
     for (key, _) in labels.entries().filter(|(key, _)| !checker.is_control_plane() && is_restricted(text(key))) {
         checker
-            .flag(&LABEL_RESTRICTED, key, "is refused from a worker, and its other labels with it")
+            .flag(&LABEL_RESTRICTED, key, "cannot be set by a worker, so none of the worker's labels are applied")
             .fix("use a key of your own or under `node.kubernetes.io`, or set this one with `kubectl label node`");
     }
 }
@@ -251,11 +251,11 @@ fn versions(checker: &Checker) {
                     .flag(
                         &KUBERNETES_VERSION,
                         image,
-                        format!("is Kubernetes {version}, which Talos {talos} does not run"),
+                        format!("is Kubernetes {version}, which Talos {talos} does not support"),
                     )
-                    // Until v1.11 only an upgrade looks, and a neighbouring release often works.
+                    // Before v1.11 only an upgrade checks the version, and a neighbouring release often works.
                     .error_if(checker.since(11))
-                    .fix(format!("use Kubernetes {} to {}, or another Talos", range.start(), range.end()));
+                    .fix(format!("use Kubernetes {} to {}, or another Talos version", range.start(), range.end()));
             }
             _ => {}
         }

@@ -1,4 +1,4 @@
-//! A config's links in one shape, whether they are written in the main document or in their own.
+//! A uniform view of a config's links, whether they are in the main document or in their own documents.
 
 use ichor_yaml::Node;
 use ipnet::IpNet;
@@ -20,7 +20,7 @@ pub(super) const LINK_KINDS: [&str; 8] = [
     "WireguardConfig",
 ];
 
-/// A value that parsed, and where it stands.
+/// A parsed value, and where it was written.
 pub(super) type Written<'a, T> = (T, &'a Node);
 
 pub(super) struct Link<'a> {
@@ -31,7 +31,7 @@ pub(super) struct Link<'a> {
     /// Not a loopback, a dummy or a tunnel.
     pub(super) wired: bool,
     pub(super) addresses: Vec<Written<'a, IpNet>>,
-    /// An address of it does not parse, so that nothing can be said of its subnets.
+    /// One of the link's addresses does not parse, so its subnets are unknown.
     pub(super) garbled: bool,
     pub(super) dhcp: bool,
 }

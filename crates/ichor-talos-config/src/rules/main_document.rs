@@ -1,4 +1,4 @@
-//! What Talos demands of the main document.
+//! The constraints on the main document.
 
 use ichor_yaml::Node;
 

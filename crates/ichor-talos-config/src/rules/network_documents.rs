@@ -1,4 +1,4 @@
-//! What Talos demands of the documents for links, routes, names and time.
+//! The constraints on the documents for links, routes, names and time.
 
 use ichor_yaml::Node;
 
@@ -145,7 +145,7 @@ fn destination(checker: &Checker, destination: &Node) {
 fn bond_monitor(checker: &Checker, bond: &Node) {
     if let Some(mode) = bond.get("bondMode").filter(|mode| text(mode) == "802.3ad" && bond.get("miimon").is_none()) {
         checker
-            .flag(&BOND_UNMONITORED, mode, "is 802.3ad, and nothing says how often to check the links")
+            .flag(&BOND_UNMONITORED, mode, "is 802.3ad, but no link monitoring interval is set")
             .fix("add `miimon: 100`, `updelay: 200` and `downdelay: 200`");
     }
 }
@@ -164,7 +164,7 @@ fn hostname(checker: &Checker, document: &Node) {
         (Some(hostname), Some(auto)) => checker
             .flag(&HOSTNAME_CONFLICT, hostname, "is set while `auto` also chooses a name")
             .against(auto, "the other one")
-            .fix("add `auto: \"off\"` beside it"),
+            .fix("add `auto: \"off\"` to the same document"),
         (None, Some(auto)) => OneOf("stable off").judge(checker, auto),
         // From v1.12.9, `auto: off` alone leaves the name to DHCP.
         (None, None) if checker.target.talos < Version::new(1, 12, 9) || given(document, "auto").is_none() => checker
@@ -193,7 +193,7 @@ fn encrypted_dns(checker: &Checker, resolver: &Node) {
     }
     if let Some(list) = given(resolver, "nameservers").filter(|_| servers.iter().all(is_encrypted)) {
         checker
-            .flag(&DNS_NEEDS_TIME, list, "are all encrypted, so none answers until the clock is right")
+            .flag(&DNS_NEEDS_TIME, list, "are all encrypted, so DNS does not work until the clock is correct")
             .fix("add a plain nameserver, or name a time server by its address");
     }
 }

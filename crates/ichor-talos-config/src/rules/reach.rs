@@ -1,4 +1,4 @@
-//! Whether the machine can find, and be found by, the rest of the cluster.
+//! Checks that the machine can reach, and be reached by, the rest of the cluster.
 
 use ichor_yaml::Node;
 
@@ -37,14 +37,15 @@ fn endpoint_url(checker: &Checker, network: &Network, vips: &[Vip], node: &Node)
     let corrected = |port: i128| derived(node, format!("https://{host}:{port}"));
     if !url.scheme.eq_ignore_ascii_case("https") {
         return checker
-            .flag(&ENDPOINT_SCHEME, node, "is not an https:// URL, and the API server speaks nothing else")
+            .flag(&ENDPOINT_SCHEME, node, "is not an https:// URL, but the API server serves only HTTPS")
             .fix(format!("write `{}`", corrected(url.port.map_or(served, i128::from))));
     }
     let mut own =
         network.addresses().map(|(own, _)| own.addr()).chain(vips.iter().filter_map(|it| address(text(it.address))));
     let is_direct = checker.is_control_plane() && address(url.host).is_some_and(|host| own.any(|own| own == host));
     if i128::from(url.port.unwrap_or(443)) != served && (is_direct || url.port.is_none()) {
-        let dialled = url.port.map_or("has no port, and so means 443".to_owned(), |_| "has another port".to_owned());
+        let dialled =
+            url.port.map_or("has no port, and so means 443".to_owned(), |_| "has a different port".to_owned());
         // A static pod may be a proxy that listens there.
         let has_proxy = checker.given("machine.pods").or(checker.document("KubeStaticPodConfig")).is_some();
         checker

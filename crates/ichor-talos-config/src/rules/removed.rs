@@ -12,7 +12,7 @@ use crate::Minor;
 const FEATURE_GATE: &str = "feature-gate";
 const ADMISSION_PLUGIN: &str = "admission-plugin";
 
-/// Each one's sort, which for a flag is its program; the Kubernetes that lacks it; and its name.
+/// Each row has a kind (for a flag, its program), the Kubernetes version that removed it, and its name.
 fn table() -> impl Iterator<Item = (&'static str, Minor, &'static str)> {
     let row = |line: &'static str| {
         let mut words = line.split(' ');
@@ -30,10 +30,11 @@ pub(super) fn check(checker: &Checker, component: &str, settings: &Node) {
         let Some((_, since, _)) = table().find(|row| (row.0, row.2) == (sort, name) && row.1 <= runs) else { return };
         let what = if sort == program { "flag".to_owned() } else { sort.replace('-', " ") };
         let name = derived(place, name);
-        let complaint = format!("names the {what} {name}, which Kubernetes lacks from {since}, so {component} exits");
+        let complaint =
+            format!("names the {what} {name}, which was removed in Kubernetes {since}, so {component} exits");
         checker
             .flag(&ARGUMENT_REMOVED, place, complaint)
-            .fix(format!("remove `{name}`; `ichor up` takes it off the nodes before it upgrades Kubernetes"));
+            .fix(format!("remove `{name}`; `ichor up` removes it from the nodes before it upgrades Kubernetes"));
     };
     for (flag, value) in entries(settings, "extraArgs") {
         judge(program, &text(flag).replace('_', "-"), flag);

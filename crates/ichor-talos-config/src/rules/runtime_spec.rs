@@ -28,7 +28,7 @@ pub(super) fn check(checker: &Checker, overrides: &Node) {
         each(overrides, path, &mut |value| {
             if value.sort() != sort {
                 checker
-                    .flag(&SETTING_INVALID, value, format!("is {}, and the runtime spec has {sort}", value.sort()))
+                    .flag(&SETTING_INVALID, value, format!("is {}, but the runtime spec expects {sort}", value.sort()))
                     .fix(format!("write {sort}"));
             }
         });

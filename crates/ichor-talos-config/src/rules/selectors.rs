@@ -69,7 +69,7 @@ pub(super) fn syntax(checker: &Checker, expression: &Node) {
     if let Some(problem) = selector_problem(text(expression)).filter(|_| !text(expression).is_empty()) {
         checker
             .flag(&SELECTOR_INVALID, expression, format!("does not compile: {problem}"))
-            .fix("correct it, or remove it to get Talos's own");
+            .fix("correct it, or remove it to use Talos's default");
     }
 }
 

@@ -1,4 +1,4 @@
-//! The pod and service subnets, against each other and against the machine's addresses.
+//! Checks the pod and service subnets against each other, and against the machine's addresses.
 
 use std::net::IpAddr;
 
@@ -213,7 +213,11 @@ fn filters(checker: &Checker, network: &Network) {
     {
         let subnet = derived(first_node, first.trunc());
         checker
-            .flag(&ETCD_ADDRESS_AMBIGUOUS, node, "is on a second network, and nothing says which one etcd should use")
+            .flag(
+                &ETCD_ADDRESS_AMBIGUOUS,
+                node,
+                "is on a second network, and the config does not say which one etcd should use",
+            )
             .fix(format!("add `cluster: {{etcd: {{advertisedSubnets: [{subnet}]}}}}` for control planes"));
     }
 }

@@ -1,4 +1,4 @@
-//! What Talos demands of the documents for volumes.
+//! The constraints on the documents for volumes.
 
 use ichor_yaml::Node;
 
@@ -107,7 +107,7 @@ fn slots(checker: &Checker, keys: &Node) {
     }
 }
 
-/// A share of the disk, or a size less than it, is not known here.
+/// A percentage or a negative size is relative to the disk, so it cannot be compared here.
 fn size_order(checker: &Checker, provisioning: &Node) {
     let size = |key| provisioning.get(key).and_then(|node| Some((node, text(node).parse::<ByteSize>().ok()?.bytes())));
     if let (Some((least_node, least)), Some((most_node, most))) = (size("minSize"), size("maxSize"))
@@ -115,7 +115,7 @@ fn size_order(checker: &Checker, provisioning: &Node) {
     {
         checker
             .flag(&SETTING_CONFLICT, least_node, "is greater than `maxSize`")
-            .against(most_node, "the greatest size")
+            .against(most_node, "the maximum size")
             .fix("lower `minSize`, or raise `maxSize`");
     }
 }

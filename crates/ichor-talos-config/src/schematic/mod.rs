@@ -9,21 +9,22 @@ use sha2::{Digest, Sha256};
 use crate::decode::free_form;
 
 ichor_yaml::rules! {
-    /// What can be wrong with a schematic.
+    /// Rules about schematics.
     pub static SCHEMATIC_RULES;
 
-    SCHEMATIC_INVALID = Error "schematic-invalid" "A schematic has a value of the wrong shape",
-        "The Image Factory refuses such a schematic, or accepts it and then fails to build any image from it. Text \
-         of several lines must not start with white space, as factories differ in the ID that they give it.";
+    SCHEMATIC_INVALID = Error "schematic-invalid" "A schematic has an invalid value",
+        "The Image Factory rejects such a schematic, or accepts it and then fails to build any image from it. A \
+         multi-line string must not start with white space, because Image Factory versions compute different IDs for \
+         it.";
 
     SCHEMATIC_UNKNOWN_FIELD = Error "schematic-unknown-field" "A schematic has a field that ichor does not know",
-        "A schematic's ID is the hash of its fields in the Image Factory's own order, so it cannot be computed with \
-         an unknown one. If the field is newer than ichor, register the schematic with the factory and give its ID \
+        "A schematic's ID is the hash of its fields in the Image Factory's own order, so it cannot be computed if a \
+         field is unknown. If the field is newer than ichor, register the schematic with the factory and give its ID \
          as `image.schematic`.";
 
-    SCHEMATIC_SECRET = Error "schematic-secret" "A secret is in a schematic",
-        "A schematic is sent to the Image Factory, which keeps it and gives it, and the images built from it, to \
-         anyone who knows the ID. The ID is in every machine config and image address.";
+    SCHEMATIC_SECRET = Error "schematic-secret" "A schematic contains a secret",
+        "A schematic is sent to the Image Factory, which stores it. Anyone who knows the ID can download the schematic \
+         and the images built from it, and the ID is in every machine config and image URL.";
 }
 
 enum Shape {
@@ -62,7 +63,7 @@ static SCHEMATIC: Shape = {
 };
 
 const EXTENSIONS: &str = "customization.systemExtensions.officialExtensions";
-/// No [`Shape::Choice`], since the factory hashes this one as it is spelt, and reads it only when it builds an image.
+/// Not a [`Shape::Choice`], since the factory hashes this value as written, and reads it only when it builds an image.
 const WAYS_TO_ENROL: [&str; 4] = ["if-safe", "force", "manual", "off"];
 
 /// What goes into an image besides Talos: extensions, kernel arguments, a board's overlay. The default adds nothing.
@@ -76,7 +77,7 @@ impl Default for Schematic {
 }
 
 impl Schematic {
-    /// The schematic that the factory's web form makes of these choices, so that both give one ID.
+    /// The schematic that the factory's web form builds from these choices, so that both give the same ID.
     ///
     /// `overlay` is a map of `image`, `name` and `options`. An extension or overlay image without a `/` is one of
     /// `siderolabs/`.
@@ -100,14 +101,15 @@ impl Schematic {
         Self::from_yaml(&tree, found)
     }
 
-    /// A schematic as the factory takes it. Lists keep their order, which counts in the ID.
+    /// A schematic as the factory takes it. Lists keep their order, which affects the ID.
     pub fn from_yaml(tree: &Node, found: &mut Findings) -> Option<Self> {
         let before = found.len();
         tree.visit(&mut |node| {
             if node.secret {
                 let finding = SCHEMATIC_SECRET.finding("this value is secret, and a schematic is public").at(node, "");
                 found.push(
-                    finding.help("put it in a patch, or if it is no secret, write it in a file that is not encrypted"),
+                    finding
+                        .help("put it in a patch, or if it is not a secret, write it in a file that is not encrypted"),
                 );
             }
         });
@@ -133,7 +135,7 @@ impl Schematic {
         text.len() == 64 && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
     }
 
-    /// The extensions' full names, each placed where it was written.
+    /// The extensions' full names, each with its source location.
     pub fn extensions(&self) -> &[Node] {
         self.0.items_at(EXTENSIONS)
     }
@@ -143,11 +145,11 @@ impl Schematic {
         self.0.at("overlay.name")
     }
 
-    /// Versions of Go's YAML library differ in how they write such text, so its ID cannot be foretold.
+    /// Versions of Go's YAML library write such strings differently, so the schematic's ID cannot be predicted.
     fn check_texts(&self, found: &mut Findings) {
         self.0.visit(&mut |node| {
             if node.as_str().is_some_and(|text| text.contains('\n') && text.starts_with([' ', '\t', '\n'])) {
-                let finding = SCHEMATIC_INVALID.finding("text of several lines starts with white space here");
+                let finding = SCHEMATIC_INVALID.finding("this multi-line string starts with white space");
                 found.push(finding.at(node, "").help("remove it, or register the schematic yourself and give its ID"));
             }
         });
@@ -161,7 +163,7 @@ impl Schematic {
         for extension in self.extensions().iter().filter(|extension| !extension.as_str().is_some_and(is_name)) {
             let finding = SCHEMATIC_INVALID.finding(format!("`{}` is not the name of an extension", extension.shown()));
             found.push(finding.at(extension, "").help(
-                "write one name to an item, like `siderolabs/iscsi-tools`, with no version: the factory picks that",
+                "write one name per item, like `siderolabs/iscsi-tools`, with no version: the factory picks that",
             ));
         }
         let is_way = |text: &str| WAYS_TO_ENROL.iter().any(|way| text.eq_ignore_ascii_case(way));

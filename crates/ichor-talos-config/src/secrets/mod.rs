@@ -1,4 +1,4 @@
-//! The secrets bundle: the CAs, keys and tokens that make a cluster this cluster and no other.
+//! The secrets bundle: the CAs, keys and tokens that identify a cluster.
 
 mod pki;
 mod read;
@@ -25,7 +25,7 @@ pub struct Secrets {
     pub(crate) cluster_secret: Node,
     pub(crate) bootstrap_token: Node,
     pub(crate) secretbox_key: Option<Node>,
-    /// What clusters born on Talos v1.2 or older encrypt etcd with.
+    /// The key that clusters created on Talos v1.2 or older use to encrypt etcd data.
     pub(crate) aescbc_key: Option<Node>,
     pub(crate) trustd_token: Node,
     pub(crate) talos: Identity,
@@ -38,8 +38,8 @@ pub struct Secrets {
 impl Secrets {
     /// The secrets of a new cluster.
     ///
-    /// From contract v1.7 the service-account key is RSA-4096, which takes seconds to find. With v1.6 it is P-256
-    /// and instant, and the bundle still serves every contract, so that is the one for tests.
+    /// From contract v1.7 the service-account key is RSA-4096, which takes seconds to generate. With v1.6 it is P-256
+    /// and instant, and the bundle still works with every contract, so that is the one for tests.
     pub fn generate(contract: Minor, now: SystemTime) -> Result<Self, CertificateError> {
         let id_encoding = if contract >= Minor::v1(14) { STANDARD } else { URL_SAFE };
         let service_account = if contract >= Minor::v1(7) { Algorithm::Rsa4096 } else { Algorithm::P256 };
@@ -58,7 +58,8 @@ impl Secrets {
         })
     }
 
-    /// Values of the right shape that hold no key, for checking configs without the real ones. They sign nothing.
+    /// Well-formed values that contain no key, for checking configs without the real secrets. They cannot sign
+    /// anything.
     pub fn placeholder() -> Self {
         let key = Pem::new(pki::EC_KEY, b"placeholder");
         let authority = Identity { certificate: Pem::new(pki::CERTIFICATE, b"placeholder"), key: key.clone() };
@@ -108,12 +109,12 @@ impl Secrets {
         self.cluster_id.as_str().unwrap_or_default()
     }
 
-    /// The certificate that signs those of the Talos API.
+    /// The CA certificate of the Talos API.
     pub fn talos_ca(&self) -> &Pem {
         &self.talos.certificate
     }
 
-    /// The certificate that signs those of the Kubernetes API.
+    /// The CA certificate of the Kubernetes API.
     pub fn kubernetes_ca(&self) -> &Pem {
         &self.kubernetes.certificate
     }

@@ -129,7 +129,7 @@ pub(super) enum Algorithm {
 }
 
 impl Algorithm {
-    /// Never under the plain PKCS#8 label, which Talos reads only from v1.10.3.
+    /// Never uses the plain PKCS#8 label, which Talos reads only from v1.10.3.
     pub(super) fn generate(self) -> Result<Pem, CertificateError> {
         let key = || match self {
             Self::Ed25519 => {
@@ -164,7 +164,7 @@ impl Identity {
         now: SystemTime,
     ) -> Result<Self, CertificateError> {
         const DAY: Duration = Duration::from_hours(24);
-        // A machine whose hardware clock holds local time must not find the CA to be from the future.
+        // Backdated, so that the CA is already valid on a machine whose hardware clock is set to local time.
         let validity = now.checked_sub(DAY).zip(now.checked_add(DAY * 3650));
         let (not_before, not_after) = validity.ok_or(CertificateError::Validity)?;
         let mut params = params(subject, not_before, not_after)?;

@@ -7,13 +7,13 @@ use super::{Secrets, secret};
 use crate::decode::scalar::decode_base64;
 
 ichor_yaml::rules! {
-    /// What can be wrong with a secrets bundle.
+    /// Rules about the secrets bundle.
     pub static SECRETS_RULES;
 
     SECRETS_INCOMPLETE = Error "secrets-incomplete" "The secrets bundle lacks a value",
-        "A bundle holds a cluster ID and secret, two tokens, a key for etcd encryption, four CAs and a \
-         service-account key, under the lower-case names that `talosctl gen secrets` writes. ichor never fills a gap \
-         with a new value, because running nodes would not trust it.";
+        "A bundle holds a cluster ID and secret, two tokens, a key for etcd encryption, four CAs and a service-account \
+         key, under the lower-case names that `talosctl gen secrets` writes. ichor never generates a missing value, \
+         because running nodes would not trust it.";
 
     SECRETS_MALFORMED = Error "secrets-malformed" "A value in the secrets bundle is damaged",
         "Talos accepts a config with a malformed token, a short encryption key or an unreadable private key, and \
@@ -21,8 +21,8 @@ ichor_yaml::rules! {
          text, and the PEM label must name the key's encoding.";
 
     SECRETS_KEY_MISMATCH = Error "secrets-key-mismatch" "A CA's key does not belong to its certificate",
-        "Whatever this key signs is rejected by everyone who trusts the certificate. It happens when two bundles are \
-         mixed, as in a merge.";
+        "Whatever this key signs is rejected by everyone who trusts the certificate. This happens when two bundles are \
+         mixed, for example in a git merge.";
 }
 
 const RESTORE: &str = "restore the file from version control or a backup, or rebuild it from a control plane's config \
@@ -41,8 +41,8 @@ impl Secrets {
         {
             let finding = SECRETS_INCOMPLETE.finding("this is not a Talos secrets bundle").at(bundle, "");
             found.push(finding.help(
-                "use a file from `ichor init` or `talosctl gen secrets`; the latter also takes one out of a machine \
-                 config, with `--from-controlplane-config`",
+                "use a file from `ichor init` or `talosctl gen secrets`; the latter can also extract one from a \
+                 machine config, with `--from-controlplane-config`",
             ));
             return None;
         }
@@ -58,7 +58,7 @@ impl Secrets {
         let aescbc_key = if has(AESCBC) { reader.key_bytes(AESCBC, &[16, 24, 32]).map(Some) } else { Some(None) };
         let secretbox_key =
             if has(SECRETBOX) || !has(AESCBC) { reader.key_bytes(SECRETBOX, &[32]).map(Some) } else { Some(None) };
-        // It travels in a gRPC header.
+        // The token is sent in a gRPC header.
         let trustd_token = reader.read("trustdinfo.token", "one line of ASCII text", |text| {
             text.bytes().all(|byte| matches!(byte, b' '..=b'~')).then(|| secret(text))
         });

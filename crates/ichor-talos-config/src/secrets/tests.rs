@@ -15,7 +15,7 @@ fn fresh() -> Secrets {
     Secrets::generate(Minor::v1(6), SystemTime::now()).unwrap()
 }
 
-/// Through text, so that values have places.
+/// Round-trips through text, so that values have spans.
 fn reread(bundle: &Node) -> Result<Secrets, Findings> {
     let mut found = Vec::new();
     Secrets::from_yaml(&parse_str("f", &emit([bundle], Indent::Four)).unwrap(), &mut found).ok_or(found)
@@ -31,7 +31,7 @@ fn label(pem: &Pem) -> &str {
     pem.text().lines().next().unwrap()
 }
 
-/// All of a CA that is not random, nor its dates.
+/// Every property of a CA except its random parts and its dates.
 fn traits(authority: &Identity) -> String {
     let certificate = authority.certificate.certificate().unwrap();
     let extensions = certificate.extensions().iter().map(|extension| match extension.oid.to_id_string().as_str() {

@@ -11,7 +11,7 @@ const SINK_MOUNT: &str = "/etc/audit-webhook";
 const SINK_FILE: &str = "sink.yaml";
 
 impl Settings {
-    /// `origin` is what asks for it.
+    /// `origin` is the spec value that turns Flannel off.
     pub fn without_flannel(&mut self, origin: &Node) {
         if self.contract < KUBERNETES_DOCUMENTS {
             self.main.set("cluster.network.cni.name", placed("none", origin));
@@ -35,7 +35,7 @@ impl Settings {
         }
     }
 
-    /// The file that names the sink, its mount and the flag. From contract 1.14 there is no way to write the mount.
+    /// Writes the webhook's config file, its mount and the flag. From contract 1.14 the mount cannot be expressed.
     pub fn audit_webhook(&mut self, url: &Node) {
         if self.role != Role::ControlPlane {
             return;

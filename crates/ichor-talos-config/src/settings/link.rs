@@ -13,17 +13,17 @@ const BOND: &str = "bond0";
 const MONITOR_MS: u32 = 100;
 const SETTLE_MS: u32 = 200;
 const PHYSICAL_SELECTOR: Minor = Minor::v1(7);
-/// The first Talos that can select a link by the address in its hardware.
+/// The first Talos version that can select a link by its permanent MAC address.
 pub const PERMANENT_MAC: Minor = Minor::v1(9);
 
-/// What a node's link is to have. Values are nodes, so that findings point at where they were written.
+/// The settings for a node's link. Values are YAML nodes, so that findings point at where they were written.
 #[derive(Clone, Debug, Default)]
 pub struct Addressing {
     /// With their prefixes.
     pub addresses: Vec<Node>,
     pub gateways: Vec<Node>,
     pub vip: Option<Node>,
-    /// Unset, a link with no static address keeps DHCP.
+    /// If unset, a link with no static address keeps DHCP.
     pub dhcp: Option<bool>,
     pub mtu: Option<Node>,
     pub vlan: Option<Node>,
@@ -31,12 +31,12 @@ pub struct Addressing {
     pub bond: Option<(Node, Vec<Mac>)>,
     pub port: Option<Port>,
     pub patched: PatchedLinks,
-    /// Where to point for what has no place of its own.
+    /// Where findings point for values that have no span of their own.
     pub origin: Option<Node>,
 }
 
 impl Addressing {
-    /// Whether there is something to put on a link, and nothing says on which.
+    /// Whether there are settings to put on a link, but no link has been selected.
     pub fn needs_port(&self) -> bool {
         !self.is_empty() && self.port.is_none() && self.bond.is_none() && self.carrier().is_none()
     }
@@ -120,7 +120,7 @@ impl Settings {
             selector.permanent_addr = mac.map(|mac| mac.to_string());
             return Reference::Device(selector);
         }
-        // A VLAN has the current address of its parent, so that alone would select both.
+        // A VLAN has the same current MAC address as its parent, so that address alone would select both.
         selector.hardware_addr = mac.map(|mac| mac.to_string());
         if self.talos >= PHYSICAL_SELECTOR {
             selector.physical = Some(true);
@@ -212,7 +212,7 @@ impl Settings {
                 }
             }
         }
-        // One link or DHCP document ends default DHCP on every link. An alias and a VIP do not.
+        // One link or DHCP document turns off default DHCP on every link. An alias and a VIP do not.
         if addressing.configures_link() {
             links.into_iter().for_each(|(kind, link)| self.document(kind, link.placed_at(name.span.as_ref())));
         }

@@ -44,7 +44,7 @@ impl Forms {
     }
 }
 
-/// A patch in the making, for one node.
+/// A patch builder, for one node.
 #[derive(Debug)]
 pub struct Settings {
     contract: Minor,
@@ -93,7 +93,7 @@ impl Settings {
         }
     }
 
-    /// An expression has no place before contract 1.14, and is then written as the document that Talos would need.
+    /// Before contract 1.14 there is no field for a CEL expression, so it is written as the newer document.
     pub fn install_disk(&mut self, disk: &DiskSelector, origin: Option<&Node>) {
         let place = |node: Node| match origin {
             Some(origin) => node.derived_from(origin).placed_at(origin.span.as_ref()),
@@ -107,7 +107,7 @@ impl Settings {
                 self.main.set("machine.install.diskSelector", place(attributes.to_yaml()));
             }
             _ => {
-                // What cannot be put as an expression must match no disk, rather than any.
+                // A selector that cannot be written as an expression must match no disk, rather than every disk.
                 let expression = place(disk.to_cel().unwrap_or_else(|| "false".into()).into());
                 let document = self.single("UnattendedInstallConfig");
                 document.set("provisioning.diskSelector.match", expression);
@@ -151,7 +151,7 @@ impl Settings {
         if self.role == Role::ControlPlane || self.talos >= REGISTERS_TAINTS {
             return;
         }
-        // Kubernetes lets a worker bring taints when it registers, and never add one afterwards.
+        // Kubernetes lets a worker set taints when it registers, but never afterwards.
         let registered = taints.as_map().into_iter().flat_map(Map::iter).map(|(key, taint)| {
             let text = taint.as_str().unwrap_or_default();
             let (value, effect) = text.split_once(':').unwrap_or(("", text));

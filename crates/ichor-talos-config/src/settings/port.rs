@@ -13,16 +13,16 @@ pub(super) const ALIAS: &str = "uplink";
 /// The link that a node's addressing goes on.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Port {
-    /// The address in its hardware, which neither bonding nor a new name changes.
+    /// The permanent MAC address, which is not affected by bonding or renaming.
     Mac(Mac),
-    /// The address that it has now, for a driver that tells no other.
+    /// The current MAC address, for a driver that reports no permanent one.
     CurrentMac(Mac),
     Name(String),
-    /// As a config already has it.
+    /// The reference that an existing config uses.
     Written(WrittenPort),
 }
 
-/// A link as some config refers to it, to be referred to in just the same way.
+/// A config's reference to a link, kept so that the link can be referred to in exactly the same way.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct WrittenPort(pub(super) Reference);
 
@@ -39,7 +39,7 @@ pub(super) enum Reference {
 }
 
 impl Port {
-    /// The most lasting way to name a link that a machine reported.
+    /// The most stable way to select a link that a machine reported.
     pub fn of(link: &Link) -> Self {
         let is_set = |mac: &Mac| *mac != Mac::default();
         match (link.permanent_mac.filter(is_set), link.mac.filter(is_set)) {
@@ -72,21 +72,21 @@ fn ip(node: &Node) -> Option<IpAddr> {
 /// What a node's patches do with its links, whatever the spec's keys say.
 #[derive(Clone, Debug, Default)]
 pub struct PatchedLinks {
-    /// The link and VLAN on which they put the node's address.
+    /// The link and VLAN on which the patches put the node's address.
     pub(super) carrier: Option<(Reference, Option<u16>)>,
     /// The names and expressions of their aliases.
     aliases: Vec<(String, String)>,
-    /// The kinds and names of the links that they make.
+    /// The kinds and names of the links that the patches create.
     made: Vec<(&'static str, String)>,
     addressed: Vec<Reference>,
 }
 
 impl PatchedLinks {
-    /// Reads a config that holds the patches alone. `address` is the one that is dialled.
+    /// Reads a config that holds only the patches. `address` is the one that ichor connects to.
     pub fn new(patched: &Config, address: Option<IpAddr>) -> Self {
         let links = patched.addressed_links();
         let holder = links.iter().find(|link| address.is_some_and(|address| link.holds.contains(&address)));
-        // A DHCP document ends DHCP on every other link, so a lone one is where the address comes from.
+        // A DHCP document turns off DHCP on every other link, so if there is only one, the address comes from its link.
         let mut leased = links.iter().filter(|link| link.dhcp && matches!(link.reference, Reference::Link(_)));
         let carrier = holder.or_else(|| leased.next().filter(|_| leased.next().is_none()));
         let made = ["BondConfig", "BridgeConfig", "VLANConfig"].into_iter().flat_map(|kind| {
@@ -134,7 +134,7 @@ impl PatchedLinks {
             }
             other => other.clone(),
         };
-        // A bond or a bridge is gone once nothing declares it, so it is no choice to keep.
+        // A bond or a bridge disappears once no config declares it, so it cannot be kept as the chosen link.
         let is_made = matches!(&reference, Reference::Interface(name) | Reference::Link(name) if live.is_logical(name));
         (!is_made).then(|| reference.into())
     }

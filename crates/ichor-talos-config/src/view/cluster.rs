@@ -55,7 +55,7 @@ impl Config {
         named.unwrap_or_else(|| Located::new(DNS_DOMAIN.to_owned(), &DNS_DOMAIN.into()))
     }
 
-    /// Ask a control plane: only they install one.
+    /// Meaningful only for a control plane config, since only control plane nodes install a CNI.
     pub fn cni(&self) -> Located<Cni> {
         if let Some(flannel) = self.single("KubeFlannelCNIConfig") {
             return Located::new(Cni::Flannel, flannel);
@@ -72,7 +72,7 @@ impl Config {
         Located::new(cni, &name)
     }
 
-    /// Ask a control plane: only they install it.
+    /// Meaningful only for a control plane config, since only control plane nodes install kube-proxy.
     pub fn kube_proxy_enabled(&self) -> Located<bool> {
         let (switch, off) = match self.single("KubeProxyConfig") {
             Some(document) => (document.get("enabled"), false),
@@ -84,7 +84,7 @@ impl Config {
         }
     }
 
-    /// Ask a control plane: only they install it.
+    /// Meaningful only for a control plane config, since only control plane nodes install CoreDNS.
     pub fn core_dns_enabled(&self) -> bool {
         match self.single("KubeCoreDNSConfig") {
             Some(document) => document.get("enabled").and_then(Node::as_bool) != Some(false),

@@ -5,10 +5,10 @@ use std::ops::RangeInclusive;
 use crate::{Config, Minor};
 
 impl Config {
-    /// The known contracts that this config's shape could have come from.
+    /// The known contracts that this config could have been generated for.
     ///
-    /// Only what a patch is unlikely to add or remove counts. That tells three eras apart, and no more: what
-    /// 1.7, 1.8 and 1.13 changed is just what people patch, so a narrower answer would often be wrong.
+    /// Only fields that a patch is unlikely to add or remove are considered. That distinguishes just three ranges: what
+    /// changed in 1.7, 1.8 and 1.13 is exactly what people patch, so a narrower answer would often be wrong.
     pub fn contracts(&self) -> RangeInclusive<Minor> {
         let has = |path| self.at(path).is_some();
         let from_14 = self.single("KubeAPIServerCAConfig").is_some() && self.single("KubeClusterConfig").is_some();

@@ -32,7 +32,7 @@ impl Config {
         KubernetesImages { kubelet, api_server, controller_manager, scheduler, proxy }
     }
 
-    /// Replaces the images that both name, so a worker never gains a control plane's sections.
+    /// Replaces only the images that are set in both, so that a worker never gains control plane sections.
     pub fn set_kubernetes_images(&mut self, images: &KubernetesImages) {
         let KubernetesImages { kubelet, api_server, controller_manager, scheduler, proxy } = images;
         for ((own_kind, in_main), image) in

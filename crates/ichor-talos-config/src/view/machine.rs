@@ -58,7 +58,7 @@ impl Config {
         }
     }
 
-    /// What picks the disk to erase. As in Talos, a selector beats a path, even an empty selector.
+    /// The selector of the disk to erase. As in Talos, even an empty selector takes precedence over a path.
     pub fn install_disk(&self) -> Option<Located<DiskSelector>> {
         let from_text = |node, selector: fn(String) -> DiskSelector| {
             parsed(node).map(|Located { value, node }| Located { value: selector(value), node })

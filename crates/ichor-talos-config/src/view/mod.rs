@@ -1,6 +1,6 @@
 //! What a config says, under any contract, whether in the main document or in the documents beside it.
 //!
-//! A value that does not parse is left out: reporting it is the business of the rules.
+//! A value that does not parse is left out: the rules report it.
 
 mod cluster;
 mod contract;

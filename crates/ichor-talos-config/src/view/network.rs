@@ -10,7 +10,7 @@ use crate::{Config, DeviceSelector, LinkSelector};
 
 /// Documents for a link that carries the node's own network.
 const WIRED: [&str; 5] = ["LinkConfig", "BondConfig", "BridgeConfig", "VLANConfig", "VRFConfig"];
-/// Documents for a link that leads nowhere by itself.
+/// Documents for a link that is not connected to a network by itself.
 const UNWIRED: [&str; 3] = ["DummyLinkConfig", "VethConfig", "WireguardConfig"];
 const DHCP: [&str; 2] = ["DHCPv4Config", "DHCPv6Config"];
 /// Links that exist with no hardware and no config.
@@ -27,7 +27,7 @@ fn is_wired(interface: &Node) -> bool {
         && !is_built_in(interface.str_at("interface"))
 }
 
-/// Without a prefix, an address stands alone.
+/// An address without a prefix is a /32 or /128.
 fn address(node: &Node) -> Option<Located<IpNet>> {
     parsed(node).or_else(|| parsed::<IpAddr>(node).map(|address| Located::new(address.value.into(), node)))
 }
@@ -61,8 +61,8 @@ impl Config {
         in_main.chain(in_documents.filter_map(|item| item.get("address"))).filter_map(address).collect()
     }
 
-    /// Whether DHCP is asked for, or is left on because no link is configured.
-    /// Links that the main document does not list run it too, but there may be none.
+    /// Whether DHCP is requested, or is on by default because no link is configured. Links that the main document does
+    /// not list also run DHCP, but the machine may have no such links.
     pub fn uses_dhcp(&self) -> bool {
         let asked = self.wired_entries().any(|entry| is_true(entry, "dhcp")) || self.of_kinds(&DHCP).next().is_some();
         let any_link_document = self.of_kinds(&WIRED).chain(self.of_kinds(&UNWIRED)).next().is_some();
@@ -76,7 +76,7 @@ impl Config {
         in_main.chain(in_documents).filter_map(parsed).collect()
     }
 
-    /// The same config, with which the node neither holds a VIP nor stands for election.
+    /// A copy of the config without VIPs, so that the node neither holds one nor takes part in the election.
     #[must_use]
     pub fn without_vips(&self) -> Self {
         let mut config = self.clone();
@@ -146,7 +146,7 @@ impl Config {
         aliased.or_else(|| Some(Located::new(LinkSelector::Name(name.to_owned()), mention)))
     }
 
-    /// Whether Talos makes the link of this name, so that no hardware need have it.
+    /// Whether Talos creates the link with this name, so that it need not exist in hardware.
     pub(crate) fn is_logical(&self, name: &str) -> bool {
         let made_in_main = |interface: &Node| {
             let is_logical = is_true(interface, "dummy")

@@ -1,6 +1,6 @@
 //! The part of the Common Expression Language that disk and link selectors use.
 //!
-//! Whatever lies outside that part is neither true nor false, and never an error.
+//! An expression outside that subset evaluates to "unknown", and is never reported as an error.
 
 #[cfg(test)]
 mod differential;
@@ -16,7 +16,7 @@ use evaluate::Value;
 enum Fault {
     /// Talos would refuse it. The reason quotes none of the expression, which may be secret.
     Broken(&'static str),
-    /// It may be fine, but it is more than is understood here.
+    /// The expression may be valid, but it is outside the supported subset.
     Beyond,
 }
 
@@ -31,7 +31,7 @@ fn verdict(expression: &str, subject: Subject<'_>) -> Result<bool, Fault> {
     }
 }
 
-/// None if it cannot be told, or if Talos would refuse the expression.
+/// `None` if the result is unknown, or if Talos would reject the expression.
 pub(super) fn evaluate(expression: &str, subject: Subject<'_>) -> Option<bool> {
     verdict(expression, subject).ok()
 }
@@ -45,7 +45,7 @@ pub(crate) fn selector_problem(expression: &str) -> Option<&'static str> {
     })
 }
 
-/// `text` as a CEL string, which stays text whatever is in it.
+/// `text` as a CEL string literal, with any special characters escaped.
 pub(crate) fn quote(text: &str) -> String {
     let mut quoted = String::from('"');
     for c in text.chars() {

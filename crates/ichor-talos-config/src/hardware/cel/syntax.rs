@@ -19,7 +19,7 @@ pub(super) enum Tree<'a> {
     Binary(Box<Self>, &'static str, Box<Self>),
 }
 
-/// Operators, from the loosest to the tightest.
+/// Operators, from the lowest precedence to the highest.
 const LEVELS: [&[&str]; 4] = [&["||"], &["&&"], &["==", "!=", "<", "<=", ">", ">=", "in"], &["*"]];
 
 const DEEPEST: usize = 32;

@@ -13,7 +13,7 @@ pub(super) enum Token<'a> {
     Uint(u64),
 }
 
-/// This also bounds how deep a tree can get, and so the stack that parsing, evaluating and dropping it take.
+/// This also limits the depth of a tree, and so the stack needed to parse, evaluate and drop it.
 const MOST_TOKENS: usize = 512;
 
 const SYMBOLS: [&str; 16] = ["&&", "||", "==", "!=", "<=", ">=", "<", ">", "!", "*", "(", ")", "[", "]", ",", "."];
@@ -59,7 +59,7 @@ fn first(text: &str) -> Result<(Token<'_>, &str), Fault> {
         Some('=') => Err(Fault::Broken("`=` does not compare: write `==`, `>=` or `<=`")),
         Some('&' | '|') => Err(Fault::Broken("conditions are joined by `&&` and `||`")),
         Some('+' | '-' | '/' | '%' | '?' | ':' | '{' | '}' | '`') => Err(Fault::Beyond),
-        _ => Err(Fault::Broken("it holds a character that belongs only between straight quotes")),
+        _ => Err(Fault::Broken("it has a character that is valid only inside straight quotes")),
     }
 }
 

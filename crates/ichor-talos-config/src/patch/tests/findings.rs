@@ -1,4 +1,4 @@
-//! What is said of bad patches, and what is never said.
+//! What findings about bad patches say, and what they must never show.
 
 use ichor_yaml::{Findings, Source};
 

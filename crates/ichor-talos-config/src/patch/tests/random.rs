@@ -1,4 +1,4 @@
-//! Draws patches from the field table. Values come from small pools, so that patches meet each other's keys.
+//! Draws patches from the field table. Values come from small pools, so that different patches often set the same keys.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -32,7 +32,7 @@ const TEXTS: &[&str] = &[
 ];
 /// talosctl turns an argument such as `off` into `false` on the way through an RFC 6902 patch.
 const ARGUMENTS: &[&str] = &["a", "b", "''", "1.10", "010", "true", "'a: b #c'"];
-/// Added by later releases of a minor than the talosctl at hand may be.
+/// Fields added in later patch releases, which the installed talosctl may not have.
 const TOO_RECENT: &[(Minor, &str)] = &[(Minor::v1(12), "strictCgroupClassOrdering")];
 const KEYS: &[&str] = &["a", "b", "z9", "z10", "x.y/z", "1", "'on'", "A-b"];
 
@@ -101,7 +101,7 @@ impl Random {
             let leads_far = ["network", "interfaces", "interface", "deviceSelector", "vlans", "vlanId", "apiServer"];
             let out_of = if leads_far.contains(&field.name) { 6 } else { section.children.len() as u64 };
             if section.name == "encryption" && field.name == "provider" {
-                // Without one, talosctl keeps the section between patches but does not write it.
+                // Without a provider, talosctl keeps the section between patches but does not write it.
                 entries.push("provider: luks2".to_owned());
             } else if self.knows(field) && hasher.finish() % out_of < 4 && !self.one_in(3) {
                 entries.push(format!("{}: {}", field.name, self.field(field)));
@@ -166,7 +166,8 @@ impl Random {
         self.map(&["text", "n9", "n10", "real", "flag", "list", "map"], |random, key| match key {
             "text" => random.pick(&["a", "''", "yes", "'1'", "1.2.3", "'0644'"]),
             "n9" | "n10" => random.pick(&["0", "0644", "0o17", "1_000", "-3", "0xff"]),
-            // None is whole: an RFC 6902 patch would turn it into an integer, which talosctl merges with no fraction.
+            // No whole numbers: an RFC 6902 patch would turn one into an integer, which talosctl cannot merge with a
+            // float.
             "real" => random.pick(&["3.25", "1.10", ".5", "2.5e-7", "1.5e30"]),
             "flag" => random.pick(&["true", "False"]),
             "list" => random.pick(&["[]", "[1.0, ~, a]", "[{b: 1, a: 1e3}]", "[0o17, [x]]"]),

@@ -1,4 +1,4 @@
-//! What patches do, with nothing but Rust to run on.
+//! Tests of patch semantics that need no external programs.
 
 use ichor_yaml::{Findings, parse_str};
 

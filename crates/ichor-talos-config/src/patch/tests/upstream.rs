@@ -44,7 +44,7 @@ fn patcher_cases_are_reproduced() {
     assert_eq!(patched(&root.join("patchdeletemissing"), "config", "strategic1").1, ["patch-delete-failed"]);
 }
 
-/// The one case in which ichor means to differ: talosctl refuses it.
+/// The only case in which ichor differs on purpose: talosctl refuses it.
 #[test]
 fn operations_work_on_the_main_document_of_several() {
     let Some(folder) = ichor_test_support::reference("data/talos/patcher/multidoc") else { return };

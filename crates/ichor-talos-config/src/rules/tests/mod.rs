@@ -177,7 +177,8 @@ fn version_of(talosctl: &Path) -> Version {
     String::from_utf8(output.stdout).unwrap().split_whitespace().find_map(|word| word.parse().ok()).unwrap()
 }
 
-/// With the test above, this shows that we refuse all that Talos refuses, and more only in the cases that say `breaks`.
+/// Together with the test above, this shows that we reject everything that Talos rejects, and more only in the cases
+/// marked `breaks`.
 #[test]
 fn talosctl_refuses_exactly_the_cases_that_say_so() {
     let folder = tempfile::tempdir().unwrap();
