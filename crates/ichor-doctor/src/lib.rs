@@ -1,4 +1,4 @@
-//! Rules that name why a Talos cluster does not come up. They are pure: all that they know, they are given.
+//! Rules that find out why a Talos cluster does not come up. They are pure functions, and do no I/O.
 
 pub mod cpu;
 pub mod files;

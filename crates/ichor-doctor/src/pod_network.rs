@@ -4,8 +4,9 @@ ichor_yaml::rules! {
     pub static RULES;
 
     POD_NETWORK_QUORUM = Warning "pod-network-quorum" "Restarting most control planes at once would lose etcd's quorum",
-        "On the pod network a machine gets a new address each time its VM starts. It tells the other etcd members, \
-         which takes a quorum of those that stayed. If most of them moved, as when their one host reboots, there \
-         is none. With the provider `kubevirt`, `ichor restore` with no file then rebuilds etcd from the newest member's \
-         data. Under Cluster API it takes a snapshot and `talosctl bootstrap --recover-from`. A reboot from inside the guest keeps the address.";
+        "On the pod network, a machine gets a new address each time its VM starts. It has to tell the other etcd \
+         members, which needs a quorum of members that kept their addresses. If most of them changed address, for \
+         example because their only host rebooted, there is no quorum. With the provider `kubevirt`, `ichor restore` \
+         with no file then rebuilds etcd from the newest member's data. With Cluster API, you need a snapshot and \
+         `talosctl bootstrap --recover-from`. A reboot from inside the guest keeps the address.";
 }

@@ -23,7 +23,7 @@ pub struct Disk {
     pub uuid: String,
     pub modalias: String,
     pub bus_path: String,
-    /// `nvme`, `sata`, `virtio`, `usb`, `mmc` and so on. Before Talos 1.8 only `nvme`, `mmc` and `usb` can be told.
+    /// `nvme`, `sata`, `virtio`, `usb`, `mmc` and so on. Before Talos 1.8 only `nvme`, `mmc` and `usb` can be detected.
     pub transport: String,
     pub rotational: bool,
     pub readonly: bool,
@@ -98,7 +98,7 @@ impl Client {
         Ok(volumes)
     }
 
-    /// The labels of the partitions that hold what is otherwise on EPHEMERAL, as Talos allows from 1.14.
+    /// The labels of the partitions that hold data which is otherwise on EPHEMERAL, as Talos allows from 1.14.
     pub(crate) async fn partitions_beside_ephemeral(&self) -> Result<Vec<String>, Error> {
         #[derive(Deserialize)]
         struct Spec {

@@ -25,16 +25,16 @@ use crate::{ConnectError, Error, ResourceKind};
 
 /// Talos's own limit on a message.
 const MAX_MESSAGE: usize = 32 << 20;
-/// How long a node may be quiet before it is asked for a sign of life.
+/// How long a connection may be idle before the client sends a liveness probe.
 const QUIET: Duration = Duration::from_secs(5);
-/// How long it then has to give one.
+/// How long the node then has to respond.
 const PATIENCE: Duration = Duration::from_secs(10);
 
 type Transport = BoxCloneSyncService<http::Request<Body>, http::Response<hyper::body::Incoming>, hyper::Error>;
 
 /// A connection to one node. Clones share it, and it closes when the last is dropped.
 ///
-/// Once the node closes the stream, or stays silent for 15 seconds though asked, every call gives [`Error::Lost`].
+/// Once the node closes the stream, or is silent for 15 seconds despite a probe, every call returns [`Error::Lost`].
 #[derive(Clone)]
 pub struct Client {
     grpc: Grpc<Transport>,
@@ -58,7 +58,7 @@ impl Client {
     where
         S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
-        // hyper drives the stream in a task of its own, so it gets one end of a pipe that can be cut under it.
+        // hyper drives the stream in its own task, so it gets one end of a pipe that we can close at any time.
         let (near, mut far) = tokio::io::duplex(64 << 10);
         let (mut stream, mut heard) = Overheard::new(stream);
         let (sender, connection) = http2::handshake(TokioExecutor::new(), TokioIo::new(near)).await.map_err(failed)?;
@@ -71,7 +71,7 @@ impl Client {
             let (mut from_node, mut to_node) = tokio::io::split(&mut stream);
             let (mut from_us, mut to_us) = tokio::io::split(&mut far);
             let sending = async {
-                // After a failed write, what the node said last (a reply, an alert) is still to be read.
+                // After a failed write, the node's last data (a reply or a TLS alert) may still be waiting to be read.
                 let _ = tokio::io::copy(&mut from_us, &mut to_node).await;
                 tokio::time::sleep(Duration::from_secs(1)).await;
             };
@@ -81,10 +81,10 @@ impl Client {
                 () = silence => {}
                 () = alive.closed() => {}
             }
-            // Whoever sees a call fail must also see the connection closed.
+            // A caller that sees a call fail must also see the connection as closed.
             drop(alive);
         });
-        // Under TLS 1.3 the verdict on the client's certificate is the first thing read after the handshake.
+        // In TLS 1.3 the server accepts or rejects the client's certificate in the first read after the handshake.
         let first = heard.wait_for(Option::is_some).await.ok().and_then(|first| first.clone());
         first.unwrap_or_else(|| Err(failed("the peer closed the stream")))?;
         Ok(client)
@@ -191,7 +191,7 @@ impl Client {
         Ok(grpc)
     }
 
-    /// Only a read's request is logged. Others carry machine configs and snapshots.
+    /// Only the requests of read calls are logged, since others carry machine configs and snapshots.
     fn call(&self, path: &'static str, request: &dyn fmt::Debug) -> Call {
         const READS: [&str; 11] =
             ["Get", "List", "Watch", "Read", "Status", "Version", "Logs", "Dmesg", "Disks", "Containers", "Time"];
@@ -221,10 +221,10 @@ fn grpc(sender: SendRequest<Body>) -> Grpc<Transport> {
         .max_decoding_message_size(MAX_MESSAGE)
 }
 
-/// Ends when the node no longer answers.
+/// Completes when the node stops responding.
 ///
-/// HTTP/2 pings will not do: Talos keeps gRPC's default policy, which hangs up on a client that pings a quiet
-/// connection more often than every five minutes. A cheap read that every mode allows stands in for them.
+/// HTTP/2 pings do not work: Talos keeps gRPC's default policy, which hangs up on a client that pings a quiet
+/// connection more often than every five minutes. A cheap read that every mode allows is used instead.
 async fn silence(client: Client, mut heard: Heard) {
     loop {
         if let Ok(Ok(())) = timeout(QUIET, heard.changed()).await {
@@ -237,7 +237,7 @@ async fn silence(client: Client, mut heard: Heard) {
     }
 }
 
-/// The one entry of a reply that has one for each node asked.
+/// The only entry of a reply that has one entry for each node queried.
 pub(crate) fn only<T>(messages: Vec<T>) -> Result<T, Error> {
     messages.into_iter().next().ok_or_else(|| Error::Malformed("the reply is empty".into()))
 }

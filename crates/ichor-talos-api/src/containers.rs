@@ -1,6 +1,6 @@
 //! What runs on a node and what has exited, as its container runtime and its service manager see it.
 //!
-//! None of this needs a Kubernetes API server, which the status of static pods does.
+//! None of this needs a Kubernetes API server, unlike the status of static pods.
 
 use crate::client::only;
 use crate::files::join;
@@ -31,7 +31,7 @@ pub enum ContainerState {
     Other,
 }
 
-/// How often one of Talos's services has exited since it was last started afresh or found healthy.
+/// How often one of Talos's services has exited since it was last started from scratch or found healthy.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ServiceExits {
     pub service: String,

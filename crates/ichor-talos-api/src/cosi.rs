@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use crate::proto::cosi as wire;
 use crate::{Client, Error};
 
-/// A namespace and a type, spelled in full: aliases are talosctl's work.
+/// A namespace and a full type name. Aliases are resolved by talosctl, not by the API.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ResourceKind {
     namespace: &'static str,
@@ -46,7 +46,7 @@ pub struct Resource {
     pub id: String,
     /// Counts changes since the node booted.
     pub version: String,
-    /// When it last changed, by the node's clock. `None` if it is as it was made.
+    /// When it last changed, by the node's clock. `None` if it is unchanged since it was created.
     pub changed: Option<SystemTime>,
     /// The spec, as `talosctl get -o yaml` shows it.
     pub yaml: String,
@@ -62,7 +62,8 @@ impl fmt::Debug for Resource {
 impl Resource {
     /// Reads the spec into a type of the caller's.
     pub fn spec<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        // Firmware's text need not be UTF-8. Talos then sends base64, and one such serial must not hide every disk.
+        // Strings from firmware may not be UTF-8. Talos then sends base64, and one such serial must not hide every
+        // disk.
         let options =
             serde_saphyr::options! { strict_booleans: true, with_snippet: false, ignore_binary_tag_for_string: true };
         serde_saphyr::from_str_with_options(&self.yaml, options)
@@ -84,9 +85,9 @@ impl Resource {
 pub enum ResourceEvent {
     /// The resource was there when the watch began, or has appeared or changed since.
     Present(Resource),
-    /// The resource is gone or, first thing in a watch of one id, was never there.
+    /// The resource was deleted or, as the first event in a watch of one id, never existed.
     Absent { id: String },
-    /// In a watch of a whole kind: all that was there at the start has been told.
+    /// In a watch of a whole kind: every resource that existed at the start has been reported.
     CaughtUp,
 }
 
@@ -136,7 +137,7 @@ impl Client {
         items.into_iter().map(|item| Resource::from_wire(item.resource)).collect()
     }
 
-    /// Tells the present state of one resource, or of all of a kind, and then each change.
+    /// Reports the current state of one resource, or of all of a kind, and then each change.
     pub async fn watch(&self, kind: ResourceKind, id: Option<&str>) -> Result<Watch, Error> {
         let request = wire::WatchRequest {
             namespace: kind.namespace.into(),

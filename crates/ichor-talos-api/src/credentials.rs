@@ -1,4 +1,4 @@
-//! What a client proves itself with, and what it knows a node by.
+//! The client's certificate, and the ways to verify a node's identity.
 
 use std::fmt;
 use std::str::FromStr;
@@ -52,7 +52,7 @@ impl Credentials {
             Some(format!("is not valid until {}", validity.not_before))
         } else {
             let is_exact = usage.is_some_and(|usage| usage.value.client_auth && !usage.value.server_auth);
-            (!is_exact).then(|| "is not for client authentication alone".to_owned())
+            (!is_exact).then(|| "is not exclusively for client authentication".to_owned())
         }
     }
 }

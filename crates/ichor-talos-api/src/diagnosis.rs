@@ -1,4 +1,4 @@
-//! What is read from a node only to find out why it is not well.
+//! Calls that are needed only to diagnose an unhealthy node.
 
 use std::io::Read;
 use std::net::IpAddr;
@@ -79,7 +79,7 @@ impl Client {
         Ok(volumes.filter(|(_, spec)| spec.phase == "failed").map(|(id, spec)| (id, spec.error_message)).collect())
     }
 
-    /// A new administrator's kubeconfig, which a control plane makes from its config alone.
+    /// A new admin kubeconfig, which a control plane node generates from its config alone.
     pub async fn kubeconfig(&self) -> Result<String, Error> {
         let packed = join(self.collect("/machine.MachineService/Kubeconfig", ()).await?);
         let unpack = || {

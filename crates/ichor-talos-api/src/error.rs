@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use crate::Fingerprint;
 
-/// Why no [`Peer`](crate::Peer) came of a stream. Nothing was sent to the node but the handshake.
+/// Why a stream did not result in a [`Peer`](crate::Peer). Only the handshake was sent to the node.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ConnectError {
     /// The stream broke, or what answered does not speak TLS.
@@ -24,11 +24,11 @@ pub enum ConnectError {
     /// The node is ours, and its clock is behind this machine's.
     #[error("the node's certificate has expired: its clock is behind this machine's")]
     Expired { not_after: SystemTime },
-    /// The node is ours, and turned down the client certificate: often that is outside its validity by the node's clock.
+    /// The node is ours, but rejected the client certificate, often because it is not valid by the node's clock.
     #[error("the node refused the client certificate ({0}): check the node's clock and the certificate's dates")]
     CredentialsRefused(String),
     /// The node is in maintenance mode, with another key than the pinned one.
-    #[error("the node's fingerprint is {found}, not {pinned}: it is another machine, or has made a new key since")]
+    #[error("the node's fingerprint is {found}, not {pinned}: it is another machine, or has generated a new key")]
     WrongFingerprint { pinned: Fingerprint, found: Fingerprint },
 }
 
@@ -76,7 +76,7 @@ impl fmt::Display for Code {
 }
 
 impl Error {
-    /// The message on one line, without the secrets that it quotes or the diff of the config that may end it.
+    /// The message on one line, without any secrets that it quotes or any config diff at its end.
     pub fn without_config(&self) -> String {
         let message = self.to_string();
         let mut kept = Vec::new();
@@ -97,10 +97,10 @@ impl Error {
             }
             return Self::Lost(cause.to_string());
         }
-        // What Talos has retried comes as a list, even of one.
+        // Errors that Talos has retried come as a list, even if there is only one.
         let message = status.message().replace(": 1 error(s) occurred:\n\t", ": ");
         let code = match status.code() {
-            // apid relays to machined, and says this when that link breaks under a call.
+            // apid relays calls to machined, and returns this status if that connection breaks during a call.
             tonic::Code::Unavailable | tonic::Code::Cancelled => return Self::Lost(message),
             _ if is_cut_short(&message) => return Self::Lost(message),
             tonic::Code::Internal if message.starts_with("failed to decode Protobuf") => {
@@ -123,7 +123,7 @@ impl Error {
     }
 }
 
-/// What tonic says, with no source, of a reply that stops early.
+/// Recognises tonic's errors, which have no source, for a reply that ends early.
 fn is_cut_short(message: &str) -> bool {
     ["protocol error: missing grpc-status", "Unexpected EOF decoding stream", "Missing response message"]
         .iter()

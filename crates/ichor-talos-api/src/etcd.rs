@@ -67,7 +67,7 @@ impl Client {
         self.acknowledged("/machine.MachineService/EtcdRemoveMemberByID", request).await
     }
 
-    /// Hands leadership on, and names the new leader. `None` if this node did not lead.
+    /// Transfers leadership, and returns the new leader. `None` if this node was not the leader.
     pub async fn etcd_forfeit_leadership(&self) -> Result<Option<String>, Error> {
         let reply: wire::EtcdForfeitLeadershipResponse =
             self.unary("/machine.MachineService/EtcdForfeitLeadership", ()).await?;

@@ -43,7 +43,7 @@ pub(crate) fn join(chunks: Vec<Data>) -> Vec<u8> {
     chunks.into_iter().flat_map(|chunk| chunk.bytes).collect()
 }
 
-/// Talos mostly passes on the operating system's words for a missing path, with no status of their own.
+/// For a missing path, Talos usually passes on the operating system's message without a specific status code.
 fn missing_path(error: Error) -> Error {
     match error {
         Error::Refused { code: Code::Unknown, message } if message.ends_with("no such file or directory") => {

@@ -18,7 +18,7 @@ use x509_parser::prelude::{GeneralName, X509Certificate};
 
 use crate::{Client, ConnectError, Credentials, Fingerprint};
 
-/// How to judge the node at the other end of a stream.
+/// How to verify the node at the other end of a stream.
 #[derive(Clone, Debug)]
 pub struct ConnectOptions {
     /// The node's host name or IP address for TLS, which need not be where the stream leads.
@@ -32,13 +32,13 @@ pub struct ConnectOptions {
 }
 
 impl ConnectOptions {
-    /// Pins nothing.
+    /// Options with no pinned fingerprint.
     pub fn new(name: impl Into<String>, credentials: Option<Credentials>) -> Self {
         Self { name: name.into(), credentials, fingerprint: None }
     }
 }
 
-/// What a handshake met.
+/// The kind of node that a handshake found.
 #[derive(Debug)]
 pub enum Peer {
     /// A node with no config: it asked for no client certificate. Only its fingerprint says which machine it is.
@@ -101,7 +101,7 @@ where
     let instant = |seconds: i64| UNIX_EPOCH + Duration::from_secs(seconds.try_into().unwrap_or(0));
     let not_before = instant(parsed.validity().not_before.timestamp());
     let not_after = instant(parsed.validity().not_after.timestamp());
-    // The chain is judged at a time when the leaf is valid, so that a wrong clock never makes our node look foreign.
+    // The chain is verified at a time when the leaf is valid, so that a wrong clock never makes our node look foreign.
     let valid_at = UnixTime::since_unix_epoch(not_before.duration_since(UNIX_EPOCH).unwrap_or_default());
     let is_ours =
         options.credentials.as_ref().zip(ParsedCertificate::try_from(leaf).ok()).is_some_and(|(credentials, leaf)| {
@@ -140,7 +140,7 @@ pub(crate) fn failed(error: impl ToString) -> ConnectError {
     ConnectError::Handshake(error.to_string())
 }
 
-/// Tells a node's verdict on our certificate from a stream that merely broke.
+/// Distinguishes a node's rejection of our certificate from a stream that merely broke.
 pub(crate) fn from_io(error: &std::io::Error) -> ConnectError {
     use rustls::AlertDescription as Alert;
     match error.get_ref().and_then(|inner| inner.downcast_ref()) {
@@ -157,8 +157,8 @@ pub(crate) fn from_io(error: &std::io::Error) -> ConnectError {
     }
 }
 
-/// Records what the server shows and asks for. It checks that the server holds its certificate's key, and leaves the
-/// verdict on the certificate to [`connect`], which gives it before any request is sent.
+/// Records the server's certificate, and whether it asks for ours. This checks only that the server holds its
+/// certificate's key. [`connect`] verifies the certificate itself, before any request is sent.
 #[derive(Debug)]
 struct Witness {
     algorithms: WebPkiSupportedAlgorithms,

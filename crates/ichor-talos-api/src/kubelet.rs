@@ -1,4 +1,4 @@
-//! What Talos has asked of the kubelet, as opposed to what it last heard from it.
+//! What Talos has configured the kubelet to run, as opposed to the status that the kubelet last reported.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
@@ -14,7 +14,7 @@ const KUBELET_INPUTS: [ResourceKind; 2] = [
     ResourceKind::new("k8s", "KubeletSpecs.kubernetes.talos.dev"),
     ResourceKind::new("secrets", "KubeletSecrets.secrets.talos.dev"),
 ];
-/// What is written within this long of a new config is taken to follow from it.
+/// A resource that is written this soon after a new config is assumed to result from that config.
 const CONTROLLERS_REACT: Duration = Duration::from_secs(30);
 
 /// A static pod as Talos renders it for the kubelet.
@@ -23,7 +23,7 @@ pub struct StaticPodManifest {
     /// Such as `kube-apiserver`.
     pub name: String,
     pub annotations: BTreeMap<String, String>,
-    /// Of its first container.
+    /// The command of the pod's first container.
     pub command: Vec<String>,
 }
 
@@ -53,7 +53,7 @@ struct Container {
 }
 
 impl Client {
-    /// Those of the control plane, and those that the config lists under `machine.pods`.
+    /// The control plane's static pods, and those that the config lists under `machine.pods`.
     pub async fn static_pod_manifests(&self) -> Result<Vec<StaticPodManifest>, Error> {
         let mut manifests = Vec::new();
         for resource in self.list(STATIC_POD_MANIFEST).await? {
@@ -65,9 +65,9 @@ impl Client {
         Ok(manifests)
     }
 
-    /// Whether the config that came at `config_changed` has given the kubelet new settings. The time is the node's.
+    /// Whether the config applied at `config_changed`, by the node's clock, gave the kubelet new settings.
     pub async fn kubelet_follows_config(&self, config_changed: SystemTime) -> Result<bool, Error> {
-        // The upper bound keeps out what was written while the clock was still ahead, early in the boot.
+        // The upper bound excludes resources written early in the boot, while the clock was still ahead.
         let follows = |changed: SystemTime| (config_changed..config_changed + CONTROLLERS_REACT).contains(&changed);
         for kind in KUBELET_INPUTS {
             let input = optional(self.get(kind, "kubelet").await)?;

@@ -1,8 +1,8 @@
 //! A client for the Talos gRPC API, over a stream that it is given.
 //!
-//! [`connect`] does one TLS handshake and says what it met: a node in maintenance mode, one of ours, or another
-//! cluster's. The [`Client`] stays on that one stream and never dials again, so what is read and what is changed
-//! through it is always the same machine. Calls have no deadline of their own: the caller sets it.
+//! [`connect`] does one TLS handshake and reports what it found: a node in maintenance mode, one of ours, or another
+//! cluster's. The [`Client`] stays on that one stream and never reconnects, so all of its reads and changes go to the
+//! same machine. Calls have no deadline of their own: the caller sets it.
 
 mod block;
 mod client;

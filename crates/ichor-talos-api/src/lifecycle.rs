@@ -14,15 +14,15 @@ use crate::{Client, Code, Error, Resource, ResourceKind};
 /// When a config takes effect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ApplyMode {
-    /// At once if it can, else by a reboot. From Talos 1.14, always at once. The mode for a first config.
+    /// Immediately if possible, otherwise with a reboot. From Talos 1.14, always immediately. Used for a first config.
     Auto,
-    /// At once, or refused.
+    /// Immediately, or not at all.
     NoReboot,
-    /// By a reboot. Gone in Talos 1.14.
+    /// With a reboot. Removed in Talos 1.14.
     Reboot,
     /// At the next boot.
     Staged,
-    /// At once but unsaved, and undone after `timeout` unless another apply comes first, even a dry run.
+    /// Immediately, but not saved. It is rolled back after `timeout` unless another apply, even a dry run, comes first.
     Try { timeout: Duration },
 }
 
@@ -32,7 +32,7 @@ pub struct Applied {
     /// Whether a configured node reboots for it (in a dry run: would). A node in maintenance mode does not say.
     pub reboots: bool,
     pub warnings: Vec<String>,
-    /// The node's own words. After a dry run they hold a diff **with secrets in it**, so `Debug` leaves them out.
+    /// The node's own message. After a dry run it has a diff **with secrets in it**, so `Debug` leaves it out.
     pub details: String,
 }
 
@@ -43,7 +43,7 @@ impl fmt::Debug for Applied {
     }
 }
 
-/// Which of a node's two configs. They differ after a staged or a tried apply.
+/// Which of a node's two configs. They differ after an apply in staged or try mode.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ConfigSlot {
     Running,
@@ -60,7 +60,7 @@ pub enum RebootMode {
     PowerCycle,
 }
 
-/// What a reset does. Nothing has a default, because the wire's defaults erase everything and power off.
+/// What a reset does. Nothing has a default, because the protocol's defaults erase everything and power off.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reset {
     /// Drain and leave etcd first. It fails on the last member, and nothing is wiped then.
@@ -96,7 +96,7 @@ impl Client {
         self.apply(config, mode, false).await
     }
 
-    /// Has the node validate a config and say what it would do. This too cancels the undoing of a tried config.
+    /// Has the node validate a config and say what it would do. This also cancels a try mode rollback.
     pub async fn dry_run_configuration(&self, config: &str, mode: ApplyMode) -> Result<Applied, Error> {
         self.apply(config, mode, true).await
     }
@@ -118,7 +118,7 @@ impl Client {
         let reply: wire::ApplyConfigurationResponse =
             self.unary("/machine.MachineService/ApplyConfiguration", request).await.map_err(without_diff)?;
         let reply = only(reply.messages)?;
-        // "Reboot" is the enum's zero, which is also what a node that does not say leaves there.
+        // "Reboot" is the enum's zero value, so a node that does not set the field also appears to say it.
         let reboots = reply.mode == i32::from(wire::ApplyMode::Reboot) && reply.mode_details.contains("with a reboot");
         Ok(Applied { reboots, warnings: reply.warnings, details: reply.mode_details })
     }
@@ -132,13 +132,14 @@ impl Client {
         optional(self.get(ResourceKind::MACHINE_CONFIG, id).await)?.as_ref().map(config_text).transpose()
     }
 
-    /// The running config, and when it last took the place of another, by the node's clock.
+    /// The running config, and when it last replaced another, by the node's clock.
     pub async fn running_config(&self) -> Result<(String, Option<SystemTime>), Error> {
         let resource = self.get(ResourceKind::MACHINE_CONFIG, "v1alpha1").await?;
         Ok((config_text(&resource)?, resource.changed))
     }
 
-    /// Founds etcd on this node. The node only looks at its own disk: on a second one, this founds a second cluster.
+    /// Bootstraps etcd on this node. The node checks only its own disk, so bootstrapping a second node creates a second
+    /// cluster.
     pub async fn bootstrap(&self) -> Result<(), Error> {
         self.acknowledged("/machine.MachineService/Bootstrap", wire::BootstrapRequest::default()).await
     }
@@ -184,7 +185,7 @@ impl Client {
     }
 }
 
-/// Talos gives no status of its own to a reset that comes before its volumes are there.
+/// Talos has no specific status code for a reset that arrives before its volumes are ready.
 fn too_early(error: Error) -> Error {
     const SIGNS: [&str; 3] = ["is not located", "is not ready", "failed to get volume status"];
     match error {

@@ -1,4 +1,4 @@
-//! Whether anything still comes out of a stream.
+//! Detects whether a stream is still receiving data.
 
 use std::io;
 use std::pin::Pin;

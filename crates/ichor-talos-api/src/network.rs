@@ -14,7 +14,7 @@ pub struct Link {
     pub aliases: Vec<String>,
     /// In lower case. A bond gives its own to its members.
     pub mac: String,
-    /// The address in the hardware. Empty where the driver or the Talos version does not tell.
+    /// The permanent MAC address. Empty if the driver or the Talos version does not report it.
     pub permanent_mac: String,
     /// `bond`, `vlan`, `veth` and so on; empty for hardware.
     pub kind: String,
@@ -70,7 +70,7 @@ impl Client {
             permanent_mac: spec.permanent_addr,
             physical: spec.r#type == "ether" && spec.kind.is_empty(),
             kind: spec.kind,
-            // Drivers that cannot sense a carrier say "unknown", which Talos also takes for up.
+            // Drivers that cannot sense a carrier say "unknown", which Talos also treats as up.
             up: matches!(spec.operational_state.as_str(), "up" | "unknown"),
             mtu: spec.mtu,
             driver: spec.driver,

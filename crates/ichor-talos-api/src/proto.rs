@@ -1,4 +1,4 @@
-//! Wire messages. They are shared with the testbed, and are no part of this crate's promised API.
+//! Wire messages. They are shared with the testbed, and are not part of this crate's stable API.
 
 pub mod common {
     include!("generated/common.rs");

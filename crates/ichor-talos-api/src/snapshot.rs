@@ -1,4 +1,4 @@
-//! Snapshots of etcd: taking one, checking it, and founding etcd from it.
+//! etcd snapshots: taking one, verifying it, and restoring etcd from it.
 
 use futures::{Stream, StreamExt};
 use sha2::{Digest, Sha256};
@@ -17,13 +17,13 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    /// The next piece. A node whose etcd breaks off ends the stream as if all were well: see [`SnapshotCheck`].
+    /// The next chunk. If etcd fails midway, the node still ends the stream normally: see [`SnapshotCheck`].
     pub async fn next(&mut self) -> Result<Option<Vec<u8>>, Error> {
         Ok(self.stream.message().await.map_err(Error::from_status)?.map(|data| data.bytes))
     }
 }
 
-/// Holds a snapshot against the SHA-256 that etcd ends it with.
+/// Verifies a snapshot against the SHA-256 that etcd appends to it.
 #[derive(Clone, Debug, Default)]
 pub struct SnapshotCheck {
     hash: Sha256,
@@ -41,7 +41,7 @@ impl SnapshotCheck {
         self.tail.drain(..before);
     }
 
-    /// Whether all that it was given is a whole snapshot.
+    /// Whether the bytes so far form a complete snapshot.
     pub fn is_whole(&self) -> bool {
         self.hashed > 0 && self.hashed.is_multiple_of(512) && self.hash.clone().finalize()[..] == self.tail[..]
     }

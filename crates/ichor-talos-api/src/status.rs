@@ -1,4 +1,4 @@
-//! What a node is, and how it is doing.
+//! A node's identity and health.
 
 use std::time::SystemTime;
 
@@ -32,7 +32,7 @@ pub struct SystemInformation {
     pub product: String,
 }
 
-/// Where a node is in its life.
+/// The node's lifecycle stage.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Stage {
@@ -99,7 +99,7 @@ pub struct Service {
     pub health_message: String,
 }
 
-/// A control-plane pod as the kubelet told Talos, up to 15 seconds ago. It tells only while some API server answers.
+/// A control plane pod's status, up to 15 seconds old. The kubelet reports it only while some API server responds.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StaticPodStatus {
     /// Such as `kube-system/kube-apiserver-cp1`.
@@ -114,7 +114,7 @@ pub struct StaticPodStatus {
 pub struct ContainerStatus {
     pub name: String,
     pub image: String,
-    /// Another for each start.
+    /// It changes each time the container starts.
     pub id: String,
     pub restarts: u32,
     /// Why it is not running, such as `CrashLoopBackOff` or `ImagePullBackOff`.
@@ -169,7 +169,7 @@ struct Waiting {
 }
 
 impl Client {
-    /// [`Error::NotSupported`] in maintenance mode before Talos 1.10, where nothing tells the version.
+    /// [`Error::NotSupported`] in maintenance mode before Talos 1.10, where no call reports the version.
     pub async fn version(&self) -> Result<Version, Error> {
         #[derive(Deserialize)]
         struct Spec {

@@ -15,13 +15,13 @@ pub enum ImageStore {
     Pods,
 }
 
-/// An upgrade that the node carries through by itself, reboot included. Talos 1.13 deprecates it.
+/// An upgrade that the node carries out by itself, reboot included. Talos 1.13 deprecates it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SelfUpgrade<'a> {
     pub installer: &'a str,
-    /// Up to Talos 1.7 a node without this leaves etcd and wipes `/var`. Later it turns the check of etcd off.
+    /// Up to Talos 1.7 a node without this leaves etcd and wipes `/var`. In later versions it turns off the etcd check.
     pub preserve: bool,
-    /// Turns off the check of etcd, which refuses a cluster of two.
+    /// Turns off the etcd check, which refuses to upgrade a two-member cluster.
     pub force: bool,
     /// Reboots first, and installs early in that boot, before the API is up. Only this way skips Talos's own drain.
     pub stage: bool,
@@ -47,7 +47,7 @@ impl Client {
         let SelfUpgrade { installer, preserve, force, stage } = *upgrade;
         let request = wire::UpgradeRequest { image: installer.into(), preserve, stage, force };
         self.acknowledged("/machine.MachineService/Upgrade", request).await.map_err(|error| match error {
-            // The node's own check of etcd has no status of its own, and may pass a moment later.
+            // A failure of the node's etcd check has no specific status code, and the check may pass a moment later.
             Error::Refused { code: Code::Unknown, message }
                 if ["validating etcd", "upgrade mutex", "etcd client"].iter().any(|sign| message.contains(sign)) =>
             {
@@ -57,18 +57,18 @@ impl Client {
         })
     }
 
-    /// From Talos 1.13. Gives the name under which the node has stored the image: with a registry, and with no tag
-    /// beside a digest.
+    /// From Talos 1.13. Returns the name under which the node has stored the image: with a registry, and without a tag
+    /// if it has a digest.
     pub async fn pull_installer(&self, installer: &str) -> Result<String, Error> {
         let pull = wire::ImageServicePullRequest { containerd: Some(installer_store()), image_ref: installer.into() };
         let pulled: Vec<wire::ImageServicePullResponse> = self.collect("/machine.ImageService/Pull", pull).await?;
-        // Only the last message has a name; the others tell the progress.
+        // Only the last message has a name; the others report progress.
         let stored = pulled.into_iter().rfind(|message| !message.name.is_empty());
         stored.map(|message| message.name).ok_or_else(|| Error::Lost("the pull ended early".into()))
     }
 
-    /// From Talos 1.13: runs the installer that [`Self::pull_installer`] named. The node goes on as it is until it is
-    /// rebooted. It checks nothing about etcd, and drains nothing.
+    /// From Talos 1.13: runs the installer that [`Self::pull_installer`] named. The node keeps running the old version
+    /// until it is rebooted. It checks nothing about etcd, and drains nothing.
     pub async fn run_installer(&self, stored: &str) -> Result<(), Error> {
         use wire::lifecycle_service_install_progress::Response;
         let containerd = Some(installer_store());
@@ -81,7 +81,7 @@ impl Client {
             match response {
                 Response::Message(text) => lines.push(text.trim().to_owned()),
                 Response::ExitCode(0) => return Ok(()),
-                // The call itself ends well.
+                // The gRPC call succeeds even if the installer fails.
                 Response::ExitCode(code) => {
                     let said = lines[lines.len().saturating_sub(LAST_WORDS)..].join("; ");
                     let message = format!("the installer exited with {code}: {said}");

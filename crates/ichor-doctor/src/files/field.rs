@@ -1,4 +1,4 @@
-//! A place in an object, whether or not anything is written there.
+//! A field of an object, which may or may not be present.
 
 use std::borrow::Cow;
 
@@ -14,7 +14,7 @@ pub(super) struct Field<'a> {
     pub(super) object: &'a Object,
     pub(super) path: String,
     pub(super) node: Option<&'a Node>,
-    /// Its own place or, if it is absent, that of the nearest thing around it.
+    /// The field's own span or, if it is absent, that of its nearest ancestor.
     pub(super) span: Option<&'a Span>,
 }
 
@@ -66,7 +66,7 @@ impl<'a> Field<'a> {
         self.node.is_some_and(|node| node.at(path).is_some())
     }
 
-    /// The text here. As in Go, empty text is none.
+    /// The string here. As in Go, an empty string counts as absent.
     pub(super) fn text(&self) -> Option<&'a str> {
         self.node?.as_str().filter(|text| !text.is_empty())
     }

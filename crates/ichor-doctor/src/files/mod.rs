@@ -1,7 +1,7 @@
-//! Root causes in manifests, patches and machine configs, and in the objects of a host cluster.
+//! Finds root causes in manifests, patches and machine configs, and in the objects of a host cluster.
 //!
-//! `read` sorts what it is given, `model` works out the machines that it describes, `checks` judge that model, and
-//! `status` adds what controllers have reported. Objects from files and from an API server take the same way.
+//! `read` classifies the input, `model` works out the machines that it describes, `checks` check that model, and
+//! `status` adds what controllers have reported. Objects from files and from an API server go through the same steps.
 
 mod checks;
 mod field;
@@ -28,11 +28,11 @@ ichor_yaml::rules! {
     static RULES;
 
     NOT_SEEN = Info "host-not-seen" "Part of the host cluster could not be read",
-        "The doctor only reads, and carries on without what is forbidden or does not answer. A cause may lie in what \
-         it could not see.";
+        "The doctor only reads, and skips anything that is forbidden or does not respond. The root cause may be in the \
+         part that it could not read.";
 }
 
-/// The rules that only the examination of files and host objects has. It also raises some of `ichor check`'s.
+/// The rules that apply only to files and host objects. The doctor also reports some of `ichor check`'s rules.
 pub fn rules() -> impl Iterator<Item = &'static Rule> {
     [RULES, rules::RULES, read::RULES].into_iter().flatten().copied().chain(checks::rules()).chain(status::rules())
 }
@@ -41,7 +41,7 @@ pub fn rules() -> impl Iterator<Item = &'static Rule> {
 #[derive(Clone, Debug)]
 pub struct File {
     pub source: Arc<Source>,
-    /// It was asked for by name. A file that only lay in a folder may be about something else altogether.
+    /// The user named this file. A file that was only found in a folder may be unrelated.
     pub named: bool,
 }
 
@@ -62,7 +62,8 @@ pub fn examine(files: &[File], variable: &dyn Fn(&str) -> Option<String>) -> Rep
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
     pub objects: Vec<Node>,
-    /// The kinds of which every object that the others refer to was asked for, so that one not here does not exist.
+    /// The kinds for which every referenced object was requested, so that an object that is missing here does not
+    /// exist.
     pub listed: Vec<String>,
     /// The kinds that were needed, and that the server does not have.
     pub unserved: Vec<String>,
@@ -78,7 +79,7 @@ pub fn examine_host(snapshot: &Snapshot) -> Report {
             Link::Input,
             NOT_SEEN
                 .finding(format!("not seen: {what}"))
-                .help("to have that examined too, run this as a user who may read it"),
+                .help("to check that too, run this as a user who has permission to read it"),
         );
     }
     // Whatever installs a CNI need not be in this cluster.

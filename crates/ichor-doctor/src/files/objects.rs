@@ -35,7 +35,7 @@ pub(super) fn group_of(api_version: &str) -> &str {
 
 pub(super) struct Object {
     node: Node,
-    /// With its group appended if another project has a kind of the same name, so that no rule takes it for that.
+    /// With its group appended if another project has a kind of the same name, so that no rule confuses the two.
     pub(super) kind: String,
     pub(super) name: String,
     /// None where it is left to whoever applies the file.
@@ -137,7 +137,7 @@ impl Objects {
         objects
     }
 
-    /// What objects that are applied together have in common.
+    /// A key shared by the objects that are applied together.
     pub(super) fn variant<'o>(&self, object: &'o Object) -> &'o str {
         if self.has_variants { &object.file } else { "" }
     }
@@ -146,7 +146,7 @@ impl Objects {
         self.unserved.contains(kind)
     }
 
-    /// Whether an object of this kind that is not here does not exist.
+    /// Whether all objects of this kind were listed, so that one that is missing here does not exist.
     pub(super) fn is_listed(&self, kind: &str) -> bool {
         self.listed.contains(kind)
     }

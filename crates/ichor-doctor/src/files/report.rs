@@ -9,7 +9,7 @@ use ichor_yaml::{Diagnostic, Rule, Severity};
 use super::field::Field;
 use super::read::is_unknown;
 
-/// What has to work for a cluster on KubeVirt to come up, in the order in which it has to.
+/// The checks that must pass for a cluster on KubeVirt to come up, in dependency order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Link {
     /// Reading what was given.
@@ -22,7 +22,7 @@ pub enum Link {
     ControlPlane,
     /// Generating a machine's config.
     Bootstrap,
-    /// The KubevirtMachine, which makes the VM.
+    /// The KubevirtMachine, which creates the VM.
     Machine,
     Vm,
     Disk,
@@ -69,7 +69,7 @@ pub struct Finding {
 /// What an examination found.
 #[derive(Clone, Debug)]
 pub struct Report {
-    /// The gravest first, and among equals the one that strikes first.
+    /// Sorted by severity, and then by which problem occurs first.
     pub findings: Vec<Finding>,
     /// How many Kubernetes objects were read.
     pub objects: usize,
@@ -90,7 +90,8 @@ impl Report {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Nature {
     Cause,
-    /// A controller's complaint. It is the cause unless something from this link up to its own explains it.
+    /// An error that a controller reports. It is the cause, unless a finding between this check and its own explains
+    /// it.
     Complaint(Link),
     /// Something waits for something else.
     Wait,
@@ -108,7 +109,7 @@ impl Entry {
     fn explains(&self, other: &Self) -> bool {
         let (own, theirs) = (&self.finding, &other.finding);
         let same_cluster = self.cluster == other.cluster || self.cluster.is_empty() || other.cluster.is_empty();
-        // Two VMs of one pool fail apart, while a fault of the pool is one of each of its VMs.
+        // Two VMs of one pool fail independently, but a fault of the pool affects each of its VMs.
         let is_among = |names: &[String], kin: &[String]| names.iter().any(|name| kin.contains(name));
         let same_machine = self.kin.is_empty()
             || other.kin.is_empty()
@@ -130,13 +131,13 @@ impl Entry {
         self.is_error() && self.finding.link != Link::Input && self.finding.link <= Link::Kubernetes
     }
 
-    /// A wait that nothing explains directly is put down to any error or other wait in the same cluster.
+    /// A wait that nothing explains directly is attributed to any error or other wait in the same cluster.
     fn holds_up(&self, other: &Self) -> bool {
         let is_same = !self.cluster.is_empty() && self.cluster == other.cluster;
         other.nature == Nature::Wait && is_same && (self.is_error() || self.nature == Nature::Wait)
     }
 
-    /// Causes sort by their earliest link. Waits sort by their latest, which shows how far the cluster has come.
+    /// Causes sort by their earliest check. Waits sort by their latest, which shows how far the cluster has come.
     fn rank(&self) -> (Severity, bool, i8, bool) {
         let (is_wait, link) = (self.nature == Nature::Wait, self.finding.link as i8);
         (self.finding.diagnostic.severity(), is_wait, if is_wait { -link } else { link }, self.nature != Nature::Cause)

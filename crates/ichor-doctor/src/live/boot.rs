@@ -17,16 +17,16 @@ ichor_yaml::rules! {
         "After a failure in `machine.files` or `machine.disks`, Talos starts neither the kubelet nor etcd. It leaves \
          its API open for a corrected config, and reboots after 5 or 35 minutes.";
 
-    NODE_BUSY = Error "node-busy" "A node is on its way up or down",
-        "It is installing, booting or shutting down, and shows no fault. Each takes a few minutes at most.";
+    NODE_BUSY = Error "node-busy" "A node is starting or stopping",
+        "The node is installing, booting or shutting down, and shows no fault. Each takes a few minutes at most.";
 
     EXTENSION_WAITS = Error "extension-waits" "An extension's service does not start",
         "The boot waits for every extension. Kubernetes works meanwhile, but the node stays `booting`, and reboots \
          every 70 minutes.";
 
     SHUTDOWN_STUCK = Error "shutdown-stuck" "A reboot or an upgrade hangs",
-        "Talos stops every pod before it unmounts their volumes. When the storage ran in those pods, the kernel waits \
-         for it without end.";
+        "Talos stops every pod before it unmounts their volumes. If the storage system ran in those pods, the kernel \
+         waits for it forever.";
 }
 
 /// Longer than Talos gives a drain and the pods' grace periods together.
@@ -93,7 +93,7 @@ fn describe(node: &NodeEvidence, service: &Service) -> String {
 }
 
 fn stuck_service(node: &NodeEvidence, member: &Member) -> Option<Check> {
-    // In the order in which they rely on each other. etcd is a link of its own.
+    // In dependency order. etcd has its own check.
     let mut chain = ["containerd", "cri", "trustd", "kubelet"].into_iter().filter_map(|id| node.service(id));
     let service = chain.find(|service| is_stuck(service) || node.service_exit(&service.id).is_some())?;
     if let Some(check) = crash_loop(node, member, &service.id, Link::Boot) {
@@ -143,8 +143,8 @@ fn stuck_shutdown(node: &NodeEvidence, member: &Member, log: Log<'_>, now: Optio
     let finding = SHUTDOWN_STUCK
         .finding(format!("{} is {}, and hangs in the task {} {reason}", node.name, member.stage, task.name))
         .help(format!(
-            "from Talos 1.12, `talosctl reboot --mode force -n {}` frees a reboot; otherwise cut its power. Next time, \
-             first stop the pods that use network volumes",
+            "from Talos 1.12, `talosctl reboot --mode force -n {}` unblocks a reboot; otherwise power-cycle the node. \
+             Next time, first stop the pods that use network volumes",
             node.address
         ));
     Some(Check::cause(Link::Boot, finding))

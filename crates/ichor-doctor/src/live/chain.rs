@@ -1,4 +1,4 @@
-//! The links that a cluster hangs on, and which broken one explains which.
+//! The checks that a cluster depends on, and which failure explains which. In this module, a link is one such check.
 
 use std::fmt;
 
@@ -7,7 +7,7 @@ use ichor_yaml::{Diagnostic, Findings, Recovery};
 
 use super::evidence::Evidence;
 
-/// In the order in which they rely on each other.
+/// The checks, in dependency order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Link {
     Provider,
@@ -54,7 +54,7 @@ impl fmt::Display for Link {
     }
 }
 
-/// One link, of one node or of the whole cluster.
+/// The result of one check, for one node or for the whole cluster.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Check {
@@ -62,9 +62,9 @@ pub struct Check {
     node: Option<String>,
     verdict: Verdict,
     is_incurable: bool,
-    /// The last link of the control plane whose failure would have this effect.
+    /// The last control plane check whose failure would have this effect.
     upstream: Option<Link>,
-    /// What is already known to follow from it.
+    /// The symptoms that are already known to follow from it.
     symptoms: Vec<Diagnostic>,
 }
 
@@ -95,18 +95,18 @@ impl Check {
         Self::new(link, Verdict::Unseen(why.into()))
     }
 
-    /// Broken for a reason of its own. The finding's rule says whether waiting can cure it.
+    /// A failure that is a root cause. The finding's rule says whether waiting can fix it.
     pub fn cause(link: Link, finding: Diagnostic) -> Self {
         let is_incurable = finding.rule().recovery == Recovery::Permanent;
         Self { is_incurable, ..Self::new(link, Verdict::Broken(Weight::Cause, finding)) }
     }
 
-    /// Broken in a way that an earlier link could explain. If none does, it counts as a cause.
+    /// A failure that an earlier check could explain. If none does, it counts as a cause.
     pub fn symptom(link: Link, finding: Diagnostic) -> Self {
         Self::new(link, Verdict::Broken(Weight::Symptom, finding))
     }
 
-    /// Wrong, with no effect on other links.
+    /// A problem that has no effect on other checks.
     pub fn aside(link: Link, finding: Diagnostic) -> Self {
         Self::new(link, Verdict::Broken(Weight::Aside, finding))
     }
@@ -116,7 +116,7 @@ impl Check {
         Self { node: Some(node.to_owned()), ..self }
     }
 
-    /// Says that waiting cannot cure this case, although it may cure others of the same rule.
+    /// Says that waiting cannot fix this case, although it may fix others of the same rule.
     pub fn incurable(self) -> Self {
         self.incurable_if(true)
     }
@@ -134,7 +134,7 @@ impl Check {
     }
 }
 
-/// A broken link that nothing else explains.
+/// A failed check that nothing else explains.
 #[derive(Clone, Debug)]
 pub struct Cause {
     pub link: Link,
@@ -152,20 +152,20 @@ pub struct Symptom {
     pub finding: Diagnostic,
 }
 
-/// Where one link was found sound, and where it could not be examined.
+/// Where one check passed, and where it could not be run.
 #[derive(Clone, Debug)]
 pub struct LinkState {
     pub link: Link,
-    /// The nodes on which it holds. `None` is the whole cluster.
+    /// The nodes on which the check passed. `None` is the whole cluster.
     pub sound: Vec<Option<String>>,
-    /// Where it could not be seen, and why.
+    /// Where the check could not be run, and why.
     pub unseen: Vec<(Option<String>, String)>,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Diagnosis {
     pub cluster: String,
-    /// Each link that applies, in order.
+    /// Each check that applies, in order.
     pub links: Vec<LinkState>,
     /// The most likely root cause first, and warnings last.
     pub causes: Vec<Cause>,
@@ -174,7 +174,7 @@ pub struct Diagnosis {
 }
 
 impl Cause {
-    /// Whether something shows it to be a fault, rather than a cluster that is still on its way up.
+    /// Whether there is evidence of a real fault, rather than of a cluster that is still starting.
     pub fn is_certain(&self) -> bool {
         self.weight != Weight::Symptom && self.finding.is_error()
     }
@@ -210,7 +210,8 @@ impl Diagnosis {
         for checks in checks.chunk_by(|one, other| one.link == other.link) {
             diagnosis.links.push(LinkState::of(checks));
         }
-        // Causes first. A worker's API relies on later links, so a symptom is placed only after all that it relies on.
+        // Causes come first. A worker's API depends on later checks, so a symptom is placed only after all that it
+        // depends on.
         let place = |check: &Check| match &check.verdict {
             Verdict::Broken(Weight::Symptom, _) => {
                 Some((check.link.max(check.upstream.unwrap_or(check.link)), check.upstream > Some(check.link)))

@@ -14,13 +14,13 @@ use super::settings::Advice;
 ichor_yaml::rules! {
     pub(super) static RULES;
 
-    CNI_NOT_RUNNING = Error "cni-not-running" "The nodes have no network plugin",
+    CNI_NOT_RUNNING = Error "cni-not-running" "The nodes have no CNI",
         "A kubelet reports NotReady until a CNI has written its config on that node. With `cni.name: none`, Talos \
-         installs none, and `talosctl health` waits in vain up to 1.12.";
+         installs none, and `talosctl health` waits until it times out, up to Talos 1.12.";
 
     SYSTEM_POD_FAILS = Error "system-pod-fails" "A pod of the CNI, kube-proxy or CoreDNS crashes or cannot start",
         "A Node is Ready as soon as a CNI config is on its disk, whether or not these pods run. Without them, pods get \
-         no address, Services lead nowhere, or names do not resolve.";
+         no address, Services are unreachable, or names do not resolve.";
 
     POD_SANDBOX_FAILS = Error "pod-sandbox-fails" "Pods stay in ContainerCreating with FailedCreatePodSandBox",
         "The kubelet calls the CNI plugin for each new pod, and the plugin needs its agent on that node. Flannel's \
@@ -133,7 +133,7 @@ fn no_ready_node(evidence: &Evidence, listed: &[KubeNode]) -> Check {
     let configs = evidence.control_planes().filter_map(NodeEvidence::member).map(|member| &member.config);
     let is_off = configs.filter(|config| config.main().is_some()).any(|config| config.cni().value == Cni::None);
     let finding = if is_off {
-        CNI_NOT_RUNNING.finding("no node has a CNI, and the config has Talos install none").help(
+        CNI_NOT_RUNNING.finding("no node has a CNI, and the config tells Talos not to install one").help(
             "install one, with `addons: {cilium: true}` in a spec; if one is there, see why its pods do not start",
         )
     } else {

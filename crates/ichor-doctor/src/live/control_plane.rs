@@ -14,10 +14,10 @@ use super::settings::Advice;
 ichor_yaml::rules! {
     pub(super) static RULES;
 
-    CONTROL_PLANE_CRASHES = Error "control-plane-crashes" "A part of the Kubernetes control plane keeps exiting",
-        "Talos passes flags and files to the API server, controller manager and scheduler unchecked. Their complaint \
-         is only in the log of a container that has exited. The controller manager and the scheduler also exit while \
-         no API server answers, which is not reported.";
+    CONTROL_PLANE_CRASHES = Error "control-plane-crashes" "A Kubernetes control plane component keeps exiting",
+        "Talos passes flags and files to the API server, controller manager and scheduler unchecked. Their error \
+         appears only in the log of a container that has exited. The controller manager and the scheduler also exit \
+         while no API server answers, which is not reported.";
 }
 
 const API_SERVER: &str = "kube-apiserver";
@@ -25,7 +25,7 @@ const API_CLIENTS: [&str; 2] = ["kube-controller-manager", "kube-scheduler"];
 
 /// What the API server exits with while etcd does not answer, in lower case.
 const ETCD_OUTAGE_ERRORS: [&str; 3] = ["error creating storage factory", "error creating leases", "etcdserver:"];
-/// What its clients exit with while no API server answers, in lower case.
+/// What the API server's clients exit with while no API server answers, in lower case.
 const API_OUTAGE_ERRORS: [&str; 6] = [
     "leaderelection lost",
     "unable to load configmap",
@@ -141,7 +141,7 @@ fn crash(node: &NodeEvidence, member: &Member, pod: &Pod) -> (Diagnostic, bool) 
     let mut message = format!("{} on {} keeps exiting", pod.component, node.name);
     match (&reason, &pod.last_exit) {
         (Some(reason), _) => message = format!("{message}: {reason}"),
-        (None, Some(exit)) if !exit.log.is_empty() => message.push_str(", with no error: it may lack memory"),
+        (None, Some(exit)) if !exit.log.is_empty() => message.push_str(", with no error: it may be out of memory"),
         (None, _) => {}
     }
     let log_command = match &pod.last_exit {

@@ -1,4 +1,4 @@
-//! Whether a node runs the Talos that was meant, from the disk that was meant.
+//! Checks that a node runs the intended Talos image, from the intended disk.
 
 use ichor_planner::{Machine, Member, Stage};
 use ichor_talos_config::{Minor, Schematic, Version};
@@ -12,9 +12,9 @@ use super::rules::BOOTED_THE_ISO;
 ichor_yaml::rules! {
     pub(super) static RULES;
 
-    VOLUME_FAILED = Error "volume-failed" "Talos cannot make a volume ready",
-        "No disk matches the volume's selector, or has room for it, or it holds another file system or key. Without \
-         EPHEMERAL nothing starts; without a user volume, the kubelet may not.";
+    VOLUME_FAILED = Error "volume-failed" "Talos cannot provision or open a volume",
+        "No disk matches the volume's selector or has room for it, or the volume has a different file system or \
+         encryption key. Without EPHEMERAL nothing starts. Without a user volume, the kubelet may not start.";
 
     RUNS_FROM_STICK = Warning "runs-from-stick" "Talos runs from a USB stick, not from the install disk",
         "A machine booted from a disk image counts as installed and ignores `machine.install`, so etcd and every \
@@ -24,9 +24,10 @@ ichor_yaml::rules! {
         "The installer image in a config is used only by an install or an upgrade. A machine booted from a disk image \
          keeps that image's schematic until it is upgraded.";
 
-    UPGRADE_NOT_RUNNING = Warning "upgrade-not-running" "A node runs an older Talos than its config names",
-        "Changing the config upgrades nothing. And an upgrade can seem to succeed and not: when the new image does not \
-         finish booting, often for lack of an extension, Talos goes back to the old one and keeps no log of why.";
+    UPGRADE_NOT_RUNNING = Warning "upgrade-not-running" "A node runs an older Talos version than its config specifies",
+        "Changing the config does not upgrade a node. An upgrade can also appear to succeed and then be rolled back: \
+         if the new image does not finish booting, often because an extension is missing, Talos returns to the old \
+         image and keeps no log of why.";
 }
 
 pub(super) fn check(evidence: &Evidence, node: &NodeEvidence, machine: &Machine, member: &Member) -> Vec<Check> {
@@ -48,10 +49,10 @@ pub(super) fn check(evidence: &Evidence, node: &NodeEvidence, machine: &Machine,
 
 /// Whether a volume's failure is one that every healthy node goes through.
 fn is_passing(machine: &Machine, member: &Member, reason: &str) -> bool {
-    // No volume can be placed until the installer has made the system disk. From Talos 1.14 an install may run in
+    // No volume can be placed until the installer has created the system disk. From Talos 1.14 an install may run in
     // the stage `booting`.
     let lacks_system_disk = reason.contains("system_disk") && machine.hardware.system_drive().is_none();
-    // The installer, and each volume that is being made, locks the disk for a moment.
+    // The installer, and each volume that is being created, locks the disk for a moment.
     let is_locked = reason.contains("error locking disk") && member.stage != Stage::Running;
     member.stage == Stage::Installing || lacks_system_disk || is_locked
 }
@@ -63,7 +64,7 @@ fn on_stick(node: &NodeEvidence, machine: &Machine, member: &Member) -> Option<D
         RUNS_FROM_STICK
             .finding(format!("{} runs from {drive}, though its config names {other}", node.name))
             .field("machine.install")
-            .help("write the ISO to the stick, and not the disk image; then set the node up anew")
+            .help("write the ISO to the stick instead of the disk image; then reinstall the node")
     })
 }
 
@@ -80,9 +81,11 @@ fn other_image(evidence: &Evidence, node: &NodeEvidence, machine: &Machine, memb
         let medium = machine.hardware.drives.iter().find(|drive| drive.is_boot_medium);
         // From 1.8 an ISO that finds Talos installed halts.
         if let Some(medium) = medium.filter(|_| running.minor() < Minor::v1(8)) {
-            let message = format!("{name} was to be on {tag}, and runs {running} with {medium} still in");
+            let message = format!("{name} should be on {tag}, but runs {running} with {medium} still attached");
             return Some(
-                BOOTED_THE_ISO.finding(message).help("take the medium out, or boot the disk first; then reboot"),
+                BOOTED_THE_ISO
+                    .finding(message)
+                    .help("remove the boot medium, or put the disk first in the boot order; then reboot"),
             );
         }
         let finding = UPGRADE_NOT_RUNNING

@@ -1,4 +1,4 @@
-//! Whether there is one etcd cluster, with a quorum, of exactly the control planes.
+//! Checks that there is one etcd cluster, that it has quorum, and that its members are exactly the control plane nodes.
 
 use ichor_planner::{Answer, Etcd, EtcdMember, Member, Stage, is_same_host};
 use ichor_yaml::Diagnostic;
@@ -13,42 +13,43 @@ use super::rules::SERVICE_STUCK;
 ichor_yaml::rules! {
     pub(super) static RULES;
 
-    ETCD_NEVER_BOOTSTRAPPED = Error "etcd-never-bootstrapped" "Nobody has bootstrapped etcd",
-        "Control planes wait to join a cluster until one of them is told to found it. Until then port 6443 is closed, \
-         and they reboot every 70 minutes.";
+    ETCD_NEVER_BOOTSTRAPPED = Error "etcd-never-bootstrapped" "etcd was never bootstrapped",
+        "Control plane nodes wait to join a cluster until etcd is bootstrapped on one of them. Until then, port 6443 \
+         is closed, and they reboot every 70 minutes.";
 
     ETCD_WIPED = Error "etcd-wiped" "The control planes have lost etcd's data",
-        "Only a working cluster gives a kubelet its client certificate, so there was one. Its data was on the control \
-         planes' EPHEMERAL partitions.";
+        "Only a working cluster gives a kubelet its client certificate, so a cluster existed before. Its data was on \
+         the control plane nodes' EPHEMERAL partitions.";
 
-    ETCD_NO_QUORUM = Error "etcd-no-quorum" "etcd has no majority",
-        "Without more than half of its members, etcd answers nothing, and the API server and the VIP go with it. Pods \
-         that run keep running.";
+    ETCD_NO_QUORUM = Error "etcd-no-quorum" "etcd has no quorum",
+        "Without a majority of its members, etcd serves no requests, and the API server and the VIP go down with it. \
+         Running pods keep running.";
 
     ETCD_SPLIT = Error "etcd-split" "The control planes are in different etcd clusters",
-        "Talos lets any control plane with no data found a cluster. When two were told to, each side keeps its own \
-         Kubernetes, and clients see one or the other.",
+        "Talos lets you bootstrap any control plane node that has no etcd data. If two nodes were bootstrapped, each \
+         side has its own Kubernetes cluster, and clients see one or the other.",
         recovery: Permanent;
 
-    ETCD_NOT_JOINING = Error "etcd-not-joining" "A control plane does not become a member of etcd",
-        "It asks a member on port 2379 to add it as a learner, and catches up over port 2380, at the addresses that \
-         the members advertise. With several networks, that is whichever address sorts first.";
+    ETCD_NOT_JOINING = Error "etcd-not-joining" "A control plane node does not join etcd",
+        "A joining node asks a member on port 2379 to add it as a learner, and catches up over port 2380, at the \
+         addresses that the members advertise. With several networks, that is whichever address sorts first.";
 
     ETCD_MEMBER_REMOVED = Error "etcd-member-removed" "A control plane was removed from etcd and kept its data",
-        "Talos joins only when there is no data, and etcd refuses to start from that of a removed member, so the \
-         service restarts for ever.",
+        "Talos joins etcd only if the node has no etcd data, and etcd refuses to start with a removed member's data, \
+         so the service restarts forever.",
         recovery: Permanent;
 
-    ETCD_DEAD_MEMBER = Error "etcd-dead-member" "etcd counts a member that is gone",
-        "Deleting or wiping a machine does not remove its member. It still counts toward the majority that is needed, \
-         and Talos refuses upgrades while any member is unhealthy.";
+    ETCD_DEAD_MEMBER = Error "etcd-dead-member" "etcd has a member that no longer exists",
+        "Deleting or wiping a machine does not remove its member. It still counts toward quorum, and Talos refuses \
+         upgrades while any member is unhealthy.";
 
     ETCD_MEMBER_NOT_IN_SPEC = Warning "etcd-member-not-in-spec" "A running control plane is not in the spec",
-        "It was added from another copy of the spec, or taken out of this one and not yet pruned. It votes in etcd and \
-         may hold the VIP, and the doctor does not examine it.";
+        "The node was added from another copy of the spec, or taken out of this one and not yet pruned. It votes in \
+         etcd and may hold the VIP, and the doctor does not examine it.";
 
     ETCD_TWO_MEMBERS = Warning "etcd-two-members" "etcd has exactly two members",
-        "A majority of two is two, so this bears no failure at all, and Talos refuses to upgrade either.";
+        "With two members, quorum needs both, so the cluster tolerates no failure, and Talos refuses to upgrade either \
+         node.";
 }
 
 const PORTS: [u16; 2] = [2379, 2380];
@@ -77,7 +78,7 @@ pub(super) fn check(evidence: &Evidence) -> Vec<Check> {
     if let Some(listed) = listed.filter(|_| !is_split) {
         checks.extend(listed.iter().filter_map(|member| check_member(evidence, member)));
         if listed.iter().filter(|member| !member.is_learner).count() == 2 {
-            let finding = ETCD_TWO_MEMBERS.finding("etcd has two members, and stops when either does");
+            let finding = ETCD_TWO_MEMBERS.finding("etcd has two members, and stops if either one does");
             checks.push(Check::aside(Link::Etcd, finding.help("add a third control plane, or remove one")));
         }
     }
@@ -96,7 +97,7 @@ pub(super) fn has_unexamined_member(evidence: &Evidence) -> bool {
     })
 }
 
-/// The members of etcd at whose addresses nothing has been tried, though they may be gone.
+/// The etcd members whose addresses have not been probed, and which may be gone.
 pub fn untried_members(evidence: &Evidence) -> Vec<EtcdMember> {
     let is_untried = |member: &&EtcdMember| {
         let mut nodes = evidence.nodes.iter().filter(|node| is_its_entry(node, member));
@@ -138,14 +139,15 @@ fn absent(evidence: &Evidence) -> Diagnostic {
             recovery(evidence)
         ))
     } else if !unknown.is_empty() {
-        let finding = ETCD_NO_QUORUM.finding(format!("etcd runs nowhere, and {unknown} cannot say if there is data"));
+        let finding =
+            ETCD_NO_QUORUM.finding(format!("etcd is not running anywhere, and {unknown} cannot be checked for data"));
         finding.help("bring every control plane up before bootstrapping: a second bootstrap splits a cluster")
     } else if was_alive {
         ETCD_WIPED
             .finding("no control plane has etcd data, though the kubelets were once part of a cluster")
             .help(format!("{}; bootstrapping would give an empty cluster", recovery(evidence)))
     } else if let Some(node) = bootstrap_node {
-        stuck(node, "was told to found a cluster, and has not yet")
+        stuck(node, "was told to bootstrap, but has not started a cluster yet")
     } else {
         let first = evidence.control_planes().next().map(|node| node.address.to_string()).unwrap_or_default();
         let all = named(Some(false));
@@ -172,7 +174,8 @@ fn recovery(evidence: &Evidence) -> &'static str {
     }
 }
 
-/// What to do about a blank control plane of a cluster that has lost its quorum, which setting it up would not cure.
+/// Help for an unconfigured control plane node in a cluster that has lost quorum. Configuring the node would not fix
+/// it.
 pub(super) fn help_without_quorum(evidence: &Evidence, node: &NodeEvidence) -> Option<String> {
     let members = || evidence.nodes.iter().filter_map(NodeEvidence::member);
     let was_alive = has_survivor(evidence) || members().any(|member| member.has_kubelet_certificate == Some(true));
@@ -208,7 +211,7 @@ fn left_out(evidence: &Evidence, node: &NodeEvidence, member: &Member, listed: &
     if has_data && entry.is_none() && !listed.is_empty() && member.etcd == Etcd::NotRunning {
         let finding = ETCD_MEMBER_REMOVED
             .finding(format!("{} has the data of an etcd member that was removed", node.name))
-            .help(format!("have it join anew: `{WIPE} -n {}`", node.address));
+            .help(format!("wipe its data so that it rejoins: `{WIPE} -n {}`", node.address));
         return Check::cause(Link::Etcd, finding);
     }
     if let Some(check) = crash_loop(node, member, "etcd", Link::Etcd) {
@@ -255,7 +258,7 @@ fn obstacle(evidence: &Evidence, node: &NodeEvidence, listed: &[EtcdMember]) -> 
         |other: &&NodeEvidence| other.runs("etcd") && PORTS.iter().any(|it| other.details.closed_ports.contains(it));
     let closed = evidence.control_planes().find(is_closed)?;
     let ports = PORTS.iter().filter(|port| closed.details.closed_ports.contains(port));
-    let reason = format!("etcd runs on {}, and takes no connection from here on {}", closed.name, in_words(ports));
+    let reason = format!("etcd runs on {}, but accepts no connection from here on {}", closed.name, in_words(ports));
     Some((reason, "open TCP ports 2379 and 2380 between the control planes".to_owned()))
 }
 
@@ -280,7 +283,7 @@ fn check_member(evidence: &Evidence, member: &EtcdMember) -> Option<Check> {
         return None;
     }
     if answers.is_none() && !node.is_some_and(|node| was_tried_at(node, member)) {
-        return Some(Check::unseen(Link::Etcd, format!("the member {who} was not tried")));
+        return Some(Check::unseen(Link::Etcd, format!("the member {who} was not probed")));
     }
     let healthy = evidence.control_planes().find(|it| it.member().is_some_and(|it| it.etcd == Etcd::Healthy))?;
     let finding = ETCD_DEAD_MEMBER
@@ -290,7 +293,7 @@ fn check_member(evidence: &Evidence, member: &EtcdMember) -> Option<Check> {
             in_words(&member.addresses)
         ))
         .help(format!(
-            "if it is gone for good, run `talosctl etcd remove-member {:x} -n {}`",
+            "if it is permanently gone, run `talosctl etcd remove-member {:x} -n {}`",
             member.id, healthy.address
         ));
     Some(match node {

@@ -1,4 +1,4 @@
-//! All that was seen of a cluster, which need not be ichor's.
+//! Everything that was observed of a cluster, whether or not ichor manages it.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -17,16 +17,16 @@ use super::exit::Exit;
 pub struct Evidence {
     pub cluster: String,
     pub nodes: Vec<NodeEvidence>,
-    /// The nodes are those of a spec, so there should be no others, and `ichor up` is at hand.
+    /// The nodes come from a spec, so there should be no others, and help can suggest `ichor up`.
     pub has_spec: bool,
     /// The URL of the Kubernetes API.
     pub endpoint: Option<String>,
     pub api: Api,
-    /// Whether the endpoint's host turns away connections to trustd's port.
+    /// Whether the endpoint's host refuses connections to trustd's port.
     pub endpoint_lacks_trustd: bool,
     /// The names of the Nodes that take no new pods.
     pub cordoned: Vec<String>,
-    /// The disruption budgets that let no pod go, as `namespace/name`.
+    /// The PodDisruptionBudgets that allow no disruptions, as `namespace/name`.
     pub exhausted_budgets: Vec<String>,
     /// The pods of the CNI, kube-proxy and CoreDNS. `None` if they could not be listed.
     pub network_pods: Option<Vec<NetworkPod>>,
@@ -34,12 +34,12 @@ pub struct Evidence {
     /// Whether etcd runs at the peer address of each member that no node here accounts for, by the member's id.
     /// A member that is missing from this was not tried.
     pub etcd_peers: BTreeMap<u64, bool>,
-    /// What was judged elsewhere: by the provider, say.
+    /// Checks that were run elsewhere, for example by the provider.
     pub checks: Vec<Check>,
     pub now: Option<SystemTime>,
 }
 
-/// A node, and what it said.
+/// A node, and what it reported.
 #[derive(Clone, Debug)]
 pub struct NodeEvidence {
     pub name: String,
@@ -52,15 +52,15 @@ pub struct NodeEvidence {
     pub answer: Option<Answer>,
     /// Where it answers before it has a config, if that is another address, and what answered there.
     pub at_boot_address: Option<(Host, Answer)>,
-    /// It may have answered at its boot address.
+    /// The machine's state, which may have been read at its boot address.
     pub machine: Option<Machine>,
     pub details: NodeDetails,
 }
 
-/// What only a closer look tells. All of it is empty where there was none.
+/// Details that need extra calls. They are all empty if those calls were not made.
 #[derive(Clone, Debug, Default)]
 pub struct NodeDetails {
-    /// Read only from a node that is not well.
+    /// Read only from an unhealthy node.
     pub kernel_log: String,
     /// A virtual machine's serial log.
     pub console: String,
@@ -78,7 +78,7 @@ pub struct NodeDetails {
     pub pods: Vec<Pod>,
     /// The services that have exited since they were last healthy.
     pub service_exits: Vec<ServiceExit>,
-    /// Those of trustd's and etcd's ports that took no connection from here.
+    /// The ports of trustd and etcd that accepted no connection from this machine.
     pub closed_ports: Vec<u16>,
     /// What could not be read, and why.
     pub unseen: Vec<(Link, String)>,
@@ -110,7 +110,7 @@ pub struct Pod {
 }
 
 impl Pod {
-    /// The container runtime's word counts for more than a status that may be stale.
+    /// The container runtime's state takes precedence over a status that may be stale.
     pub(super) fn is_serving(&self) -> bool {
         self.is_ready && self.is_running != Some(false)
     }
@@ -154,7 +154,7 @@ pub struct SandboxFailure {
 }
 
 impl Evidence {
-    /// What an ordinary look at a spec's cluster shows.
+    /// The evidence from a normal observation of a spec's cluster, without the extra details.
     pub fn of(cluster: &Cluster, observed: &Observed) -> Self {
         let node_evidence = |node: &ichor_spec::NodeSpec| {
             let elsewhere = || {
@@ -176,7 +176,7 @@ impl Evidence {
                 ..NodeEvidence::at(node.address.clone())
             }
         };
-        // Under Cluster API, a node that only stands for its pool has nothing to answer with.
+        // Under Cluster API, a node that is only a placeholder for its pool cannot respond.
         let is_real = |node: &&ichor_spec::NodeSpec| {
             observed.controllers().is_none_or(|controllers| controllers.has_machine(node.name.as_str()))
         };
@@ -190,7 +190,7 @@ impl Evidence {
         }
     }
 
-    /// Takes in the planner's reasons for not setting up a blank machine.
+    /// Adds the planner's reasons for not configuring a machine that is in maintenance mode.
     pub fn add_objections<'a>(&mut self, findings: impl IntoIterator<Item = &'a Diagnostic>) {
         for finding in findings {
             let node = self.nodes.iter().find(|node| Some(node.name.as_str()) == finding.object_name());
@@ -227,7 +227,7 @@ impl Evidence {
         Some((host.trim_matches(['[', ']']), port))
     }
 
-    /// The first link that no control plane provides, if the Kubernetes API is down.
+    /// If the Kubernetes API is down, the first check that passes on no control plane node.
     pub(super) fn outage(&self) -> Option<Link> {
         let mut members = self.control_planes().filter_map(NodeEvidence::member);
         let serves = |node: &NodeEvidence| node.pod("kube-apiserver").is_some_and(Pod::is_serving);
@@ -242,7 +242,7 @@ impl Evidence {
 }
 
 impl NodeEvidence {
-    /// One that goes by its address until it says more.
+    /// A node that is named after its address until its hostname is known.
     pub fn at(address: Host) -> Self {
         let name = address.to_string();
         Self {
@@ -261,7 +261,7 @@ impl NodeEvidence {
         self.machine.as_ref()?.member.as_ref()
     }
 
-    /// Whether it is dialled at an address of its own, and not by a name or through NAT.
+    /// Whether the node is reached at its own address, rather than by a name or through NAT.
     pub fn holds_its_address(&self) -> bool {
         self.held_addresses().any(|held| self.address.ip() == Some(held))
     }

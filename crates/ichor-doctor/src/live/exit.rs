@@ -41,7 +41,8 @@ impl Exit {
 }
 
 impl ServiceExit {
-    /// One exit may be bad luck. Talos restarts a service after five seconds, so the second soon follows.
+    /// One exit may be transient. Talos restarts a service after five seconds, so a second exit soon follows a real
+    /// fault.
     pub(super) fn is_crash_loop(&self) -> bool {
         self.count >= 2
     }

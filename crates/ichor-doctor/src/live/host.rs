@@ -1,4 +1,4 @@
-//! The links that lie in a host cluster, from the findings about its objects.
+//! The checks that concern a host cluster, derived from the findings about its objects.
 
 use ichor_yaml::{Node, Recovery, Severity, Stage};
 

@@ -11,8 +11,8 @@ ichor_yaml::rules! {
     pub(super) static RULES;
 
     IMAGE_PULL_FAILS = Error "image-pull-fails" "A node cannot pull an image that it needs",
-        "The installer, etcd, the kubelet and the control plane all come from registries. While a pull is retried, its \
-         service shows only as preparing, and the error only in the kernel log.";
+        "The installer, etcd, the kubelet and the control plane all come from registries. While a pull is retried, the \
+         service's state is only `Preparing`, and the error appears only in the kernel log.";
 }
 
 const FAILURE: &str = "failed to pull image \"";
@@ -37,9 +37,11 @@ pub(super) fn check(node: &NodeEvidence, member: &Member) -> Check {
     } else if says(&["x509", "tls:"]) {
         "give the node the registry's CA, and check its clock".to_owned()
     } else if says(&["401", "403", "denied", "authorization failed"]) {
-        "give the node credentials for the registry; an image that does not exist may be answered so too".to_owned()
+        "give the node credentials for the registry; a registry may also respond this way for an image that does not \
+         exist"
+            .to_owned()
     } else if says(&["unreachable", "no route", "timeout", "deadline", "refused"]) {
-        "check its gateway and the firewall's way out, or name a mirror that it can reach".to_owned()
+        "check its gateway and the firewall's outbound rules, or configure a mirror that it can reach".to_owned()
     } else {
         format!("`talosctl image pull {image} -n {}` gives the reason", node.address)
     };
@@ -71,7 +73,7 @@ fn current_failure<'a>(node: &'a NodeEvidence, member: &'a Member) -> Option<(&'
     })
 }
 
-/// Whether the last news of an image is that its layers are coming in. Every retry logs `starting...`.
+/// Whether the last log entry for an image says that its layers are downloading. Every retry logs `starting...`.
 fn is_arriving(log: Log<'_>, image: &str) -> bool {
     let news = log.last(&[&format!("pulling image {image}: "), &format!("{FAILURE}{image}\"")]);
     news.is_some_and(|(line, _)| line.starts_with("pulling image") && !line.ends_with("starting..."))

@@ -13,23 +13,23 @@ ichor_yaml::rules! {
     pub(super) static RULES;
 
     API_UNREACHABLE = Error "api-unreachable" "The Kubernetes endpoint does not answer",
-        "The API server starts once etcd is healthy, and a VIP is won in an etcd election. With both in order, the \
-         endpoint's name, load balancer or route is what is left.";
+        "The API server starts once etcd is healthy, and the VIP is assigned by an etcd election. If both are working, \
+         the problem is the endpoint's DNS name, load balancer or route.";
 
     VIP_NOT_HELD = Error "vip-not-held" "No control plane holds the VIP",
         "A VIP on a link that does not exist raises no error. Link names differ between machines, and `eth0` is rare \
          on real ones.";
 
-    NODE_NOT_READY = Error "node-not-ready" "Kubernetes does not list a node as ready",
-        "The message is its kubelet's, or says that the kubelet has stopped reporting.";
+    NODE_NOT_READY = Error "node-not-ready" "A Node is not Ready",
+        "The message comes from the node's kubelet, or says that the kubelet has stopped reporting.";
 
     KUBELET_CSR_PENDING = Warning "kubelet-csr-pending" "A kubelet waits for its serving certificate",
         "With certificate rotation on, the kubelet serves nothing until its request is approved, which Kubernetes \
          never does by itself. There are then no pod logs, and Talos cannot see its static pods.";
 
-    DRAIN_BLOCKED = Warning "drain-blocked" "A node is cordoned while a disruption budget allows nothing",
-        "A drain asks to evict each pod, and is refused for as long as that would break the pod's budget. With one \
-         replica, that is for ever.";
+    DRAIN_BLOCKED = Warning "drain-blocked" "A node is cordoned while a PodDisruptionBudget allows no disruptions",
+        "A drain evicts each pod, and an eviction is refused for as long as it would violate the pod's \
+         PodDisruptionBudget. With one replica, that is forever.";
 }
 
 pub(super) fn check(evidence: &Evidence) -> Vec<Check> {
@@ -63,7 +63,7 @@ fn endpoint(evidence: &Evidence) -> Vec<Check> {
     };
     let finding = API_UNREACHABLE.finding(format!("{url} is not ready: {reason}"));
     if evidence.outage() != Some(Link::Endpoint) || matches!(evidence.api, Api::Starting(_)) {
-        let help = "it follows etcd and the API server; `talosctl containers -k` lists what runs";
+        let help = "it depends on etcd and the API server; `talosctl containers -k` lists what is running";
         return vec![Check::symptom(link, finding.help(help)).after(evidence.outage())];
     }
     // A node gives up the VIP as it begins to shut down, while its API server still runs.
@@ -74,17 +74,18 @@ fn endpoint(evidence: &Evidence) -> Vec<Check> {
     vec![match (unheld_vip(evidence), evidence.endpoint_parts()) {
         (Some((finding, is_incurable)), _) => Check::cause(link, finding).incurable_if(is_incurable),
         (None, Some((_, None))) => {
-            let help = format!("with no port it is 443: the API server is at {}:6443", url.trim_end_matches('/'));
+            let help =
+                format!("a URL without a port means 443, but the API server is at {}:6443", url.trim_end_matches('/'));
             Check::cause(link, finding.field("cluster.controlPlane.endpoint").help(help))
         }
         _ => {
-            let help = "an API server is ready: check the endpoint's name, its load balancer, and the way there";
+            let help = "an API server is ready: check the endpoint's name, its load balancer, and the route to it";
             Check::symptom(link, finding.help(help))
         }
     }]
 }
 
-/// A VIP that no control plane holds, and whether that is for a link that does not exist.
+/// A VIP that no control plane holds, and whether the cause is a link that does not exist.
 fn unheld_vip(evidence: &Evidence) -> Option<(Diagnostic, bool)> {
     let members: Vec<(&NodeEvidence, &Member)> =
         evidence.control_planes().map(|node| Some((node, node.member()?))).collect::<Option<_>>()?;

@@ -59,7 +59,7 @@ fn time_of(line: &str) -> Option<SystemTime> {
     line.split_once('[')?.1.split_once(']')?.0.parse::<jiff::Timestamp>().ok().map(SystemTime::from)
 }
 
-/// On one line, and without the fields that say only which part of Talos spoke.
+/// On one line, and without the fields that say only which part of Talos logged the message.
 pub fn quote(message: &str) -> String {
     let mut message = message.split_whitespace().collect::<Vec<_>>().join(" ");
     if let Some((text, fields)) = message.split_once(r#"{"component": "controller-runtime", "controller": ""#) {

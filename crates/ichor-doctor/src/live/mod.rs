@@ -1,4 +1,4 @@
-//! The first broken link of a live cluster.
+//! Finds the root causes of a live cluster's problems.
 
 mod boot;
 mod chain;
@@ -30,7 +30,7 @@ pub use rules::{BOOTED_THE_ISO, CLUSTER_ABSENT, CPU_TOO_OLD, RULES, VM_NOT_RUNNI
 pub use stall::{explain_wait, incurable_cause, reason_for};
 pub use talos_api::{NODE_UNREACHABLE, TALOS_API_CLOSED};
 
-/// Judges every link that the evidence bears on.
+/// Runs every check for which there is evidence.
 pub fn diagnose(evidence: &Evidence) -> Diagnosis {
     let mut checks = evidence.checks.clone();
     for node in &evidence.nodes {

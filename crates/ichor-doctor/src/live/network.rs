@@ -13,11 +13,11 @@ ichor_yaml::rules! {
     pub(super) static RULES;
 
     NO_USABLE_ADDRESS = Error "no-usable-address" "Every address of a node is in the pod or service subnets",
-        "Talos keeps such addresses from etcd and the kubelet, which then wait for ever, though Bootstrap says OK. The \
-         default service subnet spans 10.96 to 10.111.",
+        "Talos does not give such addresses to etcd or the kubelet, which then wait forever, although the bootstrap \
+         call succeeds. The default service subnet spans 10.96 to 10.111.",
         recovery: Permanent;
 
-    DISCOVERY_BROKEN = Warning "discovery-broken" "A node has discovered no other",
+    DISCOVERY_BROKEN = Warning "discovery-broken" "A node has not discovered any other node",
         "The discovery service cannot be reached, or only the Kubernetes registry is on, which stopped working with \
          Kubernetes 1.32. `talosctl health` then sees one node, and KubeSpan and KubePrism lack their peers.";
 }
@@ -45,7 +45,7 @@ fn overlap(node: &NodeEvidence, member: &Member) -> Option<Check> {
             quote(node.diagnostic("address-overlap")?)
         )),
     };
-    let help = "choose pod and service subnets clear of the nodes' network, and set the cluster up anew";
+    let help = "choose pod and service subnets that do not overlap the node network, and recreate the cluster";
     Some(Check::cause(Link::Network, finding.help(help)))
 }
 
@@ -79,7 +79,7 @@ pub(super) fn clock(node: &NodeEvidence, member: &Member) -> Option<Check> {
             let help = if line.contains("failed looking up") || line.contains("lookup ") {
                 dns_help(node, line)
             } else if line.contains("NTS session") {
-                format!("it uses NTS, which takes TCP port 4460 as well: {help}")
+                format!("it uses NTS, which needs TCP port 4460 as well: {help}")
             } else {
                 help.to_owned()
             };

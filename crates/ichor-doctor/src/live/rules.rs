@@ -9,24 +9,25 @@ ichor_yaml::rules! {
     static SHARED;
 
     CLUSTER_ABSENT = Error "cluster-absent" "The management cluster has no Cluster of this name",
-        "`up` has not made it yet, `down` has deleted it, or it was made in another context or namespace than the \
-         provider names now.";
+        "`up` has not created it yet, `down` has deleted it, or it was created in a different context or namespace \
+         from the one that the provider now names.";
 
-    VM_NOT_RUNNING = Error "vm-not-running" "A virtual machine, or its network, does not run",
-        "It was never made, was deleted, or was stopped from outside. QEMU pauses a machine whose disk cannot grow.";
+    VM_NOT_RUNNING = Error "vm-not-running" "A VM, or its network, is not running",
+        "The VM was never created, was deleted, or was stopped outside ichor. QEMU also pauses a VM whose disk cannot \
+         grow.";
 
     CPU_TOO_OLD = Error "cpu-too-old" "The processor is below x86-64-v2",
-        "Talos halts at once on such a processor, and says so only on its console. QEMU's default models, `qemu64` and \
-         `kvm64`, are such, whatever the host has.",
+        "Talos halts immediately on such a processor, and reports it only on its console. QEMU's default models, \
+         `qemu64` and `kvm64`, are below x86-64-v2 whatever processor the host has.",
         recovery: Permanent;
 
     BOOTED_THE_ISO = Error "booted-the-iso" "The firmware boots the ISO again",
-        "From Talos 1.8 an ISO that finds Talos on a disk halts, so the node goes silent at its first real reboot. An \
-         older ISO runs with the disk's config, so upgrades seem to be undone.";
+        "From Talos 1.8 an ISO that finds Talos on a disk halts, so the node stops responding at its first real \
+         reboot. An older ISO runs with the disk's config, so upgrades seem to be undone.";
 
     NODE_CLOCK = Error "node-clock" "A node's clock is not in sync",
-        "etcd, the kubelet and the service that signs workers' certificates all wait for time sync, without limit. \
-         Certificates made by a wrong clock are refused on both sides.";
+        "etcd, the kubelet and the service that signs workers' certificates all wait for time sync, with no timeout. \
+         Certificates that were issued with a wrong clock are rejected on both sides.";
 
     SERVICE_STUCK = Error "service-stuck" "A Talos service does not become healthy",
         "Each service waits for others, for its image, or for its health check. Talos reboots a node whose services \
@@ -47,7 +48,7 @@ const LISTS: &[&[&Rule]] = &[
     talos_api::RULES,
 ];
 
-/// Why a live cluster does not get further.
+/// Rules about why a live cluster does not make progress.
 pub static RULES: &[&Rule] = &concatenated::<{ total_length() }>();
 
 // Iterators do not work at compile time, so these two functions count by hand.

@@ -1,4 +1,4 @@
-//! Which of a node's settings may be what a program exits on.
+//! Finds the settings that may be the reason why a program exits.
 
 use ichor_talos_config::Config;
 use ichor_yaml::{Diagnostic, Node};
@@ -23,7 +23,7 @@ const PATCHED_KEYS: [&str; 8] =
 pub(super) struct Advice {
     help: String,
     field: Option<String>,
-    /// The running config has the very flag that the program rejects, so restarting it cannot help.
+    /// The running config has exactly the flag that the program rejects, so restarting it cannot help.
     pub(super) is_certain: bool,
 }
 

@@ -1,4 +1,4 @@
-//! From a wait that goes on to its cause.
+//! Finds the cause of a wait that does not end.
 
 use ichor_planner::{Observed, Subject, Wait, WaitReason};
 use ichor_spec::Cluster;
@@ -10,12 +10,12 @@ use super::evidence::Evidence;
 ichor_yaml::rules! {
     pub(super) static RULES;
 
-    WAIT_TIMED_OUT = Error "wait-timed-out" "Something took longer than it may",
-        "Every wait has a deadline, which `--timeout` replaces. Nothing is undone when one passes, and running the \
-         command again carries on from there.";
+    WAIT_TIMED_OUT = Error "wait-timed-out" "A wait timed out",
+        "Every wait has a timeout, which `--timeout` overrides. Nothing is undone when it expires, and running the \
+         command again continues from where it stopped.";
 }
 
-/// The most likely reason why `wait` does not end, with no closer look.
+/// The most likely reason why `wait` does not end, without querying the nodes for details.
 pub fn explain_wait(cluster: &Cluster, observed: &Observed, wait: &Wait) -> Diagnostic {
     reason_for(cluster, &super::diagnose(&Evidence::of(cluster, observed)), wait)
 }
@@ -28,18 +28,19 @@ pub fn reason_for(cluster: &Cluster, diagnosis: &Diagnosis, wait: &Wait) -> Diag
     let node = wait.subject.node().and_then(|name| cluster.node(name.as_str()));
     let finding = match node.map(|node| &node.name).filter(|_| wait.awaited == WaitReason::Membership) {
         Some(name) => WAIT_TIMED_OUT
-            .finding(format!("{name} is blank, and the cluster does not say whether it is a member"))
+            .finding(format!("{name} has no config, and it is unknown whether it is a member of the cluster"))
             .help(if diagnosis.has_survivor {
                 "bring the control planes back; `ichor doctor` says whether etcd has a quorum, and what to do"
                     .to_owned()
             } else {
                 format!(
-                    "bring the control planes back; or, to set it up whatever it was, run `ichor up --replace {name}`"
+                    "bring the control planes back; or, to set it up even if it was a member, run `ichor up --replace \
+                     {name}`"
                 )
             }),
         None => WAIT_TIMED_OUT
             .finding(format!("{} is still waiting for {}", wait.subject, wait.awaited))
-            .help("look at `ichor doctor`; running the command again carries on, and `--timeout` waits longer"),
+            .help("run `ichor doctor`; running this command again resumes it, and `--timeout` waits longer"),
     };
     match node {
         Some(node) => finding.at(node.span.clone(), "").object(node.name.as_str()),
@@ -91,6 +92,6 @@ fn cause_of<'a>(diagnosis: &'a Diagnosis, wait: &Wait) -> Option<&'a Cause> {
     }
     let own = errors().find(|cause| node.is_some() && cause.node.as_deref() == node);
     let is_its = |cause: &&Cause| cause.reaches(node) && (node.is_some() || wait.subject == Subject::Cluster);
-    // What holds up the whole cluster also holds up a node that shows nothing of its own.
+    // A cause that blocks the whole cluster also explains a node that has no fault of its own.
     own.or_else(|| errors().find(is_its)).or_else(|| errors().find(|cause| cause.reaches(None)))
 }

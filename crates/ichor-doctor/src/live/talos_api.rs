@@ -1,4 +1,4 @@
-//! Whether a node's Talos API answers, and to whom.
+//! Checks that a node's Talos API responds, and that it accepts our credentials.
 
 use ichor_planner::{Answer, Silence, is_same_host};
 use ichor_talos_config::Role;
@@ -13,33 +13,34 @@ ichor_yaml::rules! {
     pub(super) static RULES;
 
     NODE_UNREACHABLE = Error "node-unreachable" "Nothing answers at a node's address",
-        "The machine is off, has not booted Talos, or has another address. In maintenance mode a machine takes its \
-         address from DHCP, whatever the spec says; give that one as `bootAddress`.";
+        "The machine is off, has not booted Talos, or has a different address. In maintenance mode a machine takes its \
+         address from DHCP, whatever the spec says; set that address as `bootAddress`.";
 
-    NODE_MOVED = Error "node-moved" "A node has another address than the one that is dialled",
-        "DHCP gave it a new lease, or its config sets another address or puts it on a link without a cable. A control \
-         plane's address is also in etcd's membership, which can be corrected only while there is a quorum.";
+    NODE_MOVED = Error "node-moved" "A node is not at the address that ichor connects to",
+        "DHCP gave it a new lease, or its config sets a different address or puts it on a link without a cable. A \
+         control plane's address is also in etcd's membership, which can be corrected only while there is a quorum.";
 
     NODE_UNCONFIGURED = Error "node-unconfigured" "A node is in maintenance mode",
-        "It was never sent a config, was reset, or its install failed. Clients then report an unknown authority, since \
-         maintenance mode has a throwaway CA.";
+        "The node was never sent a config, was reset, or its install failed. Clients then report an unknown authority, \
+         since maintenance mode has a throwaway CA.";
 
-    TALOS_API_CLOSED = Error "talos-api-closed" "A machine is there, and its Talos API is closed",
+    TALOS_API_CLOSED = Error "talos-api-closed" "A machine is reachable, but its Talos API port is closed",
         "Up to Talos 1.12 the port is closed for the whole install, which lasts as long as the installer image takes \
-         to pull. A worker's port is closed or says nothing, on every boot, until it has reached a control plane on \
-         port 50001. A node that takes more than seven seconds over its handshake looks the same.";
+         to pull. A worker's port is closed or unresponsive, on every boot, until it has reached a control plane on \
+         port 50001. A node that takes more than seven seconds to complete the TLS handshake looks the same.";
 
     TRUSTD_UNREACHABLE = Error "trustd-unreachable" "A worker cannot get the certificate for its Talos API",
-        "At each boot a worker asks trustd, on port 50001 of the cluster's endpoint or of a control plane, and checks \
-         that the certificate there names the address that it dialled. Its kubelet does not wait for that.";
+        "At each boot a worker requests its certificate from trustd, on port 50001 of the cluster's endpoint or of a \
+         control plane node. It checks that trustd's certificate includes the address that it connected to. The \
+         worker's kubelet does not wait for this.";
 
     TALOS_CREDENTIALS = Error "talos-credentials" "A node and its client do not trust each other",
-        "A node trusts only the CA in its config, so secrets that were made anew open nothing. A client certificate \
-         lasts a year by default, and must be for client authentication alone.";
+        "A node trusts only the CA in its config, so regenerated secrets do not work. A client certificate lasts a \
+         year by default, and must be for client authentication only.";
 
-    ADDRESS_NOT_CERTIFIED = Error "address-not-certified" "A node's certificate lacks the address that is dialled",
-        "It names the node's own addresses and `machine.certSANs`. An address that is forwarded, translated or \
-         balanced is not its own, and the API server's list of names is another one.";
+    ADDRESS_NOT_CERTIFIED = Error "address-not-certified" "A node's certificate lacks the address in use",
+        "The certificate has the node's own addresses and `machine.certSANs`. A forwarded, NAT or load balancer \
+         address is not the node's own, and the API server's `certSANs` are a separate list.";
 }
 
 const TRUSTD: u16 = 50001;
@@ -66,12 +67,14 @@ pub(super) fn check(evidence: &Evidence, node: &NodeEvidence) -> Vec<Check> {
         },
         (None, Some(Answer::Foreign(other))) => {
             let other = other.as_ref().map(|other| format!(", which calls itself {other},")).unwrap_or_default();
-            let finding = TALOS_CREDENTIALS.finding(format!("the node at {address}{other} has another CA than ours"));
-            let help = "if the secrets were made anew, restore the old ones; otherwise correct the address";
+            let finding =
+                TALOS_CREDENTIALS.finding(format!("the node at {address}{other} has a different CA from ours"));
+            let help = "if the secrets were regenerated, restore the old ones; otherwise correct the address";
             Check::cause(link, finding.help(help))
         }
         (None, Some(Answer::Unusable(reason))) if reason.contains("its clock is") => {
-            let help = "check the date here; then let the node reach a time server, or set its firmware's clock";
+            let help =
+                "check the date on this machine; then let the node reach a time server, or set its firmware's clock";
             Check::cause(link, NODE_CLOCK.finding(format!("{name}: {reason}")).help(help))
         }
         (None, Some(Answer::Unusable(reason))) => {
@@ -92,7 +95,8 @@ pub(super) fn check(evidence: &Evidence, node: &NodeEvidence) -> Vec<Check> {
 
 fn moved(node: &NodeEvidence, to: &dyn std::fmt::Display) -> Diagnostic {
     NODE_MOVED.finding(format!("{} is at {to}, and no longer at {}", node.name, node.address)).help(format!(
-        "reserve {} for it at the DHCP server or give it that address in its config; or dial it at {to} from now on",
+        "reserve {} for it at the DHCP server or give it that address in its config; or connect to it at {to} from now \
+         on",
         node.address
     ))
 }
@@ -113,12 +117,12 @@ fn unreachable(evidence: &Evidence, node: &NodeEvidence, reason: &str) -> Check 
     }
     let help = match registered {
         Some(_) => {
-            "its Node is Ready, as it also is for a minute after a machine dies; if it stays so, check the route and \
-             the firewalls between here and its port 50000"
+            "its Node is Ready, but a Node stays Ready for a minute after its machine dies; if it is still Ready after \
+             that, check the route and the firewalls between here and its port 50000"
         }
         None => {
-            "look at its console: it may be off, have halted on its CPU or on booting the ISO again, or have another \
-             address, which `ichor discover SUBNET` finds"
+            "look at its console: it may be off, have halted because of its CPU or because it booted the ISO again, or \
+             have a different address, which `ichor discover SUBNET` finds"
         }
     };
     // A machine with no config has never had the node's own address.
@@ -142,10 +146,10 @@ fn unreachable(evidence: &Evidence, node: &NodeEvidence, reason: &str) -> Check 
 fn closed(evidence: &Evidence, node: &NodeEvidence, silence: &Silence) -> Check {
     let who = if node.name == node.address.to_string() { "a machine" } else { &node.name };
     let (state, if_slow) = match silence {
-        Silence::HandshakeFailed(reason) => (&*format!("takes a connection, but {reason}"), ""),
+        Silence::HandshakeFailed(reason) => (&*format!("accepts a connection, but {reason}"), ""),
         Silence::NoHandshake => (
-            "takes a connection but finishes no TLS handshake in time",
-            "; if it is only slow, see to its load and to the MTU on the way",
+            "accepts a connection but finishes no TLS handshake in time",
+            "; if it is only slow, check its load and the path MTU",
         ),
         _ => ("is closed", ""),
     };
@@ -192,7 +196,7 @@ fn uncertified(evidence: &Evidence, node: &NodeEvidence) -> Option<Diagnostic> {
     let finding = ADDRESS_NOT_CERTIFIED
         .finding(format!("the certificate of {} is valid for {}, not for {address}", node.name, in_words(names)))
         .field("machine.certSANs")
-        .help(format!("patch it with `machine: {{certSANs: [\"{address}\"]}}`, or dial one of those names"));
+        .help(format!("patch it with `machine: {{certSANs: [\"{address}\"]}}`, or connect to one of those names"));
     // ichor verifies the certificate's issuer but not its names, so with a spec this stops only talosctl.
     Some(if evidence.has_spec { finding.with_severity(Severity::Warning) } else { finding })
 }

@@ -131,7 +131,7 @@ fn a_missing_cni_an_unapproved_kubelet_and_blocked_discovery_are_each_named() {
             "{cluster: {network: {cni: {name: none}}}, machine: {kubelet: {extraArgs: {rotate-server-certificates: true}}}}",
         );
         project.run("up --yes").succeeds();
-        let report = both_name(&project, "cni-not-running", &["install none"]);
+        let report = both_name(&project, "cni-not-running", &["not to install one"]);
         assert_eq!(codes(&report["findings"][0]["symptoms"]), ["node-not-ready"; 5]);
         assert_eq!(codes(&report["findings"])[1..], [["discovery-broken"; 5], ["kubelet-csr-pending"; 5]].concat());
         project.write("cluster.yaml", &format!("{}waive: [discovery-broken]\n", project.read("cluster.yaml")));

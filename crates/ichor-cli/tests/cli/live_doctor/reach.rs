@@ -51,7 +51,7 @@ fn firmware_that_boots_the_iso_again_is_suspected_or_named() {
         let testbed = start([Machine { boots_iso_first: true, ..lone_machine() }]);
         let project = Project::new(&one_node(""));
         up_until(&project, || testbed.node(0).inspect().console.iter().any(|line| line.contains("another media")));
-        names(&project, "", "node-unreachable", &["booting the ISO again"]);
+        names(&project, "", "node-unreachable", &["booted the ISO again"]);
 
         testbed.node(0).replace(Machine { boots_iso_first: true, ..lone_machine().with_talos("v1.7.6") });
         let spec = one_node("").replace("v1.13.9", "v1.7.7").replace("v1.34.3", "v1.30.3");

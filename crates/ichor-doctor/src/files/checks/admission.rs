@@ -12,20 +12,21 @@ ichor_yaml::rules! {
     pub(super) static RULES;
 
     VM_INVALID = Error "vm-invalid" "KubeVirt refuses a VM's settings",
-        "Its webhook demands one of `running` and `runStrategy`, an amount of memory, requests within limits, one \
-         boot loader, and SMM for Secure Boot. The schema checks none of that, and a VM inside a machine template \
-         meets the webhook only when it is made, as `VMCreateFailed`.",
+        "KubeVirt's admission webhook requires one of `running` and `runStrategy`, an amount of memory, requests \
+         within limits, one boot loader, and SMM for Secure Boot. The schema checks none of these. A VM in a machine \
+         template reaches the webhook only when it is created, and then fails with `VMCreateFailed`.",
         recovery: Permanent;
 
     VOLUME_INVALID = Error "vm-volume-invalid" "KubeVirt refuses a VM's disks or volumes",
-        "Each disk needs a volume of its name, each volume exactly one source, and each entry of \
-         `dataVolumeTemplates` a volume that uses it. Names and boot orders are distinct. There is no IDE bus, and no \
-         CD-ROM on virtio.",
+        "Each disk needs a volume with the same name, each volume exactly one source, and each entry of \
+         `dataVolumeTemplates` a volume that uses it. Names and boot orders must be unique. There is no IDE bus, and \
+         no CD-ROM on virtio.",
         recovery: Permanent;
 
     CLOUD_INIT_INVALID = Error "cloud-init-invalid" "KubeVirt refuses a cloud-init volume",
-        "The volume needs user data or network data, each from one source, and empty text is no source. Inline data \
-         may have 2,048 bytes, which is less than any generated Talos config: that has to be in a Secret.",
+        "The volume needs user data or network data, each from one source, and an empty string does not count. Inline \
+         data is limited to 2,048 bytes, which is smaller than any generated Talos config, so the config has to be in \
+         a Secret.",
         recovery: Permanent;
 }
 
@@ -34,7 +35,7 @@ const SOURCES: &str = "dataVolume persistentVolumeClaim containerDisk cloudInitN
                        memoryDump containerPath";
 const INLINE_BYTES: usize = 2048;
 
-/// Reports under one rule, at one link.
+/// Reports findings under one rule and one check.
 pub(super) struct Refusals<'f> {
     pub(super) rule: &'static Rule,
     pub(super) link: Link,
@@ -51,13 +52,13 @@ impl Refusals<'_> {
         if field.text().is_some_and(|text| !words.split(' ').any(|word| word == text)) {
             let key = field.path.rsplit('.').next().unwrap_or_default();
             let help = format!("write one of {}", words.replace(' ', ", "));
-            self.add(field, format!("`{}` is no known `{key}`", field.shown()), help);
+            self.add(field, format!("`{}` is not a known `{key}`", field.shown()), help);
         }
     }
 
     pub(super) fn distinct(&mut self, items: &[Field], key: &str, what: &str) {
         for again in repeats(items.iter().map(|item| item.get(key))) {
-            self.add(&again, format!("two {what} have the `{key}` {}", again.shown()), "give each its own");
+            self.add(&again, format!("two {what} have the `{key}` {}", again.shown()), "give each a different value");
         }
     }
 }
@@ -65,11 +66,7 @@ impl Refusals<'_> {
 pub(super) fn check(machine: &Machine, found: &mut Found) {
     let mut refuse = Refusals { rule: &VM_INVALID, link: machine.admission(), found };
     if !machine.spec.exists() {
-        return refuse.add(
-            &machine.spec,
-            "it describes no machine",
-            "add `template.spec`, with `domain` and `volumes`",
-        );
+        return refuse.add(&machine.spec, "it has no VM template", "add `template.spec`, with `domain` and `volumes`");
     }
     settings(machine, &mut refuse);
     resources(machine, &mut refuse);
@@ -127,7 +124,7 @@ fn resources(machine: &Machine, refuse: &mut Refusals) {
     for own in
         sized.into_iter().filter_map(|path| domain.get(path).present()).filter(|_| machine.inherits("instancetype"))
     {
-        refuse.add(&own, "its instance type sets its size already", "remove this, or remove `instancetype`");
+        refuse.add(&own, "its instance type already sets its size", "remove this, or remove `instancetype`");
     }
 }
 
@@ -142,7 +139,7 @@ fn volumes(machine: &Machine, refuse: &mut Refusals) {
             [] => refuse.add(volume, format!("the volume `{}` has no source", name.shown()), "add one, or remove it"),
             // A key that resembles no known source may be new in KubeVirt, so only a likely typo is reported.
             [key] => closest(key, SOURCES.split_whitespace()).filter(|_| !is_known(key)).into_iter().for_each(|near| {
-                refuse.add(&volume.key(key), format!("`{key}` is no source of a volume"), format!("write `{near}`"));
+                refuse.add(&volume.key(key), format!("`{key}` is not a volume source"), format!("write `{near}`"));
             }),
             _ => {
                 let message = format!("the volume `{}` has `{}`", name.shown(), keys.join("` and `"));
@@ -188,7 +185,7 @@ fn disks(machine: &Machine, refuse: &mut Refusals) {
         } else if machine.volume(name.text()).is_none() && !disk.has("cdrom") {
             // An empty drive is allowed from KubeVirt v1.6.
             let message = format!("the disk `{}` has no volume of that name", name.shown());
-            refuse.add(&name, message, "give the disk and its volume one name");
+            refuse.add(&name, message, "give the disk and its volume the same name");
         }
         refuse.one_of(&disk.get("disk.bus"), "virtio sata scsi usb");
         refuse.one_of(&disk.get("cdrom.bus"), "sata scsi usb");
@@ -221,7 +218,7 @@ fn cloud_init(machine: &Machine, source: &Field, refuse: &mut Refusals) {
             if length > INLINE_BYTES {
                 let title = field.object.title();
                 let message =
-                    format!("{title} is refused: its inline data has {length} bytes, and may have {INLINE_BYTES}");
+                    format!("{title} is refused: its inline data has {length} bytes, and the limit is {INLINE_BYTES}");
                 refuse.found.add(refuse.link, field.finding_at_start(refuse.rule, message).help(in_secret));
             }
         }

@@ -12,8 +12,8 @@ ichor_yaml::rules! {
     pub(super) static RULES;
 
     IMAGE_UNBOOTABLE = Error "image-unbootable" "The VM cannot boot its Talos image",
-        "An installer is a container image for upgrades and holds no disk. An image must have the VM's architecture. \
-         `efi: {}` turns Secure Boot on, under which the firmware refuses an ordinary Talos image.",
+        "An installer is a container image for upgrades, not a bootable disk. An image must match the VM's \
+         architecture. `efi: {}` turns on Secure Boot, under which the firmware refuses an ordinary Talos image.",
         recovery: Permanent;
 
     INSTALL_DISK_ABSENT = Error "install-disk-absent" "The VM has no such disk to install on",
@@ -22,12 +22,13 @@ ichor_yaml::rules! {
         recovery: Permanent;
 
     ISO_BOOTS_FIRST = Warning "iso-boots-first" "The ISO comes before the disk in the boot order",
-        "After the installation the firmware starts the ISO again, which from Talos v1.8 halts when it finds Talos on \
-         a disk. With the disk first, the firmware falls through to the ISO only while the disk is blank.",
+        "After the installation the firmware starts the ISO again, and from Talos v1.8 the ISO halts when it finds \
+         Talos on a disk. With the disk first, the firmware falls through to the ISO only while the disk is blank.",
         recovery: Permanent;
 
     CPU_MODEL = Error "cpu-model-too-old" "The VM's CPU model is below x86-64-v2",
-        "From v1.7, Talos stops at once on such a CPU, and the VM resets in a loop. Only the serial console says why.",
+        "From v1.7, Talos stops immediately on such a CPU, and the VM resets in a loop. Only the serial console says \
+         why.",
         recovery: Permanent;
 
     GRACE_PERIOD = Warning "vm-power-cut" "Stopping the VM cuts its power",
@@ -53,10 +54,8 @@ pub(super) fn check(model: &Model, machine: &Machine, found: &mut Found) {
         && size.quantity().is_some_and(|bytes| bytes < 6.0 * GIB)
         && !found.has(&DISK_TOO_SMALL, &size)
     {
-        let finding = size.finding(
-            &VM_TOO_SMALL,
-            format!("a system disk of {} is below the 6 GiB that Talos needs at the least", size.shown()),
-        );
+        let finding = size
+            .finding(&VM_TOO_SMALL, format!("a system disk of {} is below the 6 GiB that Talos needs", size.shown()));
         found.add(Link::Kubernetes, finding.help("write `storage: 20Gi`"));
     }
 }
@@ -107,8 +106,11 @@ fn size(machine: &Machine, found: &mut Found) {
         found.add(Link::Kubernetes, finding.error_if(is_hopeless).help(format!("write `{}Gi`", least * 2.0)));
     } else if !machine.is_worker() && (has_one_cpu || bytes < 3.7 * GIB) {
         let cpus = if has_one_cpu { " and one CPU" } else { "" };
-        let message =
-            format!("{} has {}{cpus}; a control plane is advised 4Gi and two", machine.object.title(), memory.shown());
+        let message = format!(
+            "{} has {}{cpus}; 4Gi and two CPUs are recommended for a control plane",
+            machine.object.title(),
+            memory.shown()
+        );
         let finding = domain.finding(&VM_TOO_SMALL, message).info_if(true);
         found.add(Link::Kubernetes, finding.help("write `cpu: {cores: 2}` and `memory: {guest: 4Gi}`"));
     }
@@ -124,7 +126,11 @@ fn bootable(machine: &Machine, image: &Image, found: &mut Found) {
         name.contains("siderolabs/installer") || (name.contains("factory.talos.dev/") && name.contains("installer"));
     if is_container && is_installer && !name.contains("-disk") {
         let platform = if machine.by_provider { "openstack" } else { "nocloud" };
-        report(&image.at, "this is Talos's installer, which holds no disk to boot".to_owned(), image.instead(platform));
+        report(
+            &image.at,
+            "this is Talos's installer image, which is not a bootable disk".to_owned(),
+            image.instead(platform),
+        );
     }
     let architecture = machine.spec.get("architecture");
     if let Some((own, theirs)) = architecture.known().zip(image.arch).filter(|(own, theirs)| own != theirs) {
@@ -144,7 +150,7 @@ fn bootable(machine: &Machine, image: &Image, found: &mut Found) {
     }
 }
 
-/// Gives the volume that Talos installs itself on, if that can be told.
+/// Returns the volume that Talos installs itself on, if that can be determined.
 fn installation<'a>(machine: &Machine<'a>, iso: &Image, found: &mut Found) -> Option<Field<'a>> {
     let all = machine.spec.items("domain.devices.disks");
     let drive = all.iter().find(|disk| disk.text_at("name") == iso.volume.text_at("name"))?;
@@ -153,7 +159,7 @@ fn installation<'a>(machine: &Machine<'a>, iso: &Image, found: &mut Found) -> Op
         let volume = machine.volume(disk.text_at("name"));
         disk.path != drive.path && !disk.has("cdrom") && volume.is_some_and(|it| kinds.iter().any(|key| it.has(key)))
     };
-    // KubeVirt adds a disk for each volume that has none, in an order that it does not promise.
+    // KubeVirt adds a disk for each volume that has none, in an unspecified order.
     if machine.spec.items("volumes").len() > all.len() {
         return None;
     }

@@ -1,4 +1,4 @@
-//! The settings from which the bootstrap provider makes configs.
+//! Checks the settings from which the bootstrap provider generates configs.
 
 use ichor_spec::rules::CONTRACT_INVALID;
 use ichor_talos_config::{Minor, Role, Version};
@@ -11,10 +11,10 @@ use crate::files::rules::{BOOTSTRAP_MISSING, BOOTSTRAP_REPEATED};
 ichor_yaml::rules! {
     pub(super) static RULES;
 
-    BOOTSTRAP_INVALID = Error "bootstrap-invalid" "The bootstrap provider cannot make a config from these settings",
+    BOOTSTRAP_INVALID = Error "bootstrap-invalid" "The bootstrap provider cannot generate a config from these settings",
         "`generateType` is `controlplane`, `worker` (or `join`), `init`, or `none` with a whole config in `data`, and \
-         must fit the machines' role. `strategicPatches` holds strings. Most of this is first looked at when a \
-         Machine exists, which then waits for its bootstrap data.",
+         must match the machines' role. `strategicPatches` holds strings. Most of this is not checked until a Machine \
+         exists, and that Machine then waits for its bootstrap data.",
         recovery: Permanent;
 
     CONTRACT_UNPINNED = Warning "talos-version-unpinned" "The config is generated for the provider's newest Talos",
@@ -25,7 +25,7 @@ ichor_yaml::rules! {
 
     JSON_PATCHES = Error "config-patches-unsupported" "`configPatches` cannot be applied from Talos v1.12",
         "RFC 6902 patches work on a single document, and from `talosVersion: v1.12` the generated config has several. \
-         The provider reports `DataSecretGenerationFailed`, and no VM is made.",
+         The provider reports `DataSecretGenerationFailed`, and no VM is created.",
         recovery: Permanent;
 
     NODE_NAME = Error "node-name-mismatch" "A Node is not named after its KubevirtMachine",
@@ -75,11 +75,11 @@ fn generate_type(pool: &Pool, settings: &Field, found: &mut Found) {
         }
         (Some("controlplane"), _) if is_init => {
             let message =
-                "with `init` set the provider does not bootstrap etcd, and this config does not found it either";
+                "with `init` set, the provider does not bootstrap etcd, and this config does not bootstrap it either";
             return found.add(Link::Kubernetes, kind.finding(&BOOTSTRAP_MISSING, message).help("remove `init`"));
         }
         (Some("init"), _) if !is_init && pool.replicas > 1 => {
-            (&BOOTSTRAP_REPEATED, format!("each machine of {owner} would found an etcd cluster of its own"))
+            (&BOOTSTRAP_REPEATED, format!("each machine of {owner} would bootstrap its own etcd cluster"))
         }
         (Some("none" | "init"), _)
         | (Some("controlplane"), Role::ControlPlane)
@@ -89,7 +89,7 @@ fn generate_type(pool: &Pool, settings: &Field, found: &mut Found) {
         // Before there was a control-plane provider, control planes were Machines and deployments.
         (Some("controlplane"), _) if pool.owner.kind == "Machine" => return,
         (Some("controlplane" | "worker" | "join"), _) => {
-            (&BOOTSTRAP_INVALID, format!("{owner} makes {right} machines, and they get a `{}` config", kind.shown()))
+            (&BOOTSTRAP_INVALID, format!("{owner} creates {right} machines, and they get a `{}` config", kind.shown()))
         }
         _ => (&BOOTSTRAP_INVALID, format!("`{}` is not a type of config that the provider generates", kind.shown())),
     };
@@ -132,7 +132,7 @@ fn contract(settings: &Field, machine: Option<&Machine>, provider: Option<&Versi
     };
     let is_number = version.node.is_some_and(|node| node.sort() == "a number");
     let Some(pinned) = text.parse::<Minor>().ok().filter(|_| !is_number) else {
-        let what = if is_number { "a number to YAML, and must be text" } else { "not a release of Talos" };
+        let what = if is_number { "a number in YAML, but must be a string" } else { "not a release of Talos" };
         let finding = version.finding(&BOOTSTRAP_INVALID, format!("`{}` is {what}", version.shown()));
         return found.add(Link::Bootstrap, finding.help(format!("write {pin}")));
     };

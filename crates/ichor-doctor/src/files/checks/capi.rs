@@ -14,14 +14,15 @@ ichor_yaml::rules! {
     pub(super) static RULES;
 
     TEMPLATE_NAMESPACE = Error "template-namespace-missing" "A TalosControlPlane's machine template has no namespace",
-        "The control-plane provider v0.5.8 to v0.5.11 looks the template up with an empty namespace, fails, and stops \
-         before it sets a condition or makes a Machine or a kubeconfig. The Cluster shows `WaitingForControlPlane` for \
-         ever, and only the provider's log has the error. Other releases fill the namespace in, and all accept it.",
+        "The control plane provider v0.5.8 to v0.5.11 looks up the template with an empty namespace and fails, before \
+         it sets a condition or creates a Machine or a kubeconfig. The Cluster shows `WaitingForControlPlane` forever, \
+         and only the provider's log has the error. Other releases default the namespace, and all releases accept an \
+         explicit one.",
         recovery: Permanent;
 
     CAPI_INVALID = Error "capi-invalid" "A Cluster API object is refused",
-        "Beyond the schema, admission webhooks demand subnets that parse, names that fit in a label, whole versions, \
-         a source of bootstrap data, and a selector that matches the template's labels.",
+        "Beyond the schema, admission webhooks require valid subnets, names that fit in a label, full versions, a \
+         source of bootstrap data, and a selector that matches the template's labels.",
         recovery: Permanent;
 
     CLUSTER_PAUSED = Warning "cluster-paused" "Reconciliation is paused",
@@ -36,8 +37,9 @@ ichor_yaml::rules! {
         recovery: Permanent;
 
     HOST_REMOTE = Warning "host-cluster-remote" "The VMs are on the pod network of another cluster",
-        "The control-plane provider dials each machine's own address on port 50000, from its pod in the management \
-         cluster. Another cluster's pod addresses are usually not routed from there, so etcd is never bootstrapped.",
+        "The control-plane provider connects to each machine's own address on port 50000, from its pod in the \
+         management cluster. Another cluster's pod addresses are usually not routed from there, so etcd is never \
+         bootstrapped.",
         recovery: Permanent;
 }
 
@@ -80,7 +82,8 @@ fn paused(model: &Model, object: &Object, link: Link, found: &mut Found) {
 fn admission(cluster: &Object, found: &mut Found) {
     let name = cluster.get("metadata.name");
     if cluster.name.len() > 63 {
-        let finding = name.finding(&CAPI_INVALID, "a Cluster's name goes into labels, and may have 63 characters");
+        let finding =
+            name.finding(&CAPI_INVALID, "a Cluster's name goes into labels, so it is limited to 63 characters");
         found.add(Link::Cluster, finding.help("shorten it"));
     }
     let blocks = ["pods", "services"].map(|of| cluster.get("spec.clusterNetwork").get(of).items("cidrBlocks"));
@@ -108,7 +111,7 @@ fn version(pool: &Pool, link: Link, found: &mut Found) {
     let version = pool.spec.get("version");
     let is_whole = |text: &str| text.split('+').next().is_some_and(|release| release.parse::<Version>().is_ok());
     if version.text().map_or(pool.is_control_plane_object(), |text| !is_whole(text)) {
-        let message = format!("{} needs a whole Kubernetes version", pool.owner.title());
+        let message = format!("{} needs a full Kubernetes version", pool.owner.title());
         found.add(link, version.finding(&CAPI_INVALID, message).help("write it like `version: v1.34.3`"));
     }
 }
@@ -125,7 +128,7 @@ fn template_namespace(model: &Model, pool: &Pool, found: &mut Found) {
     let provider = provider.map_or("v0.5.8 to v0.5.11".to_owned(), |version| version.to_string());
     let message = format!(
         "the machine template of {} has no namespace, so the control-plane provider {provider} stops before it sets a \
-         condition or makes a Machine",
+         condition or creates a Machine",
         owner.title()
     );
     let home = pool.cluster.and_then(|it| it.namespace.as_deref()).or(owner.namespace.as_deref());
@@ -207,7 +210,7 @@ fn remote_host(model: &Model, cluster: &Object, found: &mut Found) {
         .filter(|machine| machine.capi_cluster().is_some_and(|it| it.is(cluster)) && !machine.is_worker());
     if machines.any(|machine| machine.is_on_pod_network()) {
         let message =
-            "the control planes get pod addresses of another cluster, which the provider has to dial from here";
+            "the control planes get pod addresses in another cluster, which the provider must connect to from this one";
         let help =
             "put the VMs on a Multus network that the management cluster can reach, or run Cluster API on the host";
         found.add(Link::TalosApi, reference.finding(&HOST_REMOTE, message).help(help));

@@ -1,4 +1,4 @@
-//! DataVolumes, whether they stand alone or in a VM: what CDI refuses, and what it then cannot fill.
+//! Checks DataVolumes, standalone or in a VM: what CDI rejects, and what it accepts but cannot populate.
 
 use ichor_talos_config::Minor;
 
@@ -18,20 +18,20 @@ ichor_yaml::rules! {
          does not for local-path.",
         recovery: Permanent;
 
-    STORAGE_CLASS = Warning "storage-class-missing" "A claim has no storage class to provision it",
+    STORAGE_CLASS = Warning "storage-class-missing" "A PersistentVolumeClaim has no storage class to provision it",
         "`storageClassName: \"\"` does not mean the default class, but no class at all. Such a claim stays Pending, \
-         like one whose class does not exist, unless somebody has made a matching volume by hand.",
+         like one whose class does not exist, unless someone has created a matching volume by hand.",
         recovery: Permanent;
 
     IMPORT_WAITS = Warning "import-waits-for-consumer" "An image that is only cloned may never be imported",
-        "On a class with `WaitForFirstConsumer`, CDI imports once a pod uses the volume, and none ever uses a golden \
-         image. The annotation `cdi.kubevirt.io/storage.bind.immediate.requested` starts the import. It does not \
-         belong on the clones, which should be bound where their VMs are scheduled.",
+        "On a class with `WaitForFirstConsumer`, CDI starts the import only when a pod uses the volume, and no pod \
+         ever uses a golden image. The annotation `cdi.kubevirt.io/storage.bind.immediate.requested` starts the \
+         import. It does not belong on the clones, which should be bound where their VMs are scheduled.",
         recovery: Permanent;
 
     CLONE_FORBIDDEN = Warning "clone-across-namespaces" "A disk is cloned from another namespace",
-        "The VM's service account needs the right to create `datavolumes/source` in the source's namespace. Without \
-         it, KubeVirt makes no DataVolume and the VM stays stopped.",
+        "The VM's service account needs permission to create `datavolumes/source` in the source's namespace. Without \
+         it, KubeVirt does not create the DataVolume and the VM stays stopped.",
         recovery: Permanent;
 }
 
@@ -76,7 +76,7 @@ fn admission(definition: &Field, link: Link, found: &mut Found) {
     let is_populated = storage.has("dataSource") || storage.has("dataSourceRef");
     if sources != 1 && !(sources == 0 && is_populated) {
         let help = "give it one, such as `source: {http: {url: ...}}`, `source: {pvc: ...}` or `source: {blank: {}}`";
-        refuse.add(&spec.get("source"), format!("a DataVolume has one source, and this has {sources}"), help);
+        refuse.add(&spec.get("source"), format!("a DataVolume must have one source, but this has {sources}"), help);
     }
     if spec.has("pvc") == spec.has("storage") {
         let help = "write `storage: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 20Gi}}}` alone";
@@ -143,7 +143,7 @@ fn class(model: &Model, definition: &Field, found: &mut Found) {
     });
     if definition.has("spec.storage") && !storage.has("accessModes") && is_local_path(model, definition) && !has_profile
     {
-        let message = "CDI knows no access mode for local-path, so it makes no claim";
+        let message = "CDI knows no access mode for local-path, so it creates no claim";
         let finding = storage.get("accessModes").finding(&DATA_VOLUME_INVALID, message);
         found.add(Link::Disk, finding.help("add `accessModes: [ReadWriteOnce]`"));
     }
@@ -156,7 +156,7 @@ fn is_local_path(model: &Model, definition: &Field) -> bool {
     }
 }
 
-/// Whether the claim is bound only once a pod uses it, if that can be told.
+/// Whether the claim is bound only once a pod uses it, if that can be determined.
 fn waits(model: &Model, definition: &Field) -> Option<bool> {
     let stated =
         class_of(model, definition).map(|class| class.text("volumeBindingMode") == Some("WaitForFirstConsumer"));
@@ -212,7 +212,7 @@ fn across_namespaces(model: &Model, definition: &Field, own: Option<&str>, found
     if theirs == own || resources.any(|it| it.text() == Some("datavolumes/source")) {
         return;
     }
-    // Whoever provides images in a namespace that is not in these files has likely opened it to all.
+    // If the source namespace is not in these files, its owner has probably already allowed cloning from it.
     let is_ours =
         !definition.object.is_stored() && model.objects.iter().any(|it| it.namespace.as_deref() == Some(theirs));
     let help = format!(

@@ -14,18 +14,19 @@ ichor_yaml::rules! {
         recovery: Permanent;
 
     IMAGE_PLATFORM = Error "image-platform" "The Talos image does not read the config that the VM is given",
-        "An image's platform decides where it looks. `nocloud` reads a `cloudInitNoCloud` volume, `openstack` a \
-         `cloudInitConfigDrive`, and `metal` neither. The KubeVirt provider of Cluster API always attaches a config \
-         drive, so it needs `openstack`. The wrong image boots and waits for ever, with no error anywhere.",
+        "An image's platform decides where it looks for its config. `nocloud` reads a `cloudInitNoCloud` volume, \
+         `openstack` reads a `cloudInitConfigDrive`, and `metal` reads neither. The KubeVirt provider of Cluster API \
+         always attaches a config drive, so it needs `openstack`. The wrong image boots and waits forever, with no \
+         error anywhere.",
         recovery: Permanent;
 
     CONFIG_BY_API = Info "config-by-api" "A VM is given no machine config",
-        "It boots into maintenance mode and waits on port 50000 until somebody applies a config.";
+        "The VM boots into maintenance mode, and waits on port 50000 until someone applies a config.";
 
     USER_DATA_IGNORED = Error "user-data-ignored" "Talos does not get a config from the VM's user data",
-        "The user data must be the bare machine config. Talos passes over text that starts with `#cloud-config`, and \
-         fails again and again on anything else. In a Secret, KubeVirt reads the key `userdata` or `userData` \
-         (`networkdata` or `networkData` for the network), and says nothing about any other.",
+        "The user data must be the bare machine config. Talos ignores text that starts with `#cloud-config`, and fails \
+         repeatedly on anything else. In a Secret, KubeVirt reads the key `userdata` or `userData` (`networkdata` or \
+         `networkData` for the network), and silently ignores any other key.",
         recovery: Permanent;
 }
 
@@ -65,7 +66,7 @@ fn platform(machine: &Machine, source: Option<&(Field, &str)>, found: &mut Found
     let (message, help) = match source {
         _ if machine.by_provider && platform == "openstack" => return,
         _ if machine.by_provider => (
-            format!("a `{platform}` image does not read the config drive in which Cluster API hands over the config"),
+            format!("a `{platform}` image does not read the config drive in which Cluster API delivers the config"),
             image.instead("openstack"),
         ),
         _ if is_idle && matches!(platform, "metal" | "nocloud") => {
@@ -90,7 +91,7 @@ fn platform(machine: &Machine, source: Option<&(Field, &str)>, found: &mut Found
             format!("{}; or give an `openstack` image a `cloudInitConfigDrive` volume", image.instead("nocloud")),
         ),
     };
-    let doubt = if image.is_certain { "" } else { "going by its name, " };
+    let doubt = if image.is_certain { "" } else { "judging by its name, " };
     let finding = image.at.finding(&IMAGE_PLATFORM, format!("{doubt}{message}, so the node is never configured"));
     let volume = source.filter(|_| !machine.by_provider).and_then(|(source, _)| source.span.cloned());
     found.add(Link::TalosApi, finding.at(volume, "the volume").error_if(image.is_certain).help(help));
@@ -110,14 +111,12 @@ fn user_data(machine: &Machine, found: &mut Found) {
             );
             data.finding(&USER_DATA_IGNORED, message).help("name the key `userdata`")
         }
-        UserData::CloudConfig { at, is_meant: true } => {
-            ignored(at, "starts with `#cloud-config`, so Talos passes over it")
-                .help("make it the bare machine config, starting with `version: v1alpha1`")
-        }
-        UserData::Other { at, is_base64: true } => ignored(at, "is encoded once too often")
+        UserData::CloudConfig { at, is_meant: true } => ignored(at, "starts with `#cloud-config`, so Talos ignores it")
+            .help("make it the bare machine config, starting with `version: v1alpha1`"),
+        UserData::Other { at, is_base64: true } => ignored(at, "is base64-encoded twice")
             .help("put the plain config under `stringData`, or encode it once under `data`"),
         UserData::Other { at, .. } => {
-            ignored(at, "is not a machine config").help("give it the whole of a file from `talosctl gen config`")
+            ignored(at, "is not a machine config").help("use a complete file from `talosctl gen config`")
         }
         UserData::Malformed { at, error } => error.clone().object(at.object.title()).field(at.path.as_str()),
         _ => return,

@@ -11,8 +11,9 @@ ichor_yaml::rules! {
     pub(super) static RULES;
 
     INTERFACE_INVALID = Error "vm-network-invalid" "A VM's interfaces or networks are refused, or it has none",
-        "Interfaces and networks pair up by name, and each interface has one binding. There is at most one pod \
-         network, which alone allows masquerade, and which the KubeVirt resource may close to bridges.",
+        "Interfaces and networks are paired by name, and each interface has one binding. A VM can have at most one pod \
+         network, and only that network supports masquerade. The KubeVirt resource can forbid bridge bindings on the \
+         pod network.",
         recovery: Permanent;
 }
 
@@ -36,7 +37,7 @@ pub(super) fn check(model: &Model, machine: &Machine, found: &mut Found) {
             Some(index) => binding(interface, &networks[index], &mut refuse),
             None => {
                 let help =
-                    format!("add `{{name: {}, pod: {{}}}}` under `networks`, or give both one name", name.shown());
+                    format!("add `{{name: {}, pod: {{}}}}` under `networks`, or give both the same name", name.shown());
                 refuse.add(&name, format!("the interface `{}` has no network of that name", name.shown()), help);
             }
         }
@@ -63,13 +64,17 @@ pub(super) fn check(model: &Model, machine: &Machine, found: &mut Found) {
     let is_forbidden = model.objects.of("KubeVirt").any(|it| it.get(permission).bool() == Some(false));
     if is_forbidden && machine.binding == Binding::PodBridge {
         let help = format!("use a Multus network, or set `{permission}: true` in the KubeVirt resource");
-        refuse.add(machine.interface.as_ref().unwrap_or(&machine.spec), "this KubeVirt bridges no pod network", help);
+        refuse.add(
+            machine.interface.as_ref().unwrap_or(&machine.spec),
+            "this KubeVirt does not allow a bridge on the pod network",
+            help,
+        );
     }
 }
 
 fn binding(interface: &Field, network: &Field, refuse: &mut Refusals) {
     if let Some(second) = BINDINGS.iter().filter_map(|key| interface.get(key).present()).nth(1) {
-        refuse.add(&second, "an interface has two bindings", "keep `bridge: {}` alone");
+        refuse.add(&second, "an interface has two bindings", "keep only `bridge: {}`");
     } else if interface.has("masquerade") && network.has("multus") {
         refuse.add(&interface.get("masquerade"), "masquerade works only on the pod network", "write `bridge: {}`");
     }

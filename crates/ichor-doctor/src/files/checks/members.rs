@@ -1,4 +1,4 @@
-//! What the nodes of one cluster must have in common, and what no two of them may.
+//! Checks what the nodes of one cluster must have in common, and what must be unique to each.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -16,8 +16,8 @@ ichor_yaml::rules! {
     pub(super) static RULES;
 
     SECRETS_DIFFER = Error "secrets-differ" "Nodes of one cluster have different certificate authorities",
-        "`talosctl gen config` makes new secrets on each run unless it is given `--with-secrets`. A node made from \
-         other secrets is refused by the rest, with \"certificate signed by unknown authority\".",
+        "`talosctl gen config` generates new secrets on each run unless it is given `--with-secrets`. The other nodes \
+         reject a node whose config came from different secrets, with \"certificate signed by unknown authority\".",
         recovery: Permanent;
 }
 
@@ -82,7 +82,8 @@ fn compare(members: &[Member], found: &mut Found) {
     let founders: Vec<_> =
         founders.filter(|it| it.setup.config.at("machine.type").and_then(|it| it.as_str()) == Some("init")).collect();
     if let Some(last) = founders.last().filter(|_| founders.iter().map(|it| it.count).sum::<usize>() > 1) {
-        let (setup, message) = (last.setup, "several nodes have the type `init`, and each founds an etcd cluster");
+        let (setup, message) =
+            (last.setup, "several nodes have the type `init`, and each bootstraps its own etcd cluster");
         let finding = setup.finding(&BOOTSTRAP_REPEATED, "machine.type", setup.config.at("machine.type"), message);
         found.add(
             Link::Kubernetes,
@@ -104,8 +105,10 @@ fn agree(member: &Member, first: &Member, found: &mut Found) {
         .find(differs)
         .filter(|_| has_secrets)
     {
-        let message =
-            format!("{} and {} have one endpoint, and were made from different secrets", first.name, member.name);
+        let message = format!(
+            "{} and {} have the same endpoint, but were generated from different secrets",
+            first.name, member.name
+        );
         let finding = member.setup.finding(&SECRETS_DIFFER, path, own.at(path), message).error_if(member.is_certain);
         found.add(
             Link::TalosApi,
@@ -126,7 +129,7 @@ fn agree(member: &Member, first: &Member, found: &mut Found) {
         {
             let message = format!("the {what} is {theirs} on {}, and {own} on {}", first.name, member.name);
             let finding = member.setup.finding(&NODES_DISAGREE, path, Some(&own.node), message);
-            found.add(Link::Node, finding.help(format!("set `{path}` alike for every node")));
+            found.add(Link::Node, finding.help(format!("set `{path}` to the same value for every node")));
         }
     }
 }
@@ -138,7 +141,7 @@ fn quorum(machines: &[&Machine], found: &mut Found) {
     if let Some(last) = control_planes.last().filter(|_| count > 0 && count.is_multiple_of(2)) {
         let message = format!("{count} control planes survive no more failures than {}", count - 1);
         let finding = last.object.root().finding(&EVEN_CONTROL_PLANES, message);
-        found.add(Link::Kubernetes, finding.help("add one, or take one away"));
+        found.add(Link::Kubernetes, finding.help("add a control plane, or remove one"));
     }
 }
 
@@ -155,6 +158,6 @@ fn macs(model: &Model, found: &mut Found) {
         };
         machine.introduce(found);
         let finding = field.finding(&DUPLICATE_HARDWARE, message).error_if(first.object.distance(machine.object) < 2);
-        found.add(Link::Instance, finding.help("give each VM its own, or leave `macAddress` out"));
+        found.add(Link::Instance, finding.help("give each VM its own address, or leave `macAddress` out"));
     }
 }

@@ -1,4 +1,4 @@
-//! The rules that judge the model. Each module is about one part of it.
+//! The rules that check the model. Each module covers one part of it.
 
 mod admission;
 mod boot;

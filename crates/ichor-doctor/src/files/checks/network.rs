@@ -1,4 +1,4 @@
-//! Whether a machine's binding, and what its config says about the network, let it be a node.
+//! Checks that a machine's network binding and network config allow it to work as a node.
 
 use ichor_spec::rules::CONTROL_PLANE_DHCP;
 use ichor_talos_config::{Mac, Role};
@@ -14,9 +14,9 @@ ichor_yaml::rules! {
     pub(super) static RULES;
 
     MASQUERADE = Error "masquerade" "Behind masquerade, every node has the same address",
-        "Each VM sees only 10.0.2.2, and gives that to etcd, to the kubelet and to its certificate. Nodes that try to \
-         reach each other reach themselves. Cluster API fails even with one node, since it dials the pod's address, \
-         which the certificate lacks. A single node that you configure yourself works.",
+        "Each VM sees only 10.0.2.2, and uses that address for etcd, the kubelet and its certificate. Nodes that try \
+         to reach each other reach themselves. Cluster API fails even with one node, since it connects to the pod's \
+         address, which is not in the certificate. A single node that you configure yourself does work.",
         recovery: Permanent;
 
     POD_NETWORK_SETTING = Error "pod-network-setting" "A network setting cannot work on the pod network",
@@ -25,8 +25,8 @@ ichor_yaml::rules! {
         recovery: Permanent;
 
     LINK_ABSENT = Warning "vm-link-absent" "The config names a link that the VM does not have",
-        "On the `nocloud` and `openstack` images the links are eth0, eth1 and so on. Talos waits without a word for a \
-         link of any other name or MAC, and the address or VIP on it never appears.",
+        "On the `nocloud` and `openstack` images the links are eth0, eth1 and so on. Talos silently waits for a link \
+         of any other name or MAC, and the address or VIP on it never appears.",
         recovery: Permanent;
 }
 
@@ -62,7 +62,7 @@ fn masquerade(model: &Model, machine: &Machine, cluster: &[&Machine], found: &mu
         .is_some_and(|setup| setup.config.at("machine.network.kubespan.enabled").and_then(Node::as_bool) == Some(true));
     let finding = if machine.by_provider {
         let message = format!(
-            "every VM of {title} is 10.0.2.2, and its certificate lacks the pod address that Cluster API dials"
+            "every VM of {title} is 10.0.2.2, and its certificate lacks the pod address that Cluster API connects to"
         );
         field.finding(&MASQUERADE, message)
     } else if nodes > 1
@@ -114,8 +114,9 @@ fn address_changes(machine: &Machine, cluster: &[&Machine], found: &mut Found) {
             "restart them one at a time and keep etcd snapshots; or use Multus with fixed addresses",
         ),
     };
-    let message =
-        format!("control planes get {cause} when their VMs restart, and etcd does not survive most doing so at once");
+    let message = format!(
+        "control planes get {cause} when their VMs restart, and etcd does not survive if most of them restart at once"
+    );
     let field = machine.interface.as_ref().unwrap_or(&machine.spec);
     found.add(Link::Kubernetes, field.finding(rule, message).help(help).info_if(true));
 }
@@ -134,7 +135,7 @@ fn pod_network(machine: &Machine, setup: &Setup, found: &mut Found) {
     let path = |document| if in_main { "machine.network.interfaces" } else { document };
     for vip in setup.config.vips() {
         let message = format!("the pod network carries no traffic for the VIP {vip}");
-        let help = "remove the VIP, and make a Service over the control planes the endpoint; or use a Multus network";
+        let help = "remove the VIP, and use a Service for the control planes as the endpoint; or use a Multus network";
         report(Link::Kubernetes, path("Layer2VIPConfig"), &vip.node, message, help, true);
     }
     let is_behind_nat =
@@ -149,7 +150,14 @@ fn pod_network(machine: &Machine, setup: &Setup, found: &mut Found) {
     for mtu in mtus.filter(|mtu| mtu.as_int().is_some_and(|bytes| bytes > 1450)) {
         let message =
             format!("an MTU of {} is above that of most pod networks, where large packets are then lost", mtu.shown());
-        report(Link::Kubernetes, path("LinkConfig"), mtu, message, "remove `mtu`: DHCP brings the right one", false);
+        report(
+            Link::Kubernetes,
+            path("LinkConfig"),
+            mtu,
+            message,
+            "remove `mtu`: DHCP provides the right value",
+            false,
+        );
     }
 }
 
@@ -163,13 +171,13 @@ fn links(machine: &Machine, setup: &Setup, found: &mut Found) {
         selector.split(|c: char| !c.is_ascii_hexdigit() && c != ':').find_map(|word| word.parse::<Mac>().ok())
     };
     let named: Vec<_> = links.iter().filter_map(|link| Some((mac_in(link.value.to_string())?, &link.node))).collect();
-    // One config may list the links of every machine, and Talos passes over those that are not there.
+    // One config may list the links of every machine, and Talos skips those that are not there.
     if let Some(((mac, node), macs)) =
         named.first().zip(macs).filter(|(_, macs)| !named.iter().any(|it| macs.contains(&it.0)))
     {
         let message = format!("{} has no interface with the MAC {mac}", machine.name);
         let finding = setup.finding(&LINK_ABSENT, "machine.network.interfaces", Some(node), message).error_if(true);
-        found.add(Link::TalosApi, finding.help(format!("write its own, `{}`", macs[0])));
+        found.add(Link::TalosApi, finding.help(format!("write the VM's own MAC, `{}`", macs[0])));
     }
     for node in links.iter().map(|link| &link.node) {
         let name = node.as_str().unwrap_or_default();

@@ -1,4 +1,4 @@
-//! Whether what an object refers to is there, and whether a template is of use to any.
+//! Checks that referenced objects exist, and that each template is used.
 
 use std::collections::HashSet;
 
@@ -20,7 +20,7 @@ ichor_yaml::rules! {
         recovery: Permanent;
 
     TEMPLATE_UNUSED = Warning "template-unused" "Nothing refers to a template",
-        "A template makes no machine by itself. Workers come from a MachineDeployment that names a machine template \
+        "A template creates no machine by itself. Workers come from a MachineDeployment that names a machine template \
          and a TalosConfigTemplate; control planes take their config from the TalosControlPlane itself.",
         recovery: Permanent;
 }
@@ -130,7 +130,7 @@ fn of_clusters<'a>(model: &'a Model, found: &mut Found) -> Vec<Reference<'a>> {
     references
 }
 
-/// Whether a reference names its API in the way that the version of its object demands, and names the right one.
+/// Whether a reference names its API in the way that the version of its object requires, and names the right one.
 fn shape(reference: &Field, link: Link, found: &mut Found) {
     let kind = reference.text_at("kind").unwrap_or_default();
     let api = api_of(kind);
@@ -207,7 +207,7 @@ fn misplaced(reference: &Reference, target: &Object, explained: &mut HashSet<Str
     if explained.insert(orphan.title()) {
         let written = orphan.get("metadata.namespace");
         let message = format!(
-            "{} is in `{}` and {} in `{right}`, so they do not meet",
+            "{} is in `{}` and {} in `{right}`, but they must be in the same namespace",
             orphan.title(),
             written.shown(),
             other.title()
@@ -248,8 +248,10 @@ fn dangling<'a>(
     let is_alone = objects.iter().all(|it| it.is(from) || it.kind == "Namespace");
     let is_suspect = is_written && ((has_cluster && !is_alone) || (has_others && kind == "Secret"));
     let help = match (other_kind, meant) {
-        (Some(other), _) => format!("there is a {} of that name: make the two agree on the kind", other.kind),
-        (_, Some(meant)) => format!("write `{}`, which is there; or create {kind}/{name}", meant.name),
+        (Some(other), _) => {
+            format!("there is a {} with that name: correct the kind in the object or in the reference", other.kind)
+        }
+        (_, Some(meant)) => format!("write `{}`, which exists; or create {kind}/{name}", meant.name),
         _ if is_known_absent => format!("create {kind}/{name}, or correct the name"),
         _ => format!("make sure that it exists, or add its file: `kubectl {}get {kind} {name}`", from.namespace_flag()),
     };

@@ -13,7 +13,7 @@ ichor_yaml::rules! {
     pub(super) static RULES;
 
     SCRIPT_FILE_MISSING = Error "script-file-missing" "A script gives talosctl a patch under the wrong name",
-        "talosctl stops on a patch that it cannot open and writes no config. A script that goes on regardless applies \
+        "talosctl stops on a patch that it cannot open and writes no config. A script that ignores the error applies \
          whatever config an earlier run left behind.",
         recovery: Permanent;
 }
@@ -62,7 +62,8 @@ fn patches(model: &Model, script: &Script, call: &Call, found: &mut Found) {
         if let Some(near) = near.filter(|_| !model.inputs.names.iter().any(|name| base(name) == wanted)) {
             let finding =
                 SCRIPT_FILE_MISSING.finding(format!("there is no patch `{wanted}`, and nothing uses `{near}`"));
-            // A user with a half-working cluster got past this line somehow, so this is ranked at the last link.
+            // A user with a half-working cluster got past this line somehow, so this finding is ranked with the last
+            // check.
             found.add(Link::Workers, finding.at(call.span.clone(), "").help(format!("write `@{near}`")));
         }
     }
@@ -78,8 +79,10 @@ fn repeated(script: &Script, found: &mut Found) {
         nodes.extend(named.map(|node| (context.clone(), script.value(node))));
         if nodes.iter().filter(|(own, _)| *own == context).count() > 1 {
             let finding = BOOTSTRAP_REPEATED.finding(format!("{} bootstraps a second node", script.source.name()));
-            return found
-                .add(Link::Kubernetes, finding.at(call.span.clone(), "").help("bootstrap one; the others join it"));
+            return found.add(
+                Link::Kubernetes,
+                finding.at(call.span.clone(), "").help("bootstrap only one node; the others join it"),
+            );
         }
     }
 }

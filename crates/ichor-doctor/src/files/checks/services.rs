@@ -1,4 +1,4 @@
-//! The ways in from the host cluster: Services, the names in the Talos API's certificate, and NetworkPolicies.
+//! Checks access from the host cluster: Services, the names in the Talos API's certificate, and NetworkPolicies.
 
 use std::net::IpAddr;
 
@@ -16,10 +16,11 @@ use crate::files::rules::{PORT_NOT_FORWARDED, REFERENCE_DANGLING};
 ichor_yaml::rules! {
     pub(super) static RULES;
 
-    CERTIFICATE_NAMES = Error "talos-certificate-names" "The Talos API is dialled at an address that it does not certify",
-        "Its certificate holds the node's own addresses, its hostname and `machine.certSANs`. A Service's address is \
-         never the node's own, and behind masquerade neither is the pod's. `talosctl gen config` adds the endpoint only \
-         to the API server's list. `apply-config --insecure` checks nothing, so it works and every later call fails.",
+    CERTIFICATE_NAMES = Error "talos-certificate-names" "The Talos API certificate lacks an address in use",
+        "The certificate has the node's own addresses, its hostname and `machine.certSANs`. A Service's address is \
+         never the node's own, and behind masquerade neither is the pod's. `talosctl gen config` adds the endpoint \
+         only to the API server's certificate. `apply-config --insecure` does not verify the certificate, so it works, \
+         and every later call fails.",
         recovery: Permanent;
 
     SELECTS_NOTHING = Error "service-selects-nothing" "A Service selects none of the VMs",
@@ -29,7 +30,7 @@ ichor_yaml::rules! {
 
     SELECTS_WORKERS = Error "service-selects-workers" "A Service for control planes also selects workers",
         "Workers serve neither the Kubernetes API nor certificates, so a share of all connections is refused. They do \
-         serve the Talos API, but forward no call to another node.",
+         serve the Talos API, but do not proxy calls to other nodes.",
         stage: Endpoint, recovery: Permanent;
 
     POLICY_BLOCKS = Warning "network-policy-blocks" "A NetworkPolicy closes a port that the nodes need",
@@ -136,7 +137,7 @@ fn endpoint(model: &Model, machine: &Machine, found: &mut Found) {
         let meant =
             others().find(|it| Some(it.name.as_str()) == meant).or(others().find(|it| machine.is_selected_by(it)));
         if is_service && !machine.by_provider {
-            let message = format!("the endpoint is the Service {host}, which is not there");
+            let message = format!("the endpoint is the Service {host}, which does not exist");
             let help = match meant {
                 Some(it) => {
                     format!("name `{}.{}.svc` instead", it.name, it.namespace.as_deref().unwrap_or("<namespace>"))
@@ -160,7 +161,7 @@ fn endpoint(model: &Model, machine: &Machine, found: &mut Found) {
     let is_direct = service.text("spec.clusterIP") == Some("None") || service.text("spec.type") == Some("ExternalName");
     if !is_direct && !machine.is_worker() && target.as_ref().is_none_or(|it| it.int().is_some_and(|it| it != served)) {
         let message =
-            format!("{} does not lead the endpoint's port {port} to the API server's {served}", service.title());
+            format!("{} does not forward the endpoint's port {port} to the API server's {served}", service.title());
         let finding = target.unwrap_or_else(|| service.get("spec.ports")).finding(&PORT_NOT_FORWARDED, message);
         found.add(Link::Kubernetes, finding.help(format!("write `{{name: api, port: {port}, targetPort: {served}}}`")));
     }
@@ -173,7 +174,7 @@ fn certificate(model: &Model, machine: &Machine, found: &mut Found) {
         return;
     }
     let names: Vec<String> = setup.config.talos_cert_sans().into_iter().map(|name| name.value).collect();
-    // If a script or a template adds names later, there is no telling what the certificate holds.
+    // If a script or a template adds names later, the certificate's contents are unknown.
     let scripts = &model.inputs.scripts;
     if scripts.iter().any(adds_certificate_names) || names.iter().any(|name| is_unknown(name)) {
         return;
@@ -196,7 +197,7 @@ fn certificate(model: &Model, machine: &Machine, found: &mut Found) {
             let namespace = service.namespace.as_deref().unwrap_or("default");
             (format!("the address of {}", service.title()), format!("{}.{namespace}.svc.cluster.local", service.name))
         }
-        None => ("the address that it is dialled at".to_owned(), "<a name>".to_owned()),
+        None => ("the address that clients connect to".to_owned(), "<a name>".to_owned()),
     };
     let problem = if is_behind_nat {
         format!("names neither {address} nor the pod's, so every call but an insecure one fails")
@@ -204,12 +205,14 @@ fn certificate(model: &Model, machine: &Machine, found: &mut Found) {
         format!("does not name {address}, so calls through it fail")
     };
     let message = format!("the Talos API certificate of {} {problem}", machine.name);
-    let help =
-        format!("add `machine: {{certSANs: [{suggested_name}]}}` and dial that name, or add the address that you dial");
+    let help = format!(
+        "add `machine: {{certSANs: [{suggested_name}]}}` and connect to that name, or add the address that you connect \
+         to"
+    );
     let mut finding =
         setup.finding(&CERTIFICATE_NAMES, "machine.certSANs", setup.config.at("machine.certSANs"), message);
     if let Some(call) = failing_call {
-        finding = finding.at(call.span.clone(), "dialled here");
+        finding = finding.at(call.span.clone(), "this connects to it");
     }
 
     // Behind masquerade the Service is the only way in. With no added names the certificate still holds the hostname,
@@ -320,7 +323,7 @@ fn policies(model: &Model, machine: &Machine, found: &mut Found) {
     let closed = needed.iter().filter(|port| !rules.iter().any(|rule| allows(rule, **port)));
     let closed: Vec<String> = closed.map(u16::to_string).collect();
     if !closed.is_empty() {
-        let message = format!("{} lets nothing reach the nodes on {}", policy.title(), closed.join(", "));
+        let message = format!("{} blocks all traffic to the nodes on {}", policy.title(), closed.join(", "));
         let ports = closed.iter().map(|port| format!("{{port: {port}}}")).collect::<Vec<_>>().join(", ");
         let finding = policy.get("spec.ingress").finding(&POLICY_BLOCKS, message);
         found.add(Link::Kubernetes, finding.help(format!("add the rule `{{ports: [{ports}]}}` under `ingress`")));

@@ -10,12 +10,12 @@ ichor_yaml::rules! {
     pub(super) static RULES;
 
     DISK_SHARED = Error "disk-shared" "Several VMs would use one disk",
-        "Only the entries of `dataVolumeTemplates` are made anew for each machine of a template; any other volume is \
-         the same one for all. A second VM either cannot attach it or corrupts it, and a replacement boots with its \
-         predecessor's identity.",
+        "Only the entries of `dataVolumeTemplates` are created separately for each machine of a template. All the \
+         machines share any other volume. A second VM either cannot attach it or corrupts it, and a replacement boots \
+         with its predecessor's identity.",
         recovery: Permanent;
 
-    DISK_EPHEMERAL = Warning "disk-ephemeral" "A control plane's disk does not outlive its VM",
+    DISK_EPHEMERAL = Warning "disk-ephemeral" "A control plane's disk is lost when its VM stops",
         "What is written to a `containerDisk` or an `ephemeral` volume is lost when the VM stops, etcd's data included.",
         recovery: Permanent;
 
@@ -23,9 +23,9 @@ ichor_yaml::rules! {
         "Every new machine then depends on the image's server, and waits for the download. One imported DataVolume can \
          be cloned instead.";
 
-    NOT_MIGRATABLE = Warning "vm-not-migratable" "A VM must be migrated on eviction, and cannot be",
+    NOT_MIGRATABLE = Warning "vm-not-migratable" "A VM is set to live-migrate on eviction, but cannot be migrated",
         "KubeVirt migrates only a VM whose disks are ReadWriteMany and which is not bridged to the pod network. With \
-         `evictionStrategy: LiveMigrate`, any other blocks the drain of its host.",
+         `evictionStrategy: LiveMigrate`, any other VM blocks the drain of its host.",
         recovery: Permanent;
 }
 
@@ -33,7 +33,7 @@ pub(super) fn check(model: &Model, machine: &Machine, found: &mut Found) {
     migration(model, machine, found);
     let Some(image) = machine.image.as_ref().filter(|image| machine.is_talos && !image.is_iso) else { return };
     let source = ["containerDisk", "ephemeral"].into_iter().find_map(|key| image.volume.get(key).present());
-    // Cluster API replaces a machine instead of restarting it, which is sound while others hold etcd.
+    // Cluster API replaces a machine instead of restarting it, which is safe as long as other members have etcd's data.
     if let Some(source) = source.filter(|_| !(machine.is_worker() || machine.by_provider && machine.count > 1)) {
         let message = format!("{} loses its disk, and etcd with it, whenever it stops", machine.object.title());
         found.add(
@@ -42,7 +42,7 @@ pub(super) fn check(model: &Model, machine: &Machine, found: &mut Found) {
         );
     }
     if machine.is_template && image.at.object.is(machine.object) && image.at.path.ends_with("http.url") {
-        let message = format!("each VM of {} downloads the image anew", machine.object.title());
+        let message = format!("each VM of {} downloads the image again", machine.object.title());
         let finding =
             machine.vm.as_ref().unwrap_or(&image.at).get("dataVolumeTemplates").finding(&IMAGE_DOWNLOADS, message);
         found.add(
@@ -67,7 +67,7 @@ fn migration(model: &Model, machine: &Machine, found: &mut Found) {
     };
     let reason = match machine.binding {
         Binding::PodBridge if !is_allowed => "it is bridged to the pod network",
-        _ if machine.spec.items("volumes").iter().any(is_local) => "a disk of it is not ReadWriteMany",
+        _ if machine.spec.items("volumes").iter().any(is_local) => "one of its disks is not ReadWriteMany",
         _ => return,
     };
     let finding = strategy.finding(&NOT_MIGRATABLE, format!("{} cannot be migrated: {reason}", machine.object.title()));
@@ -97,7 +97,7 @@ pub(super) fn shared_disks(model: &Model, found: &mut Found) {
             let earlier = users.get(&(machine.namespace, name)).filter(|(other, _)| other.name != machine.name);
             let finding = match earlier {
                 _ if machine.is_template => {
-                    let message = format!("every VM of {} would use the one disk `{name}`", machine.object.title());
+                    let message = format!("every VM of {} would use the same disk `{name}`", machine.object.title());
                     let help = "make it an entry of `dataVolumeTemplates`, which gives each VM its own";
                     let is_crowded = machine.count > 1 || (earlier.is_some() && machine.count > 0);
                     Some(source.finding(&DISK_SHARED, message).error_if(is_crowded).help(help))
@@ -105,7 +105,7 @@ pub(super) fn shared_disks(model: &Model, found: &mut Found) {
                 Some((other, theirs)) => {
                     let message = format!("{} and {} both use the disk `{name}`", other.name, machine.name);
                     let finding = source.finding(&DISK_SHARED, message).at(theirs, "the other");
-                    let finding = finding.help(format!("give each its own, such as `{}-system`", machine.name));
+                    let finding = finding.help(format!("give each VM its own disk, such as `{}-system`", machine.name));
                     // Unrelated examples in one folder reuse names.
                     let is_meant = machine.is_talos
                         && model.objects.variant(other.object) == model.objects.variant(machine.object);

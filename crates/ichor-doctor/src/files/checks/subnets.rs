@@ -1,4 +1,4 @@
-//! The guest's subnets and DNS domain against the host cluster's.
+//! Checks the guest's subnets and DNS domain against the host cluster's.
 
 use std::net::IpAddr;
 
@@ -14,10 +14,11 @@ use crate::files::report::{Found, Grade, Link};
 ichor_yaml::rules! {
     pub(super) static RULES;
 
-    HOST_OVERLAP = Warning "host-subnet-overlap" "The guest's pod or service subnet is also the host cluster's",
+    HOST_OVERLAP = Warning "host-subnet-overlap" "The guest's pod or service subnet overlaps the host cluster's",
         "Talos ignores a node address inside its own subnets, so a VM that is bridged to the host's pod network is \
-         left with none, and etcd and the kubelet never start. The guest also captures traffic for the host's Services, \
-         its DNS among them. Talos's defaults, 10.244.0.0/16 and 10.96.0.0/12, are those of most hosts.",
+         left without an address, and etcd and the kubelet never start. The guest also captures traffic for the host's \
+         Services, including its DNS. Talos's defaults, 10.244.0.0/16 and 10.96.0.0/12, are also what most host \
+         clusters use.",
         recovery: Permanent;
 
     DNS_DOMAIN = Info "dns-domain-shared" "The guest has the host cluster's DNS domain",
@@ -59,11 +60,13 @@ pub(super) fn check(model: &Model, machine: &Machine, found: &mut Found) {
 
 fn about(setup: &Setup, rule: &'static Rule, subnet: &Node, message: String) -> Diagnostic {
     match &setup.network {
-        Some(network) => network
-            .finding(rule, message)
-            .help("write `pods: {cidrBlocks: [10.243.0.0/16]}` and `services: {cidrBlocks: [10.95.0.0/16]}`, or others that the host lacks"),
+        Some(network) => network.finding(rule, message).help(
+            "write `pods: {cidrBlocks: [10.243.0.0/16]}` and `services: {cidrBlocks: [10.95.0.0/16]}`, or others that \
+             the host does not use",
+        ),
         None => setup.finding(rule, "cluster.network", Some(subnet), message).help(
-            "write `cluster: {network: {podSubnets: [10.243.0.0/16], serviceSubnets: [10.95.0.0/16]}}`, or others that the host lacks",
+            "write `cluster: {network: {podSubnets: [10.243.0.0/16], serviceSubnets: [10.95.0.0/16]}}`, or others that \
+             the host does not use",
         ),
     }
 }
@@ -141,7 +144,7 @@ fn filters(setup: &Setup, own: IpAddr, found: &mut Found) {
             list.as_list().unwrap_or_default().iter().filter_map(Node::as_str).filter(|it| !it.starts_with('!'));
         let subnets: Option<Vec<IpNet>> = included.map(|subnet| subnet.parse().ok()).collect();
         if subnets.is_some_and(|subnets| !subnets.is_empty() && !subnets.iter().any(|subnet| subnet.contains(&own))) {
-            let message = format!("`{path}` does not hold {own}, the node's only address");
+            let message = format!("`{path}` does not include {own}, the node's only address");
             let finding = setup.finding(&SUBNET_FILTER_UNMATCHED, path, Some(list), message);
             found.add(Link::Kubernetes, finding.help("remove it: the node has one address to choose from"));
         }

@@ -7,13 +7,13 @@ use crate::files::objects::Objects;
 
 const PLATFORMS: &str = "metal nocloud openstack aws azure gcp hcloud vmware oracle digital-ocean equinixMetal exoscale \
                          scaleway upcloud vultr akamai cloudstack opennebula";
-/// Clones of clones go no deeper, and a loop of them ends here.
+/// The longest chain of clones that is followed, which also ends any loop.
 const LONGEST_CHAIN: usize = 8;
 
 /// A volume's reference to a DataVolume or a claim.
 pub(in crate::files) struct Claim<'a> {
     pub(in crate::files) name: Field<'a>,
-    /// The entry of `dataVolumeTemplates` that makes it.
+    /// The entry of `dataVolumeTemplates` that creates it.
     pub(in crate::files) template: Option<Field<'a>>,
     /// That entry, or else the DataVolume or claim of that name.
     pub(in crate::files) definition: Option<Field<'a>>,
@@ -51,7 +51,7 @@ pub(in crate::files) struct Image<'a> {
     pub(in crate::files) volume: Field<'a>,
     pub(in crate::files) is_talos: bool,
     pub(in crate::files) platform: Option<&'static str>,
-    /// The file is called as Talos calls it. Otherwise all that is known comes from a name that somebody chose.
+    /// The file has one of Talos's own image names. Otherwise, everything is guessed from a name that somebody chose.
     pub(in crate::files) is_certain: bool,
     pub(in crate::files) version: Option<Version>,
     pub(in crate::files) arch: Option<&'static str>,
@@ -79,7 +79,7 @@ impl<'a> Image<'a> {
         let by_talos = |name: &str| is_url && arch.is_some_and(|arch| file.starts_with(&format!("{name}-{arch}")));
         let is_talos_iso = by_talos("talos") && file.ends_with(".iso") && text.contains("siderolabs");
         let exact = PLATFORMS.split_whitespace().find(|name| by_talos(name)).or(is_talos_iso.then_some("metal"));
-        // A host called after Talos may serve any image.
+        // A server with Talos in its hostname may serve any image.
         let path = text.split_once("://").map_or(text, |(_, rest)| rest.split_once('/').map_or(rest, |(_, path)| path));
         let is_talos = exact.is_some() || path.to_lowercase().contains("talos") || text.contains("factory.talos.dev");
         let words = || file.split(|c: char| !c.is_ascii_alphabetic());

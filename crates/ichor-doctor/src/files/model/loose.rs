@@ -49,7 +49,7 @@ fn needs_config(machine: &Machine) -> bool {
     machine.is_talos && !machine.by_provider && lacks_config
 }
 
-/// The first VM that needs a config stands for all of them, but its Talos version counts only if they all run it.
+/// The first VM that needs a config represents all of them, but its Talos version counts only if they all run it.
 fn common_surroundings(machines: &[Machine], has_addons: bool) -> Surroundings {
     let waiting: Vec<&Machine> = machines.iter().filter(|machine| needs_config(machine)).collect();
     let mut around = Surroundings::new(waiting.first().copied(), has_addons);
@@ -176,7 +176,7 @@ fn generate(contract: Minor, talos: Minor, role: Role) -> Option<Config> {
     Some(Config::generate(&base, &Secrets::placeholder()))
 }
 
-/// The Talos that a patch's installer image holds.
+/// The Talos version of a patch's installer image.
 fn installs(patch: &Loose) -> Option<Version> {
     let mut version = None;
     for document in &patch.documents {
@@ -195,7 +195,7 @@ fn stated_role(patch: &Loose) -> Option<Role> {
     }
 }
 
-/// A control plane takes every setting, so a patch is for workers only if it, or the start of its name, says so.
+/// A control plane accepts every setting, so a patch is for workers only if it, or the start of its name, says so.
 fn role(patch: &Loose) -> Role {
     let name = Path::new(&patch.file).file_name().and_then(|name| name.to_str()).unwrap_or_default();
     stated_role(patch).or(role_in(name).filter(|_| name.starts_with("worker"))).unwrap_or(Role::ControlPlane)

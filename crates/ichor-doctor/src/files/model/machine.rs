@@ -27,7 +27,7 @@ pub(in crate::files) enum Binding {
 }
 
 pub(in crate::files) struct Machine<'a> {
-    /// The VM's name, or that of what makes VMs from this template.
+    /// The VM's name, or the name of the object that creates VMs from this template.
     pub(in crate::files) name: String,
     pub(in crate::files) object: &'a Object,
     pub(in crate::files) namespace: Option<&'a str>,
@@ -39,12 +39,12 @@ pub(in crate::files) struct Machine<'a> {
     /// How many VMs this stands for.
     pub(in crate::files) count: usize,
     pub(in crate::files) is_template: bool,
-    /// The KubeVirt provider of Cluster API makes it, and adds the config drive.
+    /// The KubeVirt provider of Cluster API creates the VM, and adds the config drive.
     pub(in crate::files) by_provider: bool,
     pub(in crate::files) pool: Option<Rc<Pool<'a>>>,
     pub(in crate::files) is_talos: bool,
     pub(in crate::files) role: Option<Role>,
-    /// What machines of one cluster have in common; empty if nothing tells.
+    /// A key that the machines of one cluster share. It is empty if the cluster is unknown.
     pub(in crate::files) cluster: String,
     pub(in crate::files) image: Option<Image<'a>>,
     pub(in crate::files) binding: Binding,
@@ -133,7 +133,7 @@ impl<'a> Machine<'a> {
         }
     }
 
-    /// Takes from the config what it tells better than names do.
+    /// Replaces guesses from names with what the config says.
     pub(super) fn settle(&mut self) {
         let Some(setup) = self.setup.as_ref().filter(|setup| setup.is_whole && self.pool.is_none()) else { return };
         if matches!(self.user_data, UserData::Config { .. }) {
@@ -144,7 +144,7 @@ impl<'a> Machine<'a> {
         }
     }
 
-    /// Makes the findings that follow be about this machine.
+    /// Attributes the findings that follow to this machine.
     pub(in crate::files) fn introduce(&self, found: &mut Found) {
         found.about(if self.pool.is_some() { &self.cluster } else { "" }, &[&self.name]);
     }
@@ -153,7 +153,7 @@ impl<'a> Machine<'a> {
         self.pool.as_ref()?.cluster
     }
 
-    /// Where KubeVirt's refusal of this VM shows.
+    /// The check at which KubeVirt's rejection of this VM becomes visible.
     pub(in crate::files) fn admission(&self) -> Link {
         if self.by_provider { Link::Machine } else { Link::Vm }
     }
@@ -190,7 +190,7 @@ impl<'a> Machine<'a> {
         self.spec.items("volumes").into_iter().find(|volume| volume.text_at("name") == name)
     }
 
-    /// Whether its config is a file that lay beside it, and that nothing ties to it.
+    /// Whether the VM's config is only a guess: a file in the same input that nothing ties to the VM.
     pub(in crate::files) fn is_configured_by_guess(&self) -> bool {
         !self.by_provider && !matches!(self.user_data, UserData::Config { .. })
     }
@@ -228,7 +228,7 @@ impl<'a> Machine<'a> {
     }
 }
 
-/// The provider makes VMs where their template says, or else where the Secret of another host cluster does.
+/// The provider creates VMs where their template says, or else where the Secret of another host cluster does.
 fn namespace<'a>(object: &'a Object, pool: Option<&Rc<Pool<'a>>>, objects: &Objects) -> Option<&'a str> {
     let stated = object.get("spec.template.spec.virtualMachineTemplate.metadata.namespace").known();
     let infrastructure = pool.and_then(|pool| objects.target(&pool.cluster?.get("spec.infrastructureRef")));

@@ -25,7 +25,7 @@ use super::report::Found;
 pub(super) struct Model<'a> {
     pub(super) inputs: &'a Inputs,
     pub(super) objects: &'a Objects,
-    /// What Cluster API makes machines from, on any infrastructure.
+    /// What Cluster API creates machines from, on any infrastructure.
     pub(super) pools: Vec<Rc<Pool<'a>>>,
     /// Config settings that nothing here refers to.
     pub(super) spare_pools: Vec<Rc<Pool<'a>>>,
@@ -117,7 +117,7 @@ pub(super) enum Provider {
     ControlPlane,
 }
 
-/// The role that a name or label tells of.
+/// The role that a name or label suggests.
 fn role_in(name: &str) -> Option<Role> {
     let name = name.to_lowercase();
     let has = |words: &[&str]| name.split(|c: char| !c.is_ascii_alphabetic()).any(|word| words.contains(&word));

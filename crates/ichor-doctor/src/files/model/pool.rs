@@ -1,4 +1,4 @@
-//! What Cluster API makes machines from: a control plane, a deployment, or a Machine written by hand.
+//! What Cluster API creates machines from: a control plane, a deployment, or a Machine written by hand.
 
 use std::rc::Rc;
 

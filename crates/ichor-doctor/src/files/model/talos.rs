@@ -10,7 +10,7 @@ use crate::files::field::Field;
 use crate::files::read::Embedded;
 use crate::files::report::{Found, Grade, Link};
 
-/// The releases to try where nothing says which one runs: the usual one, then one of each era of the config's shape.
+/// The releases to try if the running one is unknown: the most likely, then one for each config format.
 pub(super) const GUESSES: [Minor; 4] = [Minor::v1(13), Minor::v1(11), Minor::v1(14), Minor::v1(8)];
 /// The last contract whose config is a single document.
 pub(super) const SINGLE_DOCUMENT: Minor = Minor::v1(11);
@@ -61,7 +61,7 @@ impl Setup<'_> {
     pub(super) fn report(&self, findings: Findings, found: &mut Found) {
         for finding in findings {
             let link = match finding.rule().stage {
-                // These faults show only once the node has taken its config and answers.
+                // These faults show only once the node has accepted its config and responds.
                 Some(Stage::Boot | Stage::ApiServer | Stage::Endpoint | Stage::Kubernetes) => Link::Kubernetes,
                 Some(Stage::Patch | Stage::Install) | None => Link::TalosApi,
             };
@@ -117,12 +117,12 @@ impl Surroundings {
     }
 }
 
-/// The latest patch release of a line, so that no fault of an early one is held against a config.
+/// The latest patch release of a minor version, so that a config is not blamed for a bug in an early one.
 pub(super) fn latest(minor: Minor) -> Version {
     Version::new(minor.major, minor.minor, 99)
 }
 
-/// Judges under each release and keeps the first outcome with the fewest errors, so a wrong guess raises no alarm.
+/// Checks under each release and keeps the first result with the fewest errors, so a wrong guess causes no false error.
 pub(super) fn kindest<T>(releases: &[Version], judge: impl Fn(&Version) -> (T, Findings)) -> Option<(T, Findings)> {
     let errors = |findings: &Findings| findings.iter().filter(|finding| finding.is_error()).count();
     let mut best: Option<(T, Findings)> = None;
@@ -141,7 +141,7 @@ pub(super) fn installer_version(image: &str) -> Option<Version> {
     tag.parse().ok().filter(|_| name.contains("installer"))
 }
 
-/// What `talosctl gen config` starts from, with stand-ins for all that it must be told.
+/// What `talosctl gen config` starts from, with placeholders for its required arguments.
 pub(super) fn base(contract: Minor, talos: Minor, role: Role) -> Option<Base> {
     let kubernetes = compatibility::kubernetes_range(talos).map_or(Minor::v1(37), |range| *range.end());
     let contract = contract.clamp(*CONTRACTS.start(), *CONTRACTS.end());
@@ -357,7 +357,7 @@ fn blocks<'a>(network: &Field<'a>, of: &str) -> Vec<Field<'a>> {
     network.get(of).items("cidrBlocks")
 }
 
-/// Whether every subnet that a Cluster names is one.
+/// Whether every subnet that a Cluster names is valid.
 fn is_settled(network: &Field) -> bool {
     let mut all = ["pods", "services"].into_iter().flat_map(|of| blocks(network, of));
     all.all(|block| block.text().is_some_and(|text| text.parse::<ipnet::IpNet>().is_ok()))

@@ -16,7 +16,7 @@ pub(in crate::files) enum UserData<'a> {
     Unseen,
     /// The Secret has no key that KubeVirt reads.
     WrongKey(&'a Object),
-    /// For cloud-init. `is_meant` says that there is more to it than its heading and a hostname.
+    /// For cloud-init. `is_meant` says that it contains more than its header and a hostname.
     CloudConfig {
         at: Field<'a>,
         is_meant: bool,

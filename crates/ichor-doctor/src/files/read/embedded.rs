@@ -1,4 +1,4 @@
-//! YAML that stands inside a string of other YAML, with its findings pointing into the outer file.
+//! YAML that is embedded in a string of other YAML. Its findings point into the outer file.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -7,7 +7,7 @@ use ichor_yaml::{Diagnostic, Map, Node, Source, Span, Value};
 pub(in crate::files) struct Embedded {
     pub(in crate::files) text: String,
     outer: Option<Span>,
-    /// Where each line starts in the text and in the outer file; empty unless the text stands there as it is.
+    /// Where each line starts in the text and in the outer file; empty unless the text appears there verbatim.
     lines: Vec<(usize, usize)>,
 }
 

@@ -20,18 +20,18 @@ use super::report::{Found, Link};
 ichor_yaml::rules! {
     pub(super) static RULES;
 
-    NOTHING_TO_EXAMINE = Warning "nothing-to-examine" "The input holds nothing that the doctor knows",
-        "It reads Kubernetes objects, Talos machine configs and patches, and shell scripts that call talosctl. In a \
-         folder it opens the files that end in .yaml, .yml, .json or .sh, and passes over hidden ones.",
+    NOTHING_TO_EXAMINE = Warning "nothing-to-examine" "The input has nothing that the doctor can check",
+        "The doctor reads Kubernetes objects, Talos machine configs and patches, and shell scripts that call talosctl. \
+         In a folder it opens the files that end in .yaml, .yml, .json or .sh, and skips hidden files.",
         recovery: Permanent;
 
     FILE_SKIPPED = Info "file-skipped" "A file, or part of one, was not examined",
-        "Helm and Jinja templates, kustomize patches and encrypted values mean something only once their own tool has \
-         run. The doctor runs nothing; give it that tool's output.";
+        "Helm and Jinja templates, kustomize patches and encrypted values can be checked only after their own tool has \
+         processed them. The doctor does not run those tools, so give it their output.";
 
     VARIABLE_UNSET = Info "variable-unset" "A template's variable has no value",
-        "`${NAME}` is taken from `--var`, then from the environment, then from its default. Failing those, the \
-         namespace and the machine counts are clusterctl's defaults, and any other value is left unjudged.";
+        "`${NAME}` is taken from `--var`, then from the environment, then from its default. If it still has no value, \
+         the namespace and the machine counts get clusterctl's defaults, and any other value is not checked.";
 }
 
 /// A file is worth examining only if it has one of these words.
@@ -135,7 +135,7 @@ impl Inputs {
                 pending.extend(items.iter().rev().filter(|item| item.get("apiVersion").is_some()).cloned());
             } else if named && document.get("pools").is_some() && document.get("provider").is_some() {
                 let help = format!("run `ichor check -f {}`", source.name());
-                found.add(Link::Input, skipped(source, "is a spec of ichor's own").help(help));
+                found.add(Link::Input, skipped(source, "is an ichor spec").help(help));
             }
         }
         relevant |= !talos.is_empty();
@@ -205,7 +205,7 @@ fn unset_variables(names: &BTreeSet<String>, first: Span) -> Diagnostic {
     VARIABLE_UNSET
         .finding(format!("placeholders stand in for {list}"))
         .at(first, "")
-        .help(format!("to have their real values judged, add `{}`, or export them", flags.join(" ")))
+        .help(format!("to check their real values, add `{}`, or export them", flags.join(" ")))
 }
 
 /// The files that a kustomization applies as patches.

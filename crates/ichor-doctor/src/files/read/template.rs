@@ -13,7 +13,7 @@ const USUAL: [(&str, &str); 4] = [
     ("WORKER_MACHINE_COUNT", "0"),
 ];
 
-/// Whether some template, encryption or redaction stands between this text and its value.
+/// Whether a template, encryption or redaction hides the real value of this text.
 pub(in crate::files) fn is_unknown(text: &str) -> bool {
     let names_one = |rest: &str| {
         rest.starts_with(|c: char| c.is_ascii_alphabetic() || "_{(".contains(c)) && !rest.starts_with("patch")
@@ -24,13 +24,13 @@ pub(in crate::files) fn is_unknown(text: &str) -> bool {
 
 pub(super) struct Filled {
     pub(super) source: Arc<Source>,
-    /// The variables that had neither a value nor a default, and where they stand.
+    /// The variables that had neither a value nor a default, and their locations.
     pub(super) unset: Vec<(String, Span)>,
     secrets: Vec<String>,
 }
 
 impl Filled {
-    /// Marks what came from a variable whose name tells of a secret.
+    /// Marks what came from a variable whose name suggests a secret.
     pub(super) fn hide_secrets(&self, document: &mut Node) {
         if !self.secrets.is_empty() {
             document.visit_mut(&mut |node| {
@@ -40,7 +40,7 @@ impl Filled {
     }
 }
 
-/// A variable with no value becomes `$NAME`, which is text anywhere in YAML and which no rule judges.
+/// A variable with no value becomes `$NAME`, which is text anywhere in YAML and which every rule skips.
 pub(super) fn fill(source: &Arc<Source>, variable: &dyn Fn(&str) -> Option<String>) -> Filled {
     let (mut text, mut unset, mut secrets) = (String::new(), Vec::new(), Vec::new());
     let mut rest = source.text();

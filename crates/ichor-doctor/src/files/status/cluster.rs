@@ -8,39 +8,40 @@ use crate::files::report::{Found, Link};
 ichor_yaml::rules! {
     pub(super) static RULES;
 
-    NOT_RECONCILED = Error "not-reconciled" "No controller has acted on an object",
+    NOT_RECONCILED = Error "not-reconciled" "No controller has reconciled an object",
         "Cluster API first makes the Cluster the owner of what it refers to. A provider then adds its finalizer, and \
          only after that sets conditions. A control plane with a finalizer and no condition stops at its first step, \
          the lookup of its machine template.",
         recovery: Transient;
 
     ENDPOINT_PENDING = Error "endpoint-pending" "The cluster has no endpoint",
-        "The KubeVirt provider makes the Service `<cluster>-lb`, and nothing else starts until that has an address. \
-         With the type LoadBalancer it waits for an external one, which a host without a load balancer never gives.",
+        "The KubeVirt provider creates the Service `<cluster>-lb`, and nothing else starts until that has an address. \
+         With the type LoadBalancer it waits for an external one, which a host without a load balancer never assigns.",
         recovery: Curable;
 
-    MACHINES_NOT_MADE = Error "machines-not-made" "A control plane or deployment makes no Machines",
+    MACHINES_NOT_MADE = Error "machines-not-made" "A control plane or deployment creates no Machines",
         "For each Machine, the controller copies the machine template and the config settings. The API server can \
-         refuse those copies although it took the templates.",
+         refuse those copies although it accepted the templates.",
         recovery: Transient;
 
     BOOTSTRAP_FAILED = Error "bootstrap-data-failed" "The bootstrap provider could not generate a config",
-        "A patch does not apply, or `talosVersion` or `generateType` is wrong. No VM is made without the config. The \
-         settings are copied into each Machine, so correct them and then delete the Machine.",
+        "A patch does not apply, or `talosVersion` or `generateType` is wrong. No VM is created without the config. \
+         The settings are copied into each Machine, so correct them and then delete the Machine.",
         recovery: Permanent;
 
     TALOS_UNREACHABLE = Error "talos-unreachable" "The control-plane provider cannot talk to Talos on a running VM",
-        "It dials each machine's address on port 50000 with the cluster's credentials, and keeps the error in the \
-         condition `MachinesBootstrapped`. An unknown authority means maintenance mode; a certificate for other \
-         addresses means masquerade or overlapping subnets; a timeout means that there is no route.",
+        "The provider connects to each machine's address on port 50000 with the cluster's credentials, and records the \
+         error in the condition `MachinesBootstrapped`. An unknown authority means that the node is in maintenance \
+         mode. A certificate for other addresses means masquerade or overlapping subnets. A timeout means that there \
+         is no route.",
         recovery: Transient;
 
     GUEST_UNHEALTHY = Error "guest-unhealthy" "etcd was bootstrapped, and the control plane does not come up",
-        "The host's part is done. What is left is inside the nodes: image pulls, DNS, the clock or the API server's \
-         arguments; or the endpoint's Service leads to none of them.",
+        "The host cluster has done its part. Either the problem is inside the nodes (image pulls, DNS, the clock or \
+         the API server's arguments), or the endpoint's Service selects none of them.",
         recovery: Transient;
 
-    NODE_UNMATCHED = Error "node-unmatched" "A Machine runs, and has no Node",
+    NODE_UNMATCHED = Error "node-unmatched" "A Machine is running, but has no Node",
         "The control plane answers, and no Node has this Machine's provider ID. The node has not joined, or has \
          joined under a name other than its KubevirtMachine's.",
         recovery: Transient;
@@ -158,7 +159,7 @@ fn control_plane(model: &Model, pool: &Pool, found: &mut Found) {
         return found.complaint(early, finding.help(logs(if is_adopted(owner) { "cacppt" } else { "capi" })));
     }
     if let Some(report) = unmet(owner, "MachinesCreated").filter(|it| has_reason(it, &["Failed"])) {
-        let finding = quoting(&MACHINES_NOT_MADE, owner, &report, "cannot make a Machine");
+        let finding = quoting(&MACHINES_NOT_MADE, owner, &report, "cannot create a Machine");
         found.complaint(early, finding.help("correct the template or the settings that the message names"));
     } else if let Some(report) = unmet(owner, "MachinesBootstrapped") {
         let own = |it: &&Object| model.cluster_of(it) == pool.cluster_name;
@@ -189,15 +190,15 @@ fn control_plane(model: &Model, pool: &Pool, found: &mut Found) {
     }
 }
 
-/// What the provider's error from dialling a node means, and the fix.
+/// What the provider's error from connecting to a node means, and the fix.
 fn dial_failure(message: &str) -> Option<(&'static str, &'static str)> {
     let has = |signs: &[&str]| signs.iter().any(|sign| message.contains(sign));
     if has(&["unknown authority"]) {
-        let fix = "boot the `openstack` image, and have no cloud-init volume in the template";
+        let fix = "boot the `openstack` image, and remove any cloud-init volume from the template";
         Some(("finds its node in maintenance mode, without the config", fix))
     } else if has(&["certificate is valid for", "doesn't contain any IP SANs"]) {
         let fix = "use `bridge: {}`, and pod and service subnets that the host does not have";
-        Some(("dials an address that the node does not take for its own", fix))
+        Some(("connects to an address that is not in the node's certificate", fix))
     } else if has(&["connection refused"]) {
         Some((
             "finds port 50000 closed, so Talos has not loaded its config",
@@ -205,7 +206,7 @@ fn dial_failure(message: &str) -> Option<(&'static str, &'static str)> {
         ))
     } else if has(&["timeout", "deadline exceeded", "no route", "unreachable"]) {
         let fix = "let the provider's pod reach the VMs on port 50000: look for a NetworkPolicy, or a network that is not routed";
-        Some(("has no way to its node", fix))
+        Some(("cannot reach its node", fix))
     } else {
         None
     }
@@ -229,7 +230,8 @@ fn node(model: &Model, machine: &Object, found: &mut Found) {
     let finding = machine
         .get("status.nodeRef")
         .finding(&NODE_UNMATCHED, format!("{} runs, and has no Node called {name}", machine.title()));
-    let help = "look for its name in the guest's `kubectl get nodes`; if it is there under another, remove the hostname setting";
+    let help = "look for its name in the guest's `kubectl get nodes`; if it is there under another name, remove the \
+                hostname setting";
     found.complaint(Link::Controllers..=Link::Node, finding.help(help));
 }
 
@@ -242,7 +244,7 @@ fn deployment(model: &Model, pool: &Pool, found: &mut Found) {
     let makers = model.objects.of("MachineSet").filter(is_its).chain([owner]);
     let mut reports = makers.flat_map(conditions).filter(|it| it.text_at("status") == Some("False"));
     let finding = match reports.find(|it| has_reason(it, &["Failed", "InternalError"])) {
-        Some(report) => quoting(&MACHINES_NOT_MADE, owner, &report, "cannot make a Machine"),
+        Some(report) => quoting(&MACHINES_NOT_MADE, owner, &report, "cannot create a Machine"),
         None if is_available(model, &pool.cluster_name) => {
             made.finding(&MACHINES_NOT_MADE, format!("{} has none of its {} Machines", owner.title(), pool.replicas))
         }

@@ -1,4 +1,4 @@
-//! Whether the programs that act on the objects are there and running.
+//! Checks that the controllers for the objects are installed and running.
 
 use super::describe;
 use crate::files::model::Model;
@@ -9,8 +9,8 @@ ichor_yaml::rules! {
     pub(super) static RULES;
 
     CONTROLLER_MISSING = Error "controller-missing" "KubeVirt, CDI or a Cluster API provider is not installed or not running",
-        "Objects of its kinds are refused, or are stored and never acted on. Without `infraClusterSecretRef`, VMs are \
-         made in the management cluster itself, which then needs KubeVirt and CDI.",
+        "Its objects are rejected, or are stored and never reconciled. Without `infraClusterSecretRef`, VMs are \
+         created in the management cluster itself, which then needs KubeVirt and CDI.",
         recovery: Curable;
 }
 
@@ -25,7 +25,7 @@ const CONTROLLERS: [(&str, &str); 7] = [
     ("cdi-deployment", "CDI"),
 ];
 
-/// A kind, what brings it, and how that is installed.
+/// A kind, the component that provides it, and how to install that component.
 const PARTS: [(&str, &str, &str); 6] = [
     ("Cluster", "Cluster API", "run `clusterctl init -b talos -c talos -i kubevirt`"),
     ("KubevirtCluster", "the KubeVirt provider", "run `clusterctl init -i kubevirt`"),

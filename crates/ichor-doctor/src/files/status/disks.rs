@@ -50,18 +50,17 @@ fn data_volume(model: &Model, volume: &Object, found: &mut Found) {
         (Some(report), _) => {
             let message = report.text_at("message").unwrap_or_default().to_lowercase();
             let help = match ["larger than", "no space", "too large"].iter().any(|sign| message.contains(sign)) {
-                true => "make the DataVolume anew with more `storage`: a Talos image needs 6Gi",
-                false => "check that a pod can download the image's URL; to change it, make the DataVolume anew",
+                true => "recreate the DataVolume with more `storage`: a Talos image needs 6Gi",
+                false => "check that a pod can download the image's URL; to change it, recreate the DataVolume",
             };
-            quoting(&DISK_FAILED, volume, &report, "cannot be filled").help(help)
+            quoting(&DISK_FAILED, volume, &report, "cannot be populated").help(help)
         }
-        (_, Some(report)) => quoting(&DISK_FAILED, volume, &report, "gets no claim").help(
-            "make it anew with a storage class, `accessModes: [ReadWriteOnce]`, and a size that the quota allows",
-        ),
+        (_, Some(report)) => quoting(&DISK_FAILED, volume, &report, "gets no claim")
+            .help("recreate it with a storage class, `accessModes: [ReadWriteOnce]`, and a size that the quota allows"),
         _ if phase.text() == Some("Failed") => phase
             .finding(&DISK_FAILED, format!("{} has failed", volume.title()))
             .help(format!("read {}", describe(volume))),
-        _ => return wait(Link::Disk, &phase, &format!("is {}", phase.text().unwrap_or("not begun")), found),
+        _ => return wait(Link::Disk, &phase, &format!("is {}", phase.text().unwrap_or("not started")), found),
     };
     found.complaint(Link::Disk..=Link::Disk, finding);
 }

@@ -16,8 +16,7 @@ ichor_yaml::rules! {
     static RULES;
 
     WAITING = Warning "still-waiting" "An object waits for another",
-        "That is normal while a cluster comes up. Where a cause is known, such waits are listed under it as its \
-         symptoms.",
+        "This is normal while a cluster comes up. If a cause is known, such waits are listed under it as its symptoms.",
         recovery: Transient;
 }
 
@@ -25,7 +24,7 @@ pub(super) fn rules() -> impl Iterator<Item = &'static Rule> {
     [RULES, cluster::RULES, controllers::RULES, vms::RULES].into_iter().flatten().copied()
 }
 
-/// The innermost objects go first, since of two complaints at one link the first is kept as the cause.
+/// The innermost objects go first, since the first of two errors at the same check is kept as the cause.
 pub(super) fn all(model: &Model, found: &mut Found) {
     controllers::check(model, found);
     disks::check(model, found);
@@ -103,10 +102,10 @@ fn wait(link: Link, at: &Field, what: &str, found: &mut Found) {
         true => quoting(&WAITING, at.object, at, what),
         false => at.finding(&WAITING, format!("{} {what}", at.object.title())),
     };
-    found.wait(link, finding.help(format!("if that lasts, read {}", describe(at.object))));
+    found.wait(link, finding.help(format!("if this persists, read {}", describe(at.object))));
 }
 
-/// Makes the findings that follow be about the VM of this name, which `object` is or belongs to.
+/// Attributes the findings that follow to the VM with this name, which `object` is or belongs to.
 fn about_vm(model: &Model, object: &Object, name: &str, found: &mut Found) {
     let kin =
         ["KubevirtMachine", "VirtualMachine"].into_iter().filter_map(|kind| model.objects.beside(object, kind, name));

@@ -1,4 +1,4 @@
-//! VMs that do not run, from their pods up to the KubevirtMachines that made them.
+//! VMs that do not run, from their pods up to the KubevirtMachines that created them.
 
 use super::{about_vm, condition, describe, event, has_reason, quoting, unmet, wait};
 use crate::files::field::Field;
@@ -10,19 +10,19 @@ use crate::files::rules::{DISK_FAILED, VM_STOPPED};
 ichor_yaml::rules! {
     pub(super) static RULES;
 
-    VM_FAILED = Error "vm-failed" "A VM cannot be made, or does not stay up",
+    VM_FAILED = Error "vm-failed" "A VM cannot be created, or does not stay up",
         "KubeVirt or its webhook has reported an error, which the finding quotes. A machine template cannot be \
-         changed: make a corrected one under a new name, and point the reference at it.",
+         changed: create a corrected one under a new name, and point the reference at it.",
         recovery: Curable;
 
-    UNSCHEDULABLE = Error "vm-unschedulable" "No host can run a VM",
-        "The VM's pod asks for its memory and some more, for the device `devices.kubevirt.io/kvm`, and for a host \
-         that has its CPU model. A host that is itself a VM has that device only with nested virtualization.",
+    UNSCHEDULABLE = Error "vm-unschedulable" "A VM cannot be scheduled on any host",
+        "The VM's pod needs the VM's memory plus some overhead, the device `devices.kubevirt.io/kvm`, and a host that \
+         has its CPU model. A host that is itself a VM has that device only with nested virtualization.",
         recovery: Curable;
 
     POD_STUCK = Error "vm-pod-stuck" "A VM's pod is scheduled and does not start",
-        "The kubelet waits without end for a Secret or volume that it cannot mount, for a network that it cannot \
-         attach, or for an image that it cannot pull.",
+        "The kubelet waits forever for a Secret or volume that it cannot mount, for a network that it cannot attach, \
+         or for an image that it cannot pull.",
         recovery: Curable;
 }
 
@@ -46,7 +46,7 @@ fn instance(model: &Model, instance: &Object, found: &mut Found) {
     if phase.text() == Some("Running") {
         if let Some(paused) = condition(instance, "Paused").filter(|it| it.text_at("status") == Some("True")) {
             let help = format!(
-                "see that its disks have room, then run `virtctl {}unpause vm {}`",
+                "check that its disks have room, then run `virtctl {}unpause vm {}`",
                 instance.namespace_flag(),
                 instance.name
             );
@@ -90,14 +90,14 @@ fn instance(model: &Model, instance: &Object, found: &mut Found) {
 fn unschedulable(object: &Object, report: &Field, found: &mut Found) {
     const FIXES: [(&str, &str); 5] = [
         ("devices.kubevirt.io/kvm", "give a host /dev/kvm, with nested virtualization if it is a VM itself"),
-        ("PersistentVolumeClaim", "see to the claim: `kubectl get pvc`"),
-        ("Insufficient", "ask for less, or free some on a host"),
-        ("volume node affinity", "its disk is on another host: make the disk anew, without binding it at once"),
-        ("affinity", "remove `cpu.model` or the node selector, or label a host to fit"),
+        ("PersistentVolumeClaim", "check the claim: `kubectl get pvc`"),
+        ("Insufficient", "request fewer resources, or free some on a host"),
+        ("volume node affinity", "its disk is on another host: recreate the disk, without immediate binding"),
+        ("affinity", "remove `cpu.model` or the node selector, or label a host to match"),
     ];
     let message = report.text_at("message").unwrap_or_default();
     let fix = FIXES.iter().find(|(sign, _)| message.contains(sign)).map(|(_, fix)| (*fix).to_owned());
-    let finding = quoting(&UNSCHEDULABLE, object, report, "fits on no host");
+    let finding = quoting(&UNSCHEDULABLE, object, report, "cannot be scheduled on any host");
     let first = if message.contains("PersistentVolumeClaim") { Link::Disk } else { Link::Instance };
     found.complaint(first..=Link::Instance, finding.help(fix.unwrap_or_else(|| format!("read {}", describe(object)))));
 }
@@ -109,7 +109,7 @@ fn machine(vm: &Object, found: &mut Found) {
     };
     if let Some(failure) = condition(vm, "Failure").filter(|it| it.text_at("status") == Some("True")) {
         let finding = quoting(&VM_FAILED, vm, &failure, "cannot start")
-            .help(format!("correct what the message names; {} has all of it", describe(vm)));
+            .help(format!("correct what the message names; {} has the full message", describe(vm)));
         return found.complaint(Link::Machine..=Link::Vm, finding);
     }
     match state.text() {

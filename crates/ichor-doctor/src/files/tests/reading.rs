@@ -1,4 +1,4 @@
-//! However a thing is written down, the finding is the same and points at its line.
+//! A finding is the same, and points at the right line, whichever way the input is written.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;

@@ -1,4 +1,4 @@
-//! Rules whose causes the stand-in nodes cannot show, each beside its near miss.
+//! Rules whose causes the stand-in nodes cannot simulate, each with a similar case that must not trigger it.
 
 mod bring_up;
 
@@ -203,8 +203,8 @@ fn control_planes_without_data_are_bootstrapped_only_if_there_never_was_a_cluste
     };
     assert_names(&said(|_| {}), "etcd-never-bootstrapped", "talosctl bootstrap");
     assert_names(&said(|it| member(it, 1).has_kubelet_certificate = Some(true)), "etcd-wiped", "snapshot");
-    assert_names(&said(|it| member(it, 1).has_etcd_data = None), "etcd-no-quorum", "cp2 cannot say");
-    assert_names(&said(|it| member(it, 1).stage = Stage::Running), "service-stuck", "cp2 was told to found");
+    assert_names(&said(|it| member(it, 1).has_etcd_data = None), "etcd-no-quorum", "cp2 cannot be checked");
+    assert_names(&said(|it| member(it, 1).stage = Stage::Running), "service-stuck", "cp2 was told to bootstrap");
 }
 
 #[test]
