@@ -1,4 +1,4 @@
-//! Compares a spec with configs that exist, without asking any node.
+//! Compares a spec with existing configs, without contacting any node.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -20,7 +20,7 @@ pub struct Compared {
     pub file: PathBuf,
     /// From the old config to the spec's.
     pub changes: Vec<Change>,
-    /// What they would take on a node that runs the old config.
+    /// What the changes would require on a node that runs the old config.
     pub impact: Impact,
 }
 
@@ -71,7 +71,7 @@ pub fn compare(
             }
             None => findings.push(
                 UNMATCHED
-                    .finding(format!("no config in {} is {}'s", path.display(), node.name))
+                    .finding(format!("no config in {} matches {}", path.display(), node.name))
                     .at(node.span.clone(), "")
                     .help(format!("name its file {}.yaml, or leave it out with `--node`", node.name)),
             ),
@@ -84,7 +84,7 @@ pub fn compare(
     {
         let whose = old.address.as_ref().map(|address| format!(" for {address}")).unwrap_or_default();
         let finding =
-            UNMATCHED.finding(format!("the config{whose} in {} is that of no node in the spec", old.file.display()));
+            UNMATCHED.finding(format!("the config{whose} in {} matches no node in the spec", old.file.display()));
         findings.push(finding.help("add the node to the spec, or remove the file if it is left over"));
     }
     Ok(Comparison { nodes, findings })
@@ -128,7 +128,7 @@ fn render_like(cluster: &Cluster, node: &NodeSpec, secrets: &Secrets, old: &Conf
     rendered.config
 }
 
-/// Loads the spec that was written, and reports where it does not give what the source does.
+/// Loads the spec that was written, and reports where its configs differ from the source project's.
 pub(crate) fn prove(spec: &Path, project: &Project, work: &mut Work<'_>) {
     let loaded = ichor_spec::load(spec, work.env);
     let Some(cluster) = loaded.cluster else {

@@ -1,4 +1,4 @@
-//! Machine configs that exist: files that a tool rendered, and what `talosctl get machineconfig` prints.
+//! Existing machine configs: files that a tool rendered, and the output of `talosctl get machineconfig`.
 
 use std::path::{Path, PathBuf};
 
@@ -39,7 +39,7 @@ pub(crate) fn read(path: &Path, env: &Environment, skipped: &mut Findings) -> Re
         let is_data = path
             .extension()
             .is_some_and(|it| ["yaml", "yml", "json"].iter().any(|ending| it.eq_ignore_ascii_case(ending)));
-        // A file that looks like a config and cannot be read must not pass for something else.
+        // A file that looks like a config and cannot be read must not be mistaken for something else.
         let found = if text.contains("machine")
             && text.contains("crt")
             && (is_data || path.extension().is_none_or(|it| it == "txt"))
@@ -50,11 +50,11 @@ pub(crate) fn read(path: &Path, env: &Environment, skipped: &mut Findings) -> Re
         };
         if found.is_empty() && is_data {
             let finding =
-                NOT_CARRIED.finding(format!("{} is not a whole machine config, and was passed over", path.display()));
+                NOT_CARRIED.finding(format!("{} is not a whole machine config, and was skipped", path.display()));
             skipped.push(
                 finding
                     .with_severity(ichor_yaml::Severity::Info)
-                    .help("a patch counts only if the configs have it already"),
+                    .help("a patch is imported only if it has already been applied to the configs"),
             );
         }
         all.extend(found);

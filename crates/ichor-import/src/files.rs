@@ -1,4 +1,4 @@
-//! The files that go beside the spec, until they are written.
+//! The files that go next to the spec, held in memory until they are written.
 
 use std::collections::BTreeMap;
 use std::path::{Component, Path};
@@ -8,7 +8,7 @@ use crate::model::unused;
 #[derive(PartialEq, Eq)]
 pub(crate) struct File {
     pub(crate) bytes: Vec<u8>,
-    /// It holds secrets in the clear, so only its owner may read it, and git is to ignore it.
+    /// The file has unencrypted secrets, so only its owner may read it, and git must ignore it.
     pub(crate) is_private: bool,
 }
 

@@ -1,4 +1,4 @@
-//! Which of the old project's files git ignores. Their owner takes those for secret.
+//! Which of the old project's files git ignores. Those files are assumed to be secret.
 
 use std::path::Path;
 
@@ -36,7 +36,7 @@ fn is_excluded(path: &Path) -> bool {
 fn verdict(list: &str, path: &str, is_folder: bool) -> Option<bool> {
     let mut lines = GitignoreBuilder::new("");
     for line in list.lines() {
-        // To git too, a malformed line matches nothing.
+        // Like git, treat a malformed line as matching nothing.
         lines.add_line(None, line).ok();
     }
     let lines = lines.build().ok()?;

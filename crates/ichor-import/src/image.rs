@@ -11,7 +11,7 @@ use crate::work::Work;
 /// A schematic as the old project has it.
 pub(crate) struct Recipe {
     tree: Node,
-    /// None if it has a variable whose value is not at hand.
+    /// None if it has a variable whose value is not available.
     pub(crate) id: Option<String>,
     is_secret: bool,
     /// The path for a file of it.
@@ -84,7 +84,10 @@ pub(crate) fn keys(
         if let Some(recipe) = recipe {
             let kept =
                 if recipe.is_secret { String::new() } else { format!(", which is kept as {}", recipe.as_file(work)) };
-            let finding = NOT_CARRIED.finding(format!("the installer is not the usual one for metal, so the spec names it whole, and does not follow this schematic{kept}"));
+            let finding = NOT_CARRIED.finding(format!(
+                "the installer is not the usual one for metal, so the spec names it in full, and does not use this \
+                 schematic{kept}"
+            ));
             work.note(
                 finding.at(&recipe.tree, "").help(
                     "to change the schematic, register it with the factory, and put its ID into `image.installer`",

@@ -7,7 +7,7 @@ use crate::rules::{ASSUMED, IGNORED, SOURCE};
 use crate::variables::has_mark;
 use crate::work::Work;
 
-/// The last Talos that talhelper and topf were built with, which they take where a project names none.
+/// The last Talos that talhelper and topf were built with, which they use if a project names none.
 const USUAL_TALOS: Version = Version::new(1, 13, 9);
 
 impl Work<'_> {
@@ -18,7 +18,8 @@ impl Work<'_> {
             if !known().any(|known| known == key.spelling()) {
                 let help = match closest(key.spelling(), known()) {
                     Some(near) => format!("if `{near}` was meant, add its equivalent once `ichor plan` is empty"),
-                    None => "nothing needs doing, unless another release of it made the nodes' configs".to_owned(),
+                    None => "no action is needed, unless a different release of that tool generated the nodes' configs"
+                        .to_owned(),
                 };
                 self.note(IGNORED.finding(format!("{tool} ignores `{}`", key.shown())).at(key, "").help(help));
             }
@@ -28,7 +29,7 @@ impl Work<'_> {
     pub(crate) fn flag(&mut self, value: Option<&Node>) -> bool {
         let Some(value) = value.map(|value| self.variables.expand(value)) else { return false };
         if has_mark(value.spelling()) {
-            let finding = ASSUMED.finding("this variable's value is not at hand, and was taken for false");
+            let finding = ASSUMED.finding("this variable's value is not available, so it was assumed to be false");
             self.note(finding.at(&value, "").help("supply it, and import again"));
         }
         value.as_bool() == Some(true)
@@ -61,7 +62,7 @@ impl Work<'_> {
     fn version(&mut self, keys: &Node, key: &str, usual: Version) -> Result<(Node, Version), Diagnostic> {
         let written = keys.get(key).filter(|written| !written.spelling().is_empty());
         let Some((written, known)) = written.and_then(|it| Some((it, self.variables.text(it)?))) else {
-            let finding = ASSUMED.finding(format!("`{key}` has no value here, and was taken for {usual}"));
+            let finding = ASSUMED.finding(format!("`{key}` has no value here, so {usual} was assumed"));
             self.note(
                 finding
                     .at(written.unwrap_or(keys), "")
@@ -74,7 +75,7 @@ impl Work<'_> {
     }
 }
 
-/// A key that the old tool cannot do without.
+/// A key that the old tool requires.
 pub(crate) fn required<'n>(keys: &'n Node, key: &str) -> Result<&'n Node, Diagnostic> {
     keys.get(key).filter(|value| value.as_str() != Some("")).ok_or_else(|| {
         SOURCE

@@ -68,9 +68,9 @@ pub struct Imported {
     pub spec: PathBuf,
     /// All that was written, the spec included.
     pub files: Vec<PathBuf>,
-    /// What was not carried over, or is still needed. An error means that the spec does not give the same configs.
+    /// What was not imported, or is still needed. An error means that the spec does not give the same configs.
     pub findings: Findings,
-    /// The file that an age key had to be made in.
+    /// The file in which a new age key was created, if one was needed.
     pub new_key: Option<PathBuf>,
     /// Whether the spec describes machines that exist, rather than new ones.
     pub adopts: bool,

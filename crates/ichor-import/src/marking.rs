@@ -1,4 +1,4 @@
-//! Finds the secrets that the old project has in the clear, so that the layout encrypts them.
+//! Finds the old project's unencrypted secrets, so that the layout encrypts them.
 
 use std::collections::HashSet;
 
@@ -47,15 +47,15 @@ pub(crate) fn mark_project(project: &mut Project, work: &mut Work<'_>) {
 pub(crate) fn mark_patch(document: &mut Node) {
     mark_secrets(document);
     document.visit_mut(&mut |node| {
-        // What is committed cannot be taken back. So a file is taken for a secret if only its owner may read it, or if
-        // it so much as mentions one.
+        // A committed secret cannot be taken back. So a file counts as secret if only its owner may read it, or if it
+        // even mentions a secret.
         let is_containerd_config = node.str_at("path").is_some_and(|path| path.starts_with("/etc/cri/"));
         let mode = node.get("permissions").and_then(Node::as_int);
         let is_private = matches!(mode, Some(0o600 | 0o400)) && !is_containerd_config;
         if let Some(content) = node.as_map_mut().and_then(|file| file.get_mut("content")) {
             // A text with variables gets its secrets from those, and stays readable.
             let is_literal = references(content.spelling()).next().is_none();
-            // These have a structure that the judge knows.
+            // These formats have a structure that the secret detector understands.
             let is_free_text = !is_containerd_config && !content.spelling().contains("apiVersion:");
             if is_private || (is_literal && is_free_text && ichor_secrecy::mentions_secret(content.spelling())) {
                 ichor_secrecy::hide(content);

@@ -40,7 +40,7 @@ impl Project {
         }
     }
 
-    /// Talos takes any text for a cluster's name. A spec's is plainer, so a patch keeps the one that the nodes have.
+    /// Talos accepts any text as a cluster name. A spec's name is more restricted, so a patch keeps the nodes' name.
     pub(crate) fn simplify_name(&mut self, work: &mut Work<'_>) {
         let Some(written) = self.head.get("name").filter(|_| !self.machines.is_empty()).cloned() else { return };
         let name = work.variables.expand(&written);
@@ -62,8 +62,9 @@ impl Project {
             patch.set(path, &written);
             machine.patches.insert(0, Use::made("cluster-name", Reach::All, vec![patch]));
         }
-        let finding = NOT_CARRIED.finding(format!("`{}` cannot be a spec's name, so that is `{plain}`", name.shown()));
-        work.note(finding.at(&written, "").help("nothing needs doing: a patch keeps the name in the nodes' configs"));
+        let finding =
+            NOT_CARRIED.finding(format!("`{}` is not a valid spec name, so the spec is named `{plain}`", name.shown()));
+        work.note(finding.at(&written, "").help("no action is needed: a patch keeps the name in the nodes' configs"));
     }
 
     /// A name that no node has yet, made from `wanted` or else from `fallback`.
@@ -89,12 +90,12 @@ pub(crate) struct Machine {
     /// The spec's node settings, but for `patches`.
     pub(crate) settings: Node,
     pub(crate) patches: Vec<Use>,
-    /// What the old tool renders, with stand-ins for secrets that were not recovered.
+    /// What the old tool renders, with placeholders for secrets that were not recovered.
     pub(crate) expected: Option<Config>,
 }
 
 impl Machine {
-    /// No other tool adds names to certificates unasked.
+    /// No other tool adds names to certificates by default.
     pub(crate) fn new(name: String, role: Role, address: &Node) -> Self {
         let settings = map! { "address" => address, "auto" => map! { "certSANs" => false } };
         Self { name, role, settings, patches: Vec::new(), expected: None }
@@ -151,7 +152,7 @@ impl Machine {
     }
 }
 
-/// What is wrong with a patch is for `check` to say. Returns whether all of it applied.
+/// Returns whether the whole patch applied. Errors in the patch are left for `check` to report.
 pub(crate) fn apply(config: &mut Config, documents: Vec<Node>) -> bool {
     let mut found = Findings::new();
     config.apply(&Patch::parse(documents, NEWEST_KNOWN, &mut found), &mut found);
@@ -169,7 +170,7 @@ pub(crate) enum Origin {
     Made(String),
 }
 
-/// Whom a patch was meant for, and so whom it should reach when nodes are added.
+/// Which nodes a patch was meant for, and so which new nodes should get it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Reach {
     Node,
@@ -203,7 +204,7 @@ impl Use {
         Self::new(Origin::Made(about.to_owned()), reach, documents)
     }
 
-    /// Keeps `text`, which has marks, if it says just what the documents say.
+    /// Keeps `text`, which contains variable marks, if it is equivalent to the documents.
     pub(crate) fn spelled(mut self, text: &str) -> Self {
         let wanted: Vec<Node> = self.documents.iter().map(written).collect();
         let says_it = |text: &String| {

@@ -1,4 +1,4 @@
-//! What is secret in a project: its bundle, its encrypted patches, and values that have to be encrypted anew.
+//! A project's secrets: its bundle, its encrypted patches, and values that have to be newly encrypted.
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -15,12 +15,12 @@ use crate::variables::{is_name, mark, same};
 use crate::work::Work;
 
 impl Work<'_> {
-    /// A patch that stays the encrypted file which it is.
+    /// A patch that is kept as its original encrypted file.
     pub(crate) fn encrypted_patch(&mut self, patch: Use, opened: Opened) -> Use {
         let text = Some(opened.source.text().to_owned());
         let Some(locked) = opened.locked else { return Use { documents: opened.documents, text, ..patch } };
         let finding = NEEDS_INPUT
-            .finding(format!("{}, so it was copied unread", locked.message()))
+            .finding(format!("{}, so it was copied without being read", locked.message()))
             .at(locked.span().cloned(), "");
         self.note(finding.help("if it uses the old tool's variables, import again with the key"));
         Use { text, is_opaque: true, ..patch }
@@ -42,7 +42,7 @@ impl Work<'_> {
         Node { span: secret.span.clone(), ..mark(&format!("vars.{name}")).into() }
     }
 
-    /// Replaces every secret by a variable. All that is written in the clear passes through here.
+    /// Replaces every secret by a variable. Everything that is written unencrypted passes through here.
     pub(crate) fn seal_all(&mut self, tree: &Node, key: &str) -> Node {
         let value = match &tree.value {
             _ if !tree.holds_secret() => return tree.clone(),
@@ -68,7 +68,7 @@ impl Work<'_> {
         }
     }
 
-    /// Copies a patch, but for its secrets, and returns its path from the spec.
+    /// Copies a patch without its secrets, and returns its path from the spec.
     pub(crate) fn copy_patch(&mut self, path: &Path) -> Result<String, Diagnostic> {
         let is_private = self.is_ignored(path);
         let name = self.copy(path, is_private)?;
@@ -85,7 +85,7 @@ impl Work<'_> {
             return;
         }
         let Ok(mut documents) = ichor_yaml::parse(&source) else {
-            // The secrets in it cannot be told from the rest, so git gets none of it.
+            // The file's secrets cannot be separated from the rest, so git must ignore the whole file.
             if let Some(file) = self.files.0.get_mut(name) {
                 file.is_private = true;
             }
@@ -103,7 +103,7 @@ impl Work<'_> {
         }
     }
 
-    /// Copies the bundle at `path`, and returns its path from the spec. None if it is no bundle as it stands.
+    /// Copies the bundle at `path`, and returns its path from the spec. `None` if the file is not a usable bundle.
     pub(crate) fn take_bundle(&mut self, path: &Path) -> Result<Option<String>, Diagnostic> {
         let source = Source::read_sensitive(&tidy(path));
         let opened = match source.and_then(|source| self.open_source(source)) {
@@ -122,8 +122,9 @@ impl Work<'_> {
     /// Says how to supply the bundle, and returns the path at which the spec expects it.
     pub(crate) fn lack_secrets(&mut self, why: &str, place: Option<&Node>) -> String {
         let name = crate::write::SECRETS;
-        let finding =
-            NO_SECRETS.finding(format!("{why}, and none were made")).at(place.and_then(|it| it.span.clone()), "");
+        let finding = NO_SECRETS
+            .finding(format!("{why}, and no secrets were generated"))
+            .at(place.and_then(|it| it.span.clone()), "");
         self.note(finding.help(format!(
             "save the cluster's bundle as {}, encrypted or plain; `talosctl gen secrets --from-controlplane-config FILE` \
              recovers it from a control plane's config",

@@ -1,7 +1,7 @@
 //! Variables on their way into a spec.
 //!
 //! Inside this crate a variable is a mark: its name between two characters that no text has. A mark passes through
-//! templates and YAML as a plain word, and is told from a literal `${{` until the moment of writing.
+//! templates and YAML as a plain word, and stays distinct from a literal `${{` until the spec is written.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use ichor_yaml::{Map, Node, Value};
 
 const OPEN: char = '\u{fdd0}';
 const CLOSE: char = '\u{fdd1}';
-/// Values may hold marks, but not without end.
+/// Values may contain marks, up to this depth.
 const DEEPEST: usize = 8;
 
 /// `reference` is such as `vars.zone`.
@@ -152,8 +152,8 @@ impl Variables {
 
     /// As much of `symbolic` as gives `truth`, and `truth` itself for the rest.
     ///
-    /// Other tools put variables into text, and a spec puts them into values. That mostly comes to the same, and this
-    /// is what makes sure. With `wary`, whatever is taken from `truth` may have been made from a secret.
+    /// Other tools put variables into text, and a spec puts them into values. The result is usually the same, and this
+    /// function ensures that it is. With `wary`, whatever is taken from `truth` may have been made from a secret.
     pub(crate) fn reconcile(&self, symbolic: &Node, truth: &Node, wary: bool) -> Node {
         let value = match (&symbolic.value, &truth.value) {
             (Value::List(items), Value::List(facing)) if items.len() == facing.len() => {

@@ -24,7 +24,7 @@ pub(crate) struct Work<'a> {
     pub(crate) files: Files,
     pub(crate) variables: Variables,
     pub(crate) vars_from: Vec<String>,
-    /// The files of variables that are in the clear and would be committed, by their paths from the spec.
+    /// The files of variables that are unencrypted and would be committed, by their paths from the spec.
     pub(crate) plain_vars: Vec<String>,
     /// Variables that are to be encrypted.
     pub(crate) sealed: Map,

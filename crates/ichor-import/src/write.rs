@@ -1,4 +1,4 @@
-//! Puts the project on the disk: all of it or nothing, and over no file.
+//! Writes the project to disk. It writes all files or none, and never overwrites a file.
 
 use std::fs::{self, Permissions};
 use std::io::{self, Write};
@@ -19,7 +19,7 @@ pub(crate) const SECRETS: &str = "secrets.sops.yaml";
 pub(crate) const PRIVATE: &str = "private/";
 pub(crate) const SEALED: &str = "imported.sops.yaml";
 
-/// Returns the files that were written, and the one that an age key had to be made in.
+/// Returns the files that were written, and the file in which a new age key was created, if any.
 pub(crate) fn all(
     spec: &str,
     project: &Project,
@@ -35,8 +35,10 @@ pub(crate) fn all(
         files.insert(0, (".gitignore".into(), public(format!(".ichor/\nrendered/\n{}", private.concat()))));
     } else if private.iter().any(|line| !line[1..].starts_with(PRIVATE)) {
         let finding = NOT_CARRIED
-            .finding(format!("{} was left as it is, and some files hold secrets in the clear", ignore.display()));
-        work.note(finding.help(format!("see that it has these lines: {}", private.concat().trim().replace('\n', " "))));
+            .finding(format!("{} was left as it is, and some files have unencrypted secrets", ignore.display()));
+        work.note(
+            finding.help(format!("make sure that it has these lines: {}", private.concat().trim().replace('\n', " "))),
+        );
     }
     if !exists(&root.join(SCHEMA)) {
         files.push((SCHEMA.into(), public(format!("{:#}\n", ichor_spec::schema(work.env.providers())))));
@@ -84,7 +86,7 @@ fn exists(path: &Path) -> bool {
 fn create(path: &Path, file: &File, done: &mut Vec<PathBuf>) -> io::Result<()> {
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     fs::create_dir_all(folder)?;
-    // It gets its name only once it is whole, so that a kill leaves no half of a file.
+    // The file gets its name only once it is complete, so that a killed run leaves no partial file.
     let permissions = Permissions::from_mode(if file.is_private { 0o600 } else { 0o666 });
     let mut staged = tempfile::Builder::new().permissions(permissions).tempfile_in(folder)?;
     staged.write_all(&file.bytes)?;

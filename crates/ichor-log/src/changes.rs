@@ -1,4 +1,4 @@
-//! Tells how a state has changed since it was last seen.
+//! Describes how a state has changed since it was last seen.
 //!
 //! It reads the state's `Debug` form, so a new field is logged without an edit here. In the multi-line form, a YAML
 //! tree prints a digest and no value, so configs and helm values show only that they changed.
@@ -64,7 +64,7 @@ fn parse<'a>(lines: &mut impl Iterator<Item = &'a str>) -> Vec<Entry> {
             _ => (None, line),
         };
         let children = if head.ends_with(['(', '[', '{']) { parse(lines) } else { Vec::new() };
-        // When something was seen differs at every look.
+        // A timestamp differs at every observation, so it does not count as a change.
         if !is_duration(head) {
             entries.push(Entry { key: key.map(str::to_owned), head: head.to_owned(), children });
         }

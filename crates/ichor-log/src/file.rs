@@ -15,7 +15,7 @@ pub(crate) fn create(folder: &Path, command: &str) -> io::Result<(File, PathBuf)
     Ok((file, path))
 }
 
-/// Deletes the oldest logs beside `current`. Files with other names are a person's, and stay.
+/// Deletes the oldest logs in the folder of `current`. Files with other names belong to the user, and are kept.
 pub(crate) fn prune(current: &Path) {
     let Some(Ok(entries)) = current.parent().map(fs::read_dir) else { return };
     let mut older: Vec<PathBuf> = entries.flatten().map(|entry| entry.path()).collect();

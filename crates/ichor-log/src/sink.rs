@@ -19,7 +19,8 @@ use crate::file;
 
 /// How often a read that keeps giving the same result is logged.
 const REPEAT_INTERVAL: Duration = Duration::from_secs(30);
-/// Lines wait in memory until the spec says where the file goes. A command that never opens one keeps no more.
+/// Lines wait in memory until the spec says where the file goes. A command that never opens one keeps at most this
+/// much.
 const LONGEST_BACKLOG: usize = 1 << 20;
 
 /// Which events go to standard error: a level, or a list such as `info,ichor::talos=trace`.
@@ -42,7 +43,7 @@ impl FromStr for Filter {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        // Any word that is no level parses as a target, which would turn a typo into silence.
+        // Any word that is not a level parses as a target, so a typo would silently turn the log off.
         match text.parse::<Targets>() {
             Ok(targets) if targets.iter().all(|(target, _)| is_ours(target)) => Ok(Self(targets)),
             _ => {
@@ -99,7 +100,8 @@ impl Log {
         file.write_all(backlog.as_bytes())
     }
 
-    /// Says that the run has changed something or failed, so its file takes the place of the oldest. Gives its path.
+    /// Keeps the file, because the run has changed something or failed, and deletes the oldest. Returns the file's
+    /// path.
     pub fn keep_file(&self) -> Option<PathBuf> {
         let mut state = self.state();
         let path = state.file.as_ref()?.1.clone();
@@ -205,7 +207,7 @@ struct Fields {
 }
 
 impl Fields {
-    /// Further lines are indented, so nothing that a node or a program says can pass for an entry of its own.
+    /// Further lines are indented, so nothing that a node or a program says can be mistaken for a log entry.
     fn text(&self) -> String {
         let message = ichor_secrecy::scrub(&self.message);
         let (first, rest) = message.split_once('\n').unwrap_or((&message, ""));

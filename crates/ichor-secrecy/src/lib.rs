@@ -1,8 +1,8 @@
-//! The one judge of what is a secret, and the one scrubber.
+//! The only place that decides what is a secret, and that removes secrets from text.
 //!
-//! A value is secret by its origin (an encrypted file, or a field of Talos's that holds keys), which its reader marks,
-//! or by its name and form, which is judged here. Whatever is marked is remembered for the life of the process, so
-//! [`scrub`] also removes a secret that comes back in another program's words.
+//! A value is secret because of its origin (an encrypted file, or a Talos field that holds keys), in which case its
+//! reader marks it, or because of its name and form, which this crate checks. Every marked value is remembered for the
+//! life of the process, so [`scrub`] also removes a secret that appears in another program's output.
 
 mod names;
 mod scrubber;

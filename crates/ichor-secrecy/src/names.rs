@@ -21,13 +21,13 @@ const LOOKALIKES: &str = "bypass compass multipass overpass surpass oldpwd";
 const WEAK_WORDS: &str = "key keys secrets tokens passwords credentials seed license licence signature sig hmac \
     community session webhook";
 
-/// A name that ends in one of these is of something about a secret, such as its file.
+/// A name that ends in one of these describes a secret without being one, such as its file.
 const ABOUT: &str = "file files path dir directory folder name names namespace ref refs selector url uri endpoint host \
     server address port type kind mode method methods format ttl expiration expiry age duration seconds timeout \
     interval period length size bits count limit config issuer audience policy provider backend driver store class \
     enabled version algorithm header field label labels annotations prefix suffix id user username email command \
     image tag repository mount role scope scopes realm domain region create operator strategy refresh profile source";
-/// A name that starts with one of these is of a switch, a limit, or a reference to a Kubernetes Secret.
+/// A name that starts with one of these is a switch, a limit, or a reference to a Kubernetes Secret.
 const SWITCHES: &str = "enable disable skip allow require use show hide with without no has is automount existing \
     create generate rotate max min num";
 /// Before `key`, these make it the key of a map or a public key.
@@ -60,7 +60,7 @@ fn is_secret_word(word: &str) -> bool {
     is_in(SECRET_WORDS, word) || (has_secret_ending && !is_in(LOOKALIKES, word))
 }
 
-/// Most names have none of the words above, and this tells so without splitting them.
+/// A fast check that rules out most names without splitting them into words.
 fn may_have_secret_word(name: &str) -> bool {
     const STEMS: &str = "pass secret token cred key pw auth docker community psk pat pin dsn cookie salt jwt bearer \
         mnemonic seed licen sig hmac session webhook connection literal access";
@@ -92,7 +92,7 @@ fn hint_of_words(words: &[&str], is_variable: bool) -> Hint {
         }
         // iSCSI has a password for each direction.
         [.., "password", "in" | "out"] => Hint::Strong,
-        // Some services call a credential so, and some charts the key of a Secret's entry.
+        // Some services use these names for a credential, and some charts for the key of a Secret's entry.
         [.., "user" | "hash", "key"] => Hint::Weak,
         ["create" | "generate", _, .., "password" | "token"] => Hint::Strong,
         [.., last] if is_in(ABOUT, last) => Hint::None,
@@ -139,7 +139,7 @@ pub(crate) fn holds_secrets(name: &str) -> bool {
     }
 }
 
-/// Whether the name is of something about a secret, such as `name` or `mountPath`.
+/// Whether the name describes a secret without being one, such as `name` or `mountPath`.
 pub(crate) fn is_about_secret(name: &str) -> bool {
     // Among secrets, a variable such as `DATABASE_URL` is one of them.
     let is_variable = !name.contains(|character: char| character.is_ascii_lowercase());
@@ -148,7 +148,7 @@ pub(crate) fn is_about_secret(name: &str) -> bool {
     is_reference || (!is_variable && words.last().is_some_and(|last| is_in(ABOUT, last) || last == "key"))
 }
 
-/// Whether any word of the text sounds like a secret, whatever stands beside it.
+/// Whether any word of the text sounds like a secret, regardless of context.
 pub fn mentions_secret(text: &str) -> bool {
     let sounds_secret = |word: &String| is_secret_word(word) || is_secret_word(word.trim_end_matches('s'));
     let mut names = text.split(|character: char| !character.is_ascii_alphanumeric());
@@ -183,7 +183,7 @@ pub fn variable_is_secret(name: &str, value: &str) -> bool {
     DOUBTFUL.iter().any(|word| lower.contains(word)) || is_secret_pair(name, value) || text::holds_secret(value)
 }
 
-/// Whether `value` is a secret because it stands under `name`.
+/// Whether `value` is a secret because its key is `name`.
 pub(crate) fn is_secret_pair(name: &str, value: &str) -> bool {
     match hint(name) {
         Hint::None => false,

@@ -1,4 +1,4 @@
-//! Takes secrets out of text: those that are known, however they are spelled, and those that have a known form.
+//! Removes secrets from text: known secrets in any encoding, and text that has the form of a secret.
 
 use std::collections::HashSet;
 use std::sync::{LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
@@ -16,10 +16,10 @@ use crate::values::{is_ordinary, is_reference};
 const SHORTEST_SOUGHT: usize = 4;
 /// A shorter secret is replaced only where it is a whole word.
 const SHORTEST_INSIDE_WORD: usize = 8;
-/// A file that is encrypted whole has every value marked, but these say only what the rest is.
+/// A fully encrypted file has every value marked, but the values of these keys only describe its structure.
 const STRUCTURAL_KEYS: [&str; 10] =
     ["apiVersion", "kind", "version", "op", "type", "role", "provider", "name", "namespace", "$patch"];
-/// Passwords that are also the words of our own messages. Replacing them there would only give them away.
+/// Passwords that are also words in our own messages. Redacting them there would only reveal them.
 const COMMON_WORDS: [&str; 10] =
     ["password", "secret", "admin", "root", "user", "test", "talos", "ichor", "cluster", "node"];
 
@@ -32,7 +32,7 @@ pub struct Scrubber {
 }
 
 impl Scrubber {
-    /// Takes in every value that is marked secret.
+    /// Adds every value that is marked secret.
     pub fn learn(&mut self, tree: &Node) {
         match &tree.value {
             Value::Scalar(scalar) if tree.secret => self.learn_text(scalar.text()),
@@ -70,7 +70,7 @@ impl Scrubber {
             let spellings: HashSet<String> = self.secrets.iter().flat_map(|secret| spellings(secret)).collect();
             AhoCorasick::builder().kind(Some(AhoCorasickKind::NoncontiguousNFA)).build(spellings).ok()
         });
-        // Building fails only past two billion states. Nothing can be vouched for then.
+        // Building fails only past two billion states. No text can be considered safe then.
         let Some(searcher) = searcher else { return std::iter::once(0..text.len()).collect() };
         let is_word = |span: &std::ops::Range<usize>| {
             !text[..span.start].ends_with(char::is_alphanumeric) && !text[span.end..].starts_with(char::is_alphanumeric)
@@ -103,7 +103,7 @@ fn spellings(secret: &str) -> Vec<String> {
         trimmed.replace('\'', "''"),
     ];
     all.extend(trimmed.get(..QUOTED_BY_GO).map(|start| format!("`{start}...`")));
-    // Every manifest has lines such as `metadata:`, so of a manifest only the secret parts are sought.
+    // Every manifest has lines such as `metadata:`, so of a manifest only the secret parts are searched for.
     if !trimmed.contains("apiVersion") {
         let lines = trimmed.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_INSIDE_WORD);
         all.extend(lines.map(str::to_owned));
@@ -117,7 +117,7 @@ fn spellings(secret: &str) -> Vec<String> {
     all
 }
 
-/// Spans that overlap or touch become one, so no secret leaves its tail behind another.
+/// Spans that overlap or touch are merged, so that no part of a secret is left over.
 fn replace(text: &str, mut spans: Spans) -> String {
     spans.sort_by_key(|span| span.start);
     let mut scrubbed = String::with_capacity(text.len());
@@ -138,7 +138,7 @@ fn seen() -> MutexGuard<'static, Scrubber> {
     SEEN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Has [`scrub`] remove the values in here that are marked secret, from now on.
+/// Makes [`scrub`] remove this tree's secret values from now on.
 pub fn remember(tree: &Node) {
     seen().learn(tree);
 }
@@ -152,7 +152,7 @@ pub fn scrub(text: &str) -> String {
     seen().scrub(text)
 }
 
-/// Like [`scrub`], for what another program said about secrets that we never saw. Generated words go too.
+/// Like [`scrub`], for another program's output about secrets that we never saw. Random-looking words are removed too.
 pub fn scrub_untrusted(text: &str) -> String {
     replace(text, [seen().find_known(text), text::find_with_doubtful(text)].concat())
 }

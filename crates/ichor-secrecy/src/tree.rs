@@ -13,7 +13,7 @@ use crate::values::{could_be_secret, is_ordinary};
 
 /// Marks every value in here as secret, whatever it looks like, and keeps findings from quoting its file.
 pub fn hide(tree: &mut Node) {
-    // A slip such as `password: {x}` makes the secret a key, and then there is no value to mark.
+    // A typo such as `password: {x}` makes the secret a key, and then there is no value to mark.
     if tree.as_scalar().is_none() {
         never_quote(tree);
     }
@@ -40,7 +40,7 @@ pub fn mark(tree: &mut Node) {
     mark_entry("", tree);
 }
 
-/// Like [`mark`], for a value that stands under `key`.
+/// Like [`mark`], for a value whose key is `key`.
 pub fn mark_entry(key: &str, value: &mut Node) {
     walk(value, Place { name: key, is_secret: false }, &mut judge);
 }
@@ -75,7 +75,7 @@ fn is_secret_file(file: &Node) -> bool {
     ["path", "mountPath", "name"].iter().filter_map(|key| file.str_at(key)).any(names::is_secret_file)
 }
 
-/// Marks the secrets in a map of variables, whose names count for more than other keys do.
+/// Marks the secrets in a map of variables, whose names are a stronger hint than other keys are.
 pub fn mark_variables(variables: &mut Node) {
     variables.visit_mut(&mut |node| {
         for (name, value) in node.as_map_mut().into_iter().flat_map(|map| map.iter_mut()) {
@@ -93,7 +93,7 @@ pub fn mark_variables(variables: &mut Node) {
     });
 }
 
-/// Calls `visit` on each value that stands where a secret belongs, whatever it holds: it may be a placeholder.
+/// Calls `visit` on each value in a position where a secret belongs, whatever the value is: it may be a placeholder.
 pub fn visit_secret_places(tree: &Node, visit: &mut impl FnMut(&Node)) {
     walk(&mut tree.clone(), Place { name: "", is_secret: false }, &mut |node, place| {
         if place.is_secret || hint(place.name) == Hint::Strong {
@@ -104,7 +104,7 @@ pub fn visit_secret_places(tree: &Node, visit: &mut impl FnMut(&Node)) {
 
 /// Whether a file may hold a secret, in which case no finding quotes its lines.
 ///
-/// The secrets in its text are remembered. After a slip, they may have been read as a key or as part of another value.
+/// The secrets in its text are remembered. After a typo, they may have been read as a key or as part of another value.
 pub fn is_sensitive(source: &Source) -> bool {
     source.is_sensitive_by(|text| {
         text::find(text).into_iter().for_each(|span| remember_text(&text[span]));
@@ -112,12 +112,12 @@ pub fn is_sensitive(source: &Source) -> bool {
     })
 }
 
-/// Where a scalar stands.
+/// The context of a scalar.
 #[derive(Clone, Copy)]
 struct Place<'a> {
     /// Its key, or the name beside it if its key is `value`.
     name: &'a str,
-    /// Whether all that stands here is secret, as in a Secret's `data`.
+    /// Whether everything here is secret, as in a Secret's `data`.
     is_secret: bool,
 }
 

@@ -48,7 +48,7 @@ impl Identity {
     }
 }
 
-/// Whether a recipient is an SSH key or a plugin's. A plugin's name stands between two `1`s, and no key holds a `1`.
+/// Whether a recipient is an SSH key or a plugin's. A plugin's name is between two `1`s, and no key holds a `1`.
 pub(crate) fn needs_program(recipient: &str) -> bool {
     let is_plugin = |rest: &str| rest.contains('1') && !rest.starts_with("pq1") && !rest.contains(char::is_whitespace);
     recipient.starts_with("ssh-") || recipient.strip_prefix("age1").is_some_and(is_plugin)

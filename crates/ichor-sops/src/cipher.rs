@@ -1,4 +1,4 @@
-//! How SOPS encrypts one value, and sums them all.
+//! How SOPS encrypts one value, and computes the checksum of all values.
 
 use aes_gcm::aead::consts::U32;
 use aes_gcm::aead::{Aead, Generate, Payload};

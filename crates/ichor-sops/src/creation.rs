@@ -20,7 +20,7 @@ const OTHER_KEYS: [(&str, &str); 6] = [
 ];
 
 pub(crate) enum Recipients {
-    /// Each is placed where it was named. There may be none.
+    /// Each recipient has the span at which it was named. The list may be empty.
     Age(Vec<Node>),
     NeedProgram,
 }
@@ -41,7 +41,7 @@ pub(crate) fn rule_for(path: &Path, keys: &Keys, found: &mut Findings) -> Result
         && named.is_empty()
     {
         let (config, relative) = (config.display(), relative.display());
-        let message = format!("{config} names no recipients for {relative}, so only your own key opens it");
+        let message = format!("{config} names no recipients for {relative}, so only your own key can decrypt it");
         let help = "to share it, add a rule for it to `creation_rules`, and run `sops updatekeys` on the file";
         found.push(NO_RULE.finding(message).at(&rule, "").help(help));
     }

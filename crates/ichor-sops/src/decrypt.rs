@@ -41,7 +41,7 @@ pub fn open(source: &Arc<Source>, keys: &Keys) -> Result<Vec<Node>, Diagnostic> 
     }
     let mut documents = parse_keeping_merge_keys(source)?;
     if let Some(block) = metadata::block(&documents).cloned() {
-        // Whatever is wrong with the file, its lines are noise, or a secret that somebody typed in.
+        // Whatever is wrong with the file, its lines are either ciphertext, or a secret that somebody typed in.
         decrypt(source, &block, &mut documents, keys).inspect_err(|_| source.mark_sensitive())?;
         documents.iter().for_each(ichor_secrecy::remember);
     } else if has_ciphertext {
@@ -73,7 +73,7 @@ fn refuse_stray_ciphertext(source: &Source, documents: &[Node]) -> Result<(), Di
     }
     let Some(stray) = stray else { return Ok(()) };
     Err(DAMAGED
-        .finding(format!("{} has encrypted values, and no `sops` block to open them with", source.name()))
+        .finding(format!("{} has encrypted values, and no `sops` block to decrypt them with", source.name()))
         .at(stray, "")
         .help("restore the whole file from version control; an encrypted value cannot be copied to another file"))
 }
@@ -163,7 +163,7 @@ fn unseal(name: &str, metadata: &Metadata<'_>, key: &DataKey, documents: &mut [N
             return Ok(());
         }
         let plain = key.unseal(&written.text, &cipher::context(path)).ok_or_else(|| {
-            let what = if is_sealed(node) { "was moved, renamed or edited" } else { "was written in the clear" };
+            let what = if is_sealed(node) { "was moved, renamed or edited" } else { "was written unencrypted" };
             let field = path.join(".");
             let finding = ALTERED.finding(format!("`{}` in {name} {what} without sops", field.escape_debug()));
             finding.at(&*node, "").field(field).help(RESTORE)
@@ -198,7 +198,7 @@ fn graft_all(name: &str, documents: &mut [Node], clear: &str) -> Result<(), Diag
     let mut filled = documents.iter_mut().filter(|document| is_filled(document));
     filled.try_for_each(|document| graft(document, clear.next())).ok_or_else(|| {
         PROGRAM
-            .finding(format!("what sops printed is not {name} in the clear"))
+            .finding(format!("the output of sops is not the decrypted {name}"))
             .help("check that `sops` is SOPS itself")
     })
 }

@@ -24,7 +24,7 @@ const SECRET_DATA: (&str, &str) = ("encrypted_regex", "^(data|stringData)$");
 #[derive(Debug)]
 pub struct Encrypted {
     pub text: String,
-    /// The file that an age key had to be made in. The user has to be told to back it up.
+    /// The file in which a new age key was created. The user has to be told to back it up.
     pub new_key: Option<PathBuf>,
     /// Warnings, such as that none of the user's own keys opens the file.
     pub findings: Findings,
@@ -101,9 +101,9 @@ fn cover_everything(rule: &mut Node, document: &Node, name: &str, found: &mut Fi
     let asked = selector::setting(&original);
     let chosen = asked.into_iter().chain([selector::DEFAULT]).find(covers).unwrap_or(EVERYTHING);
     if let Some((setting, _)) = asked.filter(|asked| *asked != chosen) {
-        let message = format!("every value of {name} is encrypted, as `{setting}` could leave secrets in the clear");
+        let message = format!("every value of {name} is encrypted, since `{setting}` could leave secrets unencrypted");
         let finding = RULE_WIDENED.finding(message).at(original.get(setting).unwrap_or(&original), "");
-        found.push(finding.help("nothing needs doing: sops keeps every value encrypted when you edit the file"));
+        found.push(finding.help("no action is needed: sops keeps every value encrypted when you edit the file"));
     }
     choose(rule, chosen);
 }
@@ -122,7 +122,7 @@ fn all_values(document: &Node, test: impl Fn(&Node, &[String]) -> bool) -> bool 
     each_scalar(&mut document.clone(), &mut Vec::new(), &mut check).is_ok()
 }
 
-/// sops would repeat one in its error.
+/// A private key in the recipients must be caught here, since sops would repeat it in its error.
 fn refuse_private_keys(rule: &Node) -> Result<(), Diagnostic> {
     let is_private = |node: &Node| node.as_str().is_some_and(|text| text.contains("AGE-SECRET-KEY-"));
     let mut private = None;
@@ -185,7 +185,7 @@ fn seal(
     Ok(sealed)
 }
 
-/// The text is not repeated, and its file not quoted: a common slip is to paste the private key.
+/// The text is not repeated, and its file not quoted: a common mistake is to paste the private key.
 fn bad_recipient(recipient: &Node) -> Diagnostic {
     let origin = recipient.span.as_ref().map_or("SOPS_AGE_RECIPIENTS", |span| {
         span.source().mark_sensitive();

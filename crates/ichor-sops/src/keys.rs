@@ -70,7 +70,7 @@ impl Keys {
         command
     }
 
-    /// The file to make a key in.
+    /// The file in which to create a new key.
     pub(crate) fn preferred_file(&self) -> Option<PathBuf> {
         self.variable(KEY_FILE).map(PathBuf::from).or_else(|| self.default_file(env::consts::OS))
     }
@@ -118,7 +118,7 @@ impl Keys {
         answer.clone()
     }
 
-    /// Neither the command nor what it printed is repeated in a fault: either may hold the key.
+    /// Neither the command nor what it printed is repeated in an error: either may hold the key.
     fn run(&self, line: &OsStr, recipient: &str) -> Result<String, String> {
         let words = line.to_str().and_then(shlex::split).unwrap_or_default();
         let (program, arguments) = words.split_first().ok_or("it is not a command line")?;

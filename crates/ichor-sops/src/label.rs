@@ -1,4 +1,4 @@
-//! A label in an age file's header. The header's MAC covers it, and age passes over a stanza that it does not know.
+//! A label in an age file's header. The header's MAC covers it, and age ignores a stanza that it does not know.
 
 use std::cell::RefCell;
 use std::collections::HashSet;
@@ -9,7 +9,8 @@ use age_core::format::{FileKey, Stanza};
 
 const TAG: &str = "ichor-label";
 
-/// A recipient that brings the label's stanza with its own. The label alone would not be allowed beside every kind.
+/// A recipient that adds the label's stanza to its own. As a separate recipient, the label could not be combined with
+/// every key type.
 pub(crate) struct Labelled {
     pub(crate) recipient: Box<dyn Recipient>,
     pub(crate) label: String,
@@ -23,7 +24,7 @@ impl Recipient for Labelled {
     }
 }
 
-/// The label of an age file. It takes no key, and so is proven unaltered only once the file has been opened.
+/// The label of an age file. Reading it needs no key, so it is authenticated only once the file has been decrypted.
 pub fn label_of(input: impl BufRead) -> Option<String> {
     let reader = LabelReader::default();
     // age shows the header only to identities. This one opens nothing.

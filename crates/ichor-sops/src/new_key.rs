@@ -1,4 +1,4 @@
-//! Making the user's first age key.
+//! Creating the user's first age key.
 
 use std::fs::{DirBuilder, OpenOptions, Permissions};
 use std::io::{self, Read, Write};
@@ -18,7 +18,7 @@ use crate::rules::KEY_UNUSABLE;
 pub struct OwnKey {
     /// The public key.
     pub recipient: String,
-    /// The file that the key was made in just now. The user has to be told to back it up.
+    /// The file in which the key was just created. The user has to be told to back it up.
     pub created_in: Option<PathBuf>,
 }
 
@@ -32,16 +32,16 @@ pub fn ensure_key(keys: &Keys) -> Result<OwnKey, Diagnostic> {
         return Ok(OwnKey { recipient: identity.recipient(), created_in: None });
     }
     if let Some(place) = places.iter().find(|place| matches!(place.state, State::Locked | State::Faulty(_))) {
-        return Err(KEY_UNUSABLE.finding(format!("cannot take an age key from {place}")).help(
-            "mend it or move it away, or name your public key as `age` in a `creation_rules` entry of `.sops.yaml`",
+        return Err(KEY_UNUSABLE.finding(format!("cannot read an age key from {place}")).help(
+            "fix it or move it away, or name your public key as `age` in a `creation_rules` entry of `.sops.yaml`",
         ));
     }
-    let elsewhere = "set SOPS_AGE_KEY_FILE to a file that you can write, and a key is made there";
+    let elsewhere = "set SOPS_AGE_KEY_FILE to a file that you can write, and ichor creates a key there";
     let path = keys.preferred_file().ok_or_else(|| {
-        KEY_UNUSABLE.finding("there is no age key, and no configuration folder to make one in").help(elsewhere)
+        KEY_UNUSABLE.finding("there is no age key, and no configuration folder to create one in").help(elsewhere)
     })?;
     let key = append_key(&path).map_err(|error| {
-        KEY_UNUSABLE.finding(format!("cannot make an age key in {}: {error}", path.display())).help(elsewhere)
+        KEY_UNUSABLE.finding(format!("cannot create an age key in {}: {error}", path.display())).help(elsewhere)
     })?;
     keys.forget();
     Ok(key)
@@ -70,7 +70,7 @@ fn append_key(path: &Path) -> io::Result<OwnKey> {
     let gap = if present.last().is_some_and(|last| *last != b'\n') { "\n" } else { "" };
     let entry = format!("{gap}# created: {}\n# public key: {recipient}\n{}\n", timestamp(), private.expose_secret());
     if let Err(error) = file.write_all(entry.as_bytes()).and_then(|()| file.sync_all()) {
-        // Half a key would make sops pass over the whole file.
+        // A partly written key would make sops ignore the whole file.
         file.set_len(present.len() as u64)?;
         return Err(error);
     }

@@ -28,12 +28,12 @@ impl<'a> Program<'a> {
         Some(Self { path, keys })
     }
 
-    /// The file as YAML in the clear.
+    /// The decrypted file, as YAML.
     pub(crate) fn decrypt(&self, source: &Source) -> Result<String, Diagnostic> {
         let name = source.name();
         let format = if source.text().trim_start().starts_with('{') { "json" } else { "yaml" };
         let output = self.run(Path::new("/dev/null"), "--decrypt", [format, "yaml"], source.text())?;
-        // What sops says of a faulty file can quote a value, so only what it says of keys is passed on.
+        // An error from sops about a malformed file can quote a value, so only its errors about keys are passed on.
         match output.status.code() {
             Some(0) => printed(output),
             Some(128) => Err(NO_KEY
@@ -79,7 +79,7 @@ impl<'a> Program<'a> {
         };
         let output = converse();
         match &output {
-            // What sops says of a faulty file can quote a value, and status 128 is about keys alone.
+            // An error from sops about a malformed file can quote a value, but status 128 is only about keys.
             Ok(output) if output.status.code() == Some(128) => call.exited(output),
             Ok(output) => call.end(output.status),
             Err(error) => call.end(error),

@@ -31,7 +31,7 @@ enum Pattern {
 }
 
 impl Selector {
-    /// Nothing if the keys alone do not tell: the setting goes by comments, or is a pattern that only Go compiles.
+    /// `None` if the keys alone do not decide: the setting depends on comments, or is a pattern that only Go compiles.
     pub(crate) fn new((name, value): (&str, &str)) -> Option<Self> {
         let pattern = match name.split_once('_')?.1 {
             "suffix" => Pattern::Suffix(value.to_owned()),

@@ -17,7 +17,7 @@ pub fn is_recipient(text: &str) -> bool {
     recipient(text).is_some()
 }
 
-/// The age keys that a SOPS file is encrypted to, but for those that need a plugin. None for any other file.
+/// The age keys that a SOPS file is encrypted to, except those that need a plugin. None for any other file.
 pub fn recipients_of(path: &Path) -> Vec<String> {
     let documents = Source::read(path).and_then(|source| parse(&source)).unwrap_or_default();
     let metadata = metadata::block(&documents).and_then(|block| Metadata::read("", block).ok());
@@ -29,7 +29,7 @@ pub fn recipients_of(path: &Path) -> Vec<String> {
 pub struct Sealer<W: Write>(StreamWriter<W>);
 
 impl<W: Write> Sealer<W> {
-    /// Fails with no recipient, or with post-quantum ones beside others. Anybody can read `label`.
+    /// Fails with no recipient, or with post-quantum ones mixed with others. Anybody can read `label`.
     pub fn new(recipients: &[String], label: &str, output: W) -> io::Result<Self> {
         let parsed: Option<Vec<_>> = recipients.iter().map(|text| recipient(text)).collect();
         let mut parsed = parsed.ok_or_else(|| io::Error::other("a recipient is not an age public key"))?;

@@ -5,7 +5,7 @@ use std::fmt;
 use crate::node::Node;
 use crate::source::Span;
 
-/// Ordered from the gravest.
+/// Ordered from most to least severe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Severity {
     /// It cannot work.
@@ -41,7 +41,7 @@ pub enum Stage {
     Kubernetes,
 }
 
-/// Whether waiting can cure a fault.
+/// Whether waiting can fix a fault.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Recovery {
     /// Every cluster shows this for a while on its way up, so the doctor looks for a better reason first.
@@ -59,7 +59,7 @@ pub struct Rule {
     pub code: &'static str,
     pub severity: Severity,
     pub title: &'static str,
-    /// The mechanism: what happens, and why.
+    /// What goes wrong, and why.
     pub explanation: &'static str,
     /// `None` if the fault is tied to no one step, or if the check that finds it names the step itself.
     pub stage: Option<Stage>,
@@ -130,7 +130,7 @@ macro_rules! rules {
     };
 }
 
-/// A place that a finding points at, and what it says there.
+/// A source location that a finding points at, with its message.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Label {
     pub span: Span,
@@ -151,8 +151,8 @@ pub struct Diagnostic {
 }
 
 impl Diagnostic {
-    /// Points at a node or a span. The first place given is the cause, and later ones are context.
-    /// A node that nobody wrote has no place, and is passed over.
+    /// Points at a node or a span. The first location is the cause, and later ones are context. A generated node has no
+    /// location, and is skipped.
     pub fn at(mut self, place: impl Into<Option<Span>>, text: impl Into<String>) -> Self {
         if let Some(span) = place.into() {
             self.labels.push(Label { span, text: text.into() });
@@ -218,7 +218,7 @@ impl Diagnostic {
         &self.labels
     }
 
-    /// The place of the cause.
+    /// The location of the cause.
     pub fn span(&self) -> Option<&Span> {
         self.labels.first().map(|label| &label.span)
     }
@@ -252,7 +252,7 @@ impl std::error::Error for Diagnostic {}
 /// Findings are collected rather than returned early, so that one run reports them all.
 pub type Findings = Vec<Diagnostic>;
 
-/// The candidate that `word` is most likely a slip for, if any is near.
+/// The candidate that `word` is most likely a typo of, if any is close.
 pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     const LONGEST_WORD: usize = 200;
     if word.len() > LONGEST_WORD {

@@ -14,7 +14,7 @@ impl Map {
         Self::default()
     }
 
-    /// The caller vouches that the keys are scalars and distinct.
+    /// The caller guarantees that the keys are scalars and distinct.
     pub(crate) fn from_distinct(entries: Vec<(Node, Node)>) -> Self {
         Self(Arc::new(entries))
     }

@@ -17,7 +17,7 @@ pub const REDACTED: &str = "(secret)";
 #[derive(Clone)]
 pub struct Node {
     pub value: Value,
-    /// For a map, a list or an empty value, the place of its key: that is what a reader looks for.
+    /// For a map, a list or an empty value, this is the span of its key, since that is what a reader looks for.
     pub span: Option<Span>,
     /// Set on scalars only; see [`Node::mark_secret`].
     pub secret: bool,
@@ -90,7 +90,7 @@ impl Node {
         }
     }
 
-    /// Calls `visit` on this value, then on every value under what it left.
+    /// Calls `visit` on this value, then on every value under the result.
     pub fn visit_mut(&mut self, visit: &mut impl FnMut(&mut Node)) {
         visit(self);
         match &mut self.value {
@@ -190,7 +190,7 @@ impl Node {
         self.at(path)?.as_str()
     }
 
-    /// Sets the value at a dotted path, putting maps wherever the way has none.
+    /// Sets the value at a dotted path, creating any missing maps on the way.
     pub fn set(&mut self, path: &str, value: impl Into<Node>) {
         let mut map = self.as_map_mut().map(std::mem::take).unwrap_or_default();
         match path.split_once('.') {

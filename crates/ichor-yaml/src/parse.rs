@@ -41,7 +41,7 @@ pub fn parse_keeping_merge_keys(source: &Arc<Source>) -> Result<Vec<Node>, Diagn
             Ok((event, place)) => builder.take(event, source.span(place.byte_range().unwrap_or_default())),
             Err(error) => Err(syntax_error(source, &error)),
         };
-        // Nothing tells which values of a broken file are secrets, and it is often a password that breaks it.
+        // There is no way to know which values of a broken file are secrets, and it is often a password that breaks it.
         taken.inspect_err(|_| source.mark_sensitive())?;
     }
     Ok(builder.documents)
@@ -139,7 +139,7 @@ impl<'a> Builder<'a> {
                 let text =
                     if is_block && ends_mid_line(&span) { text.strip_suffix('\n').unwrap_or(text) } else { text };
                 if plain && has_false_space(text) {
-                    let finding = YAML_SYNTAX.finding("a no-break space stands where YAML needs a plain one");
+                    let finding = YAML_SYNTAX.finding("there is a no-break space where YAML needs an ordinary space");
                     return Err(finding.at(span, "").help(RETYPE_SPACES));
                 }
                 let weight = Weight { values: 1, bytes: text.len(), depth: 0 };
@@ -179,7 +179,7 @@ impl<'a> Builder<'a> {
     fn alias(&mut self, anchor: Option<usize>, span: &Span) -> Result<(), Diagnostic> {
         let Some((node, weight)) = anchor.and_then(|anchor| self.anchored.get(&anchor)).cloned() else {
             return Err(YAML_SYNTAX
-                .finding("this alias names no anchor that ends before it")
+                .finding("this alias refers to an anchor that is not fully defined before it")
                 .at(span.clone(), "")
                 .help("define the anchor (`&name`) further up, or quote text that starts with `*`"));
         };
@@ -202,7 +202,7 @@ impl<'a> Builder<'a> {
             None => Ok(()),
             Some((_, limit, what)) => Err(FILE_TOO_LARGE
                 .finding(format!("{} has more than {limit} {what}", self.source.name()))
-                .at(span.clone(), "the limit is passed here")
+                .at(span.clone(), "the limit is exceeded here")
                 .help("split the file, or flatten it")),
         }
     }
@@ -248,7 +248,7 @@ fn pair_up(children: Vec<Node>) -> Result<Map, Diagnostic> {
             // Inside `{...}`, what follows a comma in an unquoted value is read as a key without a value.
             let what = if value.is_null() { "a key".to_owned() } else { format!("the key `{}`", key.shown()) };
             return Err(YAML_DUPLICATE_KEY
-                .finding(format!("{what} stands twice in one map"))
+                .finding(format!("{what} appears twice in one map"))
                 .at(key, "again here")
                 .at(first, "first here")
                 .help("merge the two entries into one"));
@@ -275,12 +275,12 @@ fn tag_name<'a>(tag: Option<&'a Tag>, span: &Span) -> Result<Option<&'a str>, Di
 
 const RETYPE_SPACES: &str = "text copied from a web page can have no-break spaces: type plain ones instead";
 
-/// YAML takes a no-break space for a letter, so `key: value` with one is a single word, and no error.
+/// YAML treats a no-break space as a letter, so `key: value` with one is a single word, and no error.
 pub(crate) fn has_false_space(text: &str) -> bool {
     !text.is_ascii() && (text.starts_with('\u{a0}') || text.starts_with("-\u{a0}") || text.contains(":\u{a0}"))
 }
 
-/// `key:value`, which YAML takes for one word.
+/// `key:value`, which YAML reads as one word.
 fn lacks_space(line: &str) -> bool {
     line.trim().split_once(':').is_some_and(|(key, rest)| {
         key.chars().all(char::is_alphabetic) && rest.starts_with(char::is_alphanumeric) && !rest.contains(':')

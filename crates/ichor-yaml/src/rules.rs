@@ -1,5 +1,5 @@
 crate::rules! {
-    /// What can be wrong with a file before its meaning matters.
+    /// Rules about reading and parsing a file.
     pub static RULES;
 
     FILE_UNREADABLE = Error "file-unreadable" "A file cannot be read",
@@ -10,9 +10,9 @@ crate::rules! {
         "Files may be UTF-8, or UTF-16 with a byte order mark, and may have any line endings. In other \
          encodings the same bytes mean different letters on different machines, so ichor does not guess.";
 
-    FILE_TOO_LARGE = Error "file-too-large" "A file is past a size limit",
+    FILE_TOO_LARGE = Error "file-too-large" "A file exceeds a size limit",
         "One file may hold 16 MiB, 64 levels of nesting, 20,000 aliases, and, with aliases expanded, a million values \
-         and 64 MiB of text. A few lines of nested aliases can otherwise stand for more data than any machine holds.",
+         and 64 MiB of text. A few lines of nested aliases can otherwise expand to more data than any machine holds.",
         recovery: Permanent;
 
     YAML_SYNTAX = Error "yaml-syntax" "A file is not valid YAML",
@@ -24,7 +24,7 @@ crate::rules! {
         "YAML tools disagree on which of the two wins, and Talos refuses the file. Merge the two entries into one.",
         recovery: Permanent;
 
-    YAML_TAG = Error "yaml-tag" "A value has a tag that means nothing here",
+    YAML_TAG = Error "yaml-tag" "A value has an unsupported YAML tag",
         "Tags such as `!secret` or `!include` belong to other tools. Ignoring one would silently use its argument as \
          the value. Text that starts with `!` needs quotes.",
         recovery: Permanent;

@@ -28,13 +28,13 @@ impl Source {
         Arc::new(Self { name: name.into(), text, sensitive: AtomicBool::new(false), looks_sensitive: OnceLock::new() })
     }
 
-    /// Wraps text that stands as a value at `place`, so that its lines are numbered as in that file.
+    /// Wraps text that is embedded as a value at `place`, so that its lines are numbered as in that file.
     pub fn embedded(place: Option<&Span>, text: &str) -> Arc<Self> {
         let (name, above) = place.map_or(("<text>", 0), |span| (span.source.name(), span.line() - 1));
         Self::new(name, &format!("{}{text}", "\n".repeat(above)))
     }
 
-    /// Like [`Source::read`], for a file with secrets in the clear. No finding quotes it, not even a failure to read it.
+    /// Like [`Source::read`], for a file with unencrypted secrets. No finding quotes it, not even a failure to read it.
     pub fn read_sensitive(path: &Path) -> Result<Arc<Self>, Diagnostic> {
         Self::read(path).inspect(|source| source.mark_sensitive())
     }
@@ -83,7 +83,7 @@ impl Source {
         &self.text
     }
 
-    /// Records that the text holds secrets in the clear, so that findings name its lines without quoting them.
+    /// Records that the text holds unencrypted secrets, so that findings name its lines without quoting them.
     pub fn mark_sensitive(&self) {
         self.sensitive.store(true, Ordering::Relaxed);
     }

@@ -1,4 +1,4 @@
-//! How a patch stands in a list of the spec: inline, as a file, or as one of a folder.
+//! How a patch appears in a list in the spec: inline, as a file, or as part of a folder.
 
 use ichor_yaml::Node;
 
@@ -35,7 +35,7 @@ pub(super) fn entry(piece: &Piece, listed: usize, work: &mut Work<'_>) -> Node {
     };
     let text = text.unwrap_or_else(|| to_text(&documents));
     if text.trim().is_empty() && !piece.is_opaque {
-        // The old tool passed over an empty file, which a spec may not name.
+        // The old tool skipped an empty file, which a spec may not name.
         return ichor_yaml::Map::new().into();
     }
     let has_comments = text.lines().any(|line| line.trim_start().starts_with('#') || line.contains(" # "));

@@ -1,4 +1,4 @@
-//! From a list of nodes to a spec as a person would write it: pools, and everything said once.
+//! Lays out a list of nodes as a person would write the spec: in pools, with nothing repeated.
 
 mod entry;
 mod order;
@@ -122,7 +122,7 @@ fn grouped<T>(items: impl IntoIterator<Item = T>, alike: impl Fn(&T, &T) -> bool
     groups
 }
 
-/// Takes out of the members' settings what all of them have.
+/// Removes and returns the settings that all the members share.
 fn hoist_settings(machines: &mut [Machine], members: &[usize], may_move: impl Fn(&str) -> bool) -> Node {
     let first = machines[members[0]].settings.clone();
     let mut common = map! {};
@@ -191,7 +191,7 @@ fn keep_used_vars(vars: &mut Map, machines: &mut [Machine], pieces: &[Piece], pr
     let mut dropped = HashSet::new();
     for vars in [vars].into_iter().chain(own) {
         for (key, value) in vars.entries().filter(|(key, _)| !is_used(key.spelling())) {
-            // A patch refers directly to a variable that this one only stood for.
+            // If this variable was only an alias, the patches now refer directly to its target.
             if sole_reference(value.spelling()).is_none() && dropped.insert(key.spelling().to_owned()) {
                 let finding =
                     EVALUATED.finding(format!("`{}` is left out, since no patch refers to it any more", key.shown()));

@@ -1,14 +1,14 @@
 //! Moves patches that nodes share to their pool or to the defaults, without changing any result.
 //!
 //! The spec applies the defaults, then the pool's patches, then the node's. So a shared patch can move up only past
-//! those that touch nothing which it touches.
+//! patches that change other fields.
 
 use ichor_yaml::Node;
 
 use super::share::Piece;
 use crate::variables::has_mark;
 
-/// Kinds whose documents Talos takes in the order in which they stand.
+/// Kinds for which the order of the documents matters to Talos.
 const ORDERED: [&str; 3] = ["LinkAliasConfig", "KubeAuthorizerConfig", "KubeAdmissionControlConfig"];
 
 /// Takes the patches that all `members` have and can apply first out of their lists.
@@ -70,7 +70,7 @@ fn leaves<'a>(node: &'a Node, path: &mut Vec<&'a str>, places: &mut Vec<Vec<&'a 
     const WHOLE: [&str; 4] = ["auditPolicy", "ca", "aggregatorCA", "serviceAccount"];
     let is_whole = path.last().is_some_and(|key| WHOLE.contains(key));
     match node.as_map().filter(|map| !map.is_empty() && !is_whole && !map.iter().any(|(key, _)| has_mark(key))) {
-        // Deleting fails without the parent, which another patch may make.
+        // Deleting fails without the parent, which another patch may create.
         Some(map) if map.get("$patch").is_some() => places.push(path[..path.len().saturating_sub(1)].to_vec()),
         Some(map) => {
             for (key, value) in map.entries() {

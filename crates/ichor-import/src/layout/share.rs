@@ -1,4 +1,4 @@
-//! Makes one patch of those that differ from node to node only in some values, which become variables.
+//! Merges patches that differ between nodes only in some values. Those values become variables.
 
 use std::collections::HashMap;
 use std::ops::Deref;
@@ -11,13 +11,13 @@ use crate::model::{Machine, Origin, Reach, Use, unused};
 use crate::variables::{all_same, is_name, mark, same};
 use crate::work::Work;
 
-/// Values that say what a patch is, and so are no variables.
+/// Values that identify a patch, and so never become variables.
 const FIXED: [&str; 4] = ["kind", "apiVersion", "$patch", "op"];
 
 /// A patch as it will be written.
 pub(super) struct Piece {
     patch: Use,
-    /// Whom it is for, where one origin gave several.
+    /// The role or node that the patch is for, if one origin produced several patches.
     pub(super) variant: Option<String>,
 }
 
@@ -70,7 +70,7 @@ pub(super) fn share(machines: &mut [Machine], work: &mut Work<'_>) -> (Vec<Piece
     (pieces, orders.into_iter().enumerate().map(list).collect())
 }
 
-/// The role or the node, if these are all of one.
+/// The role or the node, if all of these machines share one.
 fn audience(users: &[usize], machines: &[Machine]) -> Option<String> {
     let first = &machines[users[0]];
     let of_role = (0..machines.len()).filter(|index| machines[*index].role == first.role);

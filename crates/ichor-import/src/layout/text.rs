@@ -1,4 +1,4 @@
-//! Trees as text that is easy to read, with the comments that Renovate goes by.
+//! Trees as text that is easy to read, with the comments that Renovate uses.
 
 use std::ops::Range;
 

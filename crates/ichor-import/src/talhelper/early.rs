@@ -1,7 +1,7 @@
-//! The shape that talhelper gives a config for Talos 1.14.
+//! The config format that talhelper generates for Talos 1.14.
 //!
-//! talhelper was built with an early version of 1.14, in which only some settings had moved into documents. That is
-//! no contract of Talos's, so the spec has contract 1.13 and patches that move the same settings.
+//! talhelper was built with an early version of 1.14, in which only some settings had moved into documents. That format
+//! matches no Talos contract, so the spec has contract 1.13 and patches that move the same settings.
 
 use ichor_talos_config::settings::KUBERNETES_DOCUMENTS;
 use ichor_talos_config::{Base, Config, Minor, Role, Secrets, Version};
@@ -75,7 +75,7 @@ pub(super) fn patches(
     ])
 }
 
-/// Each Secret in etcd bears the name of its key, and talhelper's name for it is not that of any contract.
+/// Each Secret in etcd records the name of its key, and talhelper uses a different name from every contract.
 fn encryption(bundle: &str, recovered: Option<&Secrets>, work: &mut Work<'_>) -> Option<[Node; 2]> {
     let secret = match (recovered, work.files.0.get(bundle)) {
         (Some(secrets), _) => secrets.to_yaml().at(SECRETBOX)?.clone(),

@@ -112,7 +112,7 @@ impl Env {
         work.note(
             finding
                 .at(place.cloned(), "")
-                .help("if that is not how the nodes' configs were made, import again as they were"),
+                .help("if the nodes' configs were generated with a different value, set that value and import again"),
         );
         match other.strip_prefix('$') {
             _ if operator == "+" && value.is_none() => {}

@@ -20,7 +20,8 @@ impl Reader<'_> {
         work.unknown_keys(&spec, &[&["mode", "arch", "secureboot", "useUKI", "bootMethod", "imageSuffix"]], TOOL);
         let unused = ["imageSchematic", "filenameTmpl"].map(|key| (key, self.value(key))).into_iter();
         for (key, value) in unused.chain(["bootMethod", "imageSuffix"].map(|key| (key, spec.get(key)))) {
-            let finding = value.map(|it| NOT_CARRIED.finding(format!("`{key}` is in no machine config")).at(it, ""));
+            let finding =
+                value.map(|it| NOT_CARRIED.finding(format!("`{key}` does not affect the machine configs")).at(it, ""));
             finding.into_iter().for_each(|it| {
                 work.note(it.help("`ichor image` prints the boot media, and `ichor render` writes nodes/<node>.yaml"))
             });

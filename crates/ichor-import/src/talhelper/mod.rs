@@ -134,7 +134,7 @@ fn secrets(env: &Env, project: &mut Project, work: &mut Work<'_>) -> Result<Stri
     }
     Ok(match project.secrets {
         Some(_) => write::SECRETS.to_owned(),
-        None => work.lack_secrets(&format!("{} is not a whole bundle as it stands", path.display()), None),
+        None => work.lack_secrets(&format!("{} is not a complete bundle", path.display()), None),
     })
 }
 
@@ -154,8 +154,9 @@ fn factory(keys: &Node, head: &mut Node, work: &mut Work<'_>) {
         image::set_factory(head, &format!("{}://{registry}", known("protocol").unwrap_or_else(|| "https".into())));
     }
     for (key, value) in ["schematicEndpoint", "ISOURLTmpl"].iter().filter_map(|key| Some((key, factory.get(key)?))) {
-        let finding = NOT_CARRIED
-            .finding(format!("`{key}` is in no machine config, and ichor uses the Image Factory's own paths"));
+        let finding = NOT_CARRIED.finding(format!(
+            "`{key}` does not affect the machine configs, and ichor uses the Image Factory's own paths"
+        ));
         work.note(finding.at(value, "").help("`ichor image` prints where the images are"));
     }
 }
@@ -213,7 +214,7 @@ impl Cluster {
         if name.as_deref() == Some("flannel") {
             let finding =
                 NOT_CARRIED.finding("talhelper gives workers a `KubeFlannelCNIConfig` too, which Talos 1.14 refuses");
-            work.note(finding.at(&cni, "").help("the spec gives it to control planes alone"));
+            work.note(finding.at(&cni, "").help("the spec gives it to control planes only"));
         }
         match cni.get("flannel").and_then(Node::as_map) {
             _ if name.as_deref() != Some("flannel") => flannel.set("$patch", "delete"),
@@ -256,15 +257,15 @@ impl Cluster {
                     work.note(
                         finding
                             .at(&name, "")
-                            .help("it means the same, and `ichor plan` shows the new spelling as a change"),
+                            .help("the meaning is the same, but `ichor plan` shows the new text as a change"),
                     );
                 }
                 contents = self
                     .env
                     .convert(&Node::from(reprint::reprinted(contents.spelling())).derived_from(&contents), work);
             }
-            let finding =
-                NOT_CARRIED.finding(format!("a patch cannot name a file, so it has what {} holds now", path.display()));
+            let finding = NOT_CARRIED
+                .finding(format!("a patch cannot refer to a file, so it now has a copy of {}", path.display()));
             work.note(finding.at(&name, "").help(if is_encrypted {
                 "change it with `sops edit` in imported.sops.yaml"
             } else {
@@ -291,7 +292,7 @@ fn decrypted(source: &std::sync::Arc<Source>, work: &Work<'_>) -> Result<String,
     }
 }
 
-/// A document without the fields that Talos does not have, which talhelper passes over in its own keys.
+/// A document without the fields that Talos does not have, which talhelper ignores in its own keys.
 fn pruned(document: &Node, work: &mut Work<'_>) -> Node {
     let mut found = Findings::new();
     let _ = Patch::parse(vec![document.clone()], NEWEST_KNOWN, &mut found);

@@ -1,4 +1,4 @@
-//! The link documents that talhelper makes of `networkInterfaces`, from Talos 1.12.
+//! The link documents that talhelper generates from `networkInterfaces`, from Talos 1.12.
 
 use std::net::{IpAddr, SocketAddr};
 

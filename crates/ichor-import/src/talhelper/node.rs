@@ -101,7 +101,7 @@ pub(super) fn read(
     Ok(())
 }
 
-/// Go's zero value, which lets the group's value through. An empty list or map is not one.
+/// Go's zero value, which does not override the group's value. An empty list or map is not a zero value.
 pub(super) fn is_zero(value: &Node) -> bool {
     value.is_null() || value.as_str() == Some("") || value.as_bool() == Some(false)
 }
@@ -248,7 +248,7 @@ impl<'a> Reader<'a> {
                 }
             }
         }
-        // The spec's key gives way to a patch's disk, where talhelper has both.
+        // In the spec, a patch's disk overrides the key, whereas talhelper merges the two.
         if self.machine.patches[made..].iter().any(Use::names_disk) {
             let key = self.machine.settings.as_map_mut().and_then(|settings| settings.remove("installDisk"));
             self.machine.patches.splice(..0, key.map(|_| disk));
@@ -256,7 +256,7 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    /// Sets the key where that says as much, and returns the same as a patch.
+    /// Sets the `installDisk` key if it can express the disk, and returns the equivalent patch.
     fn disk(&mut self, work: &mut Work<'_>) -> Result<Use, Diagnostic> {
         let mut patch = map! {};
         self.keys

@@ -67,15 +67,16 @@ impl Batch<'_> {
         let has_variables = treatment == Treatment::Full;
         let mut patch = Use::new(Origin::File(place(&path, &work.dir)), reach, Vec::new());
         if !path.exists() && treatment == Treatment::Template {
-            let finding = IGNORED.finding(format!("talhelper passes over {}, which does not exist", path.display()));
+            let finding = IGNORED.finding(format!("talhelper skips {}, which does not exist", path.display()));
             work.note(finding.at(item, "").help("if the nodes have its documents, restore it and import again"));
             return Ok(patch);
         }
         if !path.exists() {
             let finding = NEEDS_INPUT.finding(format!("{} does not exist", path.display())).at(item, "");
-            work.note(finding.help(
-                "the spec names it all the same; restore it and import again, since a `$` in it needs rewriting",
-            ));
+            work.note(
+                finding
+                    .help("the spec still names it; restore it and import again, since any `$` in it needs rewriting"),
+            );
             patch.is_opaque = true;
             return Ok(patch);
         }
@@ -198,7 +199,8 @@ fn settle(
 
 /// The main document under those of Go's field names that are among `words`, such as `MachineInstall` for `install`.
 ///
-/// Go's name for a field nearly always ends in its key. Keys and certificates are left out, being stand-ins here.
+/// Go's name for a field nearly always ends in its key. Keys and certificates are left out, since they are placeholders
+/// here.
 fn go_names(node: &Node, words: &[&str]) -> Node {
     /// Maps whose keys are the user's own.
     const OWN_KEYS: [&str; 8] =

@@ -1,7 +1,8 @@
-//! What becomes of a file's contents on talhelper's way to substituting variables in it.
+//! Reproduces how talhelper reformats a file before it substitutes variables in it.
 //!
-//! It reads the file as YAML and prints it again, without comments and with two spaces to a level. The result is what
-//! the nodes hold, so it is followed here: every scalar keeps its style, and text that is no YAML runs together.
+//! talhelper reads the file as YAML and prints it again, without comments and with two-space indentation. The nodes
+//! have the result, so this does the same: every scalar keeps its style, and text that is not YAML is joined into one
+//! line.
 
 use ichor_yaml::{Node, Source, Value, emit_inline, parse_keeping_merge_keys};
 
@@ -115,7 +116,7 @@ fn inline(node: &Node) -> String {
     match source(node).1.chars().next() {
         _ if scalar.is_plain() => scalar.text().to_owned(),
         Some('\'') if !scalar.text().contains('\n') => format!("'{}'", scalar.text().replace('\'', "''")),
-        // A line break makes sure of double quotes, and is taken out again.
+        // A line break is added to force double quotes, and is then removed.
         _ => emit_inline(&format!("\n{}", scalar.text()).into()).replacen("\\n", "", 1),
     }
 }

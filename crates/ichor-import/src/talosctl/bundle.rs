@@ -40,7 +40,7 @@ pub(crate) fn recover(existing: &[Existing]) -> Result<Secrets, Findings> {
     let mut found = Findings::new();
     Secrets::from_yaml(&bundle(&first.config), &mut found).ok_or_else(|| {
         let why = found.first().map(|finding| finding.message().to_owned()).unwrap_or_default();
-        let finding = SOURCE.finding(format!("the keys in {} are not whole: {why}", first.file.display()));
+        let finding = SOURCE.finding(format!("the keys in {} are incomplete: {why}", first.file.display()));
         vec![finding.help("give the config as the node has it, with no value hidden or left as a placeholder")]
     })
 }

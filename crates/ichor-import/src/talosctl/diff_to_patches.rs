@@ -1,7 +1,7 @@
 //! The patches that turn a generated config into one that exists.
 //!
-//! Talos merges each field by rules of its own. Rather than repeat them, this tries patches from the smallest to the
-//! bluntest, and keeps the first that gives the right config.
+//! Talos has different merge rules for each field. Rather than repeat them, this tries patches from the most to the
+//! least precise, and keeps the first that gives the right config.
 
 use ichor_talos_config::Config;
 use ichor_yaml::{Map, Node, Value, map};
@@ -18,7 +18,7 @@ enum Way {
     Merge,
     /// Appends to lists.
     Append,
-    /// Deletes each list that differs, and sets it anew.
+    /// Deletes each list that differs, and sets it again.
     Rebuild,
     /// Sets the whole section over the old one, for those that Talos replaces.
     Overwrite,
@@ -71,7 +71,7 @@ fn keys(old: Option<&Node>, new: Option<&Node>) -> Vec<String> {
     all.map(|(key, _)| (key, Node::null())).collect::<Map>().iter().map(|(key, _)| key.to_owned()).collect()
 }
 
-/// Whether `patch` makes `new` of `old`.
+/// Whether `patch` turns `old` into `new`.
 fn gives(old: Option<&Node>, patch: &[Node], new: Option<&Node>) -> bool {
     let mut config = Config::from_documents(Vec::from_iter(old.cloned()));
     apply(&mut config, patch.to_vec()) && config.diff(&Config::from_documents(Vec::from_iter(new.cloned()))).is_empty()

@@ -1,4 +1,4 @@
-//! From machine configs that exist to the spec that gives them: their secrets, and the least in keys and patches.
+//! Converts existing machine configs to a spec that produces them: their secrets, and the fewest keys and patches.
 
 pub(crate) mod bundle;
 mod diff_to_patches;
@@ -92,8 +92,7 @@ pub(crate) fn project(mut existing: Vec<Existing>, work: &mut Work<'_>) -> Resul
     let kubernetes =
         [images.api_server, images.kubelet].into_iter().flatten().find_map(|image| tag(&image)).unwrap_or_else(|| {
             let usual = compatibility::newest_kubernetes(talos.minor());
-            let finding =
-                ASSUMED.finding(format!("no image names a version of Kubernetes, which was taken for {usual}"));
+            let finding = ASSUMED.finding(format!("no image has a Kubernetes version, so {usual} was assumed"));
             work.note(finding.help("set `kubernetes.version` to what the nodes run"));
             usual
         });
@@ -159,7 +158,7 @@ fn talos_version(existing: &[Existing], work: &mut Work<'_>) -> Version {
     let tagged = existing.iter().find_map(|it| tag(&it.config.installer()?.value));
     tagged.filter(|version| version.minor() >= least).unwrap_or_else(|| {
         let guess = Version::new(1, existing[0].config.contracts().end().minor, 0);
-        let finding = ASSUMED.finding(format!("no installer tells the version of Talos, which was taken for {guess}"));
+        let finding = ASSUMED.finding(format!("no installer has a Talos version, so {guess} was assumed"));
         work.note(finding.help("set `talos.version` to what `talosctl version` shows for the nodes"));
         guess
     })
@@ -183,7 +182,7 @@ fn cluster_keys(config: &Config, head: &mut Node) {
     head.set("kubernetes.scheduleOnControlPlanes", config.schedules_on_control_planes() && !is_old_key);
 }
 
-/// Also sets the API server's names, of which an older contract has the first by itself.
+/// Also sets the API server's certSANs. An older contract adds the first of them automatically.
 fn with_contract(head: &Node, contract: Minor, config: &Config) -> Node {
     let mut head = head.clone();
     head.set("talos.contract", contract.to_string());
@@ -205,7 +204,7 @@ fn with_contract(head: &Node, contract: Minor, config: &Config) -> Node {
     head
 }
 
-/// A node's name, and the address to dial it at.
+/// A node's name, and the address to connect to.
 fn identity(one: &Existing, all: &[Existing], project: &Project, work: &mut Work<'_>) -> (String, Node) {
     let statics = one.config.static_addresses();
     // Most often the endpoint lies in the network by which the nodes are reached.
@@ -229,7 +228,8 @@ fn identity(one: &Existing, all: &[Existing], project: &Project, work: &mut Work
         let is_vip = |host: &Host| one.config.vips().iter().any(|vip| Some(vip.value) == host.ip());
         let named = one.label.as_ref().and_then(|it| it.parse::<std::net::IpAddr>().ok()).map(Host::from);
         let guess = named.or(endpoint.filter(|host| is_only && !is_vip(host))).map_or_else(|| name.clone(), |host| host.to_string());
-        let finding = ASSUMED.finding(format!("{} does not say where its node is, so {name} is dialled at {guess}", one.file.display()));
+        let finding = ASSUMED.finding(format!("{} does not say where its node is, so ichor will connect to {name} at \
+                                               {guess}", one.file.display()));
         work.note(finding.help("list each machine that has this config in the spec, with its `address`; or import what `talosctl get machineconfig -o yaml` prints"));
         guess
     });

@@ -1,4 +1,4 @@
-//! Sprig's functions on text and numbers. Those that give another result each time are left out.
+//! Sprig's functions on text and numbers. Non-deterministic functions are left out.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -13,7 +13,7 @@ use crate::variables::has_mark;
 
 /// The most items or characters that a function makes from a number.
 pub(super) const MOST: usize = 1 << 16;
-/// Functions that hand text on without looking into it, so that a mark in it stays a mark.
+/// Functions that pass text through without inspecting it, so that a variable mark in it is preserved.
 const KEEP_MARKS: [&str; 12] = [
     "quote",
     "squote",

@@ -44,7 +44,7 @@ impl Rendered {
     /// The text, unless it was worked out from a value that is not known.
     pub(crate) fn known(self, place: Place<'_>) -> Result<String, Diagnostic> {
         let Some(function) = self.blinded else { return Ok(self.text) };
-        let finding = TEMPLATE.finding(format!("`{function}` needs the value of a variable that is not at hand"));
+        let finding = TEMPLATE.finding(format!("`{function}` needs the value of a variable that is not available"));
         Err(finding.at(place.line(1), "").help("supply the variable or its key, and import again"))
     }
 }
@@ -101,7 +101,11 @@ pub(crate) fn render(
             };
             return Err(fail(
                 line,
-                &if wary { "a value does not fit its use".into() } else { why.unwrap_or_else(|| error.to_string()) },
+                &if wary {
+                    "a value has the wrong type for its use".into()
+                } else {
+                    why.unwrap_or_else(|| error.to_string())
+                },
             ));
         }
     };

@@ -41,7 +41,7 @@ impl Module<'_> {
                 .help("lower `kvm_cidr`, or ask for fewer")
         })?;
         if let Some(obstacle) = self.obstacle(&range(first)) {
-            let message = format!("from {}, the addresses of {what} run into {obstacle}", self.shown(name));
+            let message = format!("from {}, the addresses of {what} overlap {obstacle}", self.shown(name));
             self.contradiction(&[name], message, format!("in the spec they start at {}", self.address(free)), work);
         }
         self.taken.push((what, range(free)));

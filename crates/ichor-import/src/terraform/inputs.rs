@@ -10,7 +10,7 @@ use ichor_yaml::{Diagnostic, Map, Node, Source, parse};
 use crate::rules::SOURCE;
 use crate::work::Work;
 
-/// The parser goes down the stack for each level.
+/// The parser recurses for each level of nesting.
 const DEEPEST: usize = 32;
 
 /// Later files win.
@@ -60,7 +60,7 @@ fn value(attribute: &Attribute, file: &Arc<Source>, work: &mut Work<'_>) -> Node
     literal(&attribute.value).map(|value| value.placed_at(span.as_ref())).unwrap_or_else(|| {
         if super::module::is_variable(attribute.key.as_str()) {
             let finding = SOURCE
-                .finding(format!("`{}` is an expression, which only Terraform can work out", attribute.key.as_str()));
+                .finding(format!("`{}` is an expression, which only Terraform can evaluate", attribute.key.as_str()));
             work.note(finding.at(span, "").help("write its value into a .tfvars file, and import that"));
         }
         Node::null()

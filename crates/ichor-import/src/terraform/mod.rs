@@ -1,4 +1,4 @@
-//! Terraform: a state file gives the cluster that runs, and the libvirt module's variables give a new one like it.
+//! Terraform: a state file describes a running cluster, and the libvirt module's variables describe a new one like it.
 
 mod addresses;
 mod inputs;

@@ -265,7 +265,7 @@ impl Module<'_> {
             let finding = NOT_CARRIED.finding(
                 "ichor downloads the image that fits the version and the schematic, so `iso_path` is not needed",
             );
-            work.note(finding.at(iso, "").help("to boot this file all the same, set `image.source`"));
+            work.note(finding.at(iso, "").help("to boot this file anyway, set `image.source`"));
         }
         let mut patches = Vec::new();
         for name in work.items(self.given("config_patch_files")) {

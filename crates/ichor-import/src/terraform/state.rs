@@ -23,7 +23,7 @@ pub(super) fn read(source: &Arc<Source>, work: &mut Work<'_>) -> Result<Project,
         let finding = SOURCE.finding(format!("{} records no Talos machine config", source.name()));
         return Err(finding.help("use `ichor import talosctl` on what `talosctl get machineconfig -o yaml` prints"));
     }
-    let finding = NOT_CARRIED.finding("the machines themselves stay Terraform's, so the spec takes them as `metal`");
+    let finding = NOT_CARRIED.finding("Terraform still manages the machines, so the spec uses the provider `metal`");
     work.note(finding.help(
         "take the `talos_*` resources out with `terraform state rm`, so that Terraform does not undo ichor's changes",
     ));

@@ -105,7 +105,7 @@ fn secrets(keys: &Node, work: &mut Work<'_>) -> Result<String, Diagnostic> {
     if let Some(copy) = work.take_bundle(&path)? {
         return Ok(copy);
     }
-    Ok(work.lack_secrets(&format!("{} is not a whole bundle as it stands", path.display()), None))
+    Ok(work.lack_secrets(&format!("{} is not a complete bundle", path.display()), None))
 }
 
 /// The entries of `data` that a spec can refer to, but for those that only stand for another variable.
@@ -117,7 +117,7 @@ fn variables(data: Option<&Node>, prefix: &str, taken: &HashSet<String>) -> Map 
     usable.map(|(key, value)| (Node::from(var_name(key.spelling(), prefix, taken)).derived_from(key), value)).collect()
 }
 
-/// topf keeps the cluster's data, a node's and other files' apart, and a spec has one set of names for all.
+/// topf has separate namespaces for cluster data, node data and other files, but a spec has one for all variables.
 fn var_name(key: &str, prefix: &str, taken: &HashSet<String>) -> String {
     if taken.contains(key) { format!("{prefix}-{key}") } else { key.to_owned() }
 }
@@ -131,7 +131,7 @@ fn machine(mut context: Context<'_>, project: &Project, work: &mut Work<'_>) -> 
         Some("worker") => (Role::Worker, "worker"),
         _ => {
             return Err(SOURCE
-                .finding("this is no role of topf's")
+                .finding("this is not a topf role")
                 .at(written_role, "")
                 .help("write `control-plane` or `worker`"));
         }
@@ -140,7 +140,7 @@ fn machine(mut context: Context<'_>, project: &Project, work: &mut Work<'_>) -> 
     let name = project.node_name(if known.secret { host } else { &known }.spelling(), &role.to_string());
     let address = node.get("ip").unwrap_or(host);
     let mut machine = Machine::new(name, role, address);
-    // topf names no node by itself.
+    // topf does not set hostnames by itself.
     machine.settings.set("auto.hostname", false);
     let vars = variables(node.get("data"), "node", &taken[1]);
     work.node_vars.extend(vars.iter().map(|(name, _)| name.to_owned()));
@@ -171,11 +171,10 @@ fn machine(mut context: Context<'_>, project: &Project, work: &mut Work<'_>) -> 
     }
     if !machine.patches.iter().any(|patch| patch.is_opaque || Use::names_disk(patch)) {
         let finding = ASSUMED.finding(format!("no patch gives {} an install disk", machine.name)).at(host, "");
-        work.note(
-            finding.help(
-                "a node that runs stays without one; for a blank machine `ichor up` chooses, or set `installDisk`",
-            ),
-        );
+        work.note(finding.help(
+            "a running node keeps its config without one; for a new machine, let `ichor up` choose or set \
+             `installDisk`",
+        ));
     }
     if talos.minor() >= KUBERNETES_DOCUMENTS && machine.patches.iter().any(Use::names_disk) {
         machine.patches.splice(..0, wipe_unset(&machine.patches));

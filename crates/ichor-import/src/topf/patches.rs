@@ -16,7 +16,7 @@ use crate::template::{self, Place};
 use crate::variables::{any_scalar, has_mark, mark, same, sole_reference};
 use crate::work::Work;
 
-/// Links may lead in a circle.
+/// Symlinks may form a loop.
 const DEEPEST: usize = 16;
 
 /// What one node's patches are read with.
@@ -101,7 +101,7 @@ impl Context<'_> {
         let mut documents = work.variables.reconcile(&read(&symbolic).unwrap_or_else(|_| Node::null()), &truth, wary);
         self.refer_to_lists(&mut documents, &words);
         if let Some(line) = template::first_logic(&marked) {
-            let result = if truth.as_list() == Some(&[]) { ", and gives nothing on some" } else { "" };
+            let result = if truth.as_list() == Some(&[]) { ", and is empty on some" } else { "" };
             let message = format!("this template was evaluated for each node{result}");
             let finding = EVALUATED.finding(message).at(place.line(line), "").help("the patches have the results");
             let is_known = |known: &Diagnostic| known.span() == finding.span() && known.code() == finding.code();
@@ -244,11 +244,11 @@ fn walk(folder: &Path, depth: usize, found: &mut Vec<PathBuf>) -> Result<(), Dia
         folder.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>, _>>());
     let mut paths = listed
         .map_err(|error| error.to_string())
-        .and_then(|it| if depth > 0 { Ok(it) } else { Err("its links lead in a circle".into()) })
+        .and_then(|it| if depth > 0 { Ok(it) } else { Err("its symlinks form a loop".into()) })
         .map_err(|why| {
             SOURCE
                 .finding(format!("cannot read {}: {why}", folder.display()))
-                .help("check the folder's links and permissions")
+                .help("check the folder's symlinks and permissions")
         })?;
     paths.sort();
     for path in paths {

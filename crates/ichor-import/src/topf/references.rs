@@ -50,7 +50,8 @@ pub(super) fn is_reference(node: &Node) -> bool {
         .is_some_and(|(scheme, _)| is_name(scheme))
 }
 
-/// The tree with a variable for each reference. ichor asks no secret store: it reads files and the environment.
+/// The tree with a variable for each reference. ichor does not query secret stores: it reads only files and the
+/// environment.
 pub(super) fn resolved(tree: &Node, work: &mut Work<'_>) -> Result<Node, Diagnostic> {
     let mut failure = None;
     let tree = crate::variables::map_scalars(tree, &mut |site| {

@@ -189,7 +189,7 @@ fn configs_that_make_no_cluster_are_refused() {
     for (files, expected) in [
         (&[("w.yaml", &*worker)][..], "control plane's"),
         (&[("c.yaml", &control_plane), ("w.yaml", &foreign)], "different clusters"),
-        (&[("c.yaml", &redacted)], "not whole"),
+        (&[("c.yaml", &redacted)], "are incomplete"),
         (&[("c.yaml", &format!("{control_plane}\n\t:"))], "not valid YAML"),
         (&[("p.yaml", "machine: {}")], "no machine config"),
     ] {

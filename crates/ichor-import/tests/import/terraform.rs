@@ -62,12 +62,12 @@ fn contradictions_are_reported_and_the_spec_still_passes() {
             "install_disk = \"/dev/vda\"".to_owned(),
             &["is not at `cluster_vip`", "lies outside 172.16.16.0/24", "an address of the control planes"][..],
         ),
-        (format!("{agreed}wk_first_ip = 11"), &["the workers run into the control planes"]),
-        (format!("{agreed}cp_first_ip = 254"), &["run into the subnet's ends"]),
+        (format!("{agreed}wk_first_ip = 11"), &["the workers overlap the control planes"]),
+        (format!("{agreed}cp_first_ip = 254"), &["overlap the subnet's ends"]),
         (format!("{agreed}cilium_enable = true"), &["`cilium_version` (1.9.1 by default)"]),
         (
             format!("{agreed}cilium_enable = true\ncilium_version = \"1.17.0\"\ncilium_lb_first_ip = 21"),
-            &["the load balancers run into the workers"],
+            &["the load balancers overlap the workers"],
         ),
     ] {
         let site = Site::new(&[("lab.tfvars", &variables)]);

@@ -56,7 +56,7 @@ fn find_in_document(text: &str, spans: &mut Spans) {
             Hint::Weak => assignment.word(),
             Hint::Strong => assignment.value(),
         };
-        // What follows a name is passed over once it has been read, or a long line would be read for each of its names.
+        // A value is skipped once it has been read. Otherwise a long line would be read again for each of its names.
         if value.len() > LONGEST_WORD || is_secret_pair(name, value) {
             covered_until = span_of(text, value).end;
             spans.extend(could_be_secret(value).then(|| span_of(text, value)));

@@ -1,4 +1,4 @@
-//! Finds secrets in free text: a file, a command line, a URL or a message. Every rule takes time in proportion to it.
+//! Finds secrets in free text: a file, a command line, a URL or a message. Every rule runs in linear time.
 
 mod assignments;
 mod tokens;
@@ -18,7 +18,7 @@ pub(crate) fn find(text: &str) -> Spans {
     spans
 }
 
-/// The same, and the words that only look generated. Those may also be identifiers.
+/// Like `find`, plus the words that only look generated. Those may also be identifiers.
 pub(crate) fn find_with_doubtful(text: &str) -> Spans {
     let mut spans = find(text);
     tokens::find_random(text, &mut spans);

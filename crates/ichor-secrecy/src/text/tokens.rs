@@ -104,7 +104,7 @@ pub(super) fn find_encoded(text: &str, spans: &mut Spans) {
     }
 }
 
-/// Words that look generated, but for certificates, public keys, digests and identifiers.
+/// Words that look generated, except certificates, public keys, digests and identifiers.
 pub(super) fn find_random(text: &str, spans: &mut Spans) {
     const ENCODED_CERTIFICATE: &str = "LS0tLS1CRUdJTiBDRVJUSUZJQ0FUR";
     // The blocks that are secret have been found already.

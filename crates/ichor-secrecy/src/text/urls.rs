@@ -4,7 +4,7 @@ use super::{Spans, span_of, until};
 use crate::names::{Hint, hint};
 use crate::values::{could_be_secret, is_reference, looks_like_password};
 
-/// What follows each of these in a URL is all that it takes to post there.
+/// The rest of such a URL is the only credential that is needed to post to it.
 const WEBHOOKS: [&str; 12] = [
     "hooks.slack.com/",
     "/api/webhooks/",

@@ -1,4 +1,4 @@
-//! Secrets that only a space parts from their names: `--token X`, `Bearer X`, netrc, and the like.
+//! Secrets that are separated from their names only by a space: `--token X`, `Bearer X`, netrc, and the like.
 
 use super::{Spans, last_name, quoted, span_of, tail};
 use crate::names::{is_secret_pair, names_secret};
@@ -101,7 +101,7 @@ fn follows_flag(flag: &str, word: &str) -> bool {
     }
 }
 
-/// Sentences have these words too, so the value must look the part unless the line is clearly no sentence.
+/// Sentences have these words too, so the value must look like a secret unless the line is clearly not a sentence.
 fn follows_word(before: &[&str], word: &str) -> bool {
     match before {
         [.., "Bearer" | "bearer"] => word.len() >= 8 && !word.bytes().all(|byte| byte.is_ascii_lowercase()),
