@@ -26,6 +26,9 @@ static HOSTS: OnceLock<fs::File> = OnceLock::new();
 ///
 /// Call it once, as the whole body of a `#[test]`. Where namespaces cannot be had, the test is skipped.
 pub fn isolated(test: impl FnOnce()) {
+    if env::var_os("ICHOR_TEST_QUICK").is_some() {
+        return ichor_test_support::skip("a quick run starts no cluster").unwrap_or_default();
+    }
     if enter_isolation().expect("setting up the private network") {
         return test();
     }

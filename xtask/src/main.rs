@@ -25,6 +25,7 @@ const USAGE: &str = "\
 usage: cargo xtask COMMAND
 
   test                                  install missing tools, then run rustfmt, clippy and every test
+  test --quick                          run rustfmt and the tests that start no cluster
   demo [--shell]                        bring up a cluster of stand-in nodes and run a pod; with --shell, stay beside it
   testbed -f SPEC [MODE] -- CMD...      run CMD beside blank stand-in nodes for a spec; MODE is --light or --pods
   bench [render] [up] [upgrade] [plan]  time a release build beside talosctl
@@ -38,6 +39,7 @@ fn main() -> ExitCode {
     let words: Vec<_> = arguments.iter().map(|argument| argument.to_str().unwrap_or_default()).collect();
     let outcome = match words.as_slice() {
         ["test"] => test::run().map(|()| ExitCode::SUCCESS),
+        ["test", "--quick"] => test::quick().map(|()| ExitCode::SUCCESS),
         ["fields"] => fields::run().map(|()| ExitCode::SUCCESS),
         ["dist"] => dist::run().map(|()| ExitCode::SUCCESS),
         ["picture"] => picture::run().map(|()| ExitCode::SUCCESS),

@@ -1,4 +1,4 @@
-//! `cargo xtask test`: everything that CI checks.
+//! `cargo xtask test`: everything that CI checks, or the part that is quick.
 
 use anyhow::Result;
 
@@ -27,4 +27,14 @@ pub(crate) fn run() -> Result<()> {
         crate::run(command.env("ICHOR_TEST_STRICT", "1").env("RUST_TEST_THREADS", &threads))?;
     }
     Ok(())
+}
+
+/// The tests that start no cluster, with a sample of the simulator's histories.
+pub(crate) fn quick() -> Result<()> {
+    let path = tools::provide(&[])?;
+    crate::run(cargo().args(["fmt", "--all", "--check"]))?;
+    let mut tests = cargo();
+    tests.args("test --workspace --locked --no-fail-fast -- --skip every_guard_keeps_a_promise".split(' '));
+    tests.env("PATH", path).env("ICHOR_TEST_QUICK", "1").env("ICHOR_SEED", "0..200").env_remove("ICHOR_TEST_STRICT");
+    crate::run(&mut tests)
 }
