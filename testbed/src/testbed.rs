@@ -1,8 +1,10 @@
 //! What a test holds: the running machines, and ways to look at them and to trouble them.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use ichor_test_support::{talosctls, tool};
 use tokio::sync::watch;
@@ -122,6 +124,26 @@ impl Testbed {
 
     pub fn nodes(&self) -> Vec<Node> {
         (0..self.threads.len()).map(|index| self.node(index)).collect()
+    }
+
+    /// Waits until the nodes have got as far as they will without help. A crash loop or a retry is no progress.
+    #[track_caller]
+    pub fn wait_until_settled(&self) {
+        // It is longer than any default delay. Looks are counted, since a starved process may not run for a while.
+        const STEADY_LOOKS: u32 = 25;
+        let progress = |node: Node| {
+            let seen = node.inspect();
+            let said: BTreeSet<String> = seen.console.into_iter().collect();
+            (seen.stage, seen.ready, seen.api_open, seen.etcd_healthy, seen.boots, seen.addresses, said)
+        };
+        let (mut last, mut steady_looks) = (Vec::new(), 0);
+        crate::wait_until("the nodes to settle", || {
+            thread::sleep(Duration::from_millis(50));
+            let now: Vec<_> = self.nodes().into_iter().map(progress).collect();
+            steady_looks = if now == last { steady_looks + 1 } else { 0 };
+            last = now;
+            steady_looks == STEADY_LOOKS
+        });
     }
 
     /// Stops every node that reaches `point`, until the hold is dropped.

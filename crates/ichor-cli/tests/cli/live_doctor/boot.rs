@@ -20,7 +20,8 @@ fn a_dead_nameserver_or_time_server_is_named_and_up_goes_on_once_it_answers() {
             project.path("log").exists() && project.read("log").contains("warning[node-clock]")
         });
 
-        let report = both_name(&project, "node-clock", &["with 192.168.1.123", "time query error", "UDP port 123"]);
+        let report =
+            both_name(&testbed, &project, "node-clock", &["with 192.168.1.123", "time query error", "UDP port 123"]);
         assert_eq!(codes(&report["findings"]), ["node-clock"; 3], "{report:#}");
         let symptoms = codes(&report["findings"][0]["symptoms"]);
         assert!(
@@ -29,11 +30,11 @@ fn a_dead_nameserver_or_time_server_is_named_and_up_goes_on_once_it_answers() {
         project.run("doctor").exits(1).says("✗ time").says("(likewise cp2, cp3)").says("─ so wk1 is at 192.168.1.21");
 
         testbed.set_surroundings(no_dns);
-        both_name(&project, "image-pull-fails", &["cannot pull", "no answer from 192.168.1.53"]);
+        both_name(&testbed, &project, "image-pull-fails", &["cannot pull", "no answer from 192.168.1.53"]);
 
         testbed.set_surroundings(Surroundings::default());
         Ran::of(up).succeeds();
-        finds_nothing(&project, "");
+        finds_nothing(&testbed, &project, "");
     });
 }
 
@@ -43,7 +44,7 @@ fn up_stops_early_on_an_image_that_does_not_exist() {
         let (project, testbed) = (Project::new(&one_node("").replace("v1.34.3", "v1.34.99")), start([lone_machine()]));
         testbed.set_surroundings(Surroundings { missing_images: vec!["v1.34.99".into()], ..Surroundings::default() });
         project.run("up --yes").fails("image-pull-fails").says("kubelet:v1.34.99: not found");
-        both_name(&project, "image-pull-fails", &["correct the image's name"]);
+        both_name(&testbed, &project, "image-pull-fails", &["correct the image's name"]);
     });
 }
 
@@ -57,34 +58,35 @@ fn up_goes_on_once_etcds_image_is_corrected() {
         project.run("up --yes").fails("image-pull-fails");
         project.write("etcd.yaml", "cluster: {etcd: {image: 'r.test/etcd:v3.6.5'}}");
         project.run("up --yes").succeeds();
-        finds_nothing(&project, "");
+        finds_nothing(&testbed, &project, "");
     });
 }
 
 #[test]
 fn up_stops_early_on_an_address_inside_the_service_subnet() {
     isolated(|| {
-        let _testbed = start([Machine::new("10.100.1.11/24")]);
+        let testbed = start([Machine::new("10.100.1.11/24")]);
         let spec = one_node("").replace("192.168.1", "10.100.1");
         let project = Project::new(&format!("{spec}waive: [node-in-cluster-subnet, address-in-cluster-subnet]\n"));
         project.run("up --yes").fails("no-usable-address");
-        let report = both_name(&project, "no-usable-address", &["10.100.1.11", "service subnet 10.96.0.0/12"]);
+        let report =
+            both_name(&testbed, &project, "no-usable-address", &["10.100.1.11", "service subnet 10.96.0.0/12"]);
         assert_eq!(codes(&report["findings"]).len(), 1, "{report:#}");
 
         // Without the config, Talos's own diagnostic tells.
         project.run("talosconfig --role reader -o reader").succeeds();
-        super::names(&project, "--talosconfig reader", "no-usable-address", &["10.100.1.11/24"]);
+        super::names(&testbed, &project, "--talosconfig reader", "no-usable-address", &["10.100.1.11/24"]);
     });
 }
 
 #[test]
 fn up_stops_early_on_a_file_outside_var() {
     isolated(|| {
-        let _testbed = start([lone_machine()]);
+        let testbed = start([lone_machine()]);
         let project = Project::new(&format!("{}waive: [file-outside-var]\n", one_node("")));
         project.patch("machine: {files: [{path: /etc/motd, op: create, permissions: 0o644, content: hello}]}");
         project.run("up --yes").fails("boot-task-failed");
-        let report = both_name(&project, "boot-task-failed", &["writeUserFiles", "/etc/motd", "/var"]);
+        let report = both_name(&testbed, &project, "boot-task-failed", &["writeUserFiles", "/etc/motd", "/var"]);
         assert_eq!(codes(&report["findings"]).len(), 1, "{report:#}");
     });
 }
@@ -95,10 +97,10 @@ fn an_extension_that_waits_for_a_device_is_named() {
         let testbed = start([Machine { has_guest_agent: true, ..lone_machine() }]);
         let project = Project::new(&one_node(""));
         project.run("up --yes").fails("extension-waits");
-        let report = both_name(&project, "extension-waits", &["ext-qemu-guest-agent", "guest agent channel"]);
+        let report = both_name(&testbed, &project, "extension-waits", &["ext-qemu-guest-agent", "guest agent channel"]);
         assert_eq!(codes(&report["findings"]).len(), 1, "{report:#}");
         testbed.node(0).change_machine(|machine| machine.has_agent_channel = true);
-        finds_nothing(&project, "");
+        finds_nothing(&testbed, &project, "");
     });
 }
 
@@ -111,7 +113,7 @@ fn an_upgrade_that_was_rolled_back_is_named() {
         testbed.node(0).fail_next_upgrade(UpgradeFailure::Boot);
         project.edit("v1.13.8", "v1.13.9");
         project.run("up --yes").fails("upgrade-undone");
-        both_name(&project, "upgrade-not-running", &["runs Talos v1.13.8", "installer of v1.13.9"]);
+        both_name(&testbed, &project, "upgrade-not-running", &["runs Talos v1.13.8", "installer of v1.13.9"]);
     });
 }
 
@@ -124,6 +126,6 @@ fn a_reboot_that_hangs_on_lost_storage_is_named() {
         project.run("up --yes").succeeds();
         project.run("exec -- talosctl reboot --wait=false").succeeds();
         testbed.node(0).wait_until("the reboot", |node| node.stage == Stage::Rebooting);
-        both_name(&project, "shutdown-stuck", &["unmountPodMounts", "libceph"]);
+        both_name(&testbed, &project, "shutdown-stuck", &["unmountPodMounts", "libceph"]);
     });
 }

@@ -5,22 +5,25 @@ use std::time::{Duration, Instant};
 use ichor_test_support::tool;
 use ichor_testbed::{Phase, Point, isolated, wait_until};
 
-use super::{both_name, codes, finds_nothing, lone_machine, names, start};
-use crate::examining::examine_until;
+use super::{both_name, codes, examine, finds_nothing, lone_machine, names, start};
 use crate::project::{Project, Ran, one_node};
 
 #[test]
 fn the_only_api_server_is_quoted_though_talos_has_no_status_of_it() {
     isolated(|| {
         let Some(_) = tool("talosctl") else { return };
-        let (project, _testbed) = (Project::new(&one_node("")), start([lone_machine()]));
+        let (project, testbed) = (Project::new(&one_node("")), start([lone_machine()]));
         project.patch("cluster: {apiServer: {extraArgs: {no-such-flag: '1'}}}");
         project.run("up --yes --timeout 60s").fails("control-plane-crashes").says("unknown flag: --no-such-flag");
         let status = project.run("exec -- talosctl get staticpodstatus -o yaml").succeeds();
         assert_eq!(status.stdout, "");
         project.run("exec -- talosctl containers -k").succeeds().says("CONTAINER_EXITED");
-        let report =
-            both_name(&project, "control-plane-crashes", &["`no-such-flag` under `cluster.apiServer.extraArgs`"]);
+        let report = both_name(
+            &testbed,
+            &project,
+            "control-plane-crashes",
+            &["`no-such-flag` under `cluster.apiServer.extraArgs`"],
+        );
         assert_eq!(codes(&report["findings"]).len(), 1, "{report:#}");
     });
 }
@@ -37,17 +40,22 @@ fn a_scheduler_that_backs_off_after_an_outage_is_not_reported() {
         wait_until("Talos to report the back-off", || {
             project.run("exec -- talosctl get staticpodstatus -o yaml").stdout.contains("CrashLoopBackOff")
         });
-        let report = examine_until(&project, "", "a look at the API server", |report| {
-            let chain = report["chain"].as_array().unwrap();
-            chain.iter().any(|it| it["link"] == "api-server" && it["state"] != "unseen" && it["state"] != "symptom")
-        });
+        let report = examine(&testbed, &project, "");
+        let api_server = report["chain"].as_array().unwrap().iter().find(|it| it["link"] == "api-server").unwrap();
+        assert!(api_server["state"] != "unseen" && api_server["state"] != "symptom", "{report:#}");
         assert!(!report.to_string().contains("control-plane-crashes"), "{report:#}");
         drop(back_off);
         Ran::of(up).succeeds().never_says("keeps exiting");
 
         project.patch("cluster: {scheduler: {extraArgs: {no-such-flag: '1'}}}");
         project.run("up --yes --timeout 60s").fails("control-plane-crashes");
-        names(&project, "", "control-plane-crashes", &["kube-scheduler on cp1 keeps exiting: Error: unknown flag"]);
+        names(
+            &testbed,
+            &project,
+            "",
+            "control-plane-crashes",
+            &["kube-scheduler on cp1 keeps exiting: Error: unknown flag"],
+        );
     });
 }
 
@@ -57,20 +65,20 @@ fn up_shows_a_kubelets_crash_loop_long_before_its_wait_runs_out() {
         let mut machine = lone_machine();
         // Half of the time it is "running", and its health check says nothing of why it will exit.
         machine.delays.health_check = Duration::from_secs(1);
-        let (project, _testbed) = (Project::new(&one_node("")), start([machine]));
+        let (project, testbed) = (Project::new(&one_node("")), start([machine]));
         project.patch("machine: {kubelet: {extraArgs: {no-such-flag: '1'}}}");
         let started = Instant::now();
         let up = project.run("up --yes --timeout 150s").fails("service-stuck");
         assert!(started.elapsed() < Duration::from_secs(150), "{}", up.stderr);
         up.says("kubelet on cp1 keeps exiting").says("unknown flag: --no-such-flag");
         for _ in 0..5 {
-            let report = names(&project, "", "service-stuck", &["kubelet on cp1"]);
+            let report = names(&testbed, &project, "", "service-stuck", &["kubelet on cp1"]);
             assert!(report["findings"][0]["message"].as_str().unwrap().contains("unknown flag"), "{report:#}");
         }
 
         project.patch("machine: {kubelet: {extraArgs: {v: '1'}}}");
         project.run("up --yes").succeeds();
-        finds_nothing(&project, "");
+        finds_nothing(&testbed, &project, "");
     });
 }
 
@@ -89,7 +97,8 @@ fn the_cni_is_not_called_sound_while_no_pod_can_start() {
         assert!(project.read("log").contains("system-pod-fails"), "{}", project.read("log"));
 
         testbed.node(0).wait_until("a Ready Node", |node| node.ready);
-        let report = both_name(&project, "system-pod-fails", &["kube-flannel on cp1 keeps exiting", "--no-such-flag"]);
+        let report =
+            both_name(&testbed, &project, "system-pod-fails", &["kube-flannel on cp1 keeps exiting", "--no-such-flag"]);
         assert_eq!(codes(&report["findings"][0]["symptoms"]), ["pod-sandbox-fails"]);
         project.run("doctor").exits(1).says("✗ CNI").says("/run/flannel/subnet.env");
     });

@@ -2,7 +2,7 @@
 
 use ichor_testbed::{Fault, Machine, Phase, Point, Rpc, Stage, isolated};
 
-use super::{codes, lone_machine, start};
+use super::{codes, lone_machine, names, start};
 use crate::project::{Project, Ran, one_node};
 
 #[test]
@@ -12,9 +12,7 @@ fn an_install_is_not_reported_as_a_failed_volume() {
         let installing = testbed.hold(Point::Phase(Phase::Installing));
         let up = project.start("up --yes");
         testbed.node(0).wait_until("its API", |node| node.stage == Stage::Installing && node.api_open);
-        let report = crate::examining::examine_until(&project, "", "a look at the installing node", |report| {
-            report.to_string().contains("cp1 is still installing")
-        });
+        let report = names(&testbed, &project, "", "node-busy", &["cp1 is still installing"]);
         assert_eq!(codes(&report["findings"]), ["node-busy"], "{report:#}");
         drop(installing);
         Ran::of(up).succeeds().never_says("volume-failed");

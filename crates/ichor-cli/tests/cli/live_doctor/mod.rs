@@ -9,11 +9,11 @@ mod reach;
 use ichor_testbed::{Machine, Mode, Options, Testbed, isolated, wait_until};
 use serde_json::Value;
 
-use crate::examining::{codes, finds_nothing, names};
+use crate::examining::{begins_with, codes, report};
 use crate::project::{FIVE_NODES, Project, Ran, counts, five_machines, one_node};
 
 /// With nothing but what talosctl has.
-const STRANGER: &str = "--talosconfig .ichor/lab/talosconfig";
+const WITHOUT_SPEC: &str = "--talosconfig .ichor/lab/talosconfig";
 
 /// A network on which discovery works.
 fn start(machines: impl IntoIterator<Item = Machine>) -> Testbed {
@@ -55,20 +55,41 @@ fn talosctl(project: &Project, node: &str, command: &str) {
     wait_until(command, || project.run(&line).code == Some(0));
 }
 
-/// [`names`] with the spec, and with only a talosconfig.
+/// The doctor gets one try, once the nodes show the state that the test has set up.
 #[track_caller]
-fn both_name(project: &Project, code: &str, texts: &[&str]) -> Value {
-    names(project, STRANGER, code, texts);
-    names(project, "", code, texts)
+fn examine(testbed: &Testbed, project: &Project, arguments: &str) -> Value {
+    testbed.wait_until_settled();
+    report(project, arguments)
 }
 
-/// Waits until the report for people has all of these.
+/// Checks that the first finding has this code and says all of these things.
+#[track_caller]
+fn names(testbed: &Testbed, project: &Project, arguments: &str, code: &str, texts: &[&str]) -> Value {
+    let report = examine(testbed, project, arguments);
+    assert!(begins_with(&report, code, texts), "expected {code} with {texts:?}: {report:#}");
+    report
+}
+
+/// [`names`] with the spec, and with only a talosconfig.
+#[track_caller]
+fn both_name(testbed: &Testbed, project: &Project, code: &str, texts: &[&str]) -> Value {
+    names(testbed, project, WITHOUT_SPEC, code, texts);
+    names(testbed, project, "", code, texts)
+}
+
+#[track_caller]
+fn finds_nothing(testbed: &Testbed, project: &Project, arguments: &str) -> Value {
+    let report = examine(testbed, project, arguments);
+    assert!(codes(&report["findings"]).is_empty(), "{report:#}");
+    report
+}
+
+/// Checks that the report for people has all of these.
 #[track_caller]
 fn shows(project: &Project, arguments: &str, texts: &[&str]) {
-    wait_until(&format!("the doctor to show {texts:?}"), || {
-        let ran = project.run(&format!("doctor {arguments}"));
-        ran.code == Some(0) && texts.iter().all(|text| ran.stdout.contains(text) || ran.stderr.contains(text))
-    });
+    let ran = project.run(&format!("doctor {arguments}")).succeeds();
+    let said = format!("{}{}", ran.stdout, ran.stderr);
+    assert!(texts.iter().all(|text| said.contains(text)), "expected {texts:?}: {said}");
 }
 
 #[test]
@@ -76,8 +97,8 @@ fn a_healthy_cluster_has_no_finding_and_is_not_changed() {
     isolated(|| {
         let (project, testbed) = running();
         let applies = counts(&testbed, |node| node.applies + node.bootstraps + node.reboots);
-        for arguments in ["", STRANGER] {
-            let report = finds_nothing(&project, arguments);
+        for arguments in ["", WITHOUT_SPEC] {
+            let report = finds_nothing(&testbed, &project, arguments);
             assert!(report["chain"].as_array().unwrap().iter().all(|link| link["state"] == "sound"), "{report:#}");
         }
         shows(&project, "", &["✓ etcd         cp1, cp2, cp3", "All checks passed."]);
@@ -86,7 +107,7 @@ fn a_healthy_cluster_has_no_finding_and_is_not_changed() {
         let reader = project.run("talosconfig --role reader").succeeds().stdout.clone();
         let others = |line: &&str| !line.contains("- 192.168.1.") || line.ends_with(".11");
         project.write("reader", &reader.lines().filter(others).collect::<Vec<_>>().join("\r\n"));
-        finds_nothing(&project, "--talosconfig reader");
+        finds_nothing(&testbed, &project, "--talosconfig reader");
         let texts = ["cp1, cp2, cp3, wk1, wk2", "only `os:admin` may read", "among the checks that could be made"];
         shows(&project, "--talosconfig reader", &texts);
         assert_eq!(counts(&testbed, |node| node.applies + node.bootstraps + node.reboots), applies);

@@ -9,7 +9,8 @@ use ichor_test_support::tool;
 use ichor_testbed::{Disk, Machine, Stage, isolated};
 
 use super::{
-    STRANGER, apply_by_hand, both_name, codes, finds_nothing, lone_machine, names, running, start, talosctl, up_until,
+    WITHOUT_SPEC, apply_by_hand, both_name, codes, finds_nothing, lone_machine, names, running, start, talosctl,
+    up_until,
 };
 use crate::project::{FIVE_NODES, Project, one_node};
 
@@ -17,15 +18,20 @@ use crate::project::{FIVE_NODES, Project, one_node};
 fn what_keeps_a_blank_machine_from_being_set_up_is_the_cause() {
     isolated(|| {
         let testbed = start([lone_machine()]);
-        let report = names(&Project::new(&one_node("")), "", "node-unconfigured", &["ichor up"]);
+        let report = names(&testbed, &Project::new(&one_node("")), "", "node-unconfigured", &["ichor up"]);
         assert_eq!(codes(&report["findings"]).len(), 1, "{report:#}");
 
-        let report =
-            names(&Project::new(&one_node("installDisk: /dev/vda")), "", "install-disk-unclear", &["/dev/sda"]);
+        let report = names(
+            &testbed,
+            &Project::new(&one_node("installDisk: /dev/vda")),
+            "",
+            "install-disk-unclear",
+            &["/dev/sda"],
+        );
         assert!(codes(&report["findings"][0]["symptoms"]).contains(&"node-unconfigured"));
 
         testbed.node(0).replace(lone_machine().with_talos("v1.11.5"));
-        names(&Project::new(&one_node("")), "", "talos-too-old", &["v1.11.5"]);
+        names(&testbed, &Project::new(&one_node("")), "", "talos-too-old", &["v1.11.5"]);
     });
 }
 
@@ -36,11 +42,11 @@ fn a_disk_image_that_ignored_the_install_section_is_noticed() {
         let stick = Disk { transport: "usb".into(), ..Disk::new("/dev/sdb", 32_000_000_000, "STICK") };
         let mut machine = lone_machine();
         machine.disks.insert(0, stick);
-        let _testbed = start([machine.with_disk_image()]);
+        let testbed = start([machine.with_disk_image()]);
         let project = Project::new(&one_node("image: {extensions: [iscsi-tools]}"));
         apply_by_hand(&project, &[("cp1", "192.168.1.11")]);
         talosctl(&project, "192.168.1.11", "bootstrap");
-        let report = both_name(&project, "runs-from-stick", &["/dev/sdb", "/dev/sda"]);
+        let report = both_name(&testbed, &project, "runs-from-stick", &["/dev/sdb", "/dev/sda"]);
         assert_eq!(codes(&report["findings"]), ["runs-from-stick", "image-not-running"]);
     });
 }
@@ -51,14 +57,14 @@ fn firmware_that_boots_the_iso_again_is_suspected_or_named() {
         let testbed = start([Machine { boots_iso_first: true, ..lone_machine() }]);
         let project = Project::new(&one_node(""));
         up_until(&project, || testbed.node(0).inspect().console.iter().any(|line| line.contains("another media")));
-        names(&project, "", "node-unreachable", &["booted the ISO again"]);
+        names(&testbed, &project, "", "node-unreachable", &["booted the ISO again"]);
 
         testbed.node(0).replace(Machine { boots_iso_first: true, ..lone_machine().with_talos("v1.7.6") });
         let spec = one_node("").replace("v1.13.9", "v1.7.7").replace("v1.34.3", "v1.30.3");
         let (project, Some(_)) = (Project::new(&spec), tool("talosctl")) else { return };
         apply_by_hand(&project, &[("cp1", "192.168.1.11")]);
         talosctl(&project, "192.168.1.11", "bootstrap");
-        both_name(&project, "booted-the-iso", &["v1.7.7", "v1.7.6", "/dev/sr0"]);
+        both_name(&testbed, &project, "booted-the-iso", &["v1.7.7", "v1.7.6", "/dev/sr0"]);
     });
 }
 
@@ -73,15 +79,15 @@ fn a_node_with_a_new_lease_is_found_and_a_dead_one_is_a_cause_of_its_own() {
         worker.change_machine(|machine| machine.links[0].dhcp = vec!["192.168.1.77/24".parse().unwrap()]);
         worker.power_on();
         worker.wait_until("its boot", |node| node.ready);
-        names(&project, "", "node-moved", &["wk1 is at 192.168.1.77"]);
+        names(&testbed, &project, "", "node-moved", &["wk1 is at 192.168.1.77"]);
 
         testbed.node(2).power_off();
-        let report = names(&project, "", "node-unreachable", &["cp3"]);
+        let report = names(&testbed, &project, "", "node-unreachable", &["cp3"]);
         assert_eq!(codes(&report["findings"]), ["node-unreachable", "node-moved"]);
         assert_eq!(codes(&report["findings"][0]["symptoms"]), ["etcd-dead-member", "node-not-ready"]);
 
         testbed.node(1).power_off();
-        let report = both_name(&project, "node-unreachable", &["192.168.1.12"]);
+        let report = both_name(&testbed, &project, "node-unreachable", &["192.168.1.12"]);
         assert_eq!(codes(&report["findings"][0]["symptoms"]), ["etcd-no-quorum", "api-unreachable"]);
     });
 }
@@ -104,10 +110,11 @@ fn forward(project: &Project, delay: Duration) {
 #[test]
 fn a_slow_forwarded_address_is_named_for_its_certificate_and_a_mute_one_is_not_called_closed() {
     isolated(|| {
-        let (project, _testbed) = (Project::new(&one_node("")), start([lone_machine()]));
+        let (project, testbed) = (Project::new(&one_node("")), start([lone_machine()]));
         project.run("up --yes").succeeds();
         forward(&project, Duration::from_millis(4200));
         let report = names(
+            &testbed,
             &project,
             "--talosconfig forwarded",
             "address-not-certified",
@@ -116,7 +123,13 @@ fn a_slow_forwarded_address_is_named_for_its_certificate_and_a_mute_one_is_not_c
         assert_eq!(codes(&report["findings"]).len(), 1);
 
         forward(&project, Duration::from_secs(3600));
-        names(&project, "--talosconfig forwarded", "talos-api-closed", &["finishes no TLS handshake", "only slow"]);
+        names(
+            &testbed,
+            &project,
+            "--talosconfig forwarded",
+            "talos-api-closed",
+            &["finishes no TLS handshake", "only slow"],
+        );
     });
 }
 
@@ -125,21 +138,22 @@ fn each_reason_for_distrust_is_told_apart() {
     isolated(|| {
         let (project, testbed) = (Project::new(&one_node("")), start([lone_machine()]));
         project.run("env").succeeds();
-        names(&project, STRANGER, "node-unconfigured", &["apply-config --insecure -n 192.168.1.11"]);
+        names(&testbed, &project, WITHOUT_SPEC, "node-unconfigured", &["apply-config --insecure -n 192.168.1.11"]);
         project.run("up --yes").succeeds();
 
         let regenerated = Project::new(&one_node(""));
         regenerated.run("env").succeeds();
-        both_name(&regenerated, "talos-credentials", &["calls itself cp1", "restore the old"]);
+        both_name(&testbed, &regenerated, "talos-credentials", &["calls itself cp1", "restore the old"]);
 
         project.run("talosconfig --ttl 1s -o brief").succeeds();
-        names(&project, "--talosconfig brief", "talosconfig-unusable", &["expired on"]);
+        thread::sleep(Duration::from_secs(2));
+        names(&testbed, &project, "--talosconfig brief", "talosconfig-unusable", &["expired on"]);
 
         let node = testbed.node(0);
         node.power_off();
         node.change_machine(|machine| machine.clock_skew = 3 * 24 * 3600);
         node.power_on();
-        both_name(&project, "node-clock", &["ahead"]);
+        both_name(&testbed, &project, "node-clock", &["ahead"]);
     });
 }
 
@@ -156,8 +170,8 @@ fn a_worker_that_cannot_reach_trustd_is_named() {
         testbed.node(3).power_off();
         testbed.node(3).power_on();
         testbed.node(3).wait_until("its boot", |node| node.stage == Stage::Booting && node.boots == 3);
-        both_name(&project, "trustd-unreachable", &["wk1", "port 50001 is closed"]);
+        both_name(&testbed, &project, "trustd-unreachable", &["wk1", "port 50001 is closed"]);
         filter(&[]);
-        finds_nothing(&project, "");
+        finds_nothing(&testbed, &project, "");
     });
 }
