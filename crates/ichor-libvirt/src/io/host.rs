@@ -1,6 +1,6 @@
-//! What the host is. What libvirt cannot say is asked of the host itself, and stays unknown if that fails.
+//! The host's capabilities. What libvirt does not report is read by commands on the host, or else stays unknown.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
 
@@ -23,7 +23,7 @@ pub(super) async fn facts(libvirt: &Libvirt) -> Result<Hypervisor, Failure> {
         let (arch, machine) = Domain::machine(*arch);
         vec!["domcapabilities", "--virttype", kind, "--arch", arch, "--machine", machine]
     });
-    // Until a pool is reread, its free space is what it was when it started.
+    // Until a pool is refreshed, its free space is what it was when it started.
     let general =
         [vec!["nodememstats"], vec!["capabilities"], vec!["pool-refresh", "--pool", libvirt.options.pool_name()]];
     let (answers, _) = libvirt.virsh.ask_each(&general.into_iter().chain(capabilities).collect::<Vec<_>>()).await?;
@@ -39,31 +39,45 @@ pub(super) async fn facts(libvirt: &Libvirt) -> Result<Hypervisor, Failure> {
     let qemu = answers.get(1).and_then(|capabilities| parse::qemu_user(capabilities));
     let is_kvm_inaccessible = device.zip(qemu).is_some_and(|(device, qemu)| is_inaccessible(&device, &qemu));
 
-    let mut host = Hypervisor::default();
     let memory = |name: &str| {
         let line = answers.first()?.lines().find(|line| line.starts_with(name))?;
         line.split_whitespace().find_map(|word| word.parse::<u64>().ok())?.checked_mul(1024)
     };
-    host.total_memory = memory("total").map(ByteSize);
-    let reclaimable = || ["buffers", "cached"].into_iter().filter_map(memory);
-    host.available_memory = memory("free").map(|free| ByteSize(reclaimable().fold(free, u64::saturating_add)));
-    for ((arch, (accelerator, _)), xml) in
-        tried.into_iter().zip(answers.iter().skip(3)).filter(|(_, xml)| !xml.is_empty())
-    {
-        if accelerator == Accelerator::Emulation || !is_kvm_inaccessible {
-            host.accelerators.insert(arch, accelerator);
+    let reclaimable = ["buffers", "cached"].into_iter().filter_map(memory).fold(0, u64::saturating_add);
+
+    let mut accelerators = BTreeMap::new();
+    let mut has_uefi = BTreeSet::new();
+    let mut has_tpm = BTreeSet::new();
+    for ((arch, (accelerator, _)), xml) in tried.into_iter().zip(answers.iter().skip(3)) {
+        if xml.is_empty() {
+            continue;
         }
-        host.has_uefi.extend(parse::has_uefi(xml).then_some(arch));
-        host.has_tpm.extend(parse::has_tpm_emulator(xml).then_some(arch));
+        if accelerator == Accelerator::Emulation || !is_kvm_inaccessible {
+            accelerators.insert(arch, accelerator);
+        }
+        if parse::has_uefi(xml) {
+            has_uefi.insert(arch);
+        }
+        if parse::has_tpm_emulator(xml) {
+            has_tpm.insert(arch);
+        }
     }
 
-    host.routes.extend(v4.iter().flat_map(|table| table.lines()).filter_map(route_v4));
-    host.routes.extend(v6.iter().flat_map(|table| table.lines()).filter_map(route_v6));
+    let routes_v4 = v4.iter().flat_map(|table| table.lines()).filter_map(route_v4);
+    let routes_v6 = v6.iter().flat_map(|table| table.lines()).filter_map(route_v6);
     let link = |line: &str| Some(line.split_once(':')?.0.trim().to_owned());
-    host.links = links.map(|table| table.lines().filter_map(link).collect());
     let kibibytes = space.and_then(|table| table.lines().nth(1)?.split_whitespace().nth(3)?.parse::<u64>().ok());
-    host.free_space = kibibytes.map(|free| ByteSize(free.saturating_mul(1024)));
-    Ok(host)
+    Ok(Hypervisor {
+        accelerators,
+        has_uefi,
+        has_tpm,
+        total_memory: memory("total").map(ByteSize),
+        available_memory: memory("free").map(|free| ByteSize(free.saturating_add(reclaimable))),
+        free_space: kibibytes.map(|free| ByteSize(free.saturating_mul(1024))),
+        routes: routes_v4.chain(routes_v6).collect(),
+        links: links.map(|table| table.lines().filter_map(link).collect()),
+        ..Hypervisor::default()
+    })
 }
 
 async fn ask_host(libvirt: &Libvirt, line: &'static str) -> Option<String> {
@@ -86,7 +100,7 @@ async fn ask_host(libvirt: &Libvirt, line: &'static str) -> Option<String> {
 
 /// Whether QEMU's user, such as `+64055:+104`, cannot open a device that is `mode:owner:group`.
 ///
-/// libvirt tries KVM with root's powers, so it offers KVM even where no machine could use it, as in many containers.
+/// libvirt probes KVM as root, so it offers KVM even where no machine could use it, as in many containers.
 fn is_inaccessible(device: &str, qemu: &str) -> bool {
     let qemu = qemu.replace('+', "");
     let (Some((user, own_group)), [mode, owner, group]) =
@@ -101,12 +115,10 @@ fn is_inaccessible(device: &str, qemu: &str) -> bool {
 }
 
 fn route(to: IpNet, link: &str) -> Route {
-    let mut route = Route::default();
-    (route.to, route.link) = (to, link.to_owned());
-    route
+    Route { to, link: link.to_owned() }
 }
 
-/// Both kinds of host that Talos runs on are little-endian.
+/// The table is in the host's byte order. Both architectures that Talos supports are little-endian.
 fn route_v4(line: &str) -> Option<Route> {
     let [link, to, _, _, _, _, _, mask, ..] = line.split_whitespace().collect::<Vec<_>>()[..] else { return None };
     let address = |hex| u32::from_str_radix(hex, 16).ok().map(|bits| Ipv4Addr::from_bits(bits.swap_bytes()).into());

@@ -1,9 +1,9 @@
-//! What the host has, in a few logins.
+//! Reading the host's domains, networks, pools and volumes, in a few runs of virsh.
 
 use super::virsh::Failure;
 use super::{Libvirt, host, parse};
 use crate::config::Names;
-use crate::plan::{Hypervisor, Pool, Power, Volume};
+use crate::plan::{Domain, Hypervisor, Network, Pool, Power, Volume};
 
 const MOST_ATTEMPTS: usize = 4;
 
@@ -11,7 +11,7 @@ pub(super) async fn observe(libvirt: &Libvirt) -> Result<Hypervisor, Failure> {
     let facts = libvirt.facts.get_or_try_init(|| host::facts(libvirt)).await?;
     for _ in 1..MOST_ATTEMPTS {
         match look(libvirt, facts.clone()).await {
-            // Something was deleted between being listed and being read, perhaps behind libvirt's back.
+            // Something was deleted between being listed and being read, perhaps without libvirt knowing.
             Err(Failure::Refused(_)) => {
                 let _ = libvirt.virsh.run(&["pool-refresh", "--pool", libvirt.options.pool_name()]).await;
             }
@@ -54,31 +54,37 @@ async fn look(libvirt: &Libvirt, mut host: Hypervisor) -> Result<Hypervisor, Fai
     let dumps = libvirt.virsh.ask(&queries.collect::<Vec<_>>()).await?;
     let mut dumps = dumps.iter();
     for (uuid, xml) in domains.iter().zip(&mut dumps) {
-        let mut domain = parse::read(xml, parse::domain)?;
-        domain.autostarts = auto_domains.contains(uuid);
-        domain.power = match active.contains(uuid) {
+        let power = match active.contains(uuid) {
             true if paused.contains(uuid) => Power::Paused,
             true => Power::Running,
             false => Power::Off,
         };
-        host.domains.push(domain);
+        host.domains.push(Domain {
+            power,
+            autostarts: auto_domains.contains(uuid),
+            ..parse::read(xml, parse::domain)?
+        });
     }
     for (uuid, xml) in networks.iter().zip(&mut dumps) {
-        let mut network = parse::read(xml, parse::network)?;
-        (network.is_active, network.autostarts) = (active_networks.contains(uuid), auto_networks.contains(uuid));
-        host.networks.push(network);
+        host.networks.push(Network {
+            is_active: active_networks.contains(uuid),
+            autostarts: auto_networks.contains(uuid),
+            ..parse::read(xml, parse::network)?
+        });
     }
     for (uuid, xml) in pools.iter().zip(&mut dumps) {
-        let mut pool = parse::read(xml, parse::pool)?;
-        (pool.is_active, pool.autostarts) = (active_pools.contains(uuid), auto_pools.contains(uuid));
-        host.pools.push(pool);
+        host.pools.push(Pool {
+            is_active: active_pools.contains(uuid),
+            autostarts: auto_pools.contains(uuid),
+            ..parse::read(xml, parse::pool)?
+        });
     }
     host.pools.retain(|pool| pool.uuid != super::logs::POOL);
     host.volumes = volumes(libvirt, &host.pools).await?;
     Ok(host)
 }
 
-/// Those of the spec's pool, and of any other in which this cluster has one.
+/// The volumes of the spec's pool, and of any other pool in which this cluster has a volume.
 async fn volumes(libvirt: &Libvirt, pools: &[Pool]) -> Result<Vec<Volume>, Failure> {
     let (virsh, marks) = (&libvirt.virsh, Names::new(&libvirt.cluster.name));
     let pools: Vec<&Pool> = pools.iter().filter(|pool| pool.is_active && pool.folder.is_some()).collect();
@@ -96,14 +102,13 @@ async fn volumes(libvirt: &Libvirt, pools: &[Pool]) -> Result<Vec<Volume>, Failu
     let is_ours = |name: &str| marks.domain_of(name).is_some() || name.starts_with("ichor-");
     let mut volumes = Vec::new();
     for ((pool, name), xml) in listed.into_iter().zip(&dumps) {
-        let mut volume = match parse::read(xml, parse::volume) {
+        let volume = match parse::read(xml, parse::volume) {
             Ok(volume) => volume,
             Err(unreadable) if is_ours(name) => return Err(failure.unwrap_or(unreadable)),
-            // The table mangles some names, and somebody else's odd file must not stop us.
+            // The table mangles some names, and an unrelated file must not fail the inventory.
             Err(_) => Volume::default(),
         };
-        (volume.pool, volume.name) = (pool.name.clone(), name.to_owned());
-        volumes.push(volume);
+        volumes.push(Volume { pool: pool.name.clone(), name: name.to_owned(), ..volume });
     }
     Ok(volumes)
 }

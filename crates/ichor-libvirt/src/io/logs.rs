@@ -1,4 +1,4 @@
-//! Serial logs. Only root on the host can open them, so they are reached as the volumes of a passing pool.
+//! Serial logs. Only root on the host can open them, so they are read as volumes of a transient pool.
 
 use super::virsh::{Failure, INPUT};
 use super::{Libvirt, parse};
@@ -15,7 +15,7 @@ pub(super) async fn read(libvirt: &Libvirt, log: &str) -> Result<Option<String>,
     .await
 }
 
-/// With the older ones that libvirt has rotated.
+/// Also deletes the older logs that libvirt has rotated.
 pub(super) async fn delete(libvirt: &Libvirt, log: &str) -> Result<(), Failure> {
     with_logs(libvirt, async |logs| {
         for name in logs.iter().filter(|name| name.starts_with(log)) {

@@ -52,9 +52,7 @@ fn metadata<'a, 'x>(node: Node<'a, 'x>, namespace: &str) -> Option<Node<'a, 'x>>
 fn mark(node: Node<'_, '_>) -> Option<Mark> {
     let element = metadata(node, NAMESPACE)?;
     let value = |name| element.attribute(name).unwrap_or_default().to_owned();
-    let mut mark = Mark::default();
-    (mark.cluster, mark.address, mark.keys) = (value("cluster"), value("address"), value("keys"));
-    Some(mark)
+    Some(Mark { cluster: value("cluster"), address: value("address"), keys: value("keys") })
 }
 
 /// libvirt lists the emulator only where swtpm is installed.
@@ -86,22 +84,24 @@ pub(super) fn qemu_user(capabilities: &str) -> Option<String> {
 }
 
 pub(super) fn pool(root: Node<'_, '_>) -> Pool {
-    let mut pool = Pool::default();
-    pool.name = text(root, "name").unwrap_or_default();
-    pool.uuid = text(root, "uuid").unwrap_or_default();
     let holds_files = matches!(root.attribute("type"), Some("dir" | "fs" | "netfs"));
-    pool.folder = text(root, "target/path").filter(|_| holds_files).map(|path| path.trim_end_matches('/').to_owned());
-    pool.available = ByteSize(number(root, "available"));
-    pool
+    Pool {
+        name: text(root, "name").unwrap_or_default(),
+        uuid: text(root, "uuid").unwrap_or_default(),
+        folder: text(root, "target/path").filter(|_| holds_files).map(|path| path.trim_end_matches('/').to_owned()),
+        available: ByteSize(number(root, "available")),
+        ..Pool::default()
+    }
 }
 
 pub(super) fn volume(root: Node<'_, '_>) -> Volume {
-    let mut volume = Volume::default();
-    volume.name = text(root, "name").unwrap_or_default();
-    volume.path = text(root, "target/path").unwrap_or_default();
-    volume.capacity = ByteSize(number(root, "capacity"));
-    volume.backing = text(root, "backingStore/path");
-    volume
+    Volume {
+        name: text(root, "name").unwrap_or_default(),
+        path: text(root, "target/path").unwrap_or_default(),
+        capacity: ByteSize(number(root, "capacity")),
+        backing: text(root, "backingStore/path"),
+        ..Volume::default()
+    }
 }
 
 pub(super) fn network(root: Node<'_, '_>) -> Network {
@@ -117,47 +117,47 @@ pub(super) fn network(root: Node<'_, '_>) -> Network {
         let (mac, address) = (host.attribute("mac")?.parse().ok()?, host.attribute("ip")?.parse().ok()?);
         Some(Reservation { mac, address, hostname: host.attribute("name").unwrap_or_default().to_owned() })
     };
-    let mut network = Network::default();
-    network.name = text(root, "name").unwrap_or_default();
-    network.uuid = text(root, "uuid").unwrap_or_default();
-    network.mark = mark(root);
-    network.forward = attribute(root, "forward", "mode").unwrap_or_default();
-    network.bridge = attribute(root, "bridge", "name").unwrap_or_default();
-    network.gateways = children(root, "ip").filter_map(gateway).collect();
     let hosts = children(root, "ip").filter_map(|ip| at(ip, "dhcp")).flat_map(|dhcp| children(dhcp, "host"));
-    network.reservations = hosts.filter_map(reservation).collect();
-    network
+    Network {
+        name: text(root, "name").unwrap_or_default(),
+        uuid: text(root, "uuid").unwrap_or_default(),
+        mark: mark(root),
+        forward: attribute(root, "forward", "mode").unwrap_or_default(),
+        bridge: attribute(root, "bridge", "name").unwrap_or_default(),
+        gateways: children(root, "ip").filter_map(gateway).collect(),
+        reservations: hosts.filter_map(reservation).collect(),
+        ..Network::default()
+    }
 }
 
 pub(super) fn domain(root: Node<'_, '_>) -> Domain {
     let devices = |kind| at(root, "devices").into_iter().flat_map(move |devices| children(devices, kind));
-    let disk = |node| {
-        let mut disk = Disk::default();
-        disk.path = attribute(node, "source", "file").unwrap_or_default();
-        disk.target = attribute(node, "target", "dev").unwrap_or_default();
-        disk.serial = text(node, "serial");
-        disk
+    let disk = |node| Disk {
+        path: attribute(node, "source", "file").unwrap_or_default(),
+        target: attribute(node, "target", "dev").unwrap_or_default(),
+        serial: text(node, "serial"),
     };
-    let mut domain = Domain::default();
-    domain.name = text(root, "name").unwrap_or_default();
-    domain.uuid = text(root, "uuid").unwrap_or_default();
-    domain.mark = mark(root);
-    domain.has_first_config = metadata(root, SEED_NAMESPACE).is_some();
-    domain.arch = attribute(root, "os/type", "arch").unwrap_or_default();
-    domain.uses_uefi = attribute(root, "os", "firmware").is_some_and(|firmware| firmware == "efi")
-        || attribute(root, "os/loader", "type").is_some_and(|kind| kind == "pflash");
-    domain.cpus = number(root, "vcpu").try_into().unwrap_or(u32::MAX);
-    domain.cpu_model = text(root, "cpu/model");
-    domain.memory = ByteSize(number(root, "memory").saturating_mul(1024));
-    domain.disks = devices("disk").map(disk).collect();
-    domain.macs = devices("interface").filter_map(|interface| attribute(interface, "mac", "address")).collect();
     let sources =
         |interface| ["network", "bridge"].into_iter().filter_map(move |it| attribute(interface, "source", it));
-    domain.attachments = devices("interface").flat_map(sources).collect();
-    domain
+    Domain {
+        name: text(root, "name").unwrap_or_default(),
+        uuid: text(root, "uuid").unwrap_or_default(),
+        mark: mark(root),
+        has_first_config: metadata(root, SEED_NAMESPACE).is_some(),
+        arch: attribute(root, "os/type", "arch").unwrap_or_default(),
+        uses_uefi: attribute(root, "os", "firmware").is_some_and(|firmware| firmware == "efi")
+            || attribute(root, "os/loader", "type").is_some_and(|kind| kind == "pflash"),
+        cpus: number(root, "vcpu").try_into().unwrap_or(u32::MAX),
+        cpu_model: text(root, "cpu/model"),
+        memory: ByteSize(number(root, "memory").saturating_mul(1024)),
+        disks: devices("disk").map(disk).collect(),
+        macs: devices("interface").filter_map(|interface| attribute(interface, "mac", "address")).collect(),
+        attachments: devices("interface").flat_map(sources).collect(),
+        ..Domain::default()
+    }
 }
 
-/// The domain's definition with another size, and with all else as it is, a person's own edits included.
+/// The domain's XML with its new size. Everything else is kept, including manual edits.
 pub(super) fn reshaped(xml: &str, shape: &Shape) -> Result<String, Failure> {
     let mut edits = read(xml, |root| {
         let replaced = [

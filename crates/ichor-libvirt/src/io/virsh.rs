@@ -41,7 +41,7 @@ pub(super) enum Failure {
 impl Virsh {
     pub(super) fn new(uri: &Uri) -> Self {
         let mut text = uri.to_string();
-        // A prompt for each of many logins at once could not be answered.
+        // Several logins run at once, so the user could not answer their prompts.
         if text.starts_with("qemu+ssh:") && !text.contains("no_tty=") {
             text += if text.contains('?') { "&no_tty=1" } else { "?no_tty=1" };
         }
@@ -134,7 +134,7 @@ fn quoted(word: &str) -> String {
     format!("'{}'", word.replace('\'', r"'\''"))
 }
 
-/// Where libvirt is split into daemons, one that is off although QEMU's answers.
+/// With modular daemons, the one that is not running although virtqemud is.
 fn silent_daemon(reason: &str) -> Option<&'static str> {
     let daemons = ["virtnetworkd", "virtstoraged"];
     daemons.into_iter().find(|daemon| reason.contains(&format!("/{daemon}-sock'")))
@@ -144,7 +144,7 @@ impl Failure {
     fn of(output: &Output) -> Self {
         const UNCONNECTED: &str = "failed to connect to the hypervisor";
         const SIGPIPE: i32 = 13;
-        // If ssh gives up before virsh has written to it, virsh dies without a word.
+        // If ssh gives up before virsh has written to it, virsh is killed and prints nothing.
         if output.status.signal() == Some(SIGPIPE) {
             return Self::Unreachable("the connection closed at once".to_owned());
         }
@@ -188,7 +188,7 @@ impl Failure {
                 LIBVIRT_UNREACHABLE.finding(format!("{uri} does not answer: {reason}")).help(help)
             }
             Self::Refused(reason) => LIBVIRT_FAILED
-                .finding(format!("{uri} would not answer a question: {reason}"))
+                .finding(format!("a query to {uri} failed: {reason}"))
                 .help(format!("run the command again; if it fails again, start with {try_it} and libvirt's log")),
         }
     }

@@ -72,7 +72,7 @@ pub(super) async fn upload_image(
     let listed = || parse::volume_names(&table).into_iter();
     let markers = || listed().filter(|name| WholeImage::from_marker(name).is_some_and(|it| it.volume == whole.volume));
     let is_there = listed().any(|name| name == whole.volume);
-    // Another run has done it while this one waited, and may have machines on it by now.
+    // Another run has uploaded the image meanwhile, and its VMs may already use it.
     if is_there && markers().next().is_some() {
         return Ok(());
     }
