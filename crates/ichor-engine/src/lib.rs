@@ -14,6 +14,7 @@ mod factory;
 mod files;
 mod forward;
 mod image;
+mod kube_api;
 mod kubernetes;
 mod lease;
 mod log;
@@ -24,6 +25,7 @@ mod relay;
 mod rules;
 mod stall;
 mod state;
+mod step_error;
 mod tasks;
 mod tunnel;
 mod upgrade_checks;
@@ -41,16 +43,19 @@ pub use factory::{check_images, register_schematics};
 pub use files::{Destination, Overwrite, Readers, StagedFile, cannot_write, create_private_folder, write_private};
 pub use forward::Forward;
 pub use image::{ImageCache, LocalImage, Meter, Transfer};
+pub use kube::api::ListParams;
+pub use kube_api::{ApiError, Collection, DryRun, KubeClient, List};
 pub use log::LogRequests;
 pub use observe::{Watcher, discover};
 pub use open_files::raise_open_file_limit;
 pub use rules::{ALREADY_RUNNING, RULES};
 pub use state::{Lock, StateFolder};
+pub use step_error::{StepError, StepErrorKind};
 pub use tasks::{Recipients, check_snapshot, check_snapshot_owner};
 pub use tunnel::Tunnel;
 pub use upgrade_checks::check_kubernetes_upgrade;
 
-/// Locks a mutex, even one whose last holder panicked. What they guard here is only ever replaced whole.
+/// Locks a mutex, even one whose last holder panicked. No value in one is ever left half updated.
 pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }
