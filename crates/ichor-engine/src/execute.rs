@@ -1,14 +1,18 @@
-//! Carrying out one step, on a connection that is first shown to lead to the machine that the step was decided for.
+//! Executing one step. Each connection is first checked to lead to the machine that the step was planned for.
 
+use std::error::Error as _;
 use std::time::Duration;
 
 use ichor_planner::{Action, Component, Erase, Hardware, Image, Method, Outcome, Step, TRIAL, Target};
 use ichor_talos_api::{ApplyMode, Client, Code, Error, Peer, RebootMode, Reset, Wipe};
 use ichor_talos_config::Config;
 use tokio::time::timeout;
+use tracing::debug;
 
 use crate::access::{Access, why_unconnected};
+use crate::addons::Scope;
 use crate::observe::read_hardware;
+use crate::step_error::{StepError, StepErrorKind};
 use crate::tasks::{self, gates, images, manifests, nodes, snapshot, vip};
 
 pub(crate) const STEP_TIMEOUT: Duration = Duration::from_secs(20);
@@ -16,43 +20,54 @@ pub(crate) const STEP_TIMEOUT: Duration = Duration::from_secs(20);
 const MEMBERSHIP_TIMEOUT: Duration = Duration::from_secs(6 * 60);
 
 pub(crate) async fn execute(access: &Access, step: &Step) -> Outcome {
-    attempt(access, step).await.unwrap_or_else(|outcome| outcome)
+    let Err(error) = attempt(access, step).await else { return Outcome::Done };
+    log_causes(step, &error);
+    let message = error.to_string();
+    match error.kind() {
+        StepErrorKind::Retryable => Outcome::Retryable(message),
+        StepErrorKind::Unknown => Outcome::Unknown(message),
+        StepErrorKind::Failed => Outcome::Failed(message),
+    }
 }
 
-async fn attempt(access: &Access, step: &Step) -> Result<Outcome, Outcome> {
-    let no_credentials = || Outcome::Failed("there are no credentials".to_owned());
+/// Logs the causes that add something to the message, which is logged with the step's outcome.
+fn log_causes(step: &Step, error: &StepError) {
+    let mut next = error.source();
+    while let Some(cause) = next {
+        let text = cause.to_string();
+        if !error.message().contains(&text) {
+            let text = ichor_secrecy::scrub_untrusted(&text);
+            debug!(target: "ichor::decide", "{}: `{}` failed because of: {text}", step.subject, step.action.name());
+        }
+        next = cause.source();
+    }
+}
+
+async fn attempt(access: &Access, step: &Step) -> Result<(), StepError> {
     let api = || access.kubernetes.as_ref().map(|kubernetes| &kubernetes.client).ok_or_else(no_credentials);
     let cluster = || access.cluster.as_deref().ok_or_else(no_credentials);
-    let via = async |target: Option<&Target>| reach(access, target, &step.action).await;
-    let node = async || via(step.target.as_ref()).await;
-    let done = |result: Result<(), String>| result.map_or_else(Outcome::Retryable, |()| Outcome::Done);
-    Ok(match &step.action {
-        Action::Addon(addon_action) => crate::addons::execute(access, addon_action).await,
+    let node = async || connect(access, step.target.as_ref(), &step.action).await;
+    match &step.action {
+        Action::Addon(action) => access.addons.as_ref().ok_or_else(no_credentials)?.execute(action).await,
         Action::Provide(operation) => access.provider.apply(operation).await,
-        Action::Configure { config, .. } => {
-            outcome(STEP_TIMEOUT, apply(&node().await?, config, ApplyMode::Auto), Some(config)).await
-        }
+        Action::Configure { config, .. } => send_config(config, apply(&node().await?, config, ApplyMode::Auto)).await,
         Action::Update { config, method, impact, .. } => {
             let client = node().await?;
-            match tasks::prepare_update(access, &client, impact).await {
-                Outcome::Done => outcome(STEP_TIMEOUT, update(&client, config, *method), Some(config)).await,
-                unprepared => unprepared,
-            }
+            tasks::prepare_update(access, &client, impact).await?;
+            send_config(config, update(&client, config, *method)).await
         }
-        Action::Keep { config } => {
-            outcome(STEP_TIMEOUT, apply(&node().await?, config, ApplyMode::NoReboot), Some(config)).await
-        }
-        Action::Bootstrap { snapshot: None, .. } => outcome(STEP_TIMEOUT, bootstrap(&node().await?), None).await,
+        Action::Keep { config } => send_config(config, apply(&node().await?, config, ApplyMode::NoReboot)).await,
+        Action::Bootstrap { snapshot: None, .. } => call_node(STEP_TIMEOUT, bootstrap(&node().await?)).await,
         Action::Bootstrap { snapshot: Some(path), .. } => snapshot::restore(&node().await?, cluster()?, path).await,
         Action::Reset => {
             // Not graceful: the last member cannot leave etcd, and there is nowhere to drain to.
             let reset = Reset { graceful: false, reboot: true, wipe: Wipe::StateAndEphemeral };
-            outcome(STEP_TIMEOUT, node().await?.reset(&reset), None).await
+            call_node(STEP_TIMEOUT, node().await?.reset(&reset)).await
         }
-        Action::Gates(gates) => gates::pass(api()?, cluster()?, &step.subject, gates).await,
-        Action::Drain { node, is_for_removal } => done(nodes::drain(api()?, node, *is_for_removal).await),
-        Action::Uncordon(name) => done(nodes::uncordon(api()?, name).await),
-        Action::DeleteNode(name) => done(nodes::delete(api()?, name).await),
+        Action::Gates(gates) => gates::check(api()?, cluster()?, &step.subject, gates).await,
+        Action::Drain { node, is_for_removal } => nodes::drain(api()?, node, *is_for_removal).await,
+        Action::Uncordon(name) => nodes::uncordon(api()?, name).await,
+        Action::DeleteNode(name) => nodes::delete(api()?, name).await,
         Action::Backup(path) => snapshot::take(&node().await?, cluster()?, path).await,
         Action::CopyDatabase { path, revision } => {
             snapshot::copy_database(&node().await?, cluster()?, path, *revision).await
@@ -62,111 +77,126 @@ async fn attempt(access: &Access, step: &Step) -> Result<Outcome, Outcome> {
             for image in wanted {
                 images::pull(&client, image).await?;
             }
-            Outcome::Done
+            Ok(())
         }
         Action::Upgrade(upgrade) => {
             let boot_id = step.target.as_ref().map_or("", |target| &target.boot_id);
-            images::install(&node().await?, api()?, upgrade, boot_id).await?
+            images::install(&node().await?, api()?, upgrade, boot_id).await
         }
-        Action::ReleaseVip { config, vips } => {
-            outcome(STEP_TIMEOUT, vip::release(&node().await?, config, vips), Some(config)).await
-        }
-        Action::Reboot { .. } => outcome(STEP_TIMEOUT, node().await?.reboot(RebootMode::Default), None).await,
+        Action::ReleaseVip { config, vips } => send_config(config, vip::release(&node().await?, config, vips)).await,
+        Action::Reboot { .. } => call_node(STEP_TIMEOUT, node().await?.reboot(RebootMode::Default)).await,
         Action::Component { skew, note_on, .. } => {
             let client = node().await?;
-            // The node pulled it before the upgrade began, unless it was away then. kube-proxy's is not for it to start.
+            // The node already has the image, unless it was down when the upgrade began. kube-proxy is a DaemonSet,
+            // so this config does not start it.
             if skew.component != Component::Proxy {
                 images::pull(&client, &Image { name: skew.image.clone(), used_by: skew.component.image_use() }).await?;
             }
             if let Some(name) = note_on {
-                nodes::note_stale_manifests(api()?, name).await.map_err(Outcome::Retryable)?;
+                nodes::annotate_stale_manifests(api()?, name).await?;
             }
-            outcome(STEP_TIMEOUT, apply(&client, &skew.config, ApplyMode::NoReboot), Some(&skew.config)).await
+            send_config(&skew.config, apply(&client, &skew.config, ApplyMode::NoReboot)).await
         }
-        Action::SyncManifests => {
-            manifests::sync(access, api()?, cluster()?, true).await.unwrap_or_else(Outcome::Retryable)
-        }
-        Action::SyncEditedManifests => {
-            manifests::sync(access, api()?, cluster()?, false).await.unwrap_or_else(Outcome::Retryable)
-        }
+        Action::SyncManifests => manifests::sync(access, api()?, cluster()?, Scope::Upgrade).await,
+        Action::SyncEditedManifests => manifests::sync(access, api()?, cluster()?, Scope::Edited).await,
         Action::SyncReplacedManifests { via, after_rollout } => {
-            manifests::sync_replaced(access, api()?, cluster()?, via, *after_rollout)
-                .await
-                .unwrap_or_else(Outcome::Retryable)
+            let scope = if *after_rollout { Scope::Edited } else { Scope::Followed };
+            manifests::sync_replaced(access, api()?, cluster()?, via, scope).await
         }
         Action::LeaveEtcd(_) => {
             let client = node().await?;
-            // Spares the rest an election. Leaving works without it.
+            // This spares the other members an election. Leaving works without it.
             let _ = timeout(STEP_TIMEOUT, client.etcd_forfeit_leadership()).await;
-            outcome(MEMBERSHIP_TIMEOUT, async { client.etcd_leave().await.map_err(passing) }, None).await
+            call_node(MEMBERSHIP_TIMEOUT, async { client.etcd_leave().await.map_err(retry_membership_change) }).await
         }
-        Action::RemoveMember { id, via: target } => {
-            let client = via(Some(target)).await?;
+        Action::RemoveMember { id, via } => {
+            let client = connect(access, Some(via), &step.action).await?;
             let remove = async {
                 match client.etcd_remove_member(*id).await {
                     Err(Error::NotFound(_)) => Ok(()),
-                    other => other.map_err(passing),
+                    other => other.map_err(retry_membership_change),
                 }
             };
-            outcome(MEMBERSHIP_TIMEOUT, remove, None).await
+            call_node(MEMBERSHIP_TIMEOUT, remove).await
         }
         Action::WipeEtcd => {
             let reset = Reset { graceful: false, reboot: true, wipe: Wipe::Ephemeral };
-            outcome(STEP_TIMEOUT, node().await?.reset(&reset), None).await
+            call_node(STEP_TIMEOUT, node().await?.reset(&reset)).await
         }
-    })
-}
-
-/// A connection to the machine that the action was decided for, or how the step ends without one.
-pub(crate) async fn reach(access: &Access, target: Option<&Target>, action: &Action) -> Result<Client, Outcome> {
-    let target = target.ok_or_else(|| Outcome::Failed("the step names no machine".to_owned()))?;
-    let connected = timeout(STEP_TIMEOUT, connect(access, target, action)).await;
-    connected.unwrap_or_else(|_| Err("the node stopped answering".to_owned())).map_err(Outcome::Retryable)
-}
-
-/// What came of a request. `config` is the one that it sends, whose secrets a refusal may quote.
-pub(crate) async fn outcome(
-    limit: Duration,
-    request: impl Future<Output = Result<(), Error>>,
-    config: Option<&Config>,
-) -> Outcome {
-    config.iter().flat_map(|config| config.documents()).for_each(ichor_secrecy::remember);
-    let reason = Error::without_config;
-    match timeout(limit, request).await {
-        Ok(Ok(())) => Outcome::Done,
-        Err(_) => Outcome::Unknown("no reply came".to_owned()),
-        Ok(Err(error @ Error::Lost(_))) => Outcome::Unknown(reason(&error)),
-        Ok(Err(error @ Error::Refused { code: Code::FailedPrecondition | Code::DeadlineExceeded, .. })) => {
-            Outcome::Retryable(reason(&error))
-        }
-        Ok(Err(error)) => Outcome::Failed(reason(&error)),
     }
 }
 
-async fn connect(access: &Access, target: &Target, action: &Action) -> Result<Client, String> {
-    let peer = access
-        .talos_or_relay(&target.address)
-        .await
-        .map_err(|answer| format!("cannot connect to {}: {}", target.address, why_unconnected(&answer)))?;
+fn no_credentials() -> StepError {
+    StepError::failed("there are no credentials")
+}
+
+/// Runs a Talos API request within `limit`.
+///
+/// The Talos error is not kept as the source: it may end in a config diff, with secrets that the scrubber never saw.
+pub(crate) async fn call_node<T>(
+    limit: Duration,
+    request: impl Future<Output = Result<T, Error>>,
+) -> Result<T, StepError> {
+    let error = match timeout(limit, request).await {
+        Ok(Ok(reply)) => return Ok(reply),
+        Ok(Err(error)) => error,
+        Err(_) => return Err(StepError::unknown("no reply came")),
+    };
+    let message = error.without_config();
+    Err(match error {
+        Error::Lost(_) => StepError::unknown(message),
+        Error::Refused { code: Code::FailedPrecondition | Code::DeadlineExceeded, .. } => StepError::retryable(message),
+        _ => StepError::failed(message),
+    })
+}
+
+/// Like [`call_node`], for a request that sends `config`. The node's error may quote its secrets.
+async fn send_config(config: &Config, request: impl Future<Output = Result<(), Error>>) -> Result<(), StepError> {
+    for document in config.documents() {
+        ichor_secrecy::remember(document);
+    }
+    call_node(STEP_TIMEOUT, request).await
+}
+
+/// Connects to the machine that the action was planned for.
+async fn connect(access: &Access, target: Option<&Target>, action: &Action) -> Result<Client, StepError> {
+    let target = target.ok_or_else(|| StepError::failed("the step names no machine"))?;
+    match timeout(STEP_TIMEOUT, connect_and_verify(access, target, action)).await {
+        Ok(result) => result,
+        Err(_) => Err(StepError::retryable("the node stopped answering")),
+    }
+}
+
+async fn connect_and_verify(access: &Access, target: &Target, action: &Action) -> Result<Client, StepError> {
+    let address = &target.address;
+    let retry = |error: Error| StepError::from_source(StepErrorKind::Retryable, error);
+    let peer = match access.talos_or_relay(address).await {
+        Ok(peer) => peer,
+        Err(answer) => {
+            return Err(StepError::retryable(format!("cannot connect to {address}: {}", why_unconnected(&answer))));
+        }
+    };
     let client = match (peer, action) {
         (Peer::Maintenance { client, fingerprint }, Action::Configure { fingerprint: pinned, .. })
             if pinned.as_ref().is_none_or(|pinned| *pinned == fingerprint.to_string()) =>
         {
             client
         }
-        // The boot ID stands for the machine, and also for the state that the step was decided on.
+        // The boot ID identifies the machine, and also the state that the step was planned from.
         (Peer::Ours(client), action) if !matches!(action, Action::Configure { .. }) => {
-            let is_same_boot = client.boot_id().await.map_err(|error| error.to_string())? == target.boot_id;
-            return if is_same_boot { Ok(client) } else { Err("the node has rebooted since it was seen".to_owned()) };
+            if client.boot_id().await.map_err(retry)? != target.boot_id {
+                return Err(StepError::retryable("the node has rebooted since it was seen"));
+            }
+            return Ok(client);
         }
-        _ => return Err(format!("something else now answers at {}", target.address)),
+        _ => return Err(StepError::retryable(format!("something else now answers at {address}"))),
     };
-    let hardware = read_hardware(&client).await.map_err(|error| error.to_string())?;
+    let hardware = read_hardware(&client).await.map_err(retry)?;
     if !hardware.identity.is_same_machine(&target.machine) {
-        return Err(format!("another machine now answers at {}", target.address));
+        return Err(StepError::retryable(format!("another machine now answers at {address}")));
     }
     if !has_disks_as_shown(&hardware, action) {
-        return Err("the machine's disks have changed since they were seen".to_owned());
+        return Err(StepError::retryable("the machine's disks have changed since they were seen"));
     }
     Ok(client)
 }
@@ -188,7 +218,7 @@ async fn update(client: &Client, config: &Config, method: Method) -> Result<(), 
         Method::Live => apply(client, config, ApplyMode::NoReboot).await,
         Method::Try => apply(client, config, ApplyMode::Try { timeout: TRIAL }).await,
         Method::Reboot => {
-            // Staged, the change is on the node's disk, and takes effect even if this process does not get further.
+            // A staged config is on the node's disk, so it takes effect at the next boot even if ichor is killed now.
             apply(client, config, ApplyMode::Staged).await?;
             client.reboot(RebootMode::Default).await
         }
@@ -202,8 +232,8 @@ async fn bootstrap(client: &Client) -> Result<(), Error> {
     }
 }
 
-/// etcd refuses a change of membership for some seconds after any member has connected, and Talos gives that no status.
-fn passing(error: Error) -> Error {
+/// etcd refuses membership changes for a few seconds after a member connects. Talos reports that as `Unknown`.
+fn retry_membership_change(error: Error) -> Error {
     match error {
         Error::Refused { code: Code::Unknown, message } => Error::Refused { code: Code::FailedPrecondition, message },
         other => other,
@@ -226,8 +256,10 @@ mod tests {
             ("can't be applied in immediate mode\ndiff:\n-  token: old\n", "can't be applied in immediate mode"),
         ] {
             let refusal = async { Err(Error::Refused { code: Code::Unknown, message: message.to_owned() }) };
-            let expected = Outcome::Failed(format!("the node refused (Unknown): {expected}"));
-            assert_eq!(outcome(STEP_TIMEOUT, refusal, Some(&config)).await, expected);
+            let error = send_config(&config, refusal).await.unwrap_err();
+            assert_eq!(error.message(), format!("the node refused (Unknown): {expected}"));
+            assert_eq!(error.kind(), StepErrorKind::Failed);
+            assert!(error.source().is_none());
         }
     }
 }

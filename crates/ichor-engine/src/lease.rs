@@ -1,6 +1,6 @@
-//! The cluster's lock: a Lease that expires, so that two machines do not both change members.
+//! The cluster's lock: a Lease that expires, so that runs on two computers do not change nodes at the same time.
 //!
-//! No clock is compared with another: a holder counts as gone once its Lease has been seen unchanged for long enough.
+//! Clocks are never compared. A Lease has expired once this run has seen it unchanged for its whole duration.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::fs::MetadataExt;
@@ -14,21 +14,29 @@ use kube::api::{DeleteParams, PostParams, Preconditions};
 use kube::{Api, Client};
 use tokio::time::Instant;
 
-use crate::tasks::{Refusal, ask};
+use crate::kube_api::{ApiError, ask};
 
 const NAME: &str = "ichor";
-const LASTS: u16 = 30;
+const DURATION_SECONDS: u16 = 30;
 /// How long after a renewal began the lock still counts as ours.
 pub(crate) const TRUSTED: Duration = Duration::from_secs(20);
 
 pub(crate) struct Keeper {
     leases: Api<Lease>,
     identity: String,
-    /// Another's Lease: its version, since when it has been so, and whether an earlier one was seen.
-    theirs: Option<(Option<String>, Instant, bool)>,
+    foreign: Option<ForeignLease>,
 }
 
-/// The same for every run in one checkout, which the lock in `.ichor/` keeps apart, so a killed run costs no wait.
+/// The Lease as last seen while another run held it.
+struct ForeignLease {
+    resource_version: Option<String>,
+    unchanged_since: Instant,
+    /// Whether an earlier version was seen too, which shows that its holder is alive.
+    is_renewed: bool,
+}
+
+/// The same for every run in one checkout, so the next run takes over a killed run's Lease at once. The lock in
+/// `.ichor/` keeps those runs from overlapping.
 fn identity(cluster: &Cluster) -> String {
     let read = |path| std::fs::read_to_string(path).ok().map(|text| text.trim().to_owned());
     let host = read("/proc/sys/kernel/hostname").or_else(|| std::env::var("HOSTNAME").ok());
@@ -42,36 +50,47 @@ fn identity(cluster: &Cluster) -> String {
 
 impl Keeper {
     pub(crate) fn new(client: Client, cluster: &Cluster) -> Self {
-        Self { leases: Api::namespaced(client, "kube-system"), identity: identity(cluster), theirs: None }
+        Self { leases: Api::namespaced(client, "kube-system"), identity: identity(cluster), foreign: None }
     }
 
     /// Takes or renews the lock, if it can.
-    pub(crate) async fn tend(&mut self) -> Result<ClusterLock, Refusal> {
-        let found = ask(self.leases.get_opt(NAME)).await.inspect_err(|_| {
-            // Its holder may be as unable to renew it.
-            self.theirs.iter_mut().for_each(|(_, since, _)| *since = Instant::now());
-        })?;
-        let mut lease = found.unwrap_or_default();
-        let (version, spec) = (lease.metadata.resource_version.clone(), lease.spec.take().unwrap_or_default());
-        if let Some(holder) = spec.holder_identity.filter(|holder| !holder.is_empty() && *holder != self.identity) {
-            let (since, is_renewed) = match self.theirs.take() {
-                Some((known, since, is_renewed)) if known == version => (since, is_renewed),
-                earlier => (Instant::now(), earlier.is_some()),
+    pub(crate) async fn tend(&mut self) -> Result<ClusterLock, ApiError> {
+        let mut lease = match ask(self.leases.get_opt(NAME)).await {
+            Ok(found) => found.unwrap_or_default(),
+            Err(error) => {
+                // The holder may be unable to reach the API too, so this time does not count against it.
+                if let Some(foreign) = &mut self.foreign {
+                    foreign.unchanged_since = Instant::now();
+                }
+                return Err(error);
+            }
+        };
+        let version = lease.metadata.resource_version.clone();
+        let holder = lease.spec.take().and_then(|spec| spec.holder_identity).unwrap_or_default();
+        if !holder.is_empty() && holder != self.identity {
+            let foreign = match self.foreign.take() {
+                Some(known) if known.resource_version == version => known,
+                earlier => ForeignLease {
+                    resource_version: version.clone(),
+                    unchanged_since: Instant::now(),
+                    is_renewed: earlier.is_some(),
+                },
             };
-            if since.elapsed() < Duration::from_secs(LASTS.into()) {
-                self.theirs = Some((version, since, is_renewed));
+            if foreign.unchanged_since.elapsed() < Duration::from_secs(DURATION_SECONDS.into()) {
+                let is_renewed = foreign.is_renewed;
+                self.foreign = Some(foreign);
                 return Ok(ClusterLock::Theirs { holder, is_renewed });
             }
         }
-        self.theirs = None;
+        self.foreign = None;
         lease.metadata.name = Some(NAME.to_owned());
         lease.spec = Some(LeaseSpec {
             holder_identity: Some(self.identity.clone()),
-            lease_duration_seconds: Some(LASTS.into()),
+            lease_duration_seconds: Some(DURATION_SECONDS.into()),
             renew_time: Some(MicroTime(jiff::Timestamp::now())),
             ..LeaseSpec::default()
         });
-        // Either fails if another run has got there since the Lease was read.
+        // Either request fails if another run has written the Lease since it was read.
         match version {
             Some(_) => ask(self.leases.replace(NAME, &PostParams::default(), &lease)).await?,
             None => ask(self.leases.create(&PostParams::default(), &lease)).await?,
@@ -79,7 +98,7 @@ impl Keeper {
         Ok(ClusterLock::Ours)
     }
 
-    /// If this fails, the lock runs out by itself.
+    /// If this fails, the Lease expires by itself.
     pub(crate) async fn release(&self) {
         let Ok(Some(Lease { metadata, spec: Some(spec) })) = ask(self.leases.get_opt(NAME)).await else { return };
         if spec.holder_identity.as_ref() == Some(&self.identity) {

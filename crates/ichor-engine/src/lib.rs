@@ -37,7 +37,7 @@ pub use cause::describe;
 pub use console::console;
 pub use converge::{Event, Report, Reporter, converge, not_confirmed};
 pub use direct::{Direct, dial_directly};
-pub use driver::{Driver, Stream};
+pub use driver::{Driver, Stream, own_operation};
 pub use examine::{Talosconfig, examine, examine_with_talosconfig};
 pub use factory::{check_images, register_schematics};
 pub use files::{Destination, Overwrite, Readers, StagedFile, cannot_write, create_private_folder, write_private};

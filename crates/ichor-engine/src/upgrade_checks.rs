@@ -1,4 +1,4 @@
-//! What is looked up in the cluster before Kubernetes is upgraded.
+//! Preflight checks for a Kubernetes upgrade.
 
 use std::collections::BTreeSet;
 
@@ -6,69 +6,69 @@ use ichor_planner::{Action, ComponentSkew, Plan};
 use ichor_spec::Cluster;
 use ichor_talos_config::{Minor, Role};
 use ichor_yaml::{Diagnostic, Findings};
-use serde_json::Value;
+use kube::api::ListParams;
 
 use crate::addons::Bootstrap;
+use crate::kube_api::{Collection, KubeClient};
 use crate::kubernetes::Kubernetes;
 use crate::observe::Watcher;
 use crate::rules::{API_REMOVED, API_STILL_REQUESTED, MANIFESTS_PRUNED};
-use crate::tasks::{ask, manifests};
+use crate::tasks::manifests;
 
-/// The resources that go altogether, each with the Kubernetes that removes it. Where only a version goes, the objects
-/// are served in another one.
-const REMOVED_RESOURCES: [(u16, &str, &str); 5] = [
-    (25, "policy/v1beta1", "podsecuritypolicies"),
-    (29, "networking.k8s.io/v1alpha1", "clustercidrs"),
-    (32, "resource.k8s.io/v1alpha3", "podschedulingcontexts"),
-    (37, "scheduling.k8s.io/v1alpha2", "workloads"),
-    (37, "scheduling.k8s.io/v1alpha2", "podgroups"),
+/// Resources that Kubernetes removes entirely: the minor version that does, the `apiVersion`, the kind and the plural.
+/// A resource that only loses a version is not listed, since its objects are still served in another.
+const REMOVED_RESOURCES: [(u16, &str, &str, &str); 5] = [
+    (25, "policy/v1beta1", "PodSecurityPolicy", "podsecuritypolicies"),
+    (29, "networking.k8s.io/v1alpha1", "ClusterCIDR", "clustercidrs"),
+    (32, "resource.k8s.io/v1alpha3", "PodSchedulingContext", "podschedulingcontexts"),
+    (37, "scheduling.k8s.io/v1alpha2", "Workload", "workloads"),
+    (37, "scheduling.k8s.io/v1alpha2", "PodGroup", "podgroups"),
 ];
 const REQUESTED_METRIC: &str = "apiserver_requested_deprecated_apis{";
 const DEFAULT_PORT: u16 = 6443;
 
-/// What speaks against the plan's upgrade of Kubernetes, and what it would delete. Empty if it has none.
+/// What the plan's Kubernetes upgrade would break or delete. Empty if the plan has no such upgrade.
 pub async fn check_kubernetes_upgrade(watcher: &Watcher, cluster: &Cluster, plan: &Plan) -> Findings {
     let mut found = Findings::new();
     let is_api_up = watcher.observed().api().nodes().is_some();
-    // With the API down nothing can be asked, and going to another version may be the way to bring it back.
+    // With the API down nothing can be checked, and changing the version may be what brings it back.
     let Some(kubernetes) = watcher.access.kubernetes.as_ref().filter(|_| is_api_up) else { return found };
-    let tasks: Vec<&Action> = plan.steps().map(|step| &step.action).collect();
-    if let Some(ComponentSkew { runs, wants, .. }) = tasks.iter().find_map(|task| new_minor(task)) {
+    let actions: Vec<&Action> = plan.steps().map(|step| &step.action).collect();
+    if let Some(ComponentSkew { runs, wants, .. }) = actions.iter().find_map(|action| new_minor(action)) {
         found.extend(removed_resources(kubernetes, runs.minor(), wants.minor()).await);
         found.extend(requested_apis(kubernetes, cluster, wants.minor()).await);
     }
-    if tasks.iter().any(|task| matches!(task, Action::SyncManifests)) {
+    if actions.iter().any(|action| matches!(action, Action::SyncManifests)) {
         found.extend(obsolete_objects(watcher, kubernetes, cluster).await);
     }
     found.retain(|finding| !cluster.waived(finding.code(), None));
     found
 }
 
-fn new_minor(task: &Action) -> Option<&ComponentSkew> {
-    match task {
+fn new_minor(action: &Action) -> Option<&ComponentSkew> {
+    match action {
         Action::Component { skew, .. } if skew.wants.minor() > skew.runs.minor() => Some(skew),
         _ => None,
     }
 }
 
-async fn get(server: &Kubernetes, path: &str) -> Result<String, crate::tasks::Refusal> {
-    let request = http::Request::get(path).body(Vec::new());
-    ask(async { server.client.request_text(request.map_err(kube::Error::HttpError)?).await }).await
+async fn read_metrics(server: &Kubernetes) -> Option<String> {
+    let request = http::Request::get("/metrics").body(Vec::new()).ok()?;
+    KubeClient::with_short_timeout(server.client.clone()).request_text(request).await.ok()
 }
 
 async fn removed_resources(kubernetes: &Kubernetes, from: Minor, to: Minor) -> Findings {
     let mut found = Findings::new();
-    for (removed_in, api_version, resource) in REMOVED_RESOURCES {
+    let client = KubeClient::with_short_timeout(kubernetes.client.clone());
+    for (removed_in, api_version, kind, resource) in REMOVED_RESOURCES {
         if !(from < Minor::v1(removed_in) && Minor::v1(removed_in) <= to) {
             continue;
         }
-        let problem = match get(kubernetes, &format!("/apis/{api_version}/{resource}?limit=1")).await {
-            Err(refusal) if refusal.code == 404 => continue,
-            Err(refusal) => format!("they cannot be listed: {}", refusal.reason),
-            Ok(text) => match serde_json::from_str::<Value>(&text).unwrap_or_default()["items"].as_array() {
-                Some(items) if items.is_empty() => continue,
-                _ => "the cluster has some".to_owned(),
-            },
+        let collection = Collection::new(api_version, kind, resource, None);
+        let problem = match client.list(&collection, &ListParams::default().limit(1)).await {
+            Ok(Some(list)) if !list.items.is_empty() => "the cluster has some".to_owned(),
+            Ok(_) => continue,
+            Err(error) => format!("they cannot be listed: {error}"),
         };
         let group = api_version.split('/').next().unwrap_or_default();
         let finding =
@@ -84,7 +84,7 @@ async fn requested_apis(endpoint: &Kubernetes, cluster: &Cluster, to: Minor) -> 
     let mut servers: Vec<Kubernetes> =
         control_planes.filter_map(|node| endpoint.at(&node.address, DEFAULT_PORT).ok()).collect();
     servers.push(endpoint.clone());
-    let metrics = futures::future::join_all(servers.iter().map(|server| get(server, "/metrics"))).await;
+    let metrics = futures::future::join_all(servers.iter().map(read_metrics)).await;
     let apis: BTreeSet<String> = metrics.into_iter().flatten().flat_map(|text| removed_by(&text, to)).collect();
     if apis.is_empty() {
         return None;

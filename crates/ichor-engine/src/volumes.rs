@@ -9,7 +9,7 @@ use k8s_openapi::api::core::v1::{
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 
-use crate::tasks::ask;
+use crate::kube_api::ask;
 
 /// The field by which a selector names a Node.
 const NAME_FIELD: &str = "metadata.name";
@@ -28,7 +28,7 @@ pub(crate) async fn list(client: &Client) -> Result<Vec<LocalVolume>, String> {
     Ok(find_local(&volumes, &nodes, &pods))
 }
 
-/// Whether some volume is a folder that several nodes could have, so that only its pods tell where the data is.
+/// Whether any hostPath or local volume could be on several nodes. Only its pods then show where the data is.
 pub(crate) fn needs_pods(volumes: &[PersistentVolume], nodes: &[Node]) -> bool {
     let mut specs = volumes.iter().filter_map(spec_if_used);
     specs.any(|spec| path_on_node(spec).is_some() && possible_nodes(spec, nodes).len() > 1)
@@ -51,7 +51,7 @@ pub(crate) fn find_local(volumes: &[PersistentVolume], nodes: &[Node], pods: &[P
             Some(used_on) if path.is_some() && possible.len() > 1 => {
                 used_on.iter().map(|node| vec![node.clone()]).collect()
             }
-            // With no pod to tell, any of them may have the only data.
+            // With no pod to go by, any of these nodes may hold the only copy.
             None if path.is_some() => possible.into_iter().map(|node| vec![node]).collect(),
             _ => vec![possible],
         };
@@ -62,7 +62,7 @@ pub(crate) fn find_local(volumes: &[PersistentVolume], nodes: &[Node], pods: &[P
     found
 }
 
-/// A volume holds data from when it is claimed. After that, only `Retain` says that the data is still wanted.
+/// A volume holds data once it is claimed. After its release, the data matters only under the `Retain` policy.
 fn spec_if_used(volume: &PersistentVolume) -> Option<&PersistentVolumeSpec> {
     let spec = volume.spec.as_ref()?;
     let is_retained = spec.persistent_volume_reclaim_policy.as_deref() == Some("Retain");
@@ -95,7 +95,7 @@ fn requirements(term: &NodeSelectorTerm) -> impl Iterator<Item = &NodeSelectorRe
     term.match_expressions.iter().chain(&term.match_fields).flatten()
 }
 
-/// Whether it picks nodes one by one. Each CSI driver has its own label for that, such as `openebs.io/nodeid`.
+/// Whether it selects individual nodes. Each CSI driver has its own label for that, such as `openebs.io/nodeid`.
 fn names_nodes(requirement: &NodeSelectorRequirement, nodes: &[Node]) -> bool {
     if requirement.operator != "In" {
         return false;
@@ -111,7 +111,7 @@ fn names_nodes(requirement: &NodeSelectorRequirement, nodes: &[Node]) -> bool {
     }
 }
 
-/// The Nodes on which the volume can be used. If all of them are deleted, the names that it knows them by.
+/// The Nodes on which the volume can be used. If they were all deleted, the names in its node affinity.
 fn possible_nodes(spec: &PersistentVolumeSpec, nodes: &[Node]) -> Vec<String> {
     let terms = terms(spec);
     let mut names = Vec::new();

@@ -1,4 +1,4 @@
-//! A management cluster that runs Cluster API, and the cluster in which that has KubeVirt run the machines.
+//! A management cluster that runs Cluster API, and the KubeVirt cluster that runs its machines.
 
 mod inventory;
 mod kinds;
@@ -9,11 +9,11 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use ichor_doctor::live::{Check, Evidence};
-use ichor_engine::{Driver, Stream, lock};
+use ichor_engine::{Driver, StepError, Stream, lock, own_operation};
 use ichor_kubevirt::io::examine::{self, Subject};
 use ichor_kubevirt::io::host::{Failure, HostCluster};
 use ichor_planner::provider::{Controllers, ProviderState};
-use ichor_planner::{Inventory, Operation, Outcome};
+use ichor_planner::{Inventory, Operation};
 use ichor_spec::{Cluster, Host, NodeSpec};
 use ichor_yaml::Diagnostic;
 use tokio::sync::OnceCell;
@@ -53,7 +53,7 @@ impl Capi {
         self.infra.as_ref().unwrap_or(&self.management)
     }
 
-    /// What the controllers make has their label alone, and ours have it too.
+    /// Selects ichor's objects, and also those that the controllers create, which have only this label.
     fn selector(&self) -> String {
         format!("{CLUSTER_NAME_LABEL}={}", self.cluster.name)
     }
@@ -68,7 +68,7 @@ fn finding(failure: &Failure) -> Diagnostic {
 
 #[async_trait]
 impl Driver for Capi {
-    /// Only nodes that are machines are looked at: see [`Management::populate`].
+    /// Only nodes that have a Machine are observed: see [`Management::populate`].
     async fn inventory(&self) -> Result<Inventory, Diagnostic> {
         let live = Arc::new(self.observe().await.map_err(|failure| finding(&failure))?);
         *lock(&self.last) = Some(Arc::clone(&live));
@@ -82,25 +82,24 @@ impl Driver for Capi {
         futures::future::select_all(clusters.map(|cluster| Box::pin(cluster.changed(&selector)))).await;
     }
 
-    async fn apply(&self, operation: &Operation) -> Outcome {
-        let Some(operation) = operation.downcast::<crate::plan::Operation>() else {
-            return Outcome::Failed("it is another provider's".to_owned());
-        };
+    async fn apply(&self, operation: &Operation) -> Result<(), StepError> {
+        let operation: &crate::plan::Operation = own_operation(operation)?;
         let object = &operation.object;
-        let Some(kind) = kinds::of(object) else { return Outcome::Failed("its kind is not known".to_owned()) };
+        let kind = kinds::of(object).ok_or_else(|| StepError::failed("its kind is not known"))?;
         let cluster = if kinds::HOSTED.contains(&kind) { self.host() } else { &self.management };
-        let done = match operation.deletes() {
-            true => cluster.delete(kind, object).await,
-            false => cluster.apply(kind, object).await,
-        };
-        done.map_or_else(|failure| failure.outcome(), |()| Outcome::Done)
+        if operation.deletes() {
+            cluster.delete(kind, object).await?;
+        } else {
+            cluster.apply(kind, object).await?;
+        }
+        Ok(())
     }
 
     async fn dial(&self, address: &Host, port: u16) -> io::Result<Box<dyn Stream>> {
         let is_endpoint = *address == self.cluster.kubernetes.endpoint.host;
         let is_empty = lock(&self.last).as_ref().is_some_and(|live| !live.has_instances());
         match address {
-            // Until a machine runs, the endpoint may lead to somebody else's.
+            // Until a machine runs, the endpoint's address may belong to another cluster.
             _ if is_empty => Err(io::Error::other("no VM of this cluster runs")),
             _ if self.needs_tunnel() && is_endpoint => self.host().dial_control_plane(port).await,
             _ if self.needs_tunnel() => self.host().port_forward(&address.to_string(), port).await,

@@ -8,13 +8,13 @@ use ichor_spec::{Addon, Cluster, Content, Origin};
 use ichor_yaml::{Diagnostic, Findings, Source, limits};
 use tokio::process::Command;
 
-use crate::access::describe;
-use crate::program::{Failure, run};
+use crate::cause::describe;
+use crate::program::{is_missing, run};
 use crate::rules::{ADDON_UNAVAILABLE, TOOL_MISSING};
 
 const LIMIT: Duration = Duration::from_secs(3 * 60);
 
-/// Fills in the objects of such add-ons. One that fails is left without.
+/// Downloads or builds the objects of those add-ons. An add-on for which that fails gets none.
 pub async fn gather_manifests(cluster: &mut Cluster) -> Findings {
     let results = futures::future::join_all(cluster.addons.iter_mut().map(gather)).await;
     let mut found = cluster.contested_objects();
@@ -36,7 +36,7 @@ async fn gather(addon: &mut Addon) -> Result<(), Findings> {
     };
     let here = |finding: Diagnostic| finding.at(addon.span.clone(), "");
     let source = bytes.and_then(|bytes| Source::decode(&addon.name, &bytes)).map_err(|finding| vec![here(finding)])?;
-    // It may hold Secrets, and is in no file that a quoted line would help to find.
+    // It may hold Secrets, and the user has no file in which to look up a quoted line.
     source.mark_sensitive();
     let documents = ichor_yaml::parse(&source).map_err(|finding| vec![here(finding)])?;
     let filled =
@@ -70,11 +70,11 @@ async fn kustomize(folder: &Path) -> Result<Vec<u8>, Diagnostic> {
     let folder = std::path::absolute(folder).unwrap_or_else(|_| folder.to_owned());
     match run(Command::new("kubectl").arg("kustomize").arg(&folder), "", LIMIT).await {
         Ok(text) => Ok(text.into_bytes()),
-        Err(Failure::Missing) => Err(TOOL_MISSING
+        Err(error) if is_missing(&error) => Err(TOOL_MISSING
             .finding("kustomize folders are built with `kubectl`, which is not on PATH")
             .help("install kubectl")),
-        Err(Failure::Refused(why)) => Err(ADDON_UNAVAILABLE
-            .finding(format!("kustomize cannot build this folder: {why}"))
+        Err(error) => Err(ADDON_UNAVAILABLE
+            .finding(format!("kustomize cannot build this folder: {error}"))
             .help("`kubectl kustomize FOLDER` shows the same")),
     }
 }

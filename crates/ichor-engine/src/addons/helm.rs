@@ -1,6 +1,7 @@
 //! The helm program.
 
 use std::fs;
+use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,19 +14,20 @@ use tempfile::TempDir;
 use tokio::process::Command;
 use url::Url;
 
-use super::Setback;
 use super::release::{DIGEST_LABEL, REVISION_LABEL};
 use crate::driver::Driver;
 use crate::files::{Overwrite, create_private_folder, write_private};
 use crate::forward::Forward;
-use crate::program::{Failure, run, succeed};
+use crate::kube_api::is_transient_message;
+use crate::program::{is_missing, run, run_for_bytes};
 use crate::rules::{ADDON_UNAVAILABLE, TOOL_MISSING};
 use crate::state::StateFolder;
+use crate::step_error::{StepError, StepErrorKind};
 
 /// A chart's hooks run in pods, which on a new cluster wait for the CNI and for their images.
 const HOOKS: &str = "--timeout=10m";
 const UPGRADE_LIMIT: Duration = Duration::from_secs(30 * 60);
-const QUESTION_LIMIT: Duration = Duration::from_secs(3 * 60);
+const QUERY_LIMIT: Duration = Duration::from_secs(3 * 60);
 const INSTALL_HELM: &str = "install Helm 3.13 or later";
 
 pub(super) struct Helm {
@@ -36,12 +38,12 @@ pub(super) struct Helm {
     folder: PathBuf,
 }
 
-/// A revision for helm to make.
+/// A revision for helm to create.
 pub(super) struct Revision<'a> {
     pub(super) chart: &'a Chart,
     pub(super) version: Option<&'a str>,
     pub(super) number: u32,
-    /// No earlier one has succeeded.
+    /// No earlier revision has succeeded.
     pub(super) is_install: bool,
 }
 
@@ -51,34 +53,33 @@ impl Helm {
         Self { provider, endpoint, admin, folder }
     }
 
-    pub(super) async fn release(&self, revision: &Revision<'_>) -> Result<(), Setback> {
-        // helm may quote the values, and what it says is logged.
+    pub(super) async fn release(&self, revision: &Revision<'_>) -> Result<(), StepError> {
+        // helm may quote the values, and its stderr is logged.
         ichor_secrecy::remember(&revision.chart.values);
         let result = self.release_in_folder(revision).await;
-        // What stays after a failure here, or after a kill, is as private as the kubeconfig beside it.
+        // If this fails or ichor is killed, what is left is as private as the cluster's kubeconfig next to it.
         let _ = fs::remove_dir_all(&self.folder);
-        result.map_err(|setback| setback.without_secrets_of(&revision.chart.values))
+        result.map_err(|error| error.without_secrets_of(&revision.chart.values))
     }
 
-    async fn release_in_folder(&self, revision: &Revision<'_>) -> Result<(), Setback> {
+    async fn release_in_folder(&self, revision: &Revision<'_>) -> Result<(), StepError> {
         let &Revision { chart, version, number, is_install } = revision;
-        let lasting = |finding: Diagnostic| Setback::lasting(finding.message());
-        let applies_server_side = applies_server_side().await.map_err(lasting)?;
+        let applies_server_side = applies_server_side().await?;
         let forward =
             Forward::open(Arc::clone(&self.provider), self.endpoint.host.clone(), self.endpoint.port, 0).await;
-        let forward = forward.map_err(|error| Setback::lasting(format!("no port on 127.0.0.1 for helm: {error}")))?;
+        let forward = forward.map_err(|error| failed("no port on 127.0.0.1 for helm", error))?;
         let path = Url::parse(&self.endpoint.url).map(|url| url.path().trim_end_matches('/').to_owned());
-        let (server, name) =
-            (format!("https://{}{}", forward.address(), path.unwrap_or_default()), &self.endpoint.host);
-        let kubeconfig = ichor_talos_config::kubeconfig("ichor", &server, Some(&name.to_string()), &self.admin);
+        let server = format!("https://{}{}", forward.address(), path.unwrap_or_default());
+        let tls_name = self.endpoint.host.to_string();
+        let kubeconfig = ichor_talos_config::kubeconfig("ichor", &server, Some(&tls_name), &self.admin);
         let file = self.folder.join("kubeconfig");
-        create_private_folder(&self.folder).map_err(lasting)?;
-        write_private(&file, &ichor_yaml::emit([&kubeconfig], Indent::Two), Overwrite::Quickly).map_err(lasting)?;
+        create_private_folder(&self.folder)?;
+        write_private(&file, &ichor_yaml::emit([&kubeconfig], Indent::Two), Overwrite::Quickly)?;
 
         let mut command = helm();
         command.env("KUBECONFIG", file).env("KUBECACHEDIR", self.folder.join("cache"));
         command.args(match is_install {
-            // After a first try that failed, `upgrade --install` would skip the chart's install hooks for good.
+            // After a failed first install, `upgrade --install` would never run the chart's install hooks.
             true => ["install", "--replace", "--create-namespace"].as_slice(),
             // Given no values at all, helm would keep the last ones.
             false => &["upgrade", "--reset-values"],
@@ -87,42 +88,49 @@ impl Helm {
         command.arg(format!("--namespace={}", chart.namespace));
         command.arg(format!("--labels={DIGEST_LABEL}={},{REVISION_LABEL}={number}", chart.digest));
         if applies_server_side {
-            // As Helm 3 does, it takes back a field that somebody has changed by hand.
+            // Overwrite fields that were edited by hand, as Helm 3 does.
             command.args(["--server-side=true", "--force-conflicts"]);
         }
-        let _folder = name_chart(&mut command, Some(&chart.release), chart, version).map_err(Setback::lasting)?;
-        match succeed(&mut command, &values_text(&chart.values), UPGRADE_LIMIT).await {
+        let _folder = name_chart(&mut command, Some(&chart.release), chart, version)?;
+        match run_for_bytes(&mut command, &values_text(&chart.values), UPGRADE_LIMIT).await {
             Ok(_) => Ok(()),
-            Err(Failure::Missing) => Err(lasting(missing())),
-            Err(Failure::Refused(reason)) => Err(Setback::judged(reason)),
+            Err(error) if is_missing(&error) => Err(missing().into()),
+            Err(error) if is_transient_message(error.message()) => Err(error.with_kind(StepErrorKind::Retryable)),
+            Err(error) => Err(error.with_kind(StepErrorKind::Failed)),
         }
     }
 }
 
-/// With none of the settings that would lead it to another cluster or store, or make it print values.
+fn failed(context: &str, error: io::Error) -> StepError {
+    StepError::from_source(StepErrorKind::Failed, error).context(context)
+}
+
+/// Runs without the variables that would point helm at another cluster or storage driver, or make it print values.
 fn helm() -> Command {
     let mut command = Command::new("helm");
-    let is_leading = |name: &str| ["HELM_KUBE", "HELM_DRIVER", "HELM_DEBUG"].iter().any(|it| name.starts_with(it));
-    for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_leading)) {
-        command.env_remove(name);
+    for (name, _) in std::env::vars_os() {
+        let text = name.to_str().unwrap_or_default();
+        if ["HELM_KUBE", "HELM_DRIVER", "HELM_DEBUG"].iter().any(|prefix| text.starts_with(prefix)) {
+            command.env_remove(name);
+        }
     }
     command
 }
 
-/// Ends the command line. The folder that it gives is helm's working one, to be kept until helm has ended.
+/// Adds the last arguments. Returns helm's working directory if it needs one, which must be kept until helm exits.
 fn name_chart(
     command: &mut Command,
     release: Option<&str>,
     chart: &Chart,
     version: Option<&str>,
-) -> Result<Option<TempDir>, String> {
+) -> Result<Option<TempDir>, StepError> {
     let mut folder = None;
     let name = match &chart.location {
         Location::Local(path) => std::path::absolute(path).unwrap_or_else(|_| path.clone()).into_os_string(),
         Location::Url(url) => url.into(),
         Location::Repository { url, chart } => {
             // Helm 3 prefers a file or folder that is named like the chart to the one in the repository.
-            let empty = TempDir::new().map_err(|error| format!("no temporary folder for helm: {error}"))?;
+            let empty = TempDir::new().map_err(|error| failed("no temporary folder for helm", error))?;
             command.arg(format!("--repo={url}")).current_dir(folder.insert(empty));
             chart.into()
         }
@@ -140,7 +148,7 @@ fn values_text(values: &Node) -> String {
         }
         other => other.to_string(),
     };
-    // Helm 4 silently drops a last line that is not ended, if its length is a multiple of 4,096.
+    // Helm 4 silently drops a last line without a newline if its length is a multiple of 4,096.
     values.to_json().to_string().chars().chain(['\n']).map(escape).collect()
 }
 
@@ -148,16 +156,16 @@ fn missing() -> Diagnostic {
     TOOL_MISSING.finding("charts are installed with `helm`, which is not on PATH").help(INSTALL_HELM)
 }
 
-/// Helm 4 does. Fails if there is no helm that will do.
+/// Whether helm uses server-side apply, as Helm 4 does. Fails if helm is missing or too old.
 async fn applies_server_side() -> Result<bool, Diagnostic> {
-    let said = match run(helm().args(["version", "--short"]), "", QUESTION_LIMIT).await {
-        Ok(said) => said,
-        Err(Failure::Missing) => return Err(missing()),
-        Err(Failure::Refused(why)) => {
-            return Err(TOOL_MISSING.finding(format!("`helm version` fails: {why}")).help(INSTALL_HELM));
+    let version = match run(helm().args(["version", "--short"]), "", QUERY_LIMIT).await {
+        Ok(version) => version,
+        Err(error) if is_missing(&error) => return Err(missing()),
+        Err(error) => {
+            return Err(TOOL_MISSING.finding(format!("`helm version` fails: {error}")).help(INSTALL_HELM));
         }
     };
-    let mut numbers = said.trim().trim_start_matches('v').split('.').map(str::parse::<u32>);
+    let mut numbers = version.trim().trim_start_matches('v').split('.').map(str::parse::<u32>);
     match (numbers.next(), numbers.next()) {
         (Some(Ok(major)), Some(Ok(minor))) if (major, minor) < (3, 13) => Err(TOOL_MISSING
             .finding(format!("helm is version {major}.{minor}, which cannot label a release"))
@@ -174,12 +182,12 @@ fn charts<'a>(steps: impl IntoIterator<Item = &'a Step>) -> Vec<(&'a Chart, Opti
     steps.into_iter().filter_map(chart).collect()
 }
 
-/// Fails if any of the steps needs helm, and there is none that will do.
+/// Fails if any of the steps needs helm, and it is missing or too old.
 pub async fn check_helm<'a>(steps: impl IntoIterator<Item = &'a Step>) -> Result<(), Diagnostic> {
     if charts(steps).is_empty() { Ok(()) } else { applies_server_side().await.map(drop) }
 }
 
-/// Has helm load each chart that the steps need, so that a wrong address or version shows before anything is made.
+/// Has helm load each chart that the steps need, so that a wrong address or version is reported before any change.
 pub async fn check_charts<'a>(cluster: &Cluster, steps: impl IntoIterator<Item = &'a Step>) -> Findings {
     let check = async |(chart, version): (&Chart, Option<&str>)| {
         let why = why_unusable(chart, version).await?;
@@ -195,10 +203,10 @@ pub async fn check_charts<'a>(cluster: &Cluster, steps: impl IntoIterator<Item =
 async fn why_unusable(chart: &Chart, version: Option<&str>) -> Option<String> {
     let mut command = helm();
     let _folder = name_chart(command.args(["show", "chart"]), None, chart, version).ok()?;
-    let description = match run(&mut command, "", QUESTION_LIMIT).await {
+    let description = match run(&mut command, "", QUERY_LIMIT).await {
         Ok(description) => description,
-        Err(Failure::Missing) => return None,
-        Err(Failure::Refused(why)) => return Some(why),
+        Err(error) if is_missing(&error) => return None,
+        Err(error) => return Some(error.to_string()),
     };
     // helm takes an archive whatever its version, and every later run would upgrade to it again.
     let found = description.lines().find_map(|line| line.strip_prefix("version: "))?.trim_matches('"');

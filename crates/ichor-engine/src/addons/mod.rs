@@ -1,18 +1,17 @@
-//! Looking at add-ons and installing them: charts with helm, and manifests by server-side apply.
+//! Observing and installing add-ons: charts with helm, and manifests by server-side apply.
 
 mod api;
 mod gather;
 mod helm;
 mod objects;
 mod release;
-mod setback;
 mod talos;
 
 use std::sync::Arc;
 
 pub use gather::gather_manifests;
 pub use helm::{check_charts, check_helm};
-use ichor_planner::{AddonAction, Adopter, Installed, Outcome};
+use ichor_planner::{AddonAction, Adopter, Installed};
 use ichor_spec::{Addon, Cluster, Content};
 use ichor_talos_config::ClientCertificate;
 use ichor_yaml::{Map, Node};
@@ -21,15 +20,15 @@ pub(crate) use talos::{Bootstrap, Scope};
 
 use self::api::Api;
 use self::helm::{Helm, Revision};
-use self::setback::{Setback, outcome};
-use crate::access::Access;
 use crate::driver::Driver;
+use crate::kube_api::KubeClient;
 use crate::kubernetes::Kubernetes;
+use crate::step_error::StepError;
 
-/// How many requests one look has under way.
+/// How many requests run at once while an add-on is observed.
 const AT_ONCE: usize = 8;
 
-/// The spec's add-ons, and the way to them.
+/// The spec's add-ons, and the clients that install them.
 pub(crate) struct Addons {
     pub(crate) all: Vec<Addon>,
     api: Api,
@@ -37,51 +36,55 @@ pub(crate) struct Addons {
 }
 
 impl Addons {
-    /// None for a spec without any.
+    /// `None` if the spec has no add-ons.
     pub(crate) fn new(
         provider: &Arc<dyn Driver>,
         cluster: &Cluster,
         kubernetes: &Kubernetes,
         admin: ClientCertificate,
     ) -> Option<Arc<Self>> {
-        (!cluster.addons.is_empty()).then(|| {
-            let (api, helm) =
-                (Api::new(kubernetes.client.clone(), "ichor"), Helm::new(Arc::clone(provider), cluster, admin));
-            Arc::new(Self { all: cluster.addons.clone(), api, helm })
-        })
+        if cluster.addons.is_empty() {
+            return None;
+        }
+        Some(Arc::new(Self {
+            all: cluster.addons.clone(),
+            api: Api::new(KubeClient::new(kubernetes.client.clone()), "ichor"),
+            helm: Helm::new(Arc::clone(provider), cluster, admin),
+        }))
     }
 
     pub(crate) async fn look(&self, addon: &Addon) -> Installed {
-        let api = self.api.afresh();
+        let api = self.api.without_cache();
         let installed = match &addon.content {
             Content::Chart(chart) => release::look(&api, chart).await,
             Content::Manifests(manifests) => {
                 objects::presences(&api, manifests, addon.manage).await.map(Installed::Objects)
             }
         };
-        installed.unwrap_or_else(|error| Installed::Unreadable(error.message))
+        installed.unwrap_or_else(|error| Installed::Unreadable(error.to_string()))
+    }
+
+    pub(crate) async fn execute(&self, action: &AddonAction) -> Result<(), StepError> {
+        let api = self.api.without_cache();
+        match action {
+            AddonAction::Release { chart, version, from, after, unlock, .. } => {
+                release::prepare(&api, chart, *after, *unlock).await?;
+                let revision = Revision {
+                    chart,
+                    version: version.as_deref(),
+                    number: after.saturating_add(1),
+                    is_install: from.is_none(),
+                };
+                self.helm.release(&revision).await
+            }
+            AddonAction::Apply { manifests, create, update, .. } => {
+                objects::apply(&api, manifests, |index| create.contains(&index) || update.contains(&index)).await
+            }
+        }
     }
 }
 
-pub(crate) async fn execute(access: &Access, addon_action: &AddonAction) -> Outcome {
-    let Some(addons) = &access.addons else { return Outcome::Failed("there are no credentials".to_owned()) };
-    let api = addons.api.afresh();
-    let result = match addon_action {
-        AddonAction::Release { chart, version, from, after, unlock, .. } => {
-            let (version, number) = (version.as_deref(), after.saturating_add(1));
-            match release::prepare(&api, chart, *after, *unlock).await {
-                Ok(()) => addons.helm.release(&Revision { chart, version, number, is_install: from.is_none() }).await,
-                Err(error) => Err(error),
-            }
-        }
-        AddonAction::Apply { manifests, create, update, .. } => {
-            objects::apply(&api, manifests, |at| create.contains(&at) || update.contains(&at)).await
-        }
-    };
-    outcome(result)
-}
-
-/// Who has taken over the object with this metadata, by the marks that each leaves on what it applies.
+/// The GitOps tool that manages the object with this metadata, going by its labels, annotations and field managers.
 fn adopter(metadata: &Value) -> Option<Adopter> {
     let has = |section: &str, key: &str| metadata[section].get(key).is_some();
     let managers = metadata["managedFields"].as_array().into_iter().flatten();

@@ -10,7 +10,7 @@ use kube::api::ListParams;
 use kube::core::Selector;
 use kube::{Api, Client, ResourceExt};
 
-use crate::tasks::ask;
+use crate::kube_api::ask;
 
 const SYSTEM: &str = "kube-system";
 /// Whatever its name, a CNI puts its config here on each node.

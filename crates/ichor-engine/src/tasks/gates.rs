@@ -1,83 +1,93 @@
-//! Trying a node's gates, once each.
+//! Checking a node's gates, once each.
 
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use ichor_planner::{Outcome, Subject};
+use ichor_planner::Subject;
 use ichor_spec::{Cluster, Gate, GateTest, ObjectGate};
-use kube::api::{DynamicObject, GroupVersionKind, ListParams};
-use kube::discovery::{Scope, pinned_kind};
-use kube::{Api, Client, ResourceExt};
+use kube::api::ListParams;
 use serde_json::Value;
 use tokio::process::Command;
 
-use super::ask;
-use crate::program::{self, Failure};
+use crate::kube_api::{ApiError, Collection, KubeClient};
+use crate::program;
 use crate::state::StateFolder;
+use crate::step_error::{StepError, StepErrorKind};
 
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(5 * 60);
 const LONGEST_REASON: usize = 300;
 
-pub(crate) async fn pass(client: &Client, cluster: &Cluster, node: &Subject, gates: &[Gate]) -> Outcome {
+/// A closed gate is a retryable error.
+pub(crate) async fn check(
+    client: &kube::Client,
+    cluster: &Cluster,
+    node: &Subject,
+    gates: &[Gate],
+) -> Result<(), StepError> {
+    let client = KubeClient::with_short_timeout(client.clone());
     for gate in gates {
         let result = match gate {
-            Gate::Command(words) => run(cluster, node, words).await,
-            Gate::Objects(objects) => look(client, objects).await.map_err(Outcome::Retryable),
+            Gate::Command(words) => run_command(cluster, node, words).await,
+            Gate::Objects(objects) => check_objects(&client, objects).await,
         };
         match result {
             Ok(()) => {}
-            Err(Outcome::Retryable(reason)) => {
-                return Outcome::Retryable(format!(
-                    "{gate}: {}",
-                    reason.chars().take(LONGEST_REASON).collect::<String>()
-                ));
+            Err(error) if error.kind() == StepErrorKind::Retryable => {
+                let shortened = error.message().chars().take(LONGEST_REASON).collect();
+                return Err(error.with_message(shortened).context(gate));
             }
-            Err(other) => return other,
+            Err(error) => return Err(error),
         }
     }
-    Outcome::Done
+    Ok(())
 }
 
-async fn run(cluster: &Cluster, node: &Subject, words: &[String]) -> Result<(), Outcome> {
-    let failed = |reason: String| Outcome::Failed(reason);
-    let (name, arguments) = words.split_first().ok_or_else(|| failed("the command is empty".to_owned()))?;
-    let absolute = |path| std::path::absolute(path).map_err(|error| failed(error.to_string()));
+async fn run_command(cluster: &Cluster, node: &Subject, words: &[String]) -> Result<(), StepError> {
+    let (name, arguments) = words.split_first().ok_or_else(|| StepError::failed("the command is empty"))?;
     let folder = StateFolder::of(cluster);
-    let mut command = Command::new(if name.contains('/') { absolute(cluster.dir.join(name))? } else { name.into() });
-    command.args(arguments).current_dir(&cluster.dir).env("ICHOR_NODE", node.to_string());
-    command
-        .env("KUBECONFIG", absolute(folder.path("kubeconfig"))?)
-        .env("TALOSCONFIG", absolute(folder.path("talosconfig"))?);
-    match program::succeed(&mut command, "", COMMAND_TIMEOUT).await {
+    let mut command = Command::new(if name.contains('/') { absolute(&cluster.dir.join(name))? } else { name.into() });
+    command.args(arguments).current_dir(&cluster.dir);
+    command.env("ICHOR_NODE", node.to_string());
+    command.env("KUBECONFIG", absolute(&folder.path("kubeconfig"))?);
+    command.env("TALOSCONFIG", absolute(&folder.path("talosconfig"))?);
+    match program::run_for_bytes(&mut command, "", COMMAND_TIMEOUT).await {
         Ok(_) => Ok(()),
-        Err(Failure::Missing) => Err(failed(format!("there is no program `{name}`"))),
-        Err(Failure::Refused(reason)) => Err(Outcome::Retryable(reason)),
+        Err(error) if program::is_missing(&error) => Err(error.with_message(format!("there is no program `{name}`"))),
+        Err(error) => Err(error),
     }
 }
 
-async fn look(client: &Client, gate: &ObjectGate) -> Result<(), String> {
-    let (group, version) = gate.api_version.split_once('/').unwrap_or(("", &gate.api_version));
-    let (resource, served) = match ask(pinned_kind(client, &GroupVersionKind::gvk(group, version, &gate.kind))).await {
-        Err(refusal) if refusal.code == 404 => return Err(format!("the cluster does not serve {}", gate.api_version)),
-        other => other?,
-    };
-    let api: Api<DynamicObject> = match gate.namespace.as_ref().filter(|_| served.scope == Scope::Namespaced) {
-        Some(namespace) => Api::namespaced_with(client.clone(), namespace, &resource),
-        None => Api::all_with(client.clone(), &resource),
-    };
-    let selector = gate.name.as_ref().map(|name| ListParams::default().fields(&format!("metadata.name={name}")));
-    let objects = ask(api.list(&selector.unwrap_or_default())).await?.items;
-    if objects.is_empty() && gate.name.is_some() {
-        return Err("there is no such object".to_owned());
-    }
-    let failing = |object: &DynamicObject| {
-        let why = objection(&serde_json::to_value(object).ok()?, &gate.test)?;
-        Some(format!("{} {why}", object.name_any()))
-    };
-    objects.iter().find_map(failing).map_or(Ok(()), Err)
+fn absolute(path: &Path) -> Result<PathBuf, StepError> {
+    std::path::absolute(path).map_err(|error| StepError::from_source(StepErrorKind::Failed, error))
 }
 
-/// What the object says instead, unless it passes.
-fn objection(object: &Value, test: &GateTest) -> Option<String> {
+async fn check_objects(client: &KubeClient, gate: &ObjectGate) -> Result<(), StepError> {
+    let ObjectGate { api_version, kind, namespace, name, test } = gate;
+    // A gate that cannot be read is closed, whatever the status.
+    let closed = |error: ApiError| StepError::from_source(StepErrorKind::Retryable, error);
+    let not_served = || StepError::retryable(format!("the cluster does not serve {api_version} {kind}"));
+
+    let resources = client.discover_resources(api_version).await.map_err(closed)?;
+    let collection = Collection::find(&resources, api_version, kind, namespace.as_deref()).ok_or_else(not_served)?;
+    let params = match name {
+        Some(name) => ListParams::default().fields(&format!("metadata.name={name}")),
+        None => ListParams::default(),
+    };
+    let objects = client.list(&collection, &params).await.map_err(closed)?.ok_or_else(not_served)?.items;
+    if objects.is_empty() && name.is_some() {
+        return Err(StepError::retryable("there is no such object"));
+    }
+    for object in &objects {
+        if let Some(reason) = why_failing(object, test) {
+            let name = object["metadata"]["name"].as_str().unwrap_or_default();
+            return Err(StepError::retryable(format!("{name} {reason}")));
+        }
+    }
+    Ok(())
+}
+
+/// `None` if the object passes the test.
+fn why_failing(object: &Value, test: &GateTest) -> Option<String> {
     let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
     match test {
         GateTest::Condition(wanted) => {

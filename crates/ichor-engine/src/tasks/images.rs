@@ -1,13 +1,13 @@
 //! Pulling images, and running a Talos installer.
 
-use ichor_planner::{Image, ImageUse, Outcome, Upgrade, UpgradePath};
+use ichor_planner::{Image, ImageUse, Upgrade, UpgradePath};
 use ichor_talos_api::{Client, Error, ImageStore, SelfUpgrade};
 
-use super::{TRANSFER_TIMEOUT, nodes};
-use crate::execute::outcome;
+use super::{TRANSFER_TIMEOUT, nodes, transfer};
+use crate::execute::call_node;
+use crate::step_error::{StepError, StepErrorKind};
 
-/// An error is how the step ends. A pull changes nothing, so one whose reply is lost is simply repeated.
-pub(crate) async fn pull(client: &Client, image: &Image) -> Result<(), Outcome> {
+pub(crate) async fn pull(client: &Client, image: &Image) -> Result<(), StepError> {
     let store = match image.used_by {
         ImageUse::Talos => ImageStore::System,
         ImageUse::Pods => ImageStore::Pods,
@@ -18,24 +18,16 @@ pub(crate) async fn pull(client: &Client, image: &Image) -> Result<(), Outcome> 
             other => other,
         }
     };
-    pulled(outcome(TRANSFER_TIMEOUT, request, None).await)
+    transfer(request).await
 }
 
-fn pulled(outcome: Outcome) -> Result<(), Outcome> {
-    match outcome {
-        Outcome::Done => Ok(()),
-        Outcome::Unknown(reason) => Err(Outcome::Retryable(reason)),
-        other => Err(other),
-    }
-}
-
-/// `boot_id` is the boot that the node is in.
+/// `boot_id` is the node's current boot.
 pub(crate) async fn install(
     client: &Client,
     api: &kube::Client,
     upgrade: &Upgrade,
     boot_id: &str,
-) -> Result<Outcome, Outcome> {
+) -> Result<(), StepError> {
     if upgrade.path != UpgradePath::InstallOnly {
         let request = SelfUpgrade {
             installer: &upgrade.installer,
@@ -43,18 +35,20 @@ pub(crate) async fn install(
             force: upgrade.skips_etcd_check,
             stage: upgrade.skips_drain,
         };
-        return Ok(outcome(TRANSFER_TIMEOUT, client.self_upgrade(&request), None).await);
+        return call_node(TRANSFER_TIMEOUT, client.self_upgrade(&request)).await;
     }
-    let mut stored = String::new();
-    let request = async { client.pull_installer(&upgrade.installer).await.map(|name| stored = name) };
-    pulled(outcome(TRANSFER_TIMEOUT, request, None).await)?;
+    let installer = transfer(client.pull_installer(&upgrade.installer)).await?;
     if let Some(node) = &upgrade.note_on {
-        nodes::note_install(api, node, Some(boot_id)).await.map_err(Outcome::Retryable)?;
+        nodes::annotate_install(api, node, Some(boot_id)).await?;
     }
-    let ended = outcome(TRANSFER_TIMEOUT, client.run_installer(&stored), None).await;
-    if let (Outcome::Retryable(_) | Outcome::Failed(_), Some(node)) = (&ended, &upgrade.note_on) {
-        // A note that cannot be removed costs one needless reboot, and means nothing after that.
-        let _ = nodes::note_install(api, node, None).await;
+    let result = call_node(TRANSFER_TIMEOUT, client.run_installer(&installer)).await;
+    // After a lost reply the installer may have run, so the annotation stays.
+    if let Err(error) = &result
+        && error.kind() != StepErrorKind::Unknown
+        && let Some(node) = &upgrade.note_on
+    {
+        // If this fails, the annotation costs one needless reboot, and has no effect after that.
+        let _ = nodes::annotate_install(api, node, None).await;
     }
-    Ok(ended)
+    result
 }

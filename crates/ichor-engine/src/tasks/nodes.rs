@@ -1,36 +1,50 @@
-//! Cordoning, draining and deleting Node objects, and the notes that outlive a run on them.
+//! Cordoning, draining and deleting Node objects, and the annotations on them that outlive a run.
 
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kube::api::{EvictParams, ListParams, Patch, PatchParams};
+use kube::api::{EvictParams, ListParams, Patch, PatchParams, PostParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 
-use super::ask;
+use crate::kube_api::{ApiError, ask, optional};
 use crate::kubernetes::{INSTALLING, STALE_MANIFESTS, TURN};
+use crate::step_error::{StepError, StepErrorKind};
 
-/// The values of [`TURN`]: whether the cordon is ours to lift.
+/// The values of [`TURN`]: whether ichor cordoned the Node, and so should uncordon it.
 const CORDONED: &str = "cordoned";
 const WAS_CORDONED: &str = "was-cordoned";
 const AT_ONCE: usize = 8;
 const MOST_NAMED: usize = 3;
 
-pub(crate) async fn get(client: &Client, name: &str) -> Result<Option<Node>, String> {
-    Ok(ask(Api::<Node>::all(client.clone()).get_opt(name)).await?)
+/// Any status is retried: ichor builds these requests itself, and sends them while API servers are restarting.
+fn retry(error: ApiError) -> StepError {
+    StepError::from_source(StepErrorKind::Retryable, error)
 }
 
-/// Gives the Node as it is afterwards, if there is one.
-pub(crate) async fn patch(client: &Client, name: &str, patch: Value) -> Result<Option<Node>, String> {
-    let as_ourselves = PatchParams { field_manager: Some("ichor".to_owned()), ..PatchParams::default() };
-    match ask(Api::<Node>::all(client.clone()).patch(name, &as_ourselves, &Patch::Merge(patch))).await {
-        Err(refusal) if refusal.code != 404 => Err(refusal.into()),
-        other => Ok(other.ok()),
-    }
+pub(crate) async fn list(client: &Client) -> Result<Vec<Node>, StepError> {
+    let nodes = ask(Api::<Node>::all(client.clone()).list(&ListParams::default())).await.map_err(retry)?;
+    Ok(nodes.items)
 }
 
-/// Marks the Node as having its turn, and cordons it.
-async fn cordon(client: &Client, name: &str) -> Result<Option<Node>, String> {
+pub(crate) async fn get(client: &Client, name: &str) -> Result<Option<Node>, StepError> {
+    ask(Api::<Node>::all(client.clone()).get_opt(name)).await.map_err(retry)
+}
+
+/// Returns the patched Node, or `None` if there is no such Node.
+pub(crate) async fn patch(client: &Client, name: &str, patch: Value) -> Result<Option<Node>, StepError> {
+    let params = PatchParams { field_manager: Some("ichor".to_owned()), ..PatchParams::default() };
+    optional(ask(Api::<Node>::all(client.clone()).patch(name, &params, &Patch::Merge(patch))).await).map_err(retry)
+}
+
+/// Sets these annotations, and removes those whose value is null.
+pub(crate) async fn annotate(client: &Client, name: &str, annotations: Value) -> Result<(), StepError> {
+    patch(client, name, json!({"metadata": {"annotations": annotations}})).await?;
+    Ok(())
+}
+
+/// Cordons the Node, and annotates it with [`TURN`].
+async fn cordon(client: &Client, name: &str) -> Result<Option<Node>, StepError> {
     let Some(node) = get(client, name).await? else { return Ok(None) };
     let is_cordoned = node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true));
     if is_cordoned && node.annotations().contains_key(TURN) {
@@ -40,7 +54,7 @@ async fn cordon(client: &Client, name: &str) -> Result<Option<Node>, String> {
     patch(client, name, json!({"metadata": {"annotations": {TURN: mark}}, "spec": {"unschedulable": true}})).await
 }
 
-/// When it was last cordoned or marked, or later. The API server notes that by the clock that also dates the pods.
+/// A time no earlier than the Node's last cordon. It is from `managedFields`, so the same clock dates the pods.
 fn cordoned_at(node: &Node) -> Option<&Time> {
     let holds_cordon = |fields: &Value| {
         fields["f:spec"].get("f:unschedulable").is_some()
@@ -50,25 +64,36 @@ fn cordoned_at(node: &Node) -> Option<&Time> {
     writes.filter_map(|write| write.time.as_ref()).max()
 }
 
-/// Asks each pod once. An error names those that are still there.
-pub(crate) async fn drain(client: &Client, name: &str, is_for_removal: bool) -> Result<(), String> {
+/// Tries once to evict each pod. The error names those that are still there.
+pub(crate) async fn drain(client: &Client, name: &str, is_for_removal: bool) -> Result<(), StepError> {
     let Some(node) = cordon(client, name).await? else { return Ok(()) };
     let on_node = ListParams::default().fields(&format!("spec.nodeName={name}"));
-    let pods = ask(Api::<Pod>::all(client.clone()).list(&on_node)).await?;
+    let pods = ask(Api::<Pod>::all(client.clone()).list(&on_node)).await.map_err(retry)?;
     let since = cordoned_at(&node);
     let pods = pods.into_iter().filter(|pod| must_leave(pod, since));
     let evictions: Vec<_> = pods.map(|pod| evict(client, pod, is_for_removal)).collect();
     let answers: Vec<_> = futures::stream::iter(evictions).buffered(AT_ONCE).collect().await;
-    let mut left: Vec<(bool, String)> = answers.into_iter().flatten().collect();
-    // Those that refuse are named before those that are on their way.
-    left.sort();
-    let mut named: Vec<String> = left.iter().take(MOST_NAMED).map(|(_, why)| why.clone()).collect();
-    named.extend((left.len() > MOST_NAMED).then(|| format!("and {} more", left.len() - MOST_NAMED)));
-    if named.is_empty() { Ok(()) } else { Err(named.join("; ")) }
+    let mut remaining: Vec<RemainingPod> = answers.into_iter().flatten().collect();
+    if remaining.is_empty() {
+        return Ok(());
+    }
+    remaining.sort();
+    let mut named: Vec<String> = remaining.iter().take(MOST_NAMED).map(|pod| pod.description.clone()).collect();
+    if remaining.len() > MOST_NAMED {
+        named.push(format!("and {} more", remaining.len() - MOST_NAMED));
+    }
+    Err(StepError::retryable(named.join("; ")))
 }
 
-/// A DaemonSet's pod would come straight back, as would one that has come in spite of the cordon, by a toleration or
-/// by naming the node. A static one is not the API's to stop.
+/// A pod that holds up a drain. Pods whose eviction was refused sort first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct RemainingPod {
+    is_terminating: bool,
+    description: String,
+}
+
+/// Evicting a DaemonSet's pod is useless, since it comes straight back. So is evicting a pod that was created after the
+/// cordon, through a toleration or `nodeName`. A static pod cannot be evicted.
 fn must_leave(pod: &Pod, cordoned_at: Option<&Time>) -> bool {
     let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
     !matches!(phase, Some("Succeeded" | "Failed"))
@@ -77,26 +102,27 @@ fn must_leave(pod: &Pod, cordoned_at: Option<&Time>) -> bool {
         && !pod.owner_references().iter().any(|owner| owner.controller == Some(true) && owner.kind == "DaemonSet")
 }
 
-/// Whether the pod is on its way, and what to say of it. `None` if it stays, and holds nothing up.
-async fn evict(client: &Client, pod: Pod, is_for_removal: bool) -> Option<(bool, String)> {
-    let (namespace, name) = (pod.namespace().unwrap_or_default(), pod.name_any());
-    let stopping = Some((true, format!("{namespace}/{name} is stopping")));
+/// `None` if the pod stays on the node without holding up the drain.
+async fn evict(client: &Client, pod: Pod, is_for_removal: bool) -> Option<RemainingPod> {
+    let namespace = pod.namespace().unwrap_or_default();
+    let name = pod.name_any();
+    let terminating = RemainingPod { is_terminating: true, description: format!("{namespace}/{name} is stopping") };
     if pod.metadata.deletion_timestamp.is_some() {
-        return stopping;
+        return Some(terminating);
     }
-    // Nothing would make a pod with no controller again, so it stays for a reboot. A dry run still asks its budget.
+    // Nothing would recreate a pod that has no controller, so it stays through a reboot. A dry run still checks its
+    // PodDisruptionBudget.
     let has_controller = pod.owner_references().iter().any(|owner| owner.controller == Some(true));
     let stays = !has_controller && !is_for_removal;
-    let mut options = EvictParams::default();
-    options.post_options.dry_run = stays;
-    match ask(Api::<Pod>::namespaced(client.clone(), &namespace).evict(&name, &options)).await {
-        Err(refusal) if refusal.code != 404 => Some((false, format!("{namespace}/{name}: {}", refusal.reason))),
-        _ if stays => None,
-        _ => stopping,
+    let params = EvictParams { post_options: PostParams { dry_run: stays, field_manager: None }, delete_options: None };
+    match optional(ask(Api::<Pod>::namespaced(client.clone(), &namespace).evict(&name, &params)).await) {
+        Err(error) => Some(RemainingPod { is_terminating: false, description: format!("{namespace}/{name}: {error}") }),
+        Ok(_) if stays => None,
+        Ok(_) => Some(terminating),
     }
 }
 
-pub(crate) async fn uncordon(client: &Client, name: &str) -> Result<(), String> {
+pub(crate) async fn uncordon(client: &Client, name: &str) -> Result<(), StepError> {
     let Some(node) = get(client, name).await? else { return Ok(()) };
     let mut change = json!({"metadata": {"annotations": {TURN: null, INSTALLING: null}}});
     if node.annotations().get(TURN).is_some_and(|mark| mark == CORDONED) {
@@ -105,20 +131,18 @@ pub(crate) async fn uncordon(client: &Client, name: &str) -> Result<(), String> 
     patch(client, name, change).await.map(drop)
 }
 
-pub(crate) async fn delete(client: &Client, name: &str) -> Result<(), String> {
-    match ask(Api::<Node>::all(client.clone()).delete(name, &Default::default())).await {
-        Err(refusal) if refusal.code != 404 => Err(refusal.into()),
-        _ => Ok(()),
-    }
+pub(crate) async fn delete(client: &Client, name: &str) -> Result<(), StepError> {
+    optional(ask(Api::<Node>::all(client.clone()).delete(name, &Default::default())).await).map_err(retry)?;
+    Ok(())
 }
 
-/// Notes the boot in which an installer is about to run, or removes that note.
-pub(crate) async fn note_install(client: &Client, name: &str, boot_id: Option<&str>) -> Result<(), String> {
-    patch(client, name, json!({"metadata": {"annotations": {INSTALLING: boot_id}}})).await.map(drop)
+/// Records the boot in which an installer is about to run. `None` removes the annotation.
+pub(crate) async fn annotate_install(client: &Client, name: &str, boot_id: Option<&str>) -> Result<(), StepError> {
+    annotate(client, name, json!({INSTALLING: boot_id})).await
 }
 
-pub(crate) async fn note_stale_manifests(client: &Client, name: &str) -> Result<(), String> {
-    patch(client, name, json!({"metadata": {"annotations": {STALE_MANIFESTS: "true"}}})).await.map(drop)
+pub(crate) async fn annotate_stale_manifests(client: &Client, name: &str) -> Result<(), StepError> {
+    annotate(client, name, json!({STALE_MANIFESTS: "true"})).await
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
-//! Whose a snapshot is. One person's age key opens the snapshots of all their clusters.
+//! Which cluster a snapshot is from. One person's age key decrypts the snapshots of all their clusters.
 //!
 //! The label in the file's header has the cluster's name. The data has the Kubernetes CA, which the control plane
-//! publishes in ConfigMaps, so a file from talosctl or from `age -d` can be judged too.
+//! publishes in ConfigMaps, so a file from talosctl or from `age -d` can be checked too.
 
 use std::fs::File;
 use std::io::{self, BufReader, Read};
@@ -16,7 +16,7 @@ use memchr::memmem;
 use crate::access::describe;
 use crate::rules::{FOREIGN_SNAPSHOT, SNAPSHOT_UNPROVEN, SNAPSHOT_UNUSABLE};
 
-/// The ConfigMaps in which kube-apiserver and the controller manager publish the CA. etcd holds them in the clear.
+/// The ConfigMaps in which kube-apiserver and the controller manager publish the CA. etcd stores them unencrypted.
 const PUBLISHED_IN: [&str; 2] = ["extension-apiserver-authentication", "kube-root-ca.crt"];
 const PIECE: u64 = 1 << 20;
 /// The length of a whole line of PEM, and so of the longest text that is searched for.
@@ -29,7 +29,7 @@ enum Authority {
     Absent,
 }
 
-/// Fails for another cluster's snapshot. Gives a warning for one of ichor's that holds no Kubernetes CA.
+/// Fails for another cluster's snapshot. Returns a warning for one that ichor took and that holds no Kubernetes CA.
 pub fn check_snapshot_owner(
     cluster: &Cluster,
     secrets: &Secrets,
@@ -53,7 +53,8 @@ pub fn check_snapshot_owner(
     if let Some(name) = label.as_deref().or(name_in_file_name(path)).filter(|name| *name != cluster.name) {
         return Err(foreign(format!("it was taken of the cluster {name:?}")));
     }
-    let data = ichor_sops::unseal(open()?, &super::snapshot::named(cluster), &Keys::discover()).map_err(unreadable)?;
+    let data = ichor_sops::unseal(open()?, &super::snapshot::configured_recipients(cluster), &Keys::discover())
+        .map_err(unreadable)?;
     match find_authority(data, secrets.kubernetes_ca().text()).map_err(unreadable)? {
         Authority::Ours => Ok(None),
         Authority::Other => Err(foreign(format!("its Kubernetes CA is not the one in {}", cluster.secrets.display()))),

@@ -5,9 +5,10 @@ use k8s_openapi::api::core::v1;
 use serde_json::json;
 
 use super::nodes;
+use crate::step_error::StepError;
 
-/// A worker that has not registered yet brings its taints along when it does.
-pub(super) async fn change(api: &kube::Client, node_name: &str, changes: &TaintChanges) -> Result<(), String> {
+/// A worker that has not registered yet gets its taints when it registers.
+pub(super) async fn change(api: &kube::Client, node_name: &str, changes: &TaintChanges) -> Result<(), StepError> {
     let Some(node) = nodes::get(api, node_name).await? else { return Ok(()) };
     let mut taints = node.spec.and_then(|spec| spec.taints).unwrap_or_default();
     // A Node has one taint for each key and effect.

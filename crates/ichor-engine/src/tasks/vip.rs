@@ -1,7 +1,7 @@
 //! Having a control plane give up its VIPs.
 //!
-//! The holder is elected through etcd. One that leaves etcd first drops the address and can no longer resign, so the
-//! others wait a minute for its lease to run out.
+//! A VIP's holder is elected through etcd. A holder that leaves etcd first drops the address but can no longer resign,
+//! so the other control planes wait a minute for its lease to expire.
 
 use std::net::IpAddr;
 use std::time::Duration;

@@ -13,9 +13,9 @@ use async_trait::async_trait;
 use futures::FutureExt;
 use futures::future::try_join_all;
 use ichor_doctor::live::{Check, Evidence};
-use ichor_engine::{Driver, Stream, lock};
+use ichor_engine::{Driver, StepError, Stream, lock, own_operation};
 use ichor_planner::provider::ProviderState;
-use ichor_planner::{Inventory, Operation, Outcome};
+use ichor_planner::{Inventory, Operation};
 use ichor_spec::{Cluster, Host, NodeSpec};
 use ichor_talos_config::Secrets;
 use ichor_yaml::Diagnostic;
@@ -61,10 +61,8 @@ impl KubeVirt {
     async fn observe(&self) -> Result<NamespaceInventory, Failure> {
         let mut objects = try_join_all(KINDS.map(|kind| self.host.list(kind, ""))).await?.concat();
         let host_info = self.host_info.get_or_try_init(|| self.host_info(&objects)).await?;
-        if let Some(options) =
-            self.cluster.provider.config::<crate::config::KubeVirt>().filter(|_| host_info.has_namespace == Some(false))
-        {
-            objects.extend(self.host.get(Kind::NAMESPACE, &options.namespace).await?);
+        if host_info.has_namespace == Some(false) {
+            objects.extend(self.host.get(Kind::NAMESPACE, self.host.namespace()).await?);
         }
         Ok(NamespaceInventory::new(&self.cluster.name, Arc::clone(host_info), objects))
     }
@@ -75,15 +73,15 @@ impl KubeVirt {
         if self.is_on_pods {
             needed.extend([(Kind::SERVICE, MANAGE), (Kind::PORT_FORWARD, &["get"])]);
         }
-        let (mut host_info, denied, rejected) =
-            tokio::try_join!(self.host.host_info(), self.host.denied(&needed), self.rehearse(objects).map(Ok))?;
-        (host_info.denied, host_info.rejected) = (denied, rejected);
-        Ok(Arc::new(host_info))
+        let (host_info, denied, rejected) =
+            tokio::try_join!(self.host.host_info(), self.host.denied(&needed), self.dry_run_machines(objects).map(Ok))?;
+        Ok(Arc::new(HostInfo { denied, rejected, ..host_info }))
     }
 
-    /// Sends one of each sort of machine that is new or has changed, as a dry run.
-    async fn rehearse(&self, live: &[Manifest]) -> BTreeMap<String, String> {
-        let (mut sorts, mut rejected) = (BTreeSet::new(), BTreeMap::new());
+    /// Dry-runs one VM for each template that is new or has changed. Returns why each rejected VM was rejected.
+    async fn dry_run_machines(&self, live: &[Manifest]) -> BTreeMap<String, String> {
+        let mut templates = BTreeSet::new();
+        let mut rejected = BTreeMap::new();
         let Some(objects) = Objects::of(&self.cluster) else { return rejected };
         for node in &self.cluster.nodes {
             let machine = objects.machine(node, &Secrets::placeholder());
@@ -91,10 +89,12 @@ impl KubeVirt {
                 (live.kind(), live.name()) == (machine.kind(), machine.name())
                     && live.annotation(SHAPE_ANNOTATION) == machine.annotation(SHAPE_ANNOTATION)
             };
-            if live.iter().any(is_current) || !sorts.insert(objects.template(node)["spec"].to_string()) {
+            if live.iter().any(is_current) || !templates.insert(objects.template(node)["spec"].to_string()) {
                 continue;
             }
-            rejected.extend(self.host.objection(Kind::VM, &machine).await.map(|why| (machine.name().to_owned(), why)));
+            if let Some(reason) = self.host.why_rejected(Kind::VM, &machine).await {
+                rejected.insert(machine.name().to_owned(), reason);
+            }
         }
         rejected
     }
@@ -118,7 +118,7 @@ impl KubeVirt {
         }
         let keeps_disks = matches!(operation, DeleteMachine { kept_disks, .. } if !kept_disks.is_empty());
         for (kind, object) in deleted.into_iter().filter_map(|object| Some((kind_of(object)?, object))) {
-            // A plan was made from this very object. One that has since replaced it is for the next look to find.
+            // Only the object that the plan saw is deleted. If it was replaced, the next inventory finds the new one.
             if keeps_disks && kind.kind == Kind::VM.kind {
                 host.orphan(kind, object).await?;
             } else {
@@ -126,9 +126,9 @@ impl KubeVirt {
             }
         }
         match operation {
-            // Until then the node may go on answering, and look as if it were back.
+            // Until the old VMI is gone, the node may still answer and seem to have restarted.
             UpdateMachine { instance: Some(instance), .. } => host.gone(Kind::VMI, instance).await,
-            // Or its kubelet could write its Node again. What takes longer than this is the planner's to wait for.
+            // Until the VMI is gone, its kubelet could recreate its Node. After this timeout, the planner waits.
             DeleteMachine { parts, .. } => match parts.iter().find(|part| part.kind() == Kind::VMI.kind) {
                 Some(instance) => timeout(SHUTDOWN, host.gone(Kind::VMI, instance)).await.unwrap_or(Ok(())),
                 None => Ok(()),
@@ -137,17 +137,20 @@ impl KubeVirt {
         }
     }
 
-    /// By a node's address in the spec, or else by the one that the host has given a machine of ours.
+    /// The name of this cluster's VM that has the address, either in the spec or from the host.
     fn machine_at(&self, address: &Host) -> Option<String> {
         let named = self.cluster.nodes.iter().find(|node| node.address == *address).and_then(|node| node.vm.as_ref());
-        named.map(|vm| vm.name.clone()).or_else(|| {
-            let (inventory, ip) = (lock(&self.last).clone()?, address.ip()?);
-            let mut ours = inventory.all(Kind::VMI.kind).filter(|instance| instance.is_of(&self.cluster.name));
-            ours.find(|instance| plan::instance_address(instance) == Some(ip)).map(|it| it.name().to_owned())
-        })
+        if let Some(vm) = named {
+            return Some(vm.name.clone());
+        }
+        let ip = address.ip()?;
+        let inventory = lock(&self.last).clone()?;
+        let mut ours = inventory.all(Kind::VMI.kind).filter(|instance| instance.is_of(&self.cluster.name));
+        let instance = ours.find(|instance| plan::instance_address(instance) == Some(ip))?;
+        Some(instance.name().to_owned())
     }
 
-    /// Until a machine runs, its address may lead to somebody else's, and asking the host would only load it.
+    /// Until a machine runs, its address may belong to another, and a port-forward would only load the host.
     fn is_off(&self, machine: &str) -> Option<io::Error> {
         let why = lock(&self.last).as_ref()?.blocked_by(machine)?;
         Some(io::Error::other(format!("its VM does not run: {why}")))
@@ -162,28 +165,28 @@ impl Driver for KubeVirt {
         Ok(Inventory { addresses: self.cluster.node_addresses(), state: Some(inventory) })
     }
 
-    /// By the one label that CDI leaves on claims.
+    /// Selects by the only label of ours that CDI copies to claims.
     async fn changed(&self) {
         self.host.changed(&format!("{}={}", crate::config::CLUSTER_LABEL, self.cluster.name)).await;
     }
 
-    async fn apply(&self, operation: &Operation) -> Outcome {
-        let Some(operation) = operation.downcast::<crate::plan::Operation>() else {
-            return Outcome::Failed("it is another provider's".to_owned());
-        };
-        match timeout(STOP_TIMEOUT, self.carry_out(operation)).await {
-            Ok(Ok(())) => Outcome::Done,
-            Ok(Err(failure)) => failure.outcome(),
-            Err(_) => Outcome::Unknown("the VM has not stopped".to_owned()),
+    async fn apply(&self, operation: &Operation) -> Result<(), StepError> {
+        match timeout(STOP_TIMEOUT, self.carry_out(own_operation(operation)?)).await {
+            Ok(result) => Ok(result?),
+            Err(_) => Err(StepError::unknown("the VM has not stopped")),
         }
     }
 
     async fn dial(&self, address: &Host, port: u16) -> io::Result<Box<dyn Stream>> {
-        let (machine, endpoint) = (self.machine_at(address), &self.cluster.kubernetes.endpoint);
-        match machine.as_deref().and_then(|machine| self.is_off(machine)).map_or(Ok(machine), Err)? {
+        let machine = self.machine_at(address);
+        if let Some(error) = machine.as_deref().and_then(|machine| self.is_off(machine)) {
+            return Err(error);
+        }
+        let endpoint = &self.cluster.kubernetes.endpoint;
+        match machine {
             _ if !self.is_on_pods => ichor_engine::dial_directly(address, port).await,
             Some(machine) => self.host.port_forward(&machine, port).await,
-            // An endpoint of the user's own may have any port in front of the API server's.
+            // The user's own endpoint may forward any port to the API server's.
             None if *address == endpoint.host => {
                 self.host.dial_control_plane(if port == endpoint.port { API_PORT } else { port }).await
             }
@@ -191,7 +194,7 @@ impl Driver for KubeVirt {
         }
     }
 
-    /// Multus puts the machines on a network outside the host cluster, where they are dialled as any others are.
+    /// Multus puts the machines on a network outside the host cluster, which is reached directly.
     fn needs_tunnel(&self) -> bool {
         self.is_on_pods
     }

@@ -1,8 +1,8 @@
-//! Carrying out an operation. In each, what the inventory takes for "done" comes last.
+//! Carrying out an operation. The change by which the inventory sees it as done always comes last.
 
 use std::time::Duration;
 
-use ichor_planner::Outcome;
+use ichor_engine::{StepError, StepErrorKind};
 use ichor_spec::Source;
 use tokio::time::{Instant, sleep};
 
@@ -11,33 +11,19 @@ use super::{Libvirt, lock, logs, parse, volumes};
 use crate::config::{Names, OWN_POOL_UUID, SEED_NAMESPACE};
 use crate::plan::{Operation, Power, Shape};
 
-/// The power button makes Talos stop its pods and unmount their volumes. It drains nothing, so the planner has.
+/// The power button makes Talos stop its pods and unmount their volumes. The planner has already drained the node.
 const SHUTDOWN: Duration = Duration::from_secs(10 * 60);
 /// A guest that is still booting misses the button.
 const PRESS_AGAIN: Duration = Duration::from_secs(15);
 
-/// Why an operation stopped.
-enum Stop {
-    /// Another look at the host may show a way on.
-    Virsh(Failure),
-    ForGood(String),
-}
-
-impl From<Failure> for Stop {
+/// Always retryable: the planner reads the inventory again first, and may find another way.
+impl From<Failure> for StepError {
     fn from(failure: Failure) -> Self {
-        Self::Virsh(failure)
+        Self::from_source(StepErrorKind::Retryable, failure)
     }
 }
 
-pub(super) async fn apply(libvirt: &Libvirt, operation: &Operation) -> Outcome {
-    match carry_out(libvirt, operation).await {
-        Ok(()) => Outcome::Done,
-        Err(Stop::Virsh(failure)) => Outcome::Retryable(failure.to_string()),
-        Err(Stop::ForGood(reason)) => Outcome::Failed(reason),
-    }
-}
-
-async fn carry_out(libvirt: &Libvirt, operation: &Operation) -> Result<(), Stop> {
+pub(super) async fn apply(libvirt: &Libvirt, operation: &Operation) -> Result<(), StepError> {
     let virsh = &libvirt.virsh;
     match operation {
         Operation::StartPool { xml, is_active } => {
@@ -91,7 +77,7 @@ async fn carry_out(libvirt: &Libvirt, operation: &Operation) -> Result<(), Stop>
                 virsh.run(&["destroy", "--domain", uuid]).await?;
             }
             volumes::delete_all(libvirt, volumes).await?;
-            // A log that stays is no reason to keep the machine.
+            // The machine is deleted even if its log cannot be.
             let _ = logs::delete(libvirt, log).await;
             if let Some(uuid) = uuid {
                 // libvirt keeps a domain that has any of these, unless it is told to drop them.
@@ -123,9 +109,9 @@ async fn start_network(virsh: &Virsh, uuid: &str, is_active: bool) -> Result<(),
     virsh.run(&["net-autostart", "--network", uuid]).await.map(drop)
 }
 
-async fn load_image(libvirt: &Libvirt, pool: &str, source: &Source) -> Result<(), Stop> {
+async fn load_image(libvirt: &Libvirt, pool: &str, source: &Source) -> Result<(), StepError> {
     let meter = lock(&libvirt.meters).entry(source.id.clone()).or_default().clone();
-    let image = libvirt.cache.fetch(source, &meter).await.map_err(Stop::ForGood)?;
+    let image = libvirt.cache.fetch(source, &meter).await.map_err(StepError::failed)?;
     Ok(volumes::upload_image(libvirt, pool, Names::image(source), &image, &meter).await?)
 }
 
@@ -138,17 +124,17 @@ async fn start(virsh: &Virsh, uuid: &str, power: Power) -> Result<(), Failure> {
     }
 }
 
-async fn shut_down(virsh: &Virsh, uuid: &str) -> Result<(), Stop> {
+async fn shut_down(virsh: &Virsh, uuid: &str) -> Result<(), StepError> {
     let (deadline, mut next_press) = (Instant::now() + SHUTDOWN, Instant::now());
     while virsh.run(&["list", "--uuid"]).await?.contains(uuid) {
         if Instant::now() >= deadline {
             let minutes = SHUTDOWN.as_secs() / 60;
-            return Err(Stop::ForGood(format!(
+            return Err(StepError::failed(format!(
                 "it still runs after {minutes} minutes; `virsh destroy` cuts its power"
             )));
         }
         if Instant::now() >= next_press {
-            // It may have gone down just now, which the next look shows.
+            // This fails if the VM has just stopped, which the next poll shows.
             let _ = virsh.run(&["shutdown", "--mode", "acpi", "--domain", uuid]).await;
             next_press = Instant::now() + PRESS_AGAIN;
         }

@@ -18,9 +18,9 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use ichor_doctor::live::{Check, Evidence};
-use ichor_engine::{Driver, ImageCache, Meter, StateFolder, Stream, Transfer, lock};
+use ichor_engine::{Driver, ImageCache, Meter, StateFolder, StepError, Stream, Transfer, lock, own_operation};
 use ichor_planner::provider::ProviderState;
-use ichor_planner::{Inventory, Operation, Outcome};
+use ichor_planner::{Inventory, Operation};
 use ichor_spec::{Cluster, Host, NodeSpec};
 use ichor_yaml::Diagnostic;
 use tokio::sync::OnceCell;
@@ -41,16 +41,16 @@ pub(crate) struct Libvirt {
     cluster: Cluster,
     options: crate::config::Libvirt,
     virsh: Virsh,
-    /// The way to a host that is reached over SSH.
+    /// Set if the host is reached over SSH.
     tunnel: Option<Tunnel>,
     cache: ImageCache,
-    /// What the host is, without what it has. That is asked once.
+    /// The host's capabilities, without its domains, networks or volumes. They are read once.
     facts: OnceCell<Hypervisor>,
-    /// The domains of ours that ran at the last inventory.
+    /// This cluster's domains that were running at the last inventory.
     running: Mutex<Option<BTreeSet<String>>>,
     /// By the image's ID.
     meters: Mutex<BTreeMap<String, Meter>>,
-    /// libvirt rereads a pool after each upload, and fails whatever else is being done to it.
+    /// libvirt refreshes a pool after each upload, which fails any other operation on that pool.
     storage: tokio::sync::Mutex<()>,
 }
 
@@ -69,12 +69,15 @@ impl Libvirt {
         }
     }
 
-    /// Until a machine runs, its address may lead out of the host to somebody else's.
+    /// Until a machine runs, its address may be routed to an unrelated machine outside the host.
     fn is_off(&self, address: &Host) -> bool {
         let vm = self.cluster.nodes.iter().find(|node| node.address == *address).and_then(|node| node.vm.as_ref());
-        lock(&self.running)
-            .as_ref()
-            .is_some_and(|running| vm.map_or(running.is_empty(), |vm| !running.contains(&vm.name)))
+        let running = lock(&self.running);
+        let Some(running) = running.as_ref() else { return false };
+        match vm {
+            Some(vm) => !running.contains(&vm.name),
+            None => running.is_empty(),
+        }
     }
 }
 
@@ -87,11 +90,8 @@ impl Driver for Libvirt {
         Ok(Inventory { addresses: self.cluster.node_addresses(), state: Some(Arc::new(host)) })
     }
 
-    async fn apply(&self, operation: &Operation) -> Outcome {
-        match operation.downcast() {
-            Some(operation) => apply::apply(self, operation).await,
-            None => Outcome::Failed("it is another provider's".to_owned()),
-        }
+    async fn apply(&self, operation: &Operation) -> Result<(), StepError> {
+        apply::apply(self, own_operation(operation)?).await
     }
 
     fn transfer(&self, operation: &Operation) -> Option<Transfer> {
@@ -109,7 +109,7 @@ impl Driver for Libvirt {
         }
     }
 
-    /// A bridge puts the machines on the host's own network, where they are dialled as any others are.
+    /// A bridge puts the machines on the host's own network, which is reached directly.
     fn needs_tunnel(&self) -> bool {
         self.tunnel.is_some() && !matches!(self.options.network, Attachment::Bridge(_))
     }

@@ -3,14 +3,14 @@ ichor_yaml::rules! {
     pub(crate) static RULES;
 
     VIRSH_MISSING = Error "virsh-missing" "`virsh` is not installed",
-        "ichor drives libvirt through `virsh`, which brings every transport and your own SSH settings with it.";
+        "ichor drives libvirt through `virsh`, which supports every libvirt transport and uses your SSH settings.";
 
     LIBVIRT_DENIED = Error "libvirt-denied" "This user may not manage libvirt",
-        "The system's libvirt takes orders from root and from members of the group `libvirt`.";
+        "Only root and members of the `libvirt` group may use the system's libvirt.";
 
     LIBVIRT_UNREACHABLE = Error "libvirt-unreachable" "libvirt does not answer",
-        "The daemon is `libvirtd`, or `virtqemud` and its kin. Over SSH, the login must work without a prompt.";
+        "`libvirtd` or the modular daemons, such as `virtqemud`, must run. An SSH login must work without a prompt.";
 
-    LIBVIRT_FAILED = Error "libvirt-failed" "libvirt would not say what it has",
-        "ichor acts only on a whole inventory: an object that it cannot see is not taken to be absent.";
+    LIBVIRT_FAILED = Error "libvirt-failed" "A libvirt query failed",
+        "ichor changes nothing without a complete inventory, because an object that it cannot read may still exist.";
 }

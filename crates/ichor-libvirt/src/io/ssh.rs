@@ -2,16 +2,16 @@
 
 use std::io;
 use std::pin::Pin;
-use std::process::Stdio;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use ichor_engine::Stream;
-use ichor_log::{Call, Peer};
+use ichor_engine::program::{self, Background};
+use ichor_log::Call;
 use ichor_spec::Host;
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader, ReadBuf};
-use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
+use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
 
@@ -24,11 +24,12 @@ pub(super) struct Tunnel {
 }
 
 struct Master {
-    /// It runs `cat`, so it ends with its input, however this process ends.
     child: Child,
+    /// The remote command is `cat`, which exits when this closes. So ssh exits with ichor, even if that is killed.
+    _input: ChildStdin,
     output: BufReader<ChildStdout>,
-    /// Ends when ssh does, with the last that it said.
-    complaint: JoinHandle<String>,
+    /// Finishes when ssh exits, with its last lines of stderr.
+    stderr: JoinHandle<String>,
     is_up: bool,
     /// Holds the control socket, where no other user can reach it.
     folder: TempDir,
@@ -40,14 +41,13 @@ impl Tunnel {
     }
 
     pub(super) async fn dial(&self, address: &Host, port: u16) -> io::Result<Box<dyn Stream>> {
-        let mut command = self.shared(&["-W", &address.with_port(port)]).await?;
-        let mut child = command.stdin(Stdio::piped()).spawn()?;
-        let (input, output) = child.stdin.take().zip(child.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
-        tokio::spawn(log_stderr(format!("ssh -W {}", address.with_port(port)), child.stderr.take()));
-        Ok(Box::new(Forwarded { input, output, has_answered: false, _child: child }))
+        let target = address.with_port(port);
+        let mut command = self.shared(&["-W", &target]).await?;
+        let Background { child, stdin, stdout, .. } = program::spawn(&mut command, format!("ssh -W {target}"))?;
+        Ok(Box::new(Forwarded { input: stdin, output: stdout, has_answered: false, _child: child }))
     }
 
-    /// A command for a line of the host's shell.
+    /// A command that runs `line` in the host's shell.
     pub(super) async fn shell(&self, line: &'static str) -> io::Result<Command> {
         let mut command = self.shared(&[]).await?;
         command.arg(line);
@@ -61,15 +61,15 @@ impl Tunnel {
             Some(master) => slot.insert(master),
             None => slot.insert(self.log_in()?),
         };
-        // A caller may give up here. The login goes on, for the next one.
+        // If the caller times out here, the login continues for the next caller.
         if !master.is_up && master.output.fill_buf().await?.is_empty() {
             let mut message = format!("cannot log in to {} with ssh", self.login.host);
             // A ProxyCommand that outlives ssh may keep its stderr open.
             if let Some(failed) = slot.take()
-                && let Ok(Ok(complaint)) = tokio::time::timeout(Duration::from_secs(1), failed.complaint).await
-                && !complaint.is_empty()
+                && let Ok(Ok(stderr)) = tokio::time::timeout(Duration::from_secs(1), failed.stderr).await
+                && !stderr.is_empty()
             {
-                message = format!("{message}: {complaint}");
+                message = format!("{message}: {stderr}");
             }
             return Err(io::Error::other(message));
         }
@@ -81,12 +81,13 @@ impl Tunnel {
         let folder = tempfile::Builder::new().prefix("ichor-").permissions(private()).tempdir()?;
         let mut command = self.command(&folder, "yes", &["-o", "ControlPersist=no", "-o", "ServerAliveInterval=15"]);
         let call = Call::process(command.arg("echo up; exec cat").as_std());
-        let child = command.stdin(Stdio::piped()).spawn();
-        call.end(child.as_ref().map_or_else(ToString::to_string, |_| "running".to_owned()));
-        let mut child = child?;
-        let complaint = tokio::spawn(log_stderr(format!("ssh {}", self.login.host), child.stderr.take()));
-        let output = BufReader::new(child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?);
-        Ok(Master { child, output, complaint, is_up: false, folder })
+        let spawned = program::spawn(&mut command, format!("ssh {}", self.login.host));
+        match &spawned {
+            Ok(_) => call.end("running"),
+            Err(error) => call.end(error),
+        }
+        let Background { child, stdin, stdout, stderr } = spawned?;
+        Ok(Master { child, _input: stdin, output: BufReader::new(stdout), stderr, is_up: false, folder })
     }
 
     fn command(&self, folder: &TempDir, is_master: &str, options: &[&str]) -> Command {
@@ -100,40 +101,18 @@ impl Tunnel {
         for (flag, value) in [("-l", user), ("-p", &port), ("-i", key_file), ("-o", &known_hosts), ("-o", &trusting)] {
             command.args(value.iter().flat_map(|value| [flag, value]));
         }
-        command
-            .args(["--", host])
-            .stdin(Stdio::null())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .kill_on_drop(true);
-        // A Ctrl-C that is meant for a program beside the tunnel must not close it.
+        command.args(["--", host]);
+        // Ctrl-C in a program that uses the tunnel must not close the tunnel.
         command.process_group(0);
         command
     }
-}
-
-/// Logs each line as it comes, since the process may live as long as the run. Gives the last few, on one line.
-async fn log_stderr(what: String, stderr: Option<ChildStderr>) -> String {
-    const KEPT_LINES: usize = 3;
-    let Some(stderr) = stderr else { return String::new() };
-    let mut lines = BufReader::new(stderr).split(b'\n');
-    let mut last = Vec::new();
-    while let Ok(Some(line)) = lines.next_segment().await {
-        let line = String::from_utf8_lossy(&line).trim().to_owned();
-        // A closed port is dialled again and again while a node boots.
-        Call::poll(Peer::Process, what.clone()).end(format_args!("stderr: {line}"));
-        if last.len() == KEPT_LINES {
-            last.remove(0);
-        }
-        last.push(line);
-    }
-    last.join(" ")
 }
 
 fn private() -> std::fs::Permissions {
     std::os::unix::fs::PermissionsExt::from_mode(0o700)
 }
 
+/// The pipes of `ssh -W`. If ssh exits before the first byte arrives, reads and writes fail as for a closed port.
 struct Forwarded {
     input: ChildStdin,
     output: ChildStdout,

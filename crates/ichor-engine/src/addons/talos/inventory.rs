@@ -6,8 +6,10 @@ use ichor_spec::Object;
 use ichor_yaml::map;
 use serde::{Deserialize, Serialize};
 
-use crate::addons::Setback;
-use crate::addons::api::{Api, Place};
+use super::system_config_maps;
+use crate::addons::api::Api;
+use crate::kube_api::Collection;
+use crate::step_error::StepError;
 
 pub(super) const NAME: &str = "talos-bootstrap-manifests-inventory";
 /// On each object, with the name of the inventory that lists it.
@@ -18,7 +20,7 @@ pub(super) const ANNOTATION: &str = "config.k8s.io/owning-inventory";
 pub(super) struct ObjectId {
     /// Empty where a manifest gives none.
     namespace: String,
-    name: String,
+    pub(super) name: String,
     group: String,
     pub(super) kind: String,
 }
@@ -61,14 +63,14 @@ impl ObjectId {
     }
 
     /// None if its kind is not served.
-    pub(super) async fn place(&self, api: &Api) -> Result<Option<Place>, Setback> {
+    pub(super) async fn resolve(&self, api: &Api) -> Result<Option<Collection>, StepError> {
         let api_version = if self.group.is_empty() { "v1".to_owned() } else { format!("{}/v1", self.group) };
         let body =
             map! { "apiVersion" => api_version, "kind" => &self.kind, "metadata" => map! { "name" => &self.name } };
-        let object = Object::read(&body).map_err(|finding| Setback::lasting(finding.message()))?;
-        match api.place(&object, self.namespace_or_default()).await? {
-            None if !self.group.is_empty() => api.any_place(&object, self.namespace_or_default()).await,
-            place => Ok(place),
+        let object = Object::read(&body)?;
+        match api.resolve(&object, self.namespace_or_default()).await? {
+            None if !self.group.is_empty() => Ok(api.resolve_any_version(&object, self.namespace_or_default()).await?),
+            collection => Ok(collection),
         }
     }
 }
@@ -81,22 +83,21 @@ impl fmt::Display for ObjectId {
     }
 }
 
-fn path() -> String {
-    format!("/api/v1/namespaces/kube-system/configmaps/{NAME}")
-}
-
-pub(super) async fn read(api: &Api) -> Result<Vec<ObjectId>, Setback> {
-    let stored = api.get(&path()).await?.unwrap_or_default();
+pub(super) async fn read(api: &Api) -> Result<Vec<ObjectId>, StepError> {
+    let stored = api.client.get(&system_config_maps(), NAME).await?.unwrap_or_default();
     let keys = stored["data"].as_object().into_iter().flat_map(|data| data.keys());
     Ok(keys.filter_map(|key| ObjectId::from_key(key)).collect())
 }
 
-pub(super) async fn remove(api: &Api, gone: &[&ObjectId]) -> Result<(), Setback> {
-    let Some(mut stored) = api.get(&path()).await? else { return Ok(()) };
+pub(super) async fn remove(api: &Api, gone: &[&ObjectId]) -> Result<(), StepError> {
+    let Some(mut stored) = api.client.get(&system_config_maps(), NAME).await? else { return Ok(()) };
     let Some(data) = stored["data"].as_object_mut() else { return Ok(()) };
     let count = data.len();
     data.retain(|key, _| ObjectId::from_key(key).is_none_or(|id| gone.iter().all(|gone| !gone.is_same_object(&id))));
-    if data.len() == count { Ok(()) } else { api.replace(&path(), &stored).await }
+    if data.len() != count {
+        api.client.replace(&system_config_maps(), NAME, stored).await?;
+    }
+    Ok(())
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! ichor's record of how each object was rendered when the cluster last had it.
+//! ichor's record of each object's manifest as it was last applied.
 
 use std::collections::BTreeMap;
 
@@ -6,8 +6,10 @@ use ichor_spec::Object;
 use ichor_yaml::map;
 
 use super::inventory::ObjectId;
-use crate::addons::Setback;
-use crate::addons::api::{Api, Place};
+use super::system_config_maps;
+use crate::addons::api::Api;
+use crate::kube_api::DryRun;
+use crate::step_error::StepError;
 
 const NAME: &str = "ichor-bootstrap-manifests";
 
@@ -16,20 +18,16 @@ pub(super) struct Record {
     pub(super) digests: BTreeMap<ObjectId, String>,
 }
 
-fn place() -> Place {
-    Place { api_version: "v1".to_owned(), path: format!("/api/v1/namespaces/kube-system/configmaps/{NAME}") }
-}
-
 impl Record {
-    /// None if there is none, or someone has spoilt it.
-    pub(super) async fn read(api: &Api) -> Result<Option<Self>, Setback> {
-        let stored = api.get(&place().path).await?.unwrap_or_default();
+    /// `None` if the ConfigMap is missing or cannot be parsed.
+    pub(super) async fn read(api: &Api) -> Result<Option<Self>, StepError> {
+        let stored = api.client.get(&system_config_maps(), NAME).await?.unwrap_or_default();
         let text = stored["data"]["objects"].as_str().unwrap_or_default();
         let entries = serde_json::from_str::<Vec<(ObjectId, String)>>(text).ok();
         Ok(entries.map(|entries| Self { digests: entries.into_iter().collect() }))
     }
 
-    pub(super) async fn write(&self, api: &Api) -> Result<(), Setback> {
+    pub(super) async fn write(&self, api: &Api) -> Result<(), StepError> {
         let entries = serde_json::json!(self.digests.iter().collect::<Vec<_>>()).to_string();
         let body = map! {
             "apiVersion" => "v1",
@@ -37,7 +35,8 @@ impl Record {
             "metadata" => map! { "name" => NAME, "namespace" => "kube-system" },
             "data" => map! { "objects" => entries },
         };
-        let object = Object::read(&body).map_err(|finding| Setback::lasting(finding.message()))?;
-        api.apply(&place(), &object, false).await.map(drop)
+        let object = Object::read(&body)?;
+        api.apply(&system_config_maps(), &object, DryRun::No).await?;
+        Ok(())
     }
 }

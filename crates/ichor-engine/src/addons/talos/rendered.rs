@@ -12,11 +12,11 @@ use ichor_yaml::{Node, Source};
 use tokio::time::timeout;
 
 use super::inventory::{self, ObjectId};
-use crate::addons::Setback;
 use crate::execute::STEP_TIMEOUT;
+use crate::step_error::{StepError, StepErrorKind};
 
 pub(super) struct Rendered {
-    /// Of two with one name, a node creates the first.
+    /// Without duplicates. Of two objects with the same name, a node creates the first.
     pub(super) objects: Vec<Object>,
     /// Whether every manifest that the configs name is there. One that fails to download is simply missing.
     pub(super) is_complete: bool,
@@ -26,19 +26,23 @@ pub(super) struct Rendered {
 
 impl Rendered {
     /// A patch may give one control plane a manifest that the others lack, so each is read.
-    pub(super) async fn read(control_planes: &[Client]) -> Result<Self, Setback> {
-        let (mut objects, mut seen) = (Vec::new(), BTreeSet::new());
-        let (mut is_complete, mut secret) = (true, String::new());
+    pub(super) async fn read(control_planes: &[Client]) -> Result<Self, StepError> {
+        let mut objects = Vec::new();
+        let mut seen = BTreeSet::new();
+        let mut is_complete = true;
+        let mut secret = String::new();
         for node in control_planes {
             let read =
                 async { tokio::try_join!(node.list(ResourceKind::MANIFEST), node.machine_config(ConfigSlot::Running)) };
-            let read = timeout(STEP_TIMEOUT, read).await.map_err(|_| Setback::passing("the node stopped answering"))?;
-            let (mut manifests, config) = read.map_err(|error| Setback::passing(error.to_string()))?;
+            let read =
+                timeout(STEP_TIMEOUT, read).await.map_err(|_| StepError::retryable("the node stopped answering"))?;
+            let (mut manifests, config) =
+                read.map_err(|error| StepError::from_source(StepErrorKind::Retryable, error))?;
             if manifests.is_empty() {
-                return Err(Setback::passing("the node has not rendered its manifests yet"));
+                return Err(StepError::retryable("the node has not rendered its manifests yet"));
             }
             let config = Config::parse("config", config.unwrap_or_default().as_bytes())
-                .map_err(|_| Setback::lasting("the node's config cannot be read"))?;
+                .map_err(|_| StepError::failed("the node's config cannot be read"))?;
             secret = config.at("cluster.etcd.ca.key").and_then(Node::as_str).unwrap_or_default().to_owned();
 
             // An ID is a rank, a hyphen and a name.
@@ -46,7 +50,7 @@ impl Rendered {
             let names: Vec<&str> = manifests.iter().filter_map(|it| Some(it.id.split_once('-')?.1)).collect();
             is_complete &= config.extra_manifest_names().iter().all(|name| names.contains(name));
             for manifest in &manifests {
-                let unreadable = |_| Setback::lasting("one of the node's manifests cannot be read");
+                let unreadable = |_| StepError::failed("one of the node's manifests cannot be read");
                 let documents = ichor_yaml::parse(&Source::new("manifest", &manifest.yaml)).map_err(unreadable)?;
                 for item in documents.iter().filter_map(|list| list.as_list()).flatten() {
                     let object = Object::read(&inventoried(item)).map_err(unreadable)?;
@@ -64,7 +68,7 @@ impl Rendered {
     }
 }
 
-/// `talosctl upgrade-k8s` knows an object for Talos's by this annotation. An apply without it would remove it.
+/// `talosctl upgrade-k8s` recognises Talos's objects by this annotation. An apply without it would remove it.
 fn inventoried(object: &Node) -> Node {
     let mut annotations = object.at("metadata.annotations").and_then(Node::as_map).cloned().unwrap_or_default();
     annotations.insert(inventory::ANNOTATION, inventory::NAME);

@@ -1,15 +1,32 @@
-//! The requests, all of them reads, and each kind by itself so that one refusal loses one kind.
+//! The doctor's requests, all of them reads. Each kind is listed separately, so that one refusal loses only that kind.
 
 use futures::future::join_all;
 use ichor_doctor::files::Snapshot;
-use serde_json::Value;
+use ichor_engine::Collection;
+use kube::api::ListParams;
 use tokio::time::{Instant, timeout_at};
 
+use self::Filter::{All, Fields, Labels, Limit};
+use self::Scope::{ClusterWide, Namespace};
 use crate::config::Manifest;
-use crate::io::host::{Failure, HostCluster, stamped};
+use crate::io::host::{Failure, HostCluster, Kind};
 
-/// A group, with its version unless that has to be discovered; a kind; and a query, if it is for the whole cluster.
-type Wanted = (&'static str, &'static str, Option<&'static str>);
+/// An `apiVersion`, or only a group if the version has to be discovered; a kind; and which of its objects to list.
+type Wanted<'a> = (&'a str, &'static str, Scope, Filter);
+
+#[derive(Clone, Copy)]
+enum Scope {
+    Namespace,
+    ClusterWide,
+}
+
+#[derive(Clone, Copy)]
+enum Filter {
+    All,
+    Labels(&'static str),
+    Fields(&'static str),
+    Limit(u32),
+}
 
 const CORE: &str = "cluster.x-k8s.io";
 const BOOTSTRAP: &str = "bootstrap.cluster.x-k8s.io";
@@ -18,54 +35,57 @@ const INFRASTRUCTURE: &str = "infrastructure.cluster.x-k8s.io/v1alpha1";
 const DEFINITIONS: &str = "apiextensions.k8s.io/v1";
 
 const CLUSTER_API: [Wanted; 15] = [
-    (CORE, "Cluster", None),
-    (CORE, "MachineDeployment", None),
-    (CORE, "MachineSet", None),
-    (CORE, "Machine", None),
-    (CONTROL_PLANE, "TalosControlPlane", None),
-    (BOOTSTRAP, "TalosConfigTemplate", None),
-    (BOOTSTRAP, "TalosConfig", None),
-    (INFRASTRUCTURE, "KubevirtCluster", None),
-    (INFRASTRUCTURE, "KubevirtMachineTemplate", None),
-    (INFRASTRUCTURE, "KubevirtMachine", None),
-    ("clusterctl.cluster.x-k8s.io/v1alpha3", "Provider", Some("")),
-    ("apps/v1", "Deployment", Some("labelSelector=cluster.x-k8s.io%2Fprovider")),
+    (CORE, "Cluster", Namespace, All),
+    (CORE, "MachineDeployment", Namespace, All),
+    (CORE, "MachineSet", Namespace, All),
+    (CORE, "Machine", Namespace, All),
+    (CONTROL_PLANE, "TalosControlPlane", Namespace, All),
+    (BOOTSTRAP, "TalosConfigTemplate", Namespace, All),
+    (BOOTSTRAP, "TalosConfig", Namespace, All),
+    (INFRASTRUCTURE, "KubevirtCluster", Namespace, All),
+    (INFRASTRUCTURE, "KubevirtMachineTemplate", Namespace, All),
+    (INFRASTRUCTURE, "KubevirtMachine", Namespace, All),
+    ("clusterctl.cluster.x-k8s.io/v1alpha3", "Provider", ClusterWide, All),
+    ("apps/v1", "Deployment", ClusterWide, Labels("cluster.x-k8s.io/provider")),
     (
         DEFINITIONS,
         "CustomResourceDefinition",
-        Some("fieldSelector=metadata.name%3Dkubevirtclusters.infrastructure.cluster.x-k8s.io"),
+        ClusterWide,
+        Fields("metadata.name=kubevirtclusters.infrastructure.cluster.x-k8s.io"),
     ),
     (
         DEFINITIONS,
         "CustomResourceDefinition",
-        Some("fieldSelector=metadata.name%3Dtalosconfigs.bootstrap.cluster.x-k8s.io"),
+        ClusterWide,
+        Fields("metadata.name=talosconfigs.bootstrap.cluster.x-k8s.io"),
     ),
     (
         DEFINITIONS,
         "CustomResourceDefinition",
-        Some("fieldSelector=metadata.name%3Dtaloscontrolplanes.controlplane.cluster.x-k8s.io"),
+        ClusterWide,
+        Fields("metadata.name=taloscontrolplanes.controlplane.cluster.x-k8s.io"),
     ),
 ];
 
 const KUBEVIRT: [Wanted; 18] = [
-    ("kubevirt.io/v1", "VirtualMachine", None),
-    ("kubevirt.io/v1", "VirtualMachineInstance", None),
-    ("cdi.kubevirt.io/v1beta1", "DataVolume", None),
-    ("cdi.kubevirt.io/v1beta1", "DataSource", None),
-    ("k8s.cni.cncf.io/v1", "NetworkAttachmentDefinition", None),
-    ("networking.k8s.io/v1", "NetworkPolicy", None),
-    ("v1", "PersistentVolumeClaim", None),
-    ("v1", "Service", None),
-    ("v1", "Pod", None),
-    ("v1", "Event", None),
-    ("v1", "Node", Some("limit=100")),
-    ("storage.k8s.io/v1", "StorageClass", Some("")),
-    ("networking.k8s.io/v1", "ServiceCIDR", Some("")),
-    ("kubevirt.io/v1", "KubeVirt", Some("")),
-    ("cdi.kubevirt.io/v1beta1", "CDI", Some("")),
-    ("cdi.kubevirt.io/v1beta1", "StorageProfile", Some("")),
-    ("apps/v1", "Deployment", Some("labelSelector=kubevirt.io")),
-    ("apps/v1", "Deployment", Some("fieldSelector=metadata.name%3Dcdi-deployment")),
+    ("kubevirt.io/v1", "VirtualMachine", Namespace, All),
+    ("kubevirt.io/v1", "VirtualMachineInstance", Namespace, All),
+    ("cdi.kubevirt.io/v1beta1", "DataVolume", Namespace, All),
+    ("cdi.kubevirt.io/v1beta1", "DataSource", Namespace, All),
+    ("k8s.cni.cncf.io/v1", "NetworkAttachmentDefinition", Namespace, All),
+    ("networking.k8s.io/v1", "NetworkPolicy", Namespace, All),
+    ("v1", "PersistentVolumeClaim", Namespace, All),
+    ("v1", "Service", Namespace, All),
+    ("v1", "Pod", Namespace, Labels("kubevirt.io/created-by")),
+    ("v1", "Event", Namespace, Fields("type=Warning")),
+    ("v1", "Node", ClusterWide, Limit(100)),
+    ("storage.k8s.io/v1", "StorageClass", ClusterWide, All),
+    ("networking.k8s.io/v1", "ServiceCIDR", ClusterWide, All),
+    ("kubevirt.io/v1", "KubeVirt", ClusterWide, All),
+    ("cdi.kubevirt.io/v1beta1", "CDI", ClusterWide, All),
+    ("cdi.kubevirt.io/v1beta1", "StorageProfile", ClusterWide, All),
+    ("apps/v1", "Deployment", ClusterWide, Labels("kubevirt.io")),
+    ("apps/v1", "Deployment", ClusterWide, Fields("metadata.name=cdi-deployment")),
 ];
 
 fn plural(kind: &str) -> String {
@@ -81,7 +101,7 @@ pub(super) struct Fetch<'h> {
     host: &'h HostCluster,
     deadline: Instant,
     pub(super) objects: Vec<Manifest>,
-    /// All of a snapshot but its objects.
+    /// Which kinds were listed, and which could not be. Its own `objects` stays empty.
     pub(super) notes: Snapshot,
 }
 
@@ -97,7 +117,7 @@ impl<'h> Fetch<'h> {
             BOOTSTRAP => bootstrap.as_str(),
             other => other,
         };
-        self.list(&CLUSTER_API.map(|(group, kind, query)| (versioned(group), kind, query))).await
+        self.list(&CLUSTER_API.map(|(group, kind, scope, filter)| (versioned(group), kind, scope, filter))).await
     }
 
     pub(super) async fn kubevirt(&mut self) -> Result<(), Failure> {
@@ -111,16 +131,14 @@ impl<'h> Fetch<'h> {
         self.notes.unseen.extend(other.notes.unseen);
     }
 
-    /// Gives those of these Secrets that exist.
+    /// Reads those of these Secrets that exist, with their data.
     pub(super) async fn secrets(&mut self, names: &[String]) -> Vec<Manifest> {
-        let namespace = self.host.namespace();
-        let paths: Vec<String> =
-            names.iter().map(|name| format!("/api/v1/namespaces/{namespace}/secrets/{name}")).collect();
-        let answers = join_all(paths.iter().map(|path| self.read(path))).await;
+        let secrets = Kind::SECRET.in_namespace(self.host.namespace());
+        let answers = join_all(names.iter().map(|name| self.before_deadline(self.host.get_from(&secrets, name)))).await;
         match answers.into_iter().collect::<Result<Vec<_>, _>>() {
             Ok(secrets) => {
                 self.notes.listed.push("Secret".to_owned());
-                secrets.into_iter().flatten().map(|secret| trimmed(secret, "v1", "Secret")).collect()
+                secrets.into_iter().flatten().collect()
             }
             Err(failure) => {
                 self.notes.unseen.push(format!("secrets: {}", why(&failure)));
@@ -130,44 +148,46 @@ impl<'h> Fetch<'h> {
     }
 
     async fn preferred(&self, group: &str) -> Result<String, Failure> {
-        let served = self.read(&format!("/apis/{group}")).await?.unwrap_or_default();
-        // Where the group is not served, any version gives the same answer.
-        Ok(served["preferredVersion"]["groupVersion"].as_str().map_or(format!("{group}/v1beta1"), str::to_owned))
+        let preferred = self.before_deadline(self.host.preferred_version(group)).await?;
+        // If the group is not served, any version gives the same answer.
+        Ok(preferred.unwrap_or_else(|| format!("{group}/v1beta1")))
     }
 
-    async fn read(&self, path: &str) -> Result<Option<Value>, Failure> {
-        timeout_at(self.deadline, self.host.read(path)).await.unwrap_or_else(|_| Err(self.host.too_slow()))
+    async fn before_deadline<T>(&self, request: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+        timeout_at(self.deadline, request).await.unwrap_or_else(|_| Err(self.host.timed_out()))
     }
 
-    /// Fails only if the server answers none of the requests.
-    async fn list(&mut self, wanted: &[(&str, &'static str, Option<&str>)]) -> Result<(), Failure> {
-        let path = |(api, kind, query): &(&str, &str, Option<&str>)| {
-            let (root, plural) = (if api.contains('/') { "apis" } else { "api" }, plural(kind));
-            match (query, *kind) {
-                (Some(query), _) => format!("/{root}/{api}/{plural}?{query}"),
-                (None, "Event") => {
-                    format!("/api/v1/namespaces/{}/events?fieldSelector=type%3DWarning", self.host.namespace())
-                }
-                (None, "Pod") => {
-                    format!("/api/v1/namespaces/{}/pods?labelSelector=kubevirt.io%2Fcreated-by", self.host.namespace())
-                }
-                (None, _) => format!("/{root}/{api}/namespaces/{}/{plural}", self.host.namespace()),
-            }
+    async fn list_one(&self, wanted: &Wanted<'_>) -> Result<Option<Vec<Manifest>>, Failure> {
+        let &(api_version, kind, scope, filter) = wanted;
+        let namespace = match scope {
+            Namespace => Some(self.host.namespace()),
+            ClusterWide => None,
         };
-        let paths: Vec<String> = wanted.iter().map(path).collect();
-        let mut answers = join_all(paths.iter().map(|path| self.read(path))).await;
-        if answers
-            .iter()
-            .all(|answer| answer.as_ref().is_err_and(|it| !matches!(it, Failure::Refused { code: 403, .. })))
-        {
+        let params = match filter {
+            All => ListParams::default(),
+            Labels(selector) => ListParams::default().labels(selector),
+            Fields(selector) => ListParams::default().fields(selector),
+            Limit(count) => ListParams::default().limit(count),
+        };
+        let collection = Collection::new(api_version, kind, &plural(kind), namespace);
+        self.before_deadline(self.host.list_from(&collection, &params)).await
+    }
+
+    /// Fails only if every request fails, and none of them with 403.
+    async fn list(&mut self, wanted: &[Wanted<'_>]) -> Result<(), Failure> {
+        let mut requests = Vec::new();
+        for one in wanted {
+            requests.push(self.list_one(one));
+        }
+        let mut answers = join_all(requests).await;
+        if answers.iter().all(|answer| matches!(answer, Err(failure) if !failure.is_forbidden())) {
             return answers.swap_remove(0).map(drop);
         }
         let mut failed: Vec<(String, Vec<String>)> = Vec::new();
-        for ((api, kind, _), answer) in wanted.iter().zip(answers) {
+        for ((_, kind, _, _), answer) in wanted.iter().zip(answers) {
             match answer {
-                Ok(Some(mut list)) => {
-                    let items = list.get_mut("items").and_then(Value::as_array_mut).map(std::mem::take);
-                    self.objects.extend(items.into_iter().flatten().map(|item| trimmed(item, api, kind)));
+                Ok(Some(objects)) => {
+                    self.objects.extend(objects.into_iter().map(trimmed));
                     self.notes.listed.push((*kind).to_owned());
                 }
                 Ok(None) => {
@@ -189,20 +209,18 @@ impl<'h> Fetch<'h> {
 }
 
 fn why(failure: &Failure) -> String {
-    match failure {
-        Failure::Refused { code: 403, .. } => "forbidden to this user".to_owned(),
-        other => other.to_string(),
-    }
+    if failure.is_forbidden() { "forbidden to this user".to_owned() } else { failure.to_string() }
 }
 
-/// Without the bulk that no rule reads.
-fn trimmed(object: Value, api: &str, kind: &str) -> Manifest {
-    let mut object = stamped(object, api, kind);
-    let bulk = match kind {
+/// Drops large fields that no rule reads.
+fn trimmed(mut object: Manifest) -> Manifest {
+    let unread = match object.kind() {
         "CustomResourceDefinition" => "spec",
         "Node" => "status",
         _ => return object,
     };
-    object.as_object_mut().map(|fields| fields.remove(bulk));
+    if let Some(fields) = object.as_object_mut() {
+        fields.remove(unread);
+    }
     object
 }

@@ -1,4 +1,4 @@
-//! Reads what the doctor needs from a host cluster. What may not be read is noted, and the rest is read all the same.
+//! Reads what the doctor needs from a host cluster. It notes what it may not read, and reads the rest.
 
 mod fetch;
 mod related;
@@ -25,7 +25,7 @@ pub enum Subject<'a> {
     /// A Cluster of Cluster API.
     Cluster(&'a str),
     Vm(&'a str),
-    /// What bears the labels of a cluster of ours.
+    /// The objects with the labels of a cluster that ichor manages.
     Ours(&'a str),
 }
 
@@ -73,12 +73,11 @@ async fn gather<'h>(
     Ok(fetch)
 }
 
-fn snapshot(mut notes: Snapshot, objects: &[Manifest]) -> Snapshot {
-    notes.objects = objects.iter().map(Manifest::to_node).collect();
-    notes
+fn snapshot(notes: Snapshot, objects: &[Manifest]) -> Snapshot {
+    Snapshot { objects: objects.iter().map(Manifest::to_node).collect(), ..notes }
 }
 
-/// The host's links of a spec's cluster. No Secret is read: the spec says what is in them.
+/// The host cluster's checks for the cluster of a spec. No Secret is read: the spec says what is in them.
 pub async fn checks(
     cluster: &Cluster,
     host: &HostCluster,

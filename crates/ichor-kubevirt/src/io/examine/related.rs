@@ -1,4 +1,4 @@
-//! Which of a namespace's objects bear on one cluster or VM. Others there are not its faults.
+//! Which objects in a namespace belong to one cluster or VM. Faults in the others are not reported.
 
 use std::collections::HashSet;
 
@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::Subject;
 use crate::config::Manifest;
 
-/// The kinds that describe the host or the namespace, whoever they were made for.
+/// Kinds that describe the host or the namespace. All of their objects are kept.
 const SURROUNDINGS: &str = "Node StorageClass StorageProfile ServiceCIDR KubeVirt CDI Deployment Provider \
                             CustomResourceDefinition Service NetworkPolicy NetworkAttachmentDefinition";
 const DISKS: [&str; 3] = ["DataVolume", "PersistentVolumeClaim", "DataSource"];
@@ -71,7 +71,7 @@ pub(super) fn secrets(subject: &Subject, objects: &[Manifest]) -> Vec<String> {
         let references = references.chain([&object["spec"]["infraClusterSecretRef"]]);
         names.extend(references.filter_map(|reference| Some(reference["name"].as_str()?.to_owned())));
     }
-    // A name becomes part of a path, and one with other characters is that of no Secret.
+    // No Secret can have any other name.
     names.retain(|name| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte)));
     names.retain(|name| name.starts_with(|first: char| first.is_ascii_alphanumeric()));
     names.sort();

@@ -1,4 +1,4 @@
-//! A cluster or VM that has no spec, and the way to its nodes.
+//! A cluster or VM that has no spec, and how to connect to its nodes.
 
 use std::io;
 use std::net::IpAddr;
@@ -33,7 +33,7 @@ pub struct Visit {
     pub talosconfig: Option<Vec<u8>>,
     /// The names of the VMs that run.
     pub running: Vec<Host>,
-    /// Dials them by those names, and a control plane by any other.
+    /// Connects to a VM by one of those names, and to a control plane for any other address.
     pub provider: Arc<dyn Driver>,
 }
 

@@ -1,6 +1,8 @@
 //! A machine's serial console, which KubeVirt keeps as the log of a container in its pod.
 
-use super::{Failure, HostCluster, Kind, Result};
+use kube::api::LogParams;
+
+use super::{HostCluster, Kind, Result};
 use crate::config::Manifest;
 
 impl HostCluster {
@@ -8,18 +10,19 @@ impl HostCluster {
     pub async fn console(&self, instance: &str) -> Result<Option<String>> {
         let Some(instance) = self.get(Kind::VMI, instance).await? else { return Ok(None) };
         let selector = format!("kubevirt.io/created-by={}", instance.text("/metadata/uid").unwrap_or_default());
-        let Some(pod) = launcher(self.list_at(Kind::POD, &selector).await?.0) else { return Ok(None) };
-        let path = format!("{}/{}/log?container=guest-console-log", self.path(Kind::POD), pod.name());
-        let request = http::Request::get(path).body(Vec::new()).unwrap_or_default();
-        match self.answered(self.connect().await?.client.request_text(request)).await {
+        let Some(pod) = launcher(self.list_with_version(Kind::POD, &selector).await?.0) else { return Ok(None) };
+        let params = LogParams { container: Some("guest-console-log".to_owned()), ..LogParams::default() };
+        let request = self.collection(Kind::POD).request(|pods| pods.logs(pod.name(), &params));
+        let request = request.map_err(|error| self.failure(error))?;
+        match self.client().await?.request_text(request).await {
             Ok(log) => Ok(Some(log)),
-            Err(Failure::Refused { code: 400 | 404, .. }) => Ok(None),
-            Err(failure) => Err(self.naming(failure, "get", Kind { plural: "pods/log", ..Kind::POD })),
+            Err(error) if matches!(error.status(), Some(400 | 404)) => Ok(None),
+            Err(error) => Err(self.failure_to("get", Kind { plural: "pods/log", ..Kind::POD }, error)),
         }
     }
 }
 
-/// An instance keeps the pod that it has migrated from, and that of a migration that failed.
+/// A VMI can have several pods: the one that it migrated from stays, and so does that of a failed migration.
 fn launcher(pods: Vec<Manifest>) -> Option<Manifest> {
     let rank = |pod: &Manifest| {
         (pod.text("/status/phase") == Some("Running"), pod.text("/metadata/creationTimestamp").map(str::to_owned))

@@ -5,8 +5,9 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use futures::{SinkExt, StreamExt};
+use http::HeaderValue;
 use hyper_util::rt::TokioIo;
-use ichor_engine::Stream;
+use ichor_engine::{ApiError, KubeClient, Stream};
 use ichor_spec::Host;
 use ichor_talos_config::Role;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream};
@@ -24,45 +25,57 @@ const BUFFER: usize = 1 << 16;
 const SILENCE: Duration = Duration::from_secs(90);
 /// How long one control plane has to answer before the next is tried too.
 const HEAD_START: Duration = Duration::from_millis(750);
-/// Each try is a request to the host's API server, and a port is tried again and again while a node boots.
+/// Limits the load on the host's API server, since a port is tried repeatedly while a node boots.
 const AFTER_REFUSAL: Duration = Duration::from_millis(300);
 
 impl HostCluster {
     pub async fn port_forward(&self, instance: &str, port: u16) -> io::Result<Box<dyn Stream>> {
-        let failure = match self.upgrade(instance, port).await {
-            Ok(stream) => return Ok(stream),
-            Err(failure) => self.naming(failure, "get", Kind::PORT_FORWARD),
+        let failure = match self.client().await {
+            Ok(client) => match self.open_websocket(client, instance, port).await {
+                Ok(stream) => return Ok(stream),
+                Err(error) => self.failure_to("get", Kind::PORT_FORWARD, error),
+            },
+            Err(failure) => failure,
         };
         sleep(AFTER_REFUSAL).await;
         Err(dial_error(failure))
     }
 
-    async fn upgrade(&self, instance: &str, port: u16) -> Result<Box<dyn Stream>> {
-        let instances = Kind { plural: Kind::VMI.plural, ..Kind::PORT_FORWARD };
-        let request = http::Request::get(format!("{}/{instance}/portforward/{port}/tcp", self.path(instances)))
-            .header("connection", "Upgrade")
-            .header("upgrade", "websocket")
-            .header("sec-websocket-version", "13")
-            .header("sec-websocket-key", generate_key())
-            .header("sec-websocket-protocol", "plain.kubevirt.io")
-            .body(kube::client::Body::empty());
-        let broken = |error: &dyn std::fmt::Display| Failure::Refused { code: 500, message: error.to_string() };
-        let reply = self.answered(self.connect().await?.client.send(request.map_err(|it| broken(&it))?)).await?;
+    async fn open_websocket(
+        &self,
+        client: &KubeClient,
+        instance: &str,
+        port: u16,
+    ) -> std::result::Result<Box<dyn Stream>, ApiError> {
+        let broken = |error: &dyn std::fmt::Display| ApiError::new(500, error.to_string());
+        let instances = self.collection(Kind { plural: Kind::VMI.plural, ..Kind::PORT_FORWARD });
+        let subresource = format!("portforward/{port}/tcp");
+        let mut request = instances.request(|instances| instances.get_subresource(&subresource, instance))?;
+        for (name, value) in [
+            ("connection", "Upgrade"),
+            ("upgrade", "websocket"),
+            ("sec-websocket-version", "13"),
+            ("sec-websocket-key", generate_key().as_str()),
+            ("sec-websocket-protocol", "plain.kubevirt.io"),
+        ] {
+            request.headers_mut().insert(name, HeaderValue::from_str(value).map_err(|error| broken(&error))?);
+        }
+        let reply = client.send(request).await?;
         if reply.status() != http::StatusCode::SWITCHING_PROTOCOLS {
             let code = reply.status().as_u16();
-            let body = self.answered(reply.into_body().collect_bytes()).await?;
+            let body = client.call(reply.into_body().collect_bytes()).await?;
             let status = Manifest(serde_json::from_slice(&body).unwrap_or_default());
             let text = String::from_utf8_lossy(&body);
-            let message = status.text("/message").unwrap_or(&text).trim().chars().take(300).collect();
-            return Err(Failure::Refused { code, message });
+            let message: String = status.text("/message").unwrap_or(&text).trim().chars().take(300).collect();
+            return Err(ApiError::new(code, message));
         }
-        let upgraded = TokioIo::new(hyper::upgrade::on(reply).await.map_err(|it| broken(&it))?);
+        let upgraded = TokioIo::new(hyper::upgrade::on(reply).await.map_err(|error| broken(&error))?);
         let (near, far) = tokio::io::duplex(BUFFER);
         tokio::spawn(relay(WebSocketStream::from_raw_socket(upgraded, protocol::Role::Client, None).await, far));
         Ok(Box::new(near))
     }
 
-    /// Whichever running control plane answers first, as its Service would give.
+    /// Connects to whichever running control plane answers first, in place of their Service.
     pub async fn dial_control_plane(&self, port: u16) -> io::Result<Box<dyn Stream>> {
         let selector = format!("{},{ROLE_LABEL}={}", self.selector(), Role::ControlPlane);
         let running = self.running(&selector).await.map_err(|failure| io::Error::other(failure.to_string()))?;
@@ -82,7 +95,7 @@ impl HostCluster {
     /// Each running machine's name, and the address by which a control plane reaches it now.
     pub async fn node_addresses(&self) -> Result<Vec<(String, Host)>> {
         let address = |instance: &Manifest| match self.options.network {
-            // The only node does not know its pod's address.
+            // With masquerade there is only one node, and it does not know its pod's address.
             Binding::Masquerade => Some(Ipv4Addr::LOCALHOST.into()),
             _ => instance_address(instance),
         };
@@ -91,31 +104,30 @@ impl HostCluster {
     }
 
     async fn running(&self, selector: &str) -> Result<Vec<Manifest>> {
-        Ok(self.list_at(Kind::VMI, selector).await?.0.into_iter().filter(is_running).collect())
+        Ok(self.list_with_version(Kind::VMI, selector).await?.0.into_iter().filter(is_running).collect())
     }
 }
 
 /// What a refused `portforward` says about the machine.
 fn dial_error(failure: Failure) -> io::Error {
-    match failure {
-        // Given an interface with no address, virt-api dials a port of its own.
-        Failure::Refused { message, .. }
-            if message.contains("dial tcp :") || message.contains("no network interfaces are present") =>
-        {
-            io::Error::other("KubeVirt knows no address of its VM")
+    if let Failure::Refused(error) = &failure {
+        let message = error.message();
+        // If the interface has no address, virt-api connects to that port on its own host.
+        if message.contains("dial tcp :") || message.contains("no network interfaces are present") {
+            return io::Error::other("KubeVirt knows no address of its VM");
         }
         // The API server says "connection refused" too, when virt-api is down.
-        Failure::Refused { message, .. }
-            if message.contains("dialing VM") && message.contains("connection refused") =>
-        {
-            io::ErrorKind::ConnectionRefused.into()
+        if message.contains("dialing VM") && message.contains("connection refused") {
+            return io::ErrorKind::ConnectionRefused.into();
         }
-        Failure::Refused { code: 404, .. } => io::Error::other("its VM does not run"),
-        other => io::Error::other(other.to_string()),
+        if error.status() == Some(404) {
+            return io::Error::other("its VM does not run");
+        }
     }
+    io::Error::other(failure.to_string())
 }
 
-/// Runs by itself, so that pings are answered while nobody reads.
+/// Runs as its own task, so that pings are answered even while the stream is not being read.
 async fn relay(socket: WebSocketStream<impl AsyncRead + AsyncWrite + Unpin>, local: DuplexStream) {
     let ((mut sink, mut messages), (mut reader, mut writer)) = (socket.split(), tokio::io::split(local));
     let outward = async {
@@ -155,7 +167,7 @@ mod tests {
                 "the host cluster says: error trying to reach service: dial tcp 10.96.0.7:443: connect: connection refused",
             ),
         ] {
-            assert_eq!(dial_error(Failure::Refused { code, message: message.to_owned() }).to_string(), expected);
+            assert_eq!(dial_error(Failure::Refused(ApiError::new(code, message))).to_string(), expected);
         }
     }
 }

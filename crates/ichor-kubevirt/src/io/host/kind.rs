@@ -1,8 +1,7 @@
-//! The kinds of object that are asked for, and where each is served.
+//! The kinds of object that ichor reads or writes in the host cluster.
 
-use serde_json::{Value, json};
+use ichor_engine::Collection;
 
-use crate::config::Manifest;
 use crate::plan::Permission;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,10 +21,15 @@ impl Kind {
     pub const SERVICE: Self = Self::new("v1", "Service", "services");
     pub const SECRET: Self = Self::new("v1", "Secret", "secrets");
     pub const POD: Self = Self::new("v1", "Pod", "pods");
-    pub const NAMESPACE: Self = Self { namespaced: false, ..Self::new("v1", "Namespace", "namespaces") };
+    pub const DEPLOYMENT: Self = Self::new("apps/v1", "Deployment", "deployments");
+    pub const NAMESPACE: Self = Self::cluster_scoped("v1", "Namespace", "namespaces");
 
     pub const fn new(api_version: &'static str, kind: &'static str, plural: &'static str) -> Self {
         Self { api_version, kind, plural, namespaced: true }
+    }
+
+    pub const fn cluster_scoped(api_version: &'static str, kind: &'static str, plural: &'static str) -> Self {
+        Self { api_version, kind, plural, namespaced: false }
     }
 
     pub fn permission(self, verb: &'static str) -> Permission {
@@ -33,30 +37,12 @@ impl Kind {
         Permission { verb, resource: self.plural.to_owned(), group: group.to_owned() }
     }
 
-    pub(super) fn path(self, namespace: &str) -> String {
-        let root = if self.api_version.contains('/') { "apis" } else { "api" };
-        let scope = if self.namespaced { format!("/namespaces/{namespace}") } else { String::new() };
-        format!("/{root}/{}{scope}/{}", self.api_version, self.plural)
+    /// A cluster-scoped kind ignores `namespace`.
+    pub fn in_namespace(self, namespace: &str) -> Collection {
+        Collection::new(self.api_version, self.kind, self.plural, self.namespaced.then_some(namespace))
     }
 
-    /// What is in a Secret is never fetched.
-    pub(super) fn accept(self, is_list: bool) -> &'static str {
-        match (self == Self::SECRET, is_list) {
-            (true, true) => "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1",
-            (true, false) => "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1",
-            (false, _) => super::JSON,
-        }
+    pub fn cluster_wide(self) -> Collection {
+        Collection::new(self.api_version, self.kind, self.plural, None)
     }
-
-    pub(super) fn stamp(self, object: Value) -> Manifest {
-        stamped(object, self.api_version, self.kind)
-    }
-}
-
-/// With its kind, which the items of a list do not all state, and without the record of who set which field.
-pub fn stamped(object: Value, api_version: &str, kind: &str) -> Manifest {
-    let mut object = if let Value::Object(object) = object { object } else { Default::default() };
-    object.extend([("apiVersion".to_owned(), json!(api_version)), ("kind".to_owned(), json!(kind))]);
-    object.get_mut("metadata").and_then(Value::as_object_mut).map(|metadata| metadata.remove("managedFields"));
-    Manifest(object.into())
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use ichor_engine::KubeClient;
 use ichor_spec::Cluster;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 
@@ -18,7 +19,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const EARLIER: &str = "ICHOR_HOST_KUBECONFIG";
 
 pub(super) struct Connection {
-    pub(super) client: kube::Client,
+    pub(super) client: KubeClient,
     pub(super) context: String,
     /// A digest of the API server's URL and CA.
     pub(super) server: String,
@@ -38,7 +39,7 @@ pub fn host_variable(cluster: &Cluster) -> Option<(&'static str, OsString)> {
     cluster.provider.config_or_base::<KubeVirt>().map(|_| (EARLIER, paths))
 }
 
-/// Those in `KUBECONFIG`, unless that is one of our own.
+/// The files in `KUBECONFIG`. If ichor has pointed that at its own kubeconfig, the files that it named before.
 fn named_files() -> Vec<PathBuf> {
     let files = |name| env::var_os(name).iter().flat_map(env::split_paths).filter(|it| it != Path::new("")).collect();
     let named: Vec<PathBuf> = files("KUBECONFIG");
@@ -68,17 +69,18 @@ pub(super) async fn connect(options: &KubeVirt) -> Result<Connection> {
     let authorities = STANDARD.encode(config.root_cert.as_deref().unwrap_or_default().concat());
     let server = ichor_spec::short_digest(&[&config.cluster_url.to_string(), &authorities]);
     // The planner decides what is tried again, and when.
-    (config.connect_timeout, config.default_retry) = (Some(CONNECT_TIMEOUT), false);
+    config.default_retry = false;
+    config.connect_timeout = Some(CONNECT_TIMEOUT);
     let builder = kube::client::ClientBuilder::try_from(config).map_err(|error| unusable(&error))?;
     Ok(Connection {
-        client: builder.with_layer(&ichor_engine::LogRequests("host")).build(),
+        client: KubeClient::new(builder.with_layer(&ichor_engine::LogRequests("host")).build()),
         context,
         server,
         follows_current_context,
     })
 }
 
-/// As in kubectl, a file that is missing is passed over, and the first to name something wins.
+/// As in kubectl, a missing file is skipped, and the first file to set a value wins.
 fn merged(files: &[PathBuf]) -> Result<Kubeconfig> {
     let mut merged = Kubeconfig::default();
     for file in files.iter().filter(|file| file.exists()) {
@@ -97,7 +99,7 @@ async fn select_context(merged: Kubeconfig, options: &KubeVirt) -> Result<(kube:
     Ok((kube::Config::from_custom_kubeconfig(merged, &chosen).await.map_err(|error| unusable(&error))?, context))
 }
 
-/// A parser's complaint goes on to quote the lines around it, which may be keys.
+/// Keeps only the first line, since a parse error goes on to quote the file, which may hold keys.
 fn unusable(error: &dyn std::fmt::Display) -> Failure {
     Failure::Kubeconfig(error.to_string().lines().next().unwrap_or_default().to_owned())
 }

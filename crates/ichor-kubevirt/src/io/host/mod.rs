@@ -10,35 +10,31 @@ mod watch;
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
-use std::time::Duration;
 
-use http::Method;
-use ichor_engine::lock;
+use ichor_engine::{ApiError, Collection, DryRun, KubeClient, lock};
 use ichor_talos_config::ByteSize;
+use kube::api::{DeleteParams, ListParams, Preconditions};
 use login::Connection;
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
-use tokio::time::timeout;
 
 use crate::config::{CLUSTER_LABEL, KubeVirt, Manifest, Names, quantity};
 
 pub use failure::RULES;
 pub use failure::{Failure, NOT_ON_HOST};
-pub use kind::{Kind, stamped};
+pub use kind::Kind;
 pub use login::{current_context, host_variable};
 
-/// Longer than an admission webhook may take.
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(45);
-const JSON: &str = "application/json";
+const FIELD_MANAGER: &str = "ichor";
 
 type Result<T> = std::result::Result<T, Failure>;
 
-/// Changes and deletes only what bears one cluster's labels.
+/// Changes and deletes only the objects that have one cluster's labels.
 pub struct HostCluster {
     cluster: String,
     options: KubeVirt,
     connection: OnceCell<Connection>,
-    /// The version that each kind was last listed at, from which to watch it.
+    /// The `resourceVersion` of each kind's last list, from which to watch it.
     listed: Mutex<BTreeMap<Kind, String>>,
 }
 
@@ -56,162 +52,177 @@ impl HostCluster {
         &self.options.namespace
     }
 
-    /// For a caller whose own deadline has passed.
-    pub fn too_slow(&self) -> Failure {
-        let context = self.connection.get().map(|it| it.context.clone()).or(self.options.context.clone());
-        Failure::Unreachable { context: context.unwrap_or_default(), reason: "timed out".to_owned() }
+    /// The error for a caller whose own deadline has passed.
+    pub fn timed_out(&self) -> Failure {
+        self.failure(ApiError::timed_out())
     }
 
-    /// Selects what has our labels.
+    /// The label selector for this cluster's objects.
     pub fn selector(&self) -> String {
         Names::new(&self.cluster).selector()
     }
 
     /// The versions of a group that are served, the preferred one first.
     pub async fn versions(&self, group: &str) -> Result<Vec<String>> {
-        let group = Manifest(self.read(&format!("/apis/{group}")).await?.unwrap_or_default());
-        Ok(group.items("/versions").iter().filter_map(|it| it["version"].as_str()).map(str::to_owned).collect())
+        let served = self.client().await?.discover_group(group).await.map_err(|error| self.failure(error))?;
+        Ok(served.unwrap_or_default().versions.into_iter().map(|served| served.version).collect())
     }
 
-    /// Its group alone proves nothing: an operator that has installed nothing yet has a kind of its own there.
+    /// The preferred `apiVersion` of a group. `None` if the group is not served.
+    pub async fn preferred_version(&self, group: &str) -> Result<Option<String>> {
+        let served = self.client().await?.discover_group(group).await.map_err(|error| self.failure(error))?;
+        Ok(served.unwrap_or_default().preferred_version.map(|preferred| preferred.group_version))
+    }
+
+    /// The group alone proves nothing: an operator that has installed nothing yet has its own kind in that group.
     pub async fn serves(&self, kind: Kind) -> Result<bool> {
-        let served = Manifest(self.read(&format!("/apis/{}", kind.api_version)).await?.unwrap_or_default());
-        Ok(served.items("/resources").iter().any(|it| it["name"] == kind.plural))
+        let resources = self.client().await?.discover_resources(kind.api_version).await;
+        Ok(resources.map_err(|error| self.failure(error))?.iter().any(|resource| resource.name == kind.plural))
     }
 
-    /// Any path. `None` if there is no such thing.
-    pub async fn read(&self, path: &str) -> Result<Option<Value>> {
-        found(self.send(Method::GET, path, ("accept", JSON), None).await)
+    /// Reads a whole object from any namespace, even a Secret's data. `None` if there is no such object.
+    pub async fn get_from(&self, collection: &Collection, name: &str) -> Result<Option<Manifest>> {
+        let object = self.client().await?.get(collection, name).await.map_err(|error| self.failure(error))?;
+        Ok(object.map(manifest))
     }
 
-    /// Of a Secret, only the metadata.
+    /// Lists whole objects from any namespace. `None` if the kind is not served.
+    pub async fn list_from(&self, collection: &Collection, params: &ListParams) -> Result<Option<Vec<Manifest>>> {
+        let list = self.client().await?.list(collection, params).await.map_err(|error| self.failure(error))?;
+        Ok(list.map(|list| list.items.into_iter().map(manifest).collect()))
+    }
+
+    /// Reads only the metadata of a Secret.
     pub async fn get(&self, kind: Kind, name: &str) -> Result<Option<Manifest>> {
-        let path = format!("{}/{name}", self.path(kind));
-        let object = found(self.send(Method::GET, &path, ("accept", kind.accept(false)), None).await);
-        Ok(object.map_err(|failure| self.naming(failure, "get", kind))?.map(|object| kind.stamp(object)))
+        let client = self.client().await?;
+        let object = if kind == Kind::SECRET {
+            client.get_metadata(&self.collection(kind), name).await
+        } else {
+            client.get(&self.collection(kind), name).await
+        };
+        Ok(object.map_err(|error| self.failure_to("get", kind, error))?.map(manifest))
     }
 
-    /// Of Secrets, only the metadata. A kind that is not served has no objects.
+    /// Reads only the metadata of Secrets. A kind that is not served has no objects.
     pub async fn list(&self, kind: Kind, selector: &str) -> Result<Vec<Manifest>> {
-        let (objects, version) = self.list_at(kind, selector).await?;
-        lock(&self.listed).extend(version.filter(|_| kind.namespaced).map(|version| (kind, version)));
+        let (objects, version) = self.list_with_version(kind, selector).await?;
+        if kind.namespaced
+            && let Some(version) = version
+        {
+            lock(&self.listed).insert(kind, version);
+        }
         Ok(objects)
     }
 
-    async fn list_at(&self, kind: Kind, selector: &str) -> Result<(Vec<Manifest>, Option<String>)> {
-        let path = format!("{}?labelSelector={}", self.path(kind), escaped(selector));
-        let list = found(self.send(Method::GET, &path, ("accept", kind.accept(true)), None).await);
-        let list = Manifest(list.map_err(|failure| self.naming(failure, "list", kind))?.unwrap_or_default());
-        let objects = list.items("/items").iter().map(|object| kind.stamp(object.clone())).collect();
-        Ok((objects, list.text("/metadata/resourceVersion").map(str::to_owned)))
+    async fn list_with_version(&self, kind: Kind, selector: &str) -> Result<(Vec<Manifest>, Option<String>)> {
+        let client = self.client().await?;
+        let params = ListParams::default().labels(selector);
+        let list = if kind == Kind::SECRET {
+            client.list_metadata(&self.collection(kind), &params).await
+        } else {
+            client.list(&self.collection(kind), &params).await
+        };
+        let list = list.map_err(|error| self.failure_to("list", kind, error))?.unwrap_or_default();
+        Ok((list.items.into_iter().map(manifest).collect(), list.resource_version))
     }
 
-    /// Server-side apply, which takes over the fields that others have set.
+    /// Server-side apply, which takes over fields from other managers.
     pub async fn apply(&self, kind: Kind, object: &Manifest) -> Result<()> {
-        self.apply_as(kind, object, "").await
+        self.apply_with(DryRun::No, kind, object).await
     }
 
-    /// What the host's schema or webhooks say against an object, in a dry run. Other failures are left to the real one.
-    pub async fn objection(&self, kind: Kind, object: &Manifest) -> Option<String> {
-        match self.apply_as(kind, object, "&dryRun=All").await.err().filter(Failure::is_about_the_object)? {
-            Failure::Refused { message, .. } => Some(message),
+    /// Why the host's schema or webhooks reject an object in a dry run. Other errors are left for the real apply.
+    pub async fn why_rejected(&self, kind: Kind, object: &Manifest) -> Option<String> {
+        match self.apply_with(DryRun::Yes, kind, object).await {
+            Err(Failure::Refused(error)) if error.is_object_rejected() => Some(error.to_string()),
             _ => None,
         }
     }
 
-    async fn apply_as(&self, kind: Kind, object: &Manifest, options: &str) -> Result<()> {
+    async fn apply_with(&self, dry_run: DryRun, kind: Kind, object: &Manifest) -> Result<()> {
         let mut body = object.clone();
-        // With its UID, the request fails if another object has taken the name since.
-        if let Some(live) = self.own(kind, object.name()).await? {
+        if let Some(live) = self.get(kind, object.name()).await? {
+            if !live.is_of(&self.cluster) {
+                return Err(Failure::NotOurs(live.to_string()));
+            }
+            // With the UID, the request fails if another object has taken the name since it was read.
             body["metadata"]["uid"] = live["metadata"]["uid"].clone();
         }
-        let path = format!(
-            "{}/{}?fieldManager=ichor&force=true&fieldValidation=Strict{options}",
-            self.path(kind),
-            object.name()
-        );
         let verb = if body["metadata"].get("uid").is_some() { "patch" } else { "create" };
-        let applied = self.send(Method::PATCH, &path, ("content-type", "application/apply-patch+yaml"), Some(&body));
-        applied.await.map(drop).map_err(|failure| self.naming(failure, verb, kind))
+        let applied =
+            self.client().await?.apply(&self.collection(kind), object.name(), &body, FIELD_MANAGER, dry_run).await;
+        applied.map_err(|error| self.failure_to(verb, kind, error))?;
+        Ok(())
     }
 
-    /// Resizes this very claim. CDI made it, so it is patched in that one field and not applied.
+    /// Resizes the claim with this UID. CDI created it, so only that field is patched.
     pub async fn request_storage(&self, claim: &Manifest, size: ByteSize) -> Result<()> {
         if claim.label(CLUSTER_LABEL) != Some(&self.cluster) {
             return Err(Failure::NotOurs(claim.to_string()));
         }
         let resources = json!({"requests": {"storage": quantity(size)}});
         let patch = json!({"metadata": {"uid": claim["metadata"]["uid"]}, "spec": {"resources": resources}});
-        let path = format!("{}/{}?fieldManager=ichor", self.path(Kind::CLAIM), claim.name());
-        let patched = self.send(Method::PATCH, &path, ("content-type", "application/merge-patch+json"), Some(&patch));
-        patched.await.map(drop).map_err(|failure| self.naming(failure, "patch", Kind::CLAIM))
+        let claims = self.collection(Kind::CLAIM);
+        let patched = self.client().await?.merge_patch(&claims, claim.name(), &patch, FIELD_MANAGER).await;
+        patched.map_err(|error| self.failure_to("patch", Kind::CLAIM, error))
     }
 
-    /// Deletes this very object, and then what it owns. One that is gone, or was replaced, is no error.
+    /// Deletes the object with this UID, and then its dependents. It succeeds if the object is gone or was replaced.
     pub async fn delete(&self, kind: Kind, seen: &Manifest) -> Result<()> {
-        self.delete_with("Background", kind, seen).await
+        self.delete_with(DeleteParams::background(), kind, seen).await
     }
 
-    /// Like [`Self::delete`], but the objects that it owns stay.
+    /// Like [`Self::delete`], but its dependents stay.
     pub async fn orphan(&self, kind: Kind, seen: &Manifest) -> Result<()> {
-        self.delete_with("Orphan", kind, seen).await
+        self.delete_with(DeleteParams::orphan(), kind, seen).await
     }
 
-    async fn delete_with(&self, propagation: &str, kind: Kind, seen: &Manifest) -> Result<()> {
+    async fn delete_with(&self, params: DeleteParams, kind: Kind, seen: &Manifest) -> Result<()> {
         if !seen.is_of(&self.cluster) {
             return Err(Failure::NotOurs(seen.to_string()));
         }
-        let options = json!({"propagationPolicy": propagation, "preconditions": {"uid": seen["metadata"]["uid"]}});
-        let path = format!("{}/{}", self.path(kind), seen.name());
-        match self.send(Method::DELETE, &path, ("content-type", JSON), Some(&options)).await {
-            Ok(_) | Err(Failure::Refused { code: 404 | 409, .. }) => Ok(()),
-            Err(failure) => Err(self.naming(failure, "delete", kind)),
+        let uid = seen["metadata"]["uid"].as_str().map(str::to_owned);
+        let params = params.preconditions(Preconditions { uid, resource_version: None });
+        match self.client().await?.delete(&self.collection(kind), seen.name(), &params).await {
+            // The precondition failed, so another object has this name now.
+            Err(error) if error.status() == Some(409) => Ok(()),
+            other => other.map_err(|error| self.failure_to("delete", kind, error)),
         }
     }
 
-    /// Fails if the object is there without our labels.
-    async fn own(&self, kind: Kind, name: &str) -> Result<Option<Manifest>> {
-        match self.get(kind, name).await? {
-            Some(live) if !live.is_of(&self.cluster) => Err(Failure::NotOurs(live.to_string())),
-            live => Ok(live),
+    fn collection(&self, kind: Kind) -> Collection {
+        kind.in_namespace(&self.options.namespace)
+    }
+
+    fn failure(&self, error: ApiError) -> Failure {
+        if error.status().is_some() {
+            return Failure::Refused(error);
         }
-    }
-
-    fn path(&self, kind: Kind) -> String {
-        kind.path(&self.options.namespace)
-    }
-
-    /// RBAC's refusals name a verb. Others with the same code, from a quota or a webhook, keep their own words.
-    fn naming(&self, failure: Failure, verb: &'static str, kind: Kind) -> Failure {
-        let Failure::Refused { code: 403, message } = &failure else { return failure };
-        let said = ["get", "list", "create", "patch", "delete"].into_iter();
-        let mut said = said.filter(|said| message.contains(&format!(" cannot {said} resource ")));
-        match said.next().or(message.contains(" cannot ").then_some(verb)) {
-            Some(verb) => Failure::Forbidden {
-                permission: kind.permission(verb),
-                namespace: kind.namespaced.then(|| self.options.namespace.clone()),
-            },
-            None => failure,
-        }
-    }
-
-    async fn send(&self, method: Method, path: &str, header: (&str, &str), body: Option<&Value>) -> Result<Value> {
-        let body = body.map(|body| body.to_string().into_bytes()).unwrap_or_default();
-        let request = http::Request::builder().method(method).uri(path).header(header.0, header.1).body(body);
-        let request = request.map_err(|error| Failure::Refused { code: 400, message: error.to_string() })?;
-        self.answered(self.connect().await?.client.request(request)).await
-    }
-
-    async fn answered<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
-        let reason = match timeout(REQUEST_TIMEOUT, request).await {
-            Ok(Ok(answer)) => return Ok(answer),
-            Ok(Err(kube::Error::Api(status))) => {
-                return Err(Failure::Refused { code: status.code, message: status.message });
-            }
-            Ok(Err(error)) => ichor_engine::describe(&error),
-            Err(_) => "timed out".to_owned(),
+        let context = match self.connection.get() {
+            Some(connection) => connection.context.clone(),
+            None => self.options.context.clone().unwrap_or_default(),
         };
-        Err(Failure::Unreachable { context: self.connect().await?.context.clone(), reason })
+        Failure::Unreachable { context, source: error }
+    }
+
+    /// Like [`Self::failure`], but names the missing permission if RBAC refused the request.
+    fn failure_to(&self, verb: &'static str, kind: Kind, error: ApiError) -> Failure {
+        let message = error.message();
+        // A quota or a webhook also answers 403, but only RBAC says that the user "cannot" do something.
+        if error.status() != Some(403) || !message.contains(" cannot ") {
+            return self.failure(error);
+        }
+        // An apply may need two verbs, so the one in the message is preferred.
+        let mut verbs = ["get", "list", "create", "patch", "delete"].into_iter();
+        let named = verbs.find(|named| message.contains(&format!(" cannot {named} resource ")));
+        Failure::Forbidden {
+            permission: kind.permission(named.unwrap_or(verb)),
+            namespace: kind.namespaced.then(|| self.options.namespace.clone()),
+        }
+    }
+
+    async fn client(&self) -> Result<&KubeClient> {
+        Ok(&self.connect().await?.client)
     }
 
     async fn connect(&self) -> Result<&Connection> {
@@ -219,13 +230,10 @@ impl HostCluster {
     }
 }
 
-fn found(answer: Result<Value>) -> Result<Option<Value>> {
-    match answer {
-        Err(Failure::Refused { code: 404, .. }) => Ok(None),
-        other => other.map(Some),
+/// Drops `managedFields`, which is large and which nothing here reads.
+fn manifest(mut object: Value) -> Manifest {
+    if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
+        metadata.remove("managedFields");
     }
-}
-
-fn escaped(selector: &str) -> String {
-    selector.replace('=', "%3D").replace(',', "%2C").replace('/', "%2F")
+    Manifest(object)
 }
