@@ -13,9 +13,9 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::SystemTime;
 
-use ichor_spec::{Providers, Bindings, Cluster, Environment};
 use ichor_import::{Request, Tool};
 use ichor_sops::Keys;
+use ichor_spec::{Bindings, Cluster, Environment, Providers};
 use ichor_talos_config::{Config, Minor, Secrets};
 use ichor_yaml::{Findings, Indent, Node, parse_str};
 use tempfile::TempDir;
@@ -82,7 +82,8 @@ impl Site {
     }
 
     fn env(&self) -> Environment {
-        Environment::new(self.variables.clone(), Keys::from_environment([("HOME", self.path("home"))])).with_providers(&PROVIDERS)
+        Environment::new(self.variables.clone(), Keys::from_environment([("HOME", self.path("home"))]))
+            .with_providers(&PROVIDERS)
     }
 
     fn attempt(&self, tool: Tool, source: &str) -> Result<Findings, Findings> {
