@@ -14,7 +14,7 @@ pub(crate) fn missing_machines(cluster: &Cluster, management: &Management) -> Ve
     {
         let finding = CLUSTER_ABSENT
             .finding(format!("there is no Cluster {} in the namespace {}", cluster.name, options.management.namespace))
-            .help("run `ichor up`; if it was made already, check the provider's `context` and `namespace`");
+            .help("run `ichor up`; if it was already created, check the provider's `context` and `namespace`");
         return vec![Check::symptom(Link::ClusterApi, finding)];
     }
     let short = |(pool, has, wants)| {

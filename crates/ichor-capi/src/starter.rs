@@ -10,10 +10,10 @@ pub fn starter(name: &str) -> Starter {
         name: if starts_with_digit { format!("cluster-{name}") } else { name.to_owned() },
         provider: format!(
             "
-  capi: # Cluster API, with the KubeVirt provider and Talos's two
+  capi: # Cluster API, with the KubeVirt provider and the two Talos providers
     namespace: default
     {context}
-    # storageClass: local-path # default: the host's"
+    # storageClass: local-path # default: the host cluster's default class"
         ),
         endpoint: None,
         rest: "# defaults: # for every machine; pools take the same keys

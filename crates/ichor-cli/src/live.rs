@@ -38,7 +38,7 @@ impl Live {
             };
             let has_machines = observed.has_machines_of(&cluster.name);
             cluster.nodes.iter().find_map(|node| match answers(node) {
-                _ if node.vm.is_some() => has_machines.then_some((node, "may be on a VM that exists already")),
+                _ if node.vm.is_some() => has_machines.then_some((node, "may be on an existing VM")),
                 answers if matches!(answers.first(), Some(Answer::Foreign(_))) => Some((node, "is configured")),
                 answers if answers.iter().any(|answer| matches!(answer, Answer::Machine(_))) => None,
                 _ => Some((node, "does not answer, so it may be configured")),
@@ -48,7 +48,8 @@ impl Live {
             return Err(SECRETS_LOST
                 .finding(format!("{} does not exist, and {} {doubt}", cluster.secrets.display(), node.name))
                 .help(
-                    "restore the file, or point `secrets` at the cluster's bundle; for a new cluster, run `ichor init`",
+                    "restore the file, or point `secrets` at the cluster's secrets file; for a new cluster, run `ichor \
+                     init`",
                 )
                 .into());
         }

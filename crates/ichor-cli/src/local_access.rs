@@ -49,7 +49,7 @@ impl LocalAccess {
         let cannot_listen = |error: std::io::Error| {
             let finding =
                 CANNOT_LISTEN.finding(format!("cannot listen on 127.0.0.1: {}", ichor_engine::describe(&error)));
-            finding.help("choose other ports, or leave them out to get free ones")
+            finding.help("choose other ports, or omit them to use free ones")
         };
         let Some(nodes) = provider.node_addresses().await? else {
             let tunnel = Tunnel::open(provider, cluster).await.map_err(cannot_listen)?;

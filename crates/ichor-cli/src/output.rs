@@ -31,7 +31,9 @@ impl<'a> Outputs<'a> {
         {
             self.check_not_irreplaceable(path, file)?;
             if metadata.is_dir() {
-                return Err(BAD_ARGUMENT.finding(format!("{} is a folder", path.display())).help("name a file"));
+                return Err(BAD_ARGUMENT
+                    .finding(format!("{} is a folder", path.display()))
+                    .help("give the path of a file"));
             }
             let is_unchanged = || std::fs::read(file).is_ok_and(|bytes| bytes == text.as_bytes());
             // An empty file holds nothing to lose, and is what `mktemp` gives.

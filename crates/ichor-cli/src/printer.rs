@@ -48,7 +48,7 @@ impl Printer {
         let opened = ichor_engine::create_private_folder(&folder)
             .and_then(|()| self.log.open_file(&folder, command).map_err(|it| ichor_engine::cannot_write(&folder, &it)));
         if let Err(finding) = opened {
-            tracing::warn!("this run leaves no log: {}", finding.message());
+            tracing::warn!("this run will not be logged: {}", finding.message());
         }
     }
 

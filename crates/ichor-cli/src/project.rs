@@ -119,8 +119,8 @@ fn nearest_spec() -> Result<PathBuf, Diagnostic> {
     let mut candidates = (0..levels).map(|level| std::iter::repeat_n("..", level).collect::<PathBuf>().join(SPEC_NAME));
     candidates.find(|path| path.exists()).ok_or_else(|| {
         NO_SPEC
-            .finding(format!("there is no {SPEC_NAME} in this folder or above it"))
-            .help("name the spec with `-f FILE`, or start one with `ichor init`")
+            .finding(format!("there is no {SPEC_NAME} in this folder or its parents"))
+            .help("pass the spec with `-f FILE`, or create one with `ichor init`")
     })
 }
 
@@ -135,7 +135,8 @@ pub(crate) fn create_secrets(path: &Path, contract: Minor, printer: &Printer) ->
     printer.note(format_args!("Wrote {} (encrypted; commit it)", path.display()));
     if let Some(key) = encrypted.new_key {
         printer.alert(format_args!(
-            "Made an age key in {}\nBack it up now: without it nobody can open the secrets, or manage the cluster.",
+            "Created an age key in {}\nBack it up now: without it nobody can decrypt the secrets, or manage the \
+             cluster.",
             key.display()
         ));
     }

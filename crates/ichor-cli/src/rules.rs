@@ -6,48 +6,52 @@ ichor_yaml::rules! {
     static RULES;
 
     NO_SPEC = Error "no-spec" "There is no cluster.yaml here",
-        "Without `-f`, ichor looks for `cluster.yaml` in the current folder and then in each one above it.";
+        "Without `-f`, ichor looks for `cluster.yaml` in the current directory and then in each parent directory.";
 
     PROJECT_EXISTS = Error "project-exists" "`init` would overwrite something",
-        "`init` only adds what is missing. It never replaces a spec, and never replaces secrets, since a cluster can \
-         be reached only with those that it was made from.";
+        "`init` only adds missing files. It never replaces a spec. It never replaces secrets either, because a cluster \
+         is accessible only with the secrets that it was created with.";
 
-    BAD_ARGUMENT = Error "bad-argument" "An argument names something that is not there, or is in the way",
-        "Nodes and pools are named as in the spec; `ichor nodes` lists them. `-o` replaces only a file that is empty, or \
-         that ichor wrote for this cluster, unless `--force` is given. It never replaces the spec or the secrets.";
+    BAD_ARGUMENT = Error "bad-argument" "An argument is invalid, or would overwrite a file",
+        "Use the node and pool names from the spec, which `ichor nodes` lists. Unless you pass `--force`, `-o` \
+         overwrites only an empty file, or one that ichor wrote for this cluster. It never overwrites the spec or the \
+         secrets.";
 
-    SECRETS_LOST = Error "secrets-lost" "There are no secrets, and there may be a cluster",
-        "`up` makes new secrets only while every node is seen to be blank. New ones cannot open an existing cluster.";
+    SECRETS_LOST = Error "secrets-lost" "The secrets file is missing, and the cluster may already exist",
+        "`up` generates new secrets only if it can see that no node is configured yet. New secrets would not give \
+         access to an existing cluster.";
 
-    SECRETS_SHARED = Error "secrets-shared" "Two clusters would have one secrets bundle",
-        "The bundle is a cluster's identity. With one bundle, each cluster's credentials open the other, and Talos's \
-         discovery service introduces their nodes to each other, so that a new control plane joins the other's etcd.";
+    SECRETS_SHARED = Error "secrets-shared" "Two clusters would share one secrets bundle",
+        "The secrets bundle is a cluster's identity. If two clusters share one, each cluster's credentials work on the \
+         other, and Talos's discovery service introduces their nodes to each other. A new control plane node can then \
+         join the other cluster's etcd.";
 
-    NOTHING_FOUND = Error "nothing-found" "No machine waits in maintenance mode there",
-        "A machine booted from a Talos image takes an address from DHCP, shows it on its console, and waits on port \
-         50000 for a config.";
+    NOTHING_FOUND = Error "nothing-found" "No machine in maintenance mode was found",
+        "A machine booted from a Talos image gets an address from DHCP, shows it on its console, and waits for a \
+         config on port 50000.";
 
-    LEFT_UNBOUND = Info "left-unbound" "A rendered config lacks what only the machine can tell",
-        "With no `installDisk` or `link`, `up` chooses from the machine's real hardware. Offline, the config selects \
-         no disk at all, and the machine's only physical link.";
+    LEFT_UNBOUND = Info "left-unbound" "A rendered config lacks values that depend on the machine's hardware",
+        "Without `installDisk` or `link`, `up` chooses them from the machine's actual hardware. A config that is \
+         rendered offline selects no disk at all, and selects the machine's only physical link.";
 
-    LEFT_BEHIND = Warning "left-behind" "The output folder holds files that the spec no longer gives",
-        "`render` replaces its own files and deletes none. The config or the objects of a node that has left the spec \
-         stay, and whoever applies the whole folder would bring that node back.";
+    LEFT_BEHIND = Warning "left-behind" "The output directory has files that the spec no longer generates",
+        "`render` overwrites its own files, but deletes none. The config or objects of a node that was removed from \
+         the spec remain, so applying the whole directory would bring that node back.";
 
     SECRET_LEFT_OUT = Warning "capi-secret-left-out" "The rendered manifests lack the cluster's secrets",
-        "`render` writes the bundle as a Secret only when it can keep it encrypted. Without that Secret, the bootstrap \
-         provider makes secrets of its own, and ichor's credentials do not open the cluster.";
+        "`render` writes the secrets bundle as a Secret only if it can keep it encrypted. Without that Secret, the \
+         bootstrap provider generates its own secrets, and ichor's credentials do not work on the cluster.";
 
     CANNOT_MERGE = Error "cannot-merge" "The file to merge into is not a kubeconfig or talosconfig",
-        "`--merge` adds one context to a file and keeps the rest, which it can do only if it can read the file. \
-         Like kubectl, it holds `FILE.lock` while it writes.";
+        "`--merge` adds one context to a file and keeps the rest, so it must be able to parse the file. Like kubectl, \
+         it holds `FILE.lock` while it writes.";
 
-    NO_CONSOLE = Error "no-console" "There is no serial log of this node",
-        "Only a virtual machine that ichor made has one. It starts anew each time the machine is switched on.";
+    NO_CONSOLE = Error "no-console" "There is no serial log for this node",
+        "Only a VM that ichor created has a serial log. The log is cleared each time the VM is powered on.";
 
     CANNOT_LISTEN = Error "cannot-listen" "A tunnel could not be opened",
-        "A tunnel listens on 127.0.0.1 only. `ichor tunnel` runs once for each cluster; `ichor exec` opens its own.";
+        "A tunnel listens only on 127.0.0.1. Only one `ichor tunnel` can run for each cluster. `ichor exec` opens its \
+         own tunnel.";
 
     CANNOT_RUN = Error "cannot-run" "A program could not be started",
         "`ichor exec` looks the program up on PATH, and runs it with `KUBECONFIG` and `TALOSCONFIG` set.";

@@ -65,7 +65,7 @@ impl<'a> Run<'a> {
             return Ok(());
         }
         self.printer.alert(text);
-        let answer = self.printer.ask("Go ahead?");
+        let answer = self.printer.ask("Continue?");
         if answer == Some(true) { Ok(()) } else { Err(ichor_engine::not_confirmed(answer.is_some()).into()) }
     }
 
@@ -81,7 +81,7 @@ impl<'a> Run<'a> {
             && let Some(key) = Recipients::of(cluster)?.new_key
         {
             self.printer.alert(format_args!(
-                "Made an age key in {}\nBack it up now: without it nobody can open the snapshots.",
+                "Created an age key in {}\nBack it up now: without it nobody can decrypt the snapshots.",
                 key.display()
             ));
         }

@@ -64,7 +64,7 @@ pub(crate) fn with_other_spec(cluster: &Cluster) -> Option<Diagnostic> {
     let other = folders(cluster).into_iter().flat_map(specs_in).find(shares)?;
     let message = format!("{} uses {} too, for {}", other.path.display(), cluster.secrets.display(), other.name);
     Some(SECRETS_SHARED.finding(message).help(format!(
-        "in the spec whose cluster is not built yet, name a new file, such as `secrets: {}.{DEFAULT_BUNDLE}`, and run \
+        "in the spec whose cluster does not exist yet, set a new file, such as `secrets: {}.{DEFAULT_BUNDLE}`, and run \
          `ichor init` for it",
         cluster.name
     )))
@@ -85,7 +85,7 @@ pub(crate) fn with_running_cluster(cluster: &Cluster, secrets: &Secrets) -> Opti
         if folder.record().has_cluster() && kubeconfig.contains(&secrets.kubernetes_ca().base64()) {
             let message = format!("the cluster {name} was built from {}", cluster.secrets.display());
             return Some(SECRETS_SHARED.finding(message).help(format!(
-                "name a new file, such as `secrets: {}.{DEFAULT_BUNDLE}`, and run `ichor init`; if {name} is gone, \
+                "set a new file, such as `secrets: {}.{DEFAULT_BUNDLE}`, and run `ichor init`; if {name} is gone, \
                  delete .ichor/{name}",
                 cluster.name
             )));

@@ -20,7 +20,7 @@ pub(crate) async fn with_tail(finding: Diagnostic, provider: &dyn Driver, node: 
     let tail: String = lines.iter().skip(lines.len().saturating_sub(TAIL)).map(|line| format!("\n  {line}")).collect();
     finding.help(match tail.is_empty() {
         true => "its VM has written nothing to its console: check that the image boots on this firmware".to_owned(),
-        false => format!("`ichor console {}` shows all that it has written, which ends:{tail}", node.name),
+        false => format!("`ichor console {}` shows the full console log, which ends with:{tail}", node.name),
     })
 }
 

@@ -143,8 +143,8 @@ impl RunLoop<'_> {
 
     fn ask(&mut self, steps: Vec<Step>) -> Result<(), Diagnostic> {
         if !self.reporter.confirm(&steps) {
-            let finding = NOT_CONFIRMED.finding("the run came to a step that was not agreed to");
-            return Err(finding.help("run the command again to see the plan as it is now"));
+            let finding = NOT_CONFIRMED.finding("the run reached a step that was not in the confirmed plan");
+            return Err(finding.help("run the command again to see the current plan"));
         }
         self.run.agree(steps);
         Ok(())
@@ -196,9 +196,12 @@ impl RunLoop<'_> {
 
 /// The finding for a plan that was declined, or that there was nobody to ask about.
 pub fn not_confirmed(was_asked: bool) -> Diagnostic {
-    let why =
-        if was_asked { "the plan was declined" } else { "the plan needs consent, and there is no terminal to ask at" };
-    NOT_CONFIRMED.finding(format!("{why}; nothing was changed")).help("to agree beforehand, pass `--yes`")
+    let why = if was_asked {
+        "the plan was declined"
+    } else {
+        "the plan needs confirmation, and there is no terminal to ask on"
+    };
+    NOT_CONFIRMED.finding(format!("{why}; nothing was changed")).help("to confirm in advance, pass `--yes`")
 }
 
 fn addresses(node: &NodeSpec) -> impl Iterator<Item = Option<Host>> {

@@ -73,7 +73,7 @@ pub async fn check_images(cluster: &Cluster, nodes: &[&NodeSpec]) -> Findings {
         for (name, place) in names.into_iter().filter(|(name, _)| !part.is_among(name, &official)) {
             let help = match closest(short(name), official.iter().map(|known| short(known))) {
                 Some(near) => format!("did you mean `{near}`?"),
-                None => format!("{url} lists those that it has"),
+                None => format!("{url} lists the available ones"),
             };
             let message = format!("the Image Factory has no {noun} {name} for Talos {version}");
             found.push(rule.finding(message).at(place, "").help(help));
@@ -103,8 +103,8 @@ pub async fn register_schematics(cluster: &Cluster, nodes: &[&NodeSpec]) -> Find
         let finding = match call(cluster, |client| client.post(&url).body(text)).await {
             Ok(Registered { id: given }) if given == id => continue,
             Ok(Registered { id: given }) => FACTORY_REFUSED
-                .finding(format!("the Image Factory calls the schematic {id} by another ID, {given}"))
-                .help(format!("replace the image's keys by `schematic: {given}`")),
+                .finding(format!("the Image Factory gave the schematic {id} a different ID, {given}"))
+                .help(format!("replace the keys under `image` with `schematic: {given}`")),
             Err(finding) => finding,
         };
         return unwaived(cluster, vec![finding]);
@@ -120,7 +120,9 @@ async fn call<T: DeserializeOwned>(
     let unreachable = |reason: String| {
         FACTORY_UNREACHABLE
             .finding(format!("the Image Factory at {factory} did not answer ({reason}), so images are not checked"))
-            .help(format!("if a schematic is new, send it to {factory}/schematics; `ichor render` writes them out"))
+            .help(format!(
+                "if a schematic is new, POST it to {factory}/schematics; `ichor render` writes the schematic files"
+            ))
     };
     let failed = |error: reqwest::Error| unreachable(describe(&error));
     let client = reqwest::Client::builder().timeout(TIMEOUT).user_agent("ichor").build().map_err(failed)?;

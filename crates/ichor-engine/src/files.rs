@@ -101,7 +101,7 @@ impl Destination {
             };
             if kind.is_block_device() {
                 let finding = CANNOT_WRITE.finding(format!("{} is a disk", given.display()));
-                return Err(finding.help("mount it, and name a file on it"));
+                return Err(finding.help("mount it, and give the path of a file on it"));
             }
             if kind.is_file() || kind.is_dir() {
                 return Ok(Self::File(path));
@@ -113,7 +113,7 @@ impl Destination {
             path = path.parent().unwrap_or(Path::new("")).join(target);
         }
         let finding = CANNOT_WRITE.finding(format!("{} is a loop of symbolic links", given.display()));
-        Err(finding.help("remove the link, or name another path"))
+        Err(finding.help("remove the link, or give another path"))
     }
 
     /// Copies `data` to standard output or to a stream. It fails if the reader goes away before the end.

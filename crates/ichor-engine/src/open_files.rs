@@ -39,6 +39,6 @@ pub(crate) fn require(addresses: usize) -> Result<(), Diagnostic> {
         return Ok(());
     }
     Err(TOO_FEW_FILES
-        .finding(format!("this cluster takes up to {needed} open files, and this process may have {limit}"))
+        .finding(format!("this cluster needs up to {needed} open files, but this process is limited to {limit}"))
         .help(format!("raise the hard limit, which `ulimit -Hn` shows, to {needed} or more")))
 }

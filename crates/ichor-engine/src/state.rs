@@ -67,7 +67,7 @@ impl StateFolder {
             Err(error) => crate::describe(&error),
             Ok(Err(error)) => error.to_string(),
         };
-        tracing::warn!("cannot read {} ({reason}), so ichor carries on from the cluster's state alone", path.display());
+        tracing::warn!("cannot read {} ({reason}), so ichor continues from the cluster's state alone", path.display());
         Record::default()
     }
 
@@ -84,7 +84,7 @@ impl StateFolder {
                 let holder = holder.map(|process| format!(" (process {process})")).unwrap_or_default();
                 return Err(ALREADY_RUNNING
                     .finding(format!("another ichor{holder} is changing this cluster"))
-                    .help("wait for it to end, then run this again; `ichor status` works meanwhile"));
+                    .help("wait for it to finish, then run the command again; `ichor status` works in the meantime"));
             }
         }
         file.set_len(0)

@@ -14,10 +14,10 @@ pub fn starter(name: &str) -> Starter {
   kubevirt:
     {context}
     namespace: default # part of the endpoint
-    # storageClass: local-path # default: the host's"
+    # storageClass: local-path # default: the host cluster's default class"
         ),
-        endpoint: Some(format!("https://{service}.default.svc.cluster.local:6443 # a Service that ichor makes")),
-        rest: "  podSubnets: [10.243.0.0/16] # these three must differ from the host's
+        endpoint: Some(format!("https://{service}.default.svc.cluster.local:6443 # a Service that ichor creates")),
+        rest: "  podSubnets: [10.243.0.0/16] # these three must differ from the host cluster's
   serviceSubnets: [10.95.0.0/16]
   dnsDomain: cluster.internal
 # defaults: # for every node; pools take the same keys
@@ -34,6 +34,6 @@ pools:
 pub fn context_line() -> String {
     match crate::io::host::current_context() {
         Some(context) => format!("context: {}", emit_inline(&context.into())),
-        None => "# context: my-host # default: kubectl's current one".to_owned(),
+        None => "# context: my-host # default: kubectl's current context".to_owned(),
     }
 }

@@ -24,8 +24,8 @@ fn machine(evidence: &Evidence, host: &Hypervisor, node: &NodeEvidence) -> Check
         Some(domain) if domain.power == Power::Running => {
             return halted(node, domain).filter(|_| node.machine.is_none()).unwrap_or(Check::sound(Link::Vm));
         }
-        Some(Domain { power: Power::Paused, .. }) => "is paused, as QEMU does when the host's disk is full",
-        Some(_) => "is switched off",
+        Some(Domain { power: Power::Paused, .. }) => "is paused, which can mean that the host's disk is full",
+        Some(_) => "is powered off",
         None => "does not exist",
     };
     Check::symptom(Link::Vm, VM_NOT_RUNNING.finding(format!("the VM of {} {state}", node.name)).help("run `ichor up`"))
@@ -39,12 +39,12 @@ fn halted(node: &NodeEvidence, domain: &Domain) -> Option<Check> {
     if let Some(reason) = said.or(model.map(|model| format!("its model is {model}"))) {
         let finding = CPU_TOO_OLD
             .finding(format!("Talos cannot run on the processor of {name}: {reason}"))
-            .help(format!("with `virsh edit {name}`, set `<cpu mode='host-passthrough'/>`; then switch it off and on"));
+            .help(format!("with `virsh edit {name}`, set `<cpu mode='host-passthrough'/>`; then power it off and on"));
         return Some(Check::cause(Link::Vm, finding).incurable());
     }
     let (line, _) = console.last(&["booted from another media"])?;
     let finding = BOOTED_THE_ISO
         .finding(format!("{name} has booted the ISO again: {}", quote(line)))
-        .help(format!("with `virsh edit {name}`, put the disk first in the boot order; then switch it off and on"));
+        .help(format!("with `virsh edit {name}`, put the disk first in the boot order; then power it off and on"));
     Some(Check::cause(Link::Vm, finding).incurable())
 }

@@ -9,7 +9,7 @@ pub fn starter(name: &str) -> Starter {
         provider: " libvirt # on another host: {libvirt: {uri: \"qemu+ssh://user@host/system\"}}".to_owned(),
         endpoint: Some(format!("https://{vip}:6443 # the VIP")),
         rest: format!(
-            "network: # ichor makes it, behind the host's NAT
+            "network: # ichor creates it, behind the host's NAT
   subnet: {subnet}
   vip: {vip}
 # defaults: # for every node; pools take the same keys

@@ -100,11 +100,11 @@ fn await_maintenance(situation: &Situation<'_>, node: &Node<'_>, decision: &mut 
     }
     let name = &node.spec.name;
     let finding = NOT_SEEN_AGAIN
-        .finding(format!("{name} was told to reset, and was not seen in maintenance mode at {address}"))
+        .finding(format!("{name} was told to reset, but was not seen in maintenance mode at {address}"))
         .object(name.as_str())
         .help(
-            "it may still hold the cluster's keys: switch it on, or find it with `ichor discover SUBNET` and give \
-                 that address as its `bootAddress`; then run `ichor down` again",
+            "it may still hold the cluster's keys: power it on, or find it with `ichor discover SUBNET` and set its \
+             `bootAddress` to that address; then run `ichor down` again",
         );
     if !situation.desired.waives(&finding) {
         decision.findings.push(finding);

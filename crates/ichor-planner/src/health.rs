@@ -92,7 +92,7 @@ impl Node<'_> {
     fn api_server_fault(&self, member: &Member) -> Option<String> {
         match &member.control_plane.as_ref()?.api_server {
             ApiServer::NotReady(reason) => Some(format!("its {API_SERVER} is not ready: {reason}")),
-            ApiServer::Refused if !self.api_servers_are_hidden => Some(format!("its {API_SERVER} does not listen")),
+            ApiServer::Refused if !self.api_servers_are_hidden => Some(format!("its {API_SERVER} is not listening")),
             ApiServer::Ready | ApiServer::Refused | ApiServer::Unreachable => None,
         }
     }
@@ -118,8 +118,8 @@ fn kubelet_fault(member: &Member) -> Option<String> {
 fn unproven_pod(member: &Member, control_plane: &ControlPlane, pod: &RenderedPod) -> Option<String> {
     let name = &pod.name;
     let container_id = match &pod.mirror {
-        MirrorPod::Unknown => return Some(format!("no API server tells of {name}")),
-        MirrorPod::Missing => return Some(format!("the kubelet has made no mirror pod for {name}")),
+        MirrorPod::Unknown => return Some(format!("no API server is available to report on {name}")),
+        MirrorPod::Missing => return Some(format!("the kubelet has not created a mirror pod for {name}")),
         MirrorPod::Outdated => return Some(format!("{name} has not restarted with the new config yet")),
         MirrorPod::Current { ready: false, .. } => return Some(format!("{name} is not ready")),
         MirrorPod::Current { ready: true, container_id } => container_id,
@@ -130,5 +130,5 @@ fn unproven_pod(member: &Member, control_plane: &ControlPlane, pod: &RenderedPod
     // Up to Talos 1.13 this pod has no readiness probe, so it is ready for a moment even if it exits at once. Where the
     // API server cannot be asked, the same container must also be running when Talos next polls the kubelet.
     let is_confirmed = member.pods.iter().any(|reported| reported.ready && reported.container_id == *container_id);
-    (!is_confirmed).then(|| format!("{name} has not been seen to stay up"))
+    (!is_confirmed).then(|| format!("{name} is not yet confirmed to stay running"))
 }

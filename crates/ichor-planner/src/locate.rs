@@ -63,12 +63,12 @@ pub(crate) fn locate<'a>(
         (Found::Blank(one), Some(Found::Blank(other))) if !std::ptr::eq(one, other) => Found::Conflict(
             WRONG_MACHINE
                 .finding(format!(
-                    "two blank machines could be {}: one at {}, one at {}",
+                    "two machines in maintenance mode could be {}: one at {}, one at {}",
                     node.name, one.address, other.address
                 ))
                 .at(node.span.clone(), "")
                 .object(node.name.as_str())
-                .help("say which with `link: {mac: ...}` or `uuid`, and move the other off the node's address"),
+                .help("select one with `link: {mac: ...}` or `uuid`, and move the other off the node's address"),
         ),
         (blank @ Found::Blank(_), _) | (_, Some(blank @ Found::Blank(_))) => blank,
         (home, away) => search.by_pin().unwrap_or(match (home, away) {
@@ -98,7 +98,9 @@ impl<'a> Search<'a> {
             Answer::Unusable(reason) => Found::Unusable(reason),
             Answer::Foreign(name) => {
                 let name = name.as_ref().map(|name| format!(" (it calls itself {name:?})")).unwrap_or_default();
-                self.foreign(format!("{address} is a node of another cluster{name}: it does not trust these secrets"))
+                self.foreign(format!(
+                    "{address} is a node of another cluster{name}: it does not trust this cluster's secrets"
+                ))
             }
             Answer::Machine(_) => self.observed.machine_at(address).map_or(Found::Unknown, |it| self.judge(it)),
         }
@@ -108,10 +110,10 @@ impl<'a> Search<'a> {
         let (node, cluster) = (self.node, self.desired.cluster());
         let Some(member) = &machine.member else {
             return match pins_match(node, machine) {
-                Some(false) => self.wrong_machine(machine, "which is not the machine that the spec names"),
+                Some(false) => self.wrong_machine(machine, "which does not match the spec"),
                 Some(true) => Found::Blank(machine),
                 None => match pinned_by(cluster, machine) {
-                    Some(owner) => self.wrong_machine(machine, &format!("which the spec names as {}", owner.name)),
+                    Some(owner) => self.wrong_machine(machine, &format!("which the spec assigns to {}", owner.name)),
                     None => Found::Blank(machine),
                 },
             };

@@ -89,7 +89,7 @@ pub(crate) fn of(situation: &Situation<'_>, step: &Step) -> Retry {
 /// Whether a step that is still needed after this attempt is tried again.
 pub(crate) fn after(situation: &Situation<'_>, last: &Attempt) -> Retry {
     let give_up = |reason: &str| Retry::Never(failure(situation, last, reason));
-    let Some((ended_at, outcome)) = &last.end else { return give_up("it is still under way") };
+    let Some((ended_at, outcome)) = &last.end else { return give_up("it is still in progress") };
     let mut policy = policy(last.step.action.kind());
     let mut pause = policy.first_pause.saturating_mul(2u32.saturating_pow(last.count - 1)).min(policy.longest_pause);
     let reason = match outcome {
@@ -137,30 +137,32 @@ pub(crate) fn failure(situation: &Situation<'_>, last: &Attempt, reason: &str) -
             span = None;
             PROVIDER_FAILED
                 .finding(format!("{subject}: could not {action}: {reason}"))
-                .help("fix that and run the command again; it continues from here")
+                .help("fix the cause and run the command again; it continues from here")
         }
         Action::Addon(_) => {
             let addon = cluster.addons.iter().find(|addon| addon.name == subject.to_string());
             span = addon.and_then(|addon| addon.span.clone());
             ADDON_FAILED
                 .finding(format!("could not {} {subject}: {reason}", action.name()))
-                .help("fix that and run this again; it continues from this add-on")
+                .help("fix the cause and run the command again; it continues from this add-on")
         }
         Action::Drain { .. } if !last.is_done() => {
             DRAIN_TIMED_OUT.finding(format!("{subject} could not be drained: {reason}")).help(
-                "let those pods move, and run this again; `--timeout` waits longer, and `--no-drain` stops them where \
-                 they are",
+                "unblock those pods, and run the command again; pass `--timeout` to wait longer, or `--no-drain` to \
+                 stop them without evicting them",
             )
         }
-        Action::Gates(_) if !last.is_done() => GATE_CLOSED
-            .finding(format!("a gate holds up {subject}: {reason}"))
-            .help("let that settle or correct the gate, and run this again; `--timeout` waits longer"),
-        Action::CopyDatabase { .. } => step_failed().help("nothing was wiped for it; run this again"),
-        Action::Backup(_) if situation.request.intent == Intent::Up => {
-            step_failed().help("fix that and run this again; `up --no-backup` goes on without one")
+        Action::Gates(_) if !last.is_done() => {
+            GATE_CLOSED.finding(format!("a gate is blocking {subject}: {reason}")).help(
+                "wait for the gate to pass, or correct it, and run the command again; pass `--timeout` to wait longer",
+            )
         }
-        Action::Backup(_) => step_failed().help("fix that and run this again"),
-        _ => step_failed().help("fix what the node reports and run this again; its console shows more"),
+        Action::CopyDatabase { .. } => step_failed().help("the node was not wiped; run the command again"),
+        Action::Backup(_) if situation.request.intent == Intent::Up => {
+            step_failed().help("fix the cause and run the command again; or skip the backup with `up --no-backup`")
+        }
+        Action::Backup(_) => step_failed().help("fix the cause and run the command again"),
+        _ => step_failed().help("fix what the node reports and run the command again; its console shows more"),
     };
     finding.at(span, "").object(subject.to_string())
 }

@@ -5,194 +5,205 @@ ichor_yaml::rules! {
     pub static RULES;
 
     PROVIDER_FAILED = Error "provider-failed" "The provider could not carry out a step",
-        "The message is the provider's own. Nothing is left half done that the next run does not finish or replace.";
+        "The message comes from the provider. The next run finishes or replaces anything that was left half done.";
 
-    FOREIGN_NODE = Error "foreign-node" "An address of the spec belongs to another cluster",
-        "A node is ours only if it trusts our CA and bears our cluster's name. Anything else is never touched. If this \
-         is your cluster, its secrets were replaced: only the bundle that it was made from can open it.";
+    FOREIGN_NODE = Error "foreign-node" "An address in the spec belongs to another cluster",
+        "ichor treats a node as part of this cluster only if it trusts this cluster's CA and has this cluster's name. \
+         It never touches any other node. If this is your cluster, the secrets file has been replaced: you need the \
+         secrets that the cluster was created with.";
 
-    WRONG_MACHINE = Error "wrong-machine" "It is not certain which machine a node is",
-        "A config holds the cluster's keys and erases a disk, so it goes only to a machine that is plainly the one \
-         meant. Machines are told apart by their UUID and MAC addresses, whatever address they have today.";
+    WRONG_MACHINE = Error "wrong-machine" "A node cannot be matched to exactly one machine",
+        "A machine config contains the cluster's keys and erases a disk, so ichor applies it only to a machine that it \
+         has identified for certain. Machines are identified by their UUID and MAC addresses, not by their current IP \
+         address.";
 
-    MACHINE_CHANGED = Error "machine-changed" "Another blank machine answers for a node",
+    MACHINE_CHANGED = Error "machine-changed" "A different machine is in maintenance mode at a node's address",
         "While a node installs or reboots, DHCP may give its boot address to the next machine in maintenance mode. \
          ichor remembers which machine got each config, and gives it to a different one only with `--replace`.";
 
     MEMBER_IS_BLANK = Error "member-is-blank" "A member of the cluster is in maintenance mode",
-        "A member that turns up blank has lost its disk, was reset, or has booted the installer's ISO again with all \
-         its data intact. Setting it up anew erases the disk, so that takes `--replace`.";
+        "A member that turns up in maintenance mode has lost its disk, was reset, or has booted the installer ISO \
+         again with all its data intact. Setting it up again erases the disk, so that requires `--replace`.";
 
     BACK_IN_MAINTENANCE = Error "back-in-maintenance" "A node went back to maintenance mode after its install",
         "Either the installer failed, most often because it could not pull its image, or the firmware booted the ISO \
          again. Another attempt would end the same way.";
 
-    FINGERPRINT_MISMATCH = Error "fingerprint-mismatch" "A machine's key is not the pinned one",
-        "In maintenance mode the only proof of which machine answers is the fingerprint on its console. Talos makes a \
-         new key at each boot, so a pin is good until the machine reboots.";
+    FINGERPRINT_MISMATCH = Error "fingerprint-mismatch" "A machine's certificate fingerprint does not match the spec",
+        "In maintenance mode, the fingerprint on a machine's console is the only proof of its identity. Talos \
+         generates a new key at each boot, so a pinned fingerprint is valid only until the machine reboots.";
 
-    INSTALL_DISK_UNCLEAR = Error "install-disk-unclear" "The install disk does not name exactly one disk",
-        "Talos erases the first disk that matches, and device names change with the order in which disks are found. \
-         ichor goes on only when exactly one disk is meant and it is not the boot medium. With no `installDisk`, it \
-         offers the only internal disk, if Talos recognises nothing on it.",
+    INSTALL_DISK_UNCLEAR = Error "install-disk-unclear" "The install disk does not match exactly one disk",
+        "Talos erases the first disk that matches, and device names depend on the order in which disks are detected. \
+         ichor continues only if exactly one disk matches and it is not the boot medium. Without `installDisk`, ichor \
+         proposes the only internal disk, provided that Talos recognises nothing on it.",
         stage: Install;
 
-    INSTALL_DISK_UNNAMED = Error "install-disk-unnamed" "A disk that the spec does not name is not erased unattended",
-        "Talos does not recognise NTFS, exFAT, BitLocker, bcache, F2FS or plain dm-crypt, and older releases miss \
-         btrfs and RAID members too. A disk on which it finds nothing is therefore not known to be empty. With no \
-         `installDisk`, ichor erases it only after a prompt that names it, which `--yes` would skip.",
+    INSTALL_DISK_UNNAMED = Error "install-disk-unnamed" "An automatically chosen disk is erased only after a prompt",
+        "Talos does not recognise NTFS, exFAT, BitLocker, bcache, F2FS or plain dm-crypt, and older releases also miss \
+         btrfs and RAID members. A disk on which Talos finds nothing may therefore still hold data. Without \
+         `installDisk`, ichor erases it only after a prompt that names the disk, and `--yes` would skip that prompt.",
         stage: Install;
 
-    INSTALL_DISK_UNVERIFIED = Error "install-disk-unverified" "It cannot be told which disk would be erased",
+    INSTALL_DISK_UNVERIFIED = Error "install-disk-unverified" "ichor cannot determine which disk would be erased",
         "The selector uses something that the machine does not report in maintenance mode, or an expression that \
          ichor cannot evaluate. Waive this rule to let Talos choose.",
         stage: Install;
 
     ALREADY_INSTALLED = Warning "already-installed" "Talos is already on the machine's disk",
-        "A machine that booted from a disk image, or was reset, counts as installed: it ignores the install disk and \
-         the installer image, and keeps the version and extensions that it has until it is upgraded.",
+        "A machine that booted from a disk image, or was reset, counts as installed. It ignores the install disk and \
+         the installer image, and keeps its current version and extensions until it is upgraded.",
         stage: Install;
 
-    LINK_NOT_FOUND = Error "link-not-found" "The config relies on a link that the machine lacks",
+    LINK_NOT_FOUND = Error "link-not-found" "The config refers to a network link that the machine does not have",
         "Talos raises no error for a link that does not exist: the node simply comes up without that address or VIP. \
          Link names differ between machines and Talos versions; a MAC address does not.";
 
     TALOS_TOO_OLD = Error "talos-too-old" "The running Talos does not understand the config",
-        "A node refuses fields and documents that are newer than itself. In maintenance mode the version that counts \
-         is the boot image's, not the one being installed.";
+        "A node rejects config fields and documents that are newer than its Talos version. In maintenance mode, that \
+         is the version of the boot image, not the version being installed.";
 
     CHANGE_NOT_IN_PLACE = Error "change-not-in-place" "The change cannot be made to a running node",
-        "A node's name, role, address and install disk are written into etcd's membership, its certificates and its \
-         Node object; the subnets and DNS domain into every pod and Service. Secrets are encrypted, and tokens \
-         signed, with the cluster's keys. A volume is encrypted, placed and formatted once, and opens only with a key \
-         that it already has. Talos accepts such a change and breaks, often only at the next boot.";
+        "A node's name, role, address and install disk are written into etcd's membership, the node's certificates and \
+         its Node object. The subnets and DNS domain are written into every pod and Service. Secrets are encrypted, \
+         and tokens are signed, with the cluster's keys. A volume is encrypted, placed and formatted once, and can be \
+         unlocked only with a key that it already has. Talos accepts a change to any of these and then breaks, often \
+         only at the next boot.";
 
-    IMPLICIT_CHANGE = Error "implicit-change" "A default would move under a running cluster",
-        "The contract, the endpoint and scheduling on control planes have defaults that follow from other keys. When \
-         such a key changes, ichor does not let the default change a running cluster as a side effect.";
+    IMPLICIT_CHANGE = Error "implicit-change" "A default value would change on a running cluster",
+        "The defaults for the contract, the endpoint and scheduling on control planes are derived from other keys. \
+         When one of those keys changes, ichor does not let the new default change a running cluster as a side effect. \
+         Set the value explicitly.";
 
-    VERSION_DIFFERS = Warning "version-differs" "A node runs another version than the spec names, and is left so",
-        "Something else may have upgraded it, so a newer version stays unless `--allow-downgrade` is given. \
-         Kubernetes is upgraded only by a run for all nodes; until then every config that is sent keeps the running \
-         images.";
+    VERSION_DIFFERS = Warning "version-differs" "A node's version differs from the spec, and is left unchanged",
+        "Something else may have upgraded the node, so ichor keeps a newer version unless you pass \
+         `--allow-downgrade`. Kubernetes is upgraded only by a run without `--node` or `--pool`. Until then, config \
+         updates keep the Kubernetes images that the node runs.";
 
     UPGRADE_UNSUPPORTED = Error "upgrade-unsupported" "The versions are too far apart for one run",
-        "Kubernetes moves by one minor version at a time and never back, a Talos installer replaces only some older \
-         releases, and each Talos runs six minor versions of Kubernetes.";
+        "Kubernetes can be upgraded by only one minor version at a time, and cannot be downgraded to an earlier minor \
+         version. A Talos installer can upgrade from only some older releases. Each Talos version supports six minor \
+         versions of Kubernetes.";
 
-    UPGRADE_BREAKS_BOOT = Error "upgrade-breaks-boot" "The installer does not fit the way that the node boots",
+    UPGRADE_BREAKS_BOOT = Error "upgrade-breaks-boot" "The installer is incompatible with how the node boots",
         "A Talos installer checks only versions. Firmware that enforces Secure Boot does not start an unsigned image, \
          a node that boots through GRUB cannot be upgraded to Secure Boot, and from Talos 1.13 an upgrade drops \
          `machine.install.extraKernelArgs`.";
 
-    IMAGE_KEPT = Warning "image-kept" "A node keeps a part of its image that the spec does not name",
-        "An upgrade replaces the system extensions, the platform and the signed boot image. Where the spec is silent, \
-         ichor takes them from the running node. A new machine gets only what the spec says.";
+    IMAGE_KEPT = Warning "image-kept" "A node keeps image settings that are not in the spec",
+        "An upgrade replaces the system extensions, the platform and the signed boot image. If the spec does not set \
+         them, ichor takes them from the running node. A new machine gets only what the spec says.";
 
     TALOS_MINOR_SKIPPED = Warning "talos-minor-skipped" "Talos would skip a minor version",
-        "Its installer allows this, but only upgrades from one minor version to the next are tested.";
+        "The Talos installer allows this, but only upgrades from one minor version to the next are tested.";
 
-    UPGRADE_UNDONE = Error "upgrade-undone" "A node came back from an upgrade with its old Talos",
-        "The installer failed, or the new Talos did not boot and the node fell back to the old one. The upgrade \
-         goes to no further node.";
+    UPGRADE_UNDONE = Error "upgrade-undone" "A node came back from an upgrade with its old Talos version",
+        "The installer failed, or the new Talos did not boot and the node rolled back. ichor upgrades no further \
+         nodes.";
 
-    DRAIN_TIMED_OUT = Error "drain-timed-out" "A node's pods do not leave",
-        "Pods are evicted, never deleted, so a PodDisruptionBudget can refuse. ichor asks again for ten minutes, \
-         and then leaves the node running.";
+    DRAIN_TIMED_OUT = Error "drain-timed-out" "A node could not be drained in time",
+        "ichor evicts pods instead of deleting them, so a PodDisruptionBudget can block the drain. ichor retries for \
+         ten minutes, and then leaves the node running.";
 
-    GATE_CLOSED = Error "gate-closed" "A gate does not pass",
-        "A node's gates are tried before it is drained, for up to 30 minutes. Until all pass, the rollout goes no \
-         further.";
+    GATE_CLOSED = Error "gate-closed" "A health gate does not pass",
+        "ichor checks a node's gates before it drains the node, and retries for up to 30 minutes. The rollout does not \
+         continue until all of them pass.";
 
-    CLUSTER_LOCKED = Error "cluster-locked" "A run on another machine is changing this cluster",
-        "A run that changes members holds the Lease `kube-system/ichor`, and renews it as it goes. One that is not \
-         renewed for 30 seconds is taken over, so there is never a stale lock to remove.";
+    CLUSTER_LOCKED = Error "cluster-locked" "Another run of ichor is changing this cluster",
+        "A run that changes nodes holds the Lease `kube-system/ichor`, and keeps renewing it. A Lease that has not \
+         been renewed for 30 seconds can be taken over, so there is never a stale lock to remove.";
 
-    REBOOT_RESUMED = Info "reboot-resumed" "An interrupted reboot is carried on",
-        "Until `ichor reboot` is through, `.ichor/` notes the nodes that it has rebooted, and the same command skips \
-         them. `ichor up`, or a reboot of other nodes, drops that note.";
+    REBOOT_RESUMED = Info "reboot-resumed" "An interrupted rolling reboot is resumed",
+        "Until `ichor reboot` finishes, `.ichor/` records which nodes it has rebooted, and running the same command \
+         again skips them. `ichor up`, or a reboot of other nodes, clears that record.";
 
-    NOT_WIPED = Warning "not-wiped" "A pruned node was not seen to be wiped",
-        "Its etcd member and its Node are removed all the same. Its disk may still hold its config, with the \
-         cluster's keys, and then it joins again when it is switched on.";
+    NOT_WIPED = Warning "not-wiped" "A pruned node may not have been wiped",
+        "Its etcd member and its Node object are removed anyway. Its disk may still hold its config, including the \
+         cluster's keys. If so, the node rejoins the cluster when it is powered on.";
 
-    RESTORE_NEEDLESS = Error "restore-needless" "The cluster to be recovered still has a quorum",
-        "With no file, `ichor restore` rebuilds etcd from a surviving member after the quorum is lost. To take a \
-         working cluster back to a snapshot, name the file.";
+    RESTORE_NEEDLESS = Error "restore-needless" "etcd still has a quorum, so there is nothing to recover",
+        "Without a file, `ichor restore` rebuilds etcd from a surviving member after the quorum is lost. To roll a \
+         working cluster back to a snapshot, pass the snapshot file.";
 
     NOTHING_TO_RESTORE = Error "nothing-to-restore" "No control plane has etcd data to restore from",
-        "With no file, `ichor restore` needs one control plane that answers and still has a readable database. \
-         Without one, it takes a snapshot.";
+        "Without a file, `ichor restore` needs a reachable control plane node that still has a readable etcd database. \
+         If there is none, you must pass a snapshot file.";
 
     BACKUP_WITHOUT_QUORUM = Warning "backup-without-quorum" "The backup is a copy of one member's database",
-        "etcd gives no snapshot without a quorum, so ichor copies the database of the newest control plane that \
-         answers. One that does not answer may have later writes. The file is restored like any other snapshot.";
+        "etcd cannot take a snapshot without a quorum, so ichor copies the newest database among the reachable control \
+         plane nodes. An unreachable node may have later writes. You can restore the file like any other snapshot.";
 
-    DATA_WOULD_BE_LOST = Error "data-would-be-lost" "A PersistentVolume lives only on what would be erased",
-        "`--prune`, `--replace`, `restore` and a Cluster API rollout erase disks. A `local` or `hostPath` volume, or \
-         a CSI volume that is tied to those nodes, has no other copy. `--yes` does not agree to losing it; \
-         `--discard-data NODE` does.";
+    DATA_WOULD_BE_LOST = Error "data-would-be-lost" "The only copy of a PersistentVolume would be erased",
+        "`--prune`, `--replace`, `restore` and a Cluster API rollout erase disks. A `local` or `hostPath` volume, or a \
+         CSI volume that is tied to those nodes, has no other copy. `--yes` does not override this. To accept the \
+         loss, pass `--discard-data NODE`.";
 
-    DATA_UNCHECKED = Error "data-unchecked" "It cannot be told what data a step would erase",
-        "ichor asks the Kubernetes API for the PersistentVolumes, and during a restore reads them from etcd's data. \
-         When that fails, the node is taken to hold some, and erasing it takes `--discard-data NODE`.";
+    DATA_UNCHECKED = Error "data-unchecked" "ichor cannot check what data a step would erase",
+        "ichor lists the PersistentVolumes through the Kubernetes API or, during a restore, from etcd's data. If that \
+         fails, it assumes that the node holds some, and erases the node only with `--discard-data NODE`.";
 
     DATA_DISCARDED = Warning "data-discarded" "The plan erases the only copy of a PersistentVolume",
-        "`ichor down` or `--discard-data` has asked for that. The PersistentVolume and its claim are not deleted \
-         with a single node: delete them, so that the pod can start with a new volume.";
+        "You asked for this with `ichor down` or `--discard-data`. Removing a single node does not delete the \
+         PersistentVolume or its claim. Delete them yourself, so that the pod can start with a new volume.";
 
-    REPLACE_UNSAFE = Error "replace-unsafe" "A node is not replaced while etcd or the Kubernetes API is down",
-        "Without a quorum, a new control plane cannot join, and the old disks may hold the last of etcd's data. \
-         Without the API, a node that does not answer ichor may still be running its pods.";
+    REPLACE_UNSAFE = Error "replace-unsafe" "A node cannot be replaced while etcd or the Kubernetes API is down",
+        "Without a quorum, a new control plane node cannot join, and the old disks may hold the last copy of etcd's \
+         data. Without the API, ichor cannot tell whether an unreachable node is still running its pods.";
 
-    NOT_OURS_TO_DO = Error "not-ours-to-do" "Cluster API owns this cluster's machines",
-        "Its controllers upgrade, remove and repair them, and would undo or fight anything done behind their backs.";
+    NOT_OURS_TO_DO = Error "not-ours-to-do" "The command is not supported with Cluster API",
+        "Cluster API's controllers upgrade, remove and repair the machines, and would undo or conflict with changes \
+         that are made directly on the nodes.";
 
-    CHANGE_UNDONE = Error "change-undone" "A node went back to its old config",
-        "A change to the network is sent on trial, and kept only if the node still answers and is healthy. Otherwise \
-         Talos undoes it after 90 seconds. The change goes to no further node.";
+    CHANGE_UNDONE = Error "change-undone" "A node rolled back to its old config",
+        "ichor applies a network change in Talos's try mode, and confirms it only if the node is still reachable and \
+         healthy. Otherwise Talos rolls it back after 90 seconds. ichor applies the change to no further nodes.";
 
-    STEP_FAILED = Error "step-failed" "A node refused a step, or the step got nowhere",
-        "A step whose reply is lost, or that comes too early, is repeated up to eight times. One that the node \
-         refuses for good is not.";
+    STEP_FAILED = Error "step-failed" "A step failed, or had no effect",
+        "ichor tries a step up to eight times if the reply is lost or the node is not ready for it. It does not retry \
+         after a permanent error.";
 
     ETCD_DATA_LOST = Error "etcd-data-lost" "The cluster's etcd data is gone",
-        "Bootstrapping now would make an empty cluster under the old one's name, and its workers would drop all their \
-         pods. That is a choice between a restore and a fresh start, which ichor leaves to you.";
+        "Bootstrapping now would create an empty cluster with the old one's name, and its workers would stop all their \
+         pods. You have to choose between restoring a snapshot and starting over.";
 
-    NOT_BOOTSTRAPPED = Warning "not-bootstrapped" "A narrowed run does not bootstrap etcd",
-        "etcd is founded only after every control plane has said that it holds no data, which it can say only once \
-         it is configured.";
+    NOT_BOOTSTRAPPED = Warning "not-bootstrapped" "etcd is not bootstrapped when `--node` or `--pool` leaves out a \
+        control plane",
+        "ichor bootstraps etcd only after every control plane node has reported that it has no etcd data. A node can \
+         report that only once it is configured.";
 
     NO_CNI = Info "no-cni" "The cluster has no CNI",
         "With `cluster.network.cni.name: none`, a kubelet reports NotReady until something installs a network \
          plugin, so ichor waits only for the nodes to register.";
 
-    VOLUME_NOT_READY = Error "volume-not-ready" "A volume of the config has failed on a node",
-        "Talos calls a node ready without its user, raw and swap volumes. A volume fails if no disk fits its selector \
-         or has room, or if its partition exists with another encryption or file system.";
+    VOLUME_NOT_READY = Error "volume-not-ready" "Talos could not set up a volume on a node",
+        "Talos reports a node as ready even if its user, raw or swap volumes have failed. A volume fails if no disk \
+         matches its selector or has enough space, or if its partition already exists with different encryption or a \
+         different file system.";
 
     SECURE_BOOT_OFF = Error "secure-boot-off" "A VM with `secureBoot: true` does not enforce Secure Boot",
-        "Its firmware has no keys enrolled, so it would boot anything. Keys are enrolled only as a VM is made.";
+        "The VM's firmware has no keys enrolled, so it would boot any image. Keys are enrolled only when a VM is \
+         created.";
 
-    NODE_NOT_IN_SPEC = Warning "node-not-in-spec" "The cluster has a node that the spec does not name",
-        "Taking a node out of the spec does not take it out of the cluster. `ichor up --prune` does.";
+    NODE_NOT_IN_SPEC = Warning "node-not-in-spec" "The cluster has a node that is not in the spec",
+        "Deleting a node from the spec does not remove it from the cluster. To remove it, run `ichor up --prune`.";
 
     PROTECTED = Error "protected" "The cluster is protected",
-        "`protect: true` makes `ichor down` refuse, whatever its flags.";
+        "With `protect: true` in the spec, `ichor down` refuses to run. No flag overrides this.";
 
     NOT_SEEN_AGAIN = Error "not-seen-again" "A node did not come back after its reset",
-        "A reset node has no config, so it takes its address from DHCP again, which need not be the one that it had. \
-         But a node that loses power just after it accepts its reset is not wiped, and is just as silent.";
+        "A reset node has no config, so it gets its address from DHCP, which may give it a different one. But a node \
+         that loses power just after it accepts the reset is not wiped, and ichor cannot tell the two cases apart.";
 
     ADDON_FAILED = Error "addon-failed" "An add-on could not be installed",
-        "The message is helm's or the API server's. What a young cluster often says, such as that a webhook does not \
-         answer, is tried again for ten minutes first. Add-ons go in order, so the later ones were not tried.";
+        "The message comes from helm or the API server. Errors that are common in a new cluster, such as a webhook \
+         that does not respond yet, are first retried for ten minutes. Add-ons are installed in order, so the later \
+         ones were not attempted.";
 
     FLANNEL_REMAINS = Warning "flannel-remains" "Running pods keep Flannel's network",
-        "Flannel is deleted once the new CNI is installed. Its links and rules stay on each node, and pods keep their \
-         network until they are recreated, so the cluster's traffic is disturbed until every node has rebooted.";
+        "Flannel is deleted once the new CNI is installed. Its interfaces and rules stay on each node, and pods keep \
+         their network until they are recreated, so pod traffic is disrupted until every node has rebooted.";
 
     CILIUM_MINOR_SKIPPED = Warning "cilium-minor-skipped" "Cilium would skip a minor version",
-        "Cilium tests upgrades only from one minor to the next, and each migrates state that the next relies on.";
+        "Cilium tests upgrades only from one minor version to the next, and each version migrates state that the next \
+         relies on.";
 }

@@ -352,7 +352,7 @@ fn refuse_shared_machines(nodes: &mut [Node<'_>]) {
         let (node, other) = (nodes[refused].spec, nodes[other].spec);
         nodes[refused].found = Found::Conflict(
             WRONG_MACHINE
-                .finding(format!("{} and {} are one machine, with {identity}", other.name, node.name))
+                .finding(format!("{} and {} are the same machine, with {identity}", other.name, node.name))
                 .at(node.span.clone(), "")
                 .at(other.span.clone(), "the same machine")
                 .object(node.name.as_str())

@@ -67,10 +67,10 @@ fn secret_in(cluster: &Cluster, addon: &Addon, object: &Object) -> Option<Diagno
 
 fn secret(addon: &Addon, place: &Node, why: &str) -> Diagnostic {
     SECRET_IN_PATCH
-        .finding(format!("{} cannot travel in the machine config: {why}", addon.name))
+        .finding(format!("{} cannot be embedded in the machine config: {why}", addon.name))
         .at(place, "")
         .at(addon.span.clone(), "listed here")
-        .help("take it out of `addons`, and deliver it to the new cluster another way; or use `ichor up`")
+        .help("remove it from `addons`, and deliver it to the new cluster another way; or use `ichor up`")
 }
 
 fn left_out(addon: &Addon) -> Diagnostic {

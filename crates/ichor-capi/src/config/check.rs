@@ -21,20 +21,20 @@ pub(super) fn check(cluster: &Cluster, pools: &Node, report: &Report) {
     let plain = cluster.name.to_lowercase().replace(['_', '.'], "-");
     if plain != cluster.name || !plain.starts_with(|first: char| first.is_ascii_lowercase()) {
         let finding =
-            INVALID_VALUE.finding("the cluster's name cannot be that of a Cluster and its Service").at(name, "");
+            INVALID_VALUE.finding("the cluster's name is not valid for a Cluster and its Service").at(name, "");
         refuse(finding.help("start with a letter, and use only lower-case letters, digits and `-`"));
     }
     if cluster.talos.contract >= KUBERNETES_DOCUMENTS {
         let finding =
-            INEXPRESSIBLE.finding(format!("no bootstrap provider generates contract {}", cluster.talos.contract));
-        refuse(finding.help("write `talos.contract: v1.13`, which Talos 1.14 runs as well"));
+            INEXPRESSIBLE.finding(format!("no bootstrap provider supports contract {}", cluster.talos.contract));
+        refuse(finding.help("write `talos.contract: v1.13`, which also works on Talos 1.14"));
     }
     let all = config::pools(cluster);
     for (index, (node, _)) in all.iter().enumerate() {
         let place = pools.as_map().and_then(|pools| pools.key(&node.pool)).and_then(|key| key.span.clone());
         if index > 0 && node.role == Role::ControlPlane {
             let finding = INEXPRESSIBLE.finding("the control planes are in more than one pool").at(place.clone(), "");
-            refuse(finding.help("put them all in one"));
+            refuse(finding.help("put them all in one pool"));
         }
         if config::stem(&cluster.name, &node.pool).len() > LONGEST_STEM {
             let finding =
@@ -62,7 +62,7 @@ fn one_machines_own(cluster: &Cluster, node: &NodeSpec, config: &Config) -> Find
     let mut found: Findings = named.map(|it| shared("host name", &it.node, "remove it")).into_iter().collect();
     // The pod network has its own word on that.
     let fixed = config.static_addresses().into_iter().take(1).filter(|_| !cluster.provider.is_on_pod_network());
-    found.extend(fixed.map(|it| shared("address", &it.node, "let the network's DHCP or IPAM give addresses")));
+    found.extend(fixed.map(|it| shared("address", &it.node, "let the network's DHCP or IPAM assign addresses")));
     found.extend(node.recipe.hardware.iter().map(|it| shared("hardware address", it, "remove it")));
     found
 }
@@ -86,7 +86,8 @@ fn marked_secrets(cluster: &Cluster, node: &NodeSpec) -> Findings {
     own.extend([&base.cluster_name, &base.endpoint].into_iter().chain(&base.dns_domain).cloned());
     own.extend(base.pod_subnets.iter().chain(&base.service_subnets).cloned());
     let patches = node.recipe.patches.iter().map(|patch| patch.documents()).chain([&own[..]]);
-    let help = "if it is no secret, move it to a plain file; else deliver it another way, or use `provider: kubevirt`";
+    let help = "if it is not secret, move it to an unencrypted file; otherwise deliver it another way, or use \
+        `provider: kubevirt`";
     patches.filter_map(|documents| first_secret(documents, |_| true)).map(|it| exposed(it).help(help)).collect()
 }
 
@@ -96,7 +97,7 @@ fn apparent_secret(cluster: &Cluster, node: &NodeSpec) -> Option<Diagnostic> {
         return None;
     }
     let help =
-        "deliver it another way, or use `provider: kubevirt`; if it is no secret, add `waive: [capi-secret-in-patch]`";
+        "deliver it another way, or use `provider: kubevirt`; if it is not secret, add `waive: [capi-secret-in-patch]`";
     // The spec's own keys, such as `annotations`, travel as patches too.
     let mut own = config::own_documents(cluster, node, &Bindings::default());
     own.iter_mut().for_each(ichor_talos_config::mark_secrets);
@@ -130,7 +131,8 @@ fn image(cluster: &Cluster, node: &NodeSpec) -> Option<Diagnostic> {
     let platform = ["metal", "nocloud"].into_iter().find(|it| {
         source.rsplit('/').next().and_then(|file| file.strip_prefix(it)).is_some_and(|rest| rest.starts_with('-'))
     })?;
-    let finding = INEXPRESSIBLE.finding(format!("a {platform} image does not read the config drive that it would get"));
+    let finding =
+        INEXPRESSIBLE.finding(format!("a {platform} image cannot read the config drive that Cluster API provides"));
     Some(finding.help("give `image.source` an openstack image, or remove it"))
 }
 
@@ -148,7 +150,8 @@ fn reach(cluster: &Cluster, options: &Capi, node: &NodeSpec) -> Option<Diagnosti
         return None;
     }
     if has("domain/devices/interfaces", &["masquerade"]) {
-        let finding = UNREACHABLE.finding("behind masquerade, a node's certificate lacks the address that is dialled");
+        let finding = UNREACHABLE
+            .finding("with masquerade, a node's certificate lacks the address that the controller connects to");
         return Some(finding.help("use `network: bridge`, which is the default"));
     }
     // Of a schematic that is given by its ID, nothing is known.

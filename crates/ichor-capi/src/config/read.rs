@@ -55,15 +55,17 @@ pub(super) fn remove_unusable_keys(kubernetes: &mut Node, network: &mut Node, sc
 
 pub(super) fn refuse_address(written: &Node, scope: &Scope<'_>) {
     let finding = PER_NODE.finding("the machines of a pool cannot have fixed addresses").at(written, "");
-    scope.refuse(finding.help("remove it, and let the network's DHCP or IPAM give them; `network.vip` works"));
+    scope.refuse(finding.help("remove it, and let the network's DHCP or IPAM assign them; `network.vip` is supported"));
 }
 
 pub(super) fn refuse_node_list(nodes: &Node, count: usize, scope: &Scope<'_>) {
-    let finding = PER_NODE.finding("Cluster API names the machines, and makes a pool's all alike").at(nodes, "");
+    let finding = PER_NODE
+        .finding("Cluster API names the machines itself, and all machines in a pool are identical")
+        .at(nodes, "");
     scope.refuse(finding.help(format!("write `count: {count}`; machines that differ go in pools of their own")));
 }
 
 pub(super) fn refuse_node_variable(written: &Node, name: &str, scope: &Scope<'_>) {
-    let finding = PER_NODE.finding(format!("`node.{name}` is not known until Cluster API makes the machine"));
+    let finding = PER_NODE.finding(format!("`node.{name}` is not known until Cluster API creates the machine"));
     scope.refuse(finding.at(written, "").help("use `node.pool` or `node.role`, or a variable of the pool"));
 }

@@ -49,14 +49,17 @@ pub(super) fn pool(cx: &PlanContext<'_>, pool: &Pool, owner: &Manifest, cni: Cni
             Some(it) => {
                 because("the KubevirtCluster to be ready".to_owned(), UnmetCondition::of(it, "LoadBalancerAvailable"))
             }
-            None => of_owner("its controller to make a first Machine".to_owned(), &["MachinesCreated"]),
+            None => of_owner("its controller to create the first Machine".to_owned(), &["MachinesCreated"]),
         }
     } else if let Some(going) = old.iter().find(|machine| machine.is_deleting) {
         because(format!("{} to be drained and deleted", going.name), None)
     } else if let Some(outdated) = old.first() {
         of_owner(format!("{} to be replaced", outdated.name), &["MachinesCreated", ETCD])
     } else if current.len() != count {
-        of_owner(format!("its controller to go from {} machines to {count}", current.len()), &["MachinesCreated", ETCD])
+        of_owner(
+            format!("its controller to scale from {} machines to {count}", current.len()),
+            &["MachinesCreated", ETCD],
+        )
     } else if pool.role == Role::ControlPlane && owner.condition(ETCD).is_none_or(|it| it["status"] != "True") {
         of_owner("etcd to be healthy".to_owned(), &[ETCD])
     } else {

@@ -29,7 +29,7 @@ pub use operation::Operation;
 pub use rules::RULES;
 
 /// What to do about a permission that is lacking.
-pub const GRANT: &str = "have it granted; docs/capi.md has a Role with all that ichor needs";
+pub const GRANT: &str = "ask for those permissions; docs/capi.md has a Role with everything that ichor needs";
 
 /// A situation on a management cluster.
 struct PlanContext<'a> {

@@ -39,10 +39,10 @@ fn host(cx: &PlanContext<'_>) -> Findings {
     let mut found = ichor_kubevirt::plan::host_findings(cx.cluster, host_info);
     if cx.options.infra_secret.is_some() && host_info.has_namespace == Some(false) {
         let finding = HOST_LACKS.finding(format!("{} does not exist", host_info.place));
-        found.push(finding.help("make it, or name another as `infraCluster.namespace`"));
+        found.push(finding.help("create it, or set `infraCluster.namespace` to another"));
     }
     found.extend(host_info.rejected.iter().map(|(pool, why)| {
-        let finding = VM_REJECTED.finding(format!("the host would refuse the VMs of the pool {pool}: {why}"));
+        let finding = VM_REJECTED.finding(format!("the host cluster would reject the VMs of the pool {pool}: {why}"));
         finding.help("correct `vmPatches`; `ichor render` writes the template as it would be sent")
     }));
     found
@@ -62,8 +62,10 @@ pub(super) fn forbidden(cx: &PlanContext<'_>, decision: &Decision) -> Option<Dia
 pub(super) fn taken(cx: &PlanContext<'_>, object: &Manifest) -> Option<Diagnostic> {
     let name = &cx.cluster.name;
     (!object.is_of(name) || object.label(CLUSTER_NAME_LABEL) != Some(name)).then(|| {
-        let finding = NAME_TAKEN.finding(format!("the {object} exists, and the provider `capi` did not make it"));
-        finding.help("give this cluster another `name` or `namespace`, or delete that one the way it was made")
+        let finding = NAME_TAKEN.finding(format!("the {object} exists, and the provider `capi` did not create it"));
+        finding.help(
+            "give this cluster another `name` or `namespace`, or delete that object with the tool that created it",
+        )
     })
 }
 
@@ -71,7 +73,8 @@ pub(super) fn taken(cx: &PlanContext<'_>, object: &Manifest) -> Option<Diagnosti
 fn directly_made(cx: &PlanContext<'_>) -> Option<Diagnostic> {
     let is_it = |it: &&Manifest| it.kind() == "VirtualMachine" && it.label(CLUSTER_NAME_LABEL).is_none();
     let machine = cx.live.objects.iter().filter(|it| it.is_of(&cx.cluster.name)).find(is_it)?;
-    let finding = NAME_TAKEN.finding(format!("the {machine} is this cluster's, from the provider `kubevirt`"));
+    let finding = NAME_TAKEN
+        .finding(format!("the {machine} belongs to this cluster, but was created by the provider `kubevirt`"));
     Some(finding.help("a cluster cannot change its provider: run `ichor down` with that one, or choose another `name`"))
 }
 
@@ -81,7 +84,7 @@ pub(super) fn other_secrets(cx: &PlanContext<'_>) -> Option<Diagnostic> {
     cx.live.find("Secret", &name)?;
     (cx.live.keys != Some(ichor_spec::fingerprint(secrets))).then(|| {
         OTHER_SECRETS
-            .finding(format!("the Secret {name} holds other secrets than {}", cx.cluster.secrets.display()))
+            .finding(format!("the Secret {name} holds different secrets from {}", cx.cluster.secrets.display()))
             .help(format!(
                 "if that cluster is this one, point `secrets` at what `kubectl get secret -n {namespace} {name} -o \
                  jsonpath='{{.data.bundle}}' | base64 -d` prints; if not, choose another `name`"
@@ -102,7 +105,7 @@ fn infra_secret(cx: &PlanContext<'_>) -> Option<Diagnostic> {
 fn flags(cx: &PlanContext<'_>) -> Option<Diagnostic> {
     let request = cx.situation.request;
     let flag = request.bootstrap.as_ref().map(|_| "--bootstrap").or(request.replace.first().map(|_| "--replace"))?;
-    let finding = NOT_OURS_TO_DO.finding(format!("`{flag}` has no meaning where Cluster API owns the machines"));
+    let finding = NOT_OURS_TO_DO.finding(format!("`{flag}` is not supported when Cluster API owns the machines"));
     Some(finding.help("leave it out; to have a machine replaced, run `kubectl delete machine NAME`"))
 }
 
@@ -121,7 +124,7 @@ fn fixed(cx: &PlanContext<'_>, blueprint: &Blueprint) -> Option<Diagnostic> {
         let [old, new] = [live, wanted].map(|it| it.pointer(pointer).cloned().unwrap_or_default());
         (old != new).then(|| {
             let finding = CHANGE_NOT_IN_PLACE.finding(format!("{what} cannot change from {old} to {new}"));
-            finding.help("put it back, or make the cluster anew with `ichor down` and `ichor up`")
+            finding.help("revert the change, or recreate the cluster with `ichor down` and `ichor up`")
         })
     })
 }
@@ -136,7 +139,7 @@ fn fixed_in_config(cx: &PlanContext<'_>, pool: &Pool) -> Option<Diagnostic> {
     let impact = old.impact(&new, cx.cluster.talos.version.minor(), &[]);
     let fixed = impact.fixed.iter().find(|fixed| fixed.setting.is_of_cluster())?;
     let finding = CHANGE_NOT_IN_PLACE.finding(format!("the {} cannot change in a running cluster", fixed.subject()));
-    Some(finding.help("put it back, or build a new cluster with `ichor down` and `ichor up`"))
+    Some(finding.help("revert the change, or create a new cluster with `ichor down` and `ichor up`"))
 }
 
 fn implicit(cx: &PlanContext<'_>, control_planes: &Pool) -> Findings {
@@ -144,7 +147,7 @@ fn implicit(cx: &PlanContext<'_>, control_planes: &Pool) -> Findings {
     let Some(live) = changes::live_config(cx, control_planes) else { return found };
     let moved = |key: &str, old: &str| {
         IMPLICIT_CHANGE
-            .finding(format!("the default of `{key}` has moved, which would replace the control planes"))
+            .finding(format!("the default of `{key}` has changed, which would replace the control planes"))
             .help(format!("to keep the cluster as it is, add `{key}: {old}`; to change it, write the new value"))
     };
     let contract = live["talosVersion"].as_str().filter(|old| *old != cluster.talos.contract.to_string());
@@ -173,7 +176,7 @@ fn kubernetes_jump(cx: &PlanContext<'_>, blueprint: &Blueprint, pool: &Pool) -> 
     }
     let control_planes = blueprint.pools.first()?;
     if let Some(newest) = running(pool).into_iter().max().filter(|newest| newest > wanted) {
-        let message = format!("the pool {} runs Kubernetes {newest}, and the spec says {wanted}", pool.name);
+        let message = format!("the pool {} runs Kubernetes {newest}, but the spec says {wanted}", pool.name);
         return jump(message, format!("write `version: {newest}`; to downgrade, add `waive: [capi-version-jump]`"));
     }
     let oldest = running(control_planes).into_iter().min()?;
@@ -195,7 +198,7 @@ fn talos_downgrade(cx: &PlanContext<'_>, pool: &Pool) -> Option<Diagnostic> {
     let (old, new) = (talos(changes::live_machine_template(cx, pool)?)?, talos(&pool.machine_template)?);
     (new < old && cx.machines(&pool.owner).iter().any(|machine| machine.node.is_some())).then(|| {
         VERSION_JUMP
-            .finding(format!("the pool {} runs Talos {old}, and the spec says {new}", pool.name))
+            .finding(format!("the pool {} runs Talos {old}, but the spec says {new}", pool.name))
             .help(format!("write `version: {old}`; to downgrade, add `waive: [capi-version-jump]`"))
     })
 }

@@ -22,7 +22,10 @@ pub(super) fn keep(cx: &PlanContext<'_>, blueprint: &mut Blueprint, decision: &m
         let live = cx.live.live_object(&pool.owner).map_or(0, replicas);
         if live > pool.count {
             pool.owner["spec"]["replicas"] = json!(live);
-            warn(format!("the pool {} keeps its {live} machines, though the spec counts {}", pool.name, pool.count));
+            warn(format!(
+                "the pool {} keeps its {live} machines, although the spec asks for {}",
+                pool.name, pool.count
+            ));
         }
     }
     for deployment in spare(cx, blueprint, &["MachineDeployment"]).filter(|it| !it.is_deleting()) {

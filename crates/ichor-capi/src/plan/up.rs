@@ -80,7 +80,7 @@ pub(super) fn decide(cx: &PlanContext<'_>, decision: &mut Decision) {
 fn small_disks(cx: &PlanContext<'_>, pool: &str) -> Option<Diagnostic> {
     let node = cx.cluster.nodes.iter().find(|node| node.pool == pool)?;
     let disk = node.vm.as_ref()?.disk;
-    let message = format!("on file storage, the machines of the pool {pool} may have 6 GiB of their {disk}");
+    let message = format!("on file storage, the machines of the pool {pool} may see only 6 GiB of their {disk}");
     let finding = DISK_TOO_SMALL.finding(message).with_severity(Severity::Warning);
     let finding = finding.help("change the pool's `disk`, which replaces its machines; or waive this rule");
     (disk > ByteSize::gib(6) && !cx.situation.desired.waives(&finding)).then_some(finding)

@@ -44,7 +44,8 @@ pub(super) fn run(
     if !differing.is_empty() {
         printer.text(format_args!("{out}The spec changes {} of {compared}.\n", differing.len()));
     } else if matches!(exit, Exit::Success) {
-        printer.text(format_args!("No changes: for {compared}, the spec gives the configs in {}.\n", path.display()));
+        printer
+            .text(format_args!("No changes: for {compared}, the spec generates the configs in {}.\n", path.display()));
     }
     let node = |it: &Compared| {
         let changes: Value =

@@ -91,8 +91,8 @@ pub(super) fn manifests(project: &mut Project, secrets: &Secrets, root: &Path) -
         let namespace = secret.text("/metadata/namespace").unwrap_or_default();
         let finding = SECRET_LEFT_OUT.finding(format!("{bundle} is not encrypted, so the Secret {name} is left out"));
         found.push(finding.help(format!(
-            "encrypt it with sops; or, before the manifests, run `kubectl create secret generic -n {namespace} {name} \
-             --from-file=bundle={bundle}`"
+            "encrypt it with sops; or, before you apply the manifests, run `kubectl create secret generic -n \
+             {namespace} {name} --from-file=bundle={bundle}`"
         )));
     }
     project.warnings.extend(found);

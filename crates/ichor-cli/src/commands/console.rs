@@ -14,7 +14,7 @@ pub(super) async fn run(project: Project, node: &str, printer: &Printer) -> Resu
             Some(_) => "its VM has not been started yet; run `ichor up`".to_owned(),
             None => format!("read the machine's own screen, or `ichor exec -- talosctl dmesg -n {}`", node.address),
         };
-        return Err(NO_CONSOLE.finding(format!("there is no serial log of {}", node.name)).help(help).into());
+        return Err(NO_CONSOLE.finding(format!("there is no serial log for {}", node.name)).help(help).into());
     };
     printer.text(lines.iter().map(|line| format!("{line}\n")).collect::<String>());
     printer.conclude(json!({"node": node.name.as_str(), "lines": lines}), &[]);

@@ -21,7 +21,9 @@ pub(super) fn request(project: &Project, goal: &Goal) -> Result<Request, Diagnos
     let mut request = Request::default();
     request.only = project.select(&goal.selection)?;
     if goal.prune && request.only.is_some() && project.cluster.provider.lifecycle() != Lifecycle::Delegated {
-        let finding = BAD_ARGUMENT.finding("`--prune` removes nodes that are in no pool of the spec");
+        let finding = BAD_ARGUMENT.finding(
+            "`--prune` applies to nodes that are not in the spec, so it cannot be limited to some nodes or pools",
+        );
         return Err(finding.help("leave out `--node` and `--pool`"));
     }
     (request.prune, request.allow_downgrade, request.no_drain) = (goal.prune, goal.allow_downgrade, goal.no_drain);
@@ -34,7 +36,7 @@ pub(super) fn request(project: &Project, goal: &Goal) -> Result<Request, Diagnos
     if let Some(node) = goal.bootstrap.as_deref().map(|name| project.node(name)).transpose()? {
         if node.role != Role::ControlPlane {
             let finding = BAD_ARGUMENT.finding(format!("{} is a worker, and runs no etcd", node.name));
-            return Err(finding.help("give `--bootstrap` a control plane"));
+            return Err(finding.help("pass a control plane node to `--bootstrap`"));
         }
         request.bootstrap = Some(node.name.clone());
     }
@@ -104,7 +106,7 @@ pub(super) async fn up(mut project: Project, goal: &Goal, pace: &Pace, printer: 
     run.prepare(&live, &plan).await?;
 
     let what = match run.request.only {
-        Some(_) => format!("The chosen nodes of {} match", cluster.name),
+        Some(_) => format!("The selected nodes of {} match", cluster.name),
         None => format!("{} matches", cluster.name),
     };
     let needs_tunnel = crate::providers::driver(cluster).needs_tunnel();

@@ -52,7 +52,9 @@ pub(super) fn env(project: &Project, shell: Shell, printer: &Printer) -> Result<
             printer.note("These files exist while `ichor tunnel` runs. `ichor exec -- CMD` needs no other process.");
         }
     } else if crate::providers::driver(cluster).needs_tunnel() {
-        printer.note("These nodes are behind another host. `ichor exec -- CMD` and `ichor tunnel` open a way to them.");
+        printer.note(
+            "These nodes are not directly reachable. Use `ichor exec -- CMD` or `ichor tunnel` to connect to them.",
+        );
     }
     print_variables(cluster, files.into_iter().map(|(name, path)| (name, path.into())).collect(), shell, printer)?;
     Ok(Exit::Success)

@@ -28,7 +28,7 @@ pub(super) fn snapshot_in(folder: &Path, project: &Project) -> PathBuf {
 pub(super) async fn reboot(project: Project, goal: &Goal, pace: &Pace, printer: &Printer) -> Result<Exit, Failure> {
     let mut request = request(&project, goal)?;
     request.intent = Intent::Reboot;
-    run(project, request, pace, "The nodes have rebooted, and are back.", printer).await
+    run(project, request, pace, "The nodes have rebooted, and are back up.", printer).await
 }
 
 pub(super) async fn backup(project: Project, output: Option<PathBuf>, printer: &Printer) -> Result<Exit, Failure> {
@@ -42,7 +42,7 @@ pub(super) async fn backup(project: Project, output: Option<PathBuf>, printer: &
     if let Some(refusal) = unfit_for_snapshot(&path) {
         return Err(refusal.into());
     }
-    let exit = take_snapshot(project, &path, "The snapshot is checked and saved.", printer).await?;
+    let exit = take_snapshot(project, &path, "The snapshot is verified and saved.", printer).await?;
     if matches!(exit, Exit::Success) {
         printer.text(format_args!("{}\n", path.display()));
     }
@@ -53,12 +53,14 @@ pub(super) async fn backup(project: Project, output: Option<PathBuf>, printer: &
 /// snapshot is whole in a temporary file, where it is encrypted like any other.
 async fn backup_to_stream(project: Project, stream: &Destination, printer: &Printer) -> Result<Exit, Failure> {
     if *stream == Destination::Stdout && (printer.wants_json() || io::stdout().is_terminal()) {
-        let finding = BAD_ARGUMENT.finding("a snapshot is binary, and needs standard output to itself");
+        let finding =
+            BAD_ARGUMENT.finding("a snapshot is binary, and cannot be written to a terminal or mixed with JSON");
         return Err(finding.help("pipe it to a command or redirect it to a file, without `--json`").into());
     }
     let folder = tempfile::tempdir().map_err(|error| cannot_write(&std::env::temp_dir(), &error))?;
     let path = snapshot_in(folder.path(), &project);
-    let exit = take_snapshot(project, &path, "The snapshot is checked, and is passed on now.", printer).await?;
+    let exit = take_snapshot(project, &path, "The snapshot is verified, and is now being sent to the output.", printer)
+        .await?;
     if matches!(exit, Exit::Success) {
         stream.send(&mut File::open(&path).map_err(|error| cannot_write(&path, &error))?)?;
     }
@@ -76,9 +78,9 @@ fn unfit_for_snapshot(path: &Path) -> Option<Diagnostic> {
     let real = path.ancestors().skip(1).find_map(|folder| Path::new(".").join(folder).canonicalize().ok());
     let mut parts = path.components().chain(real.iter().flat_map(|folder| folder.components()));
     let why = if parts.any(|part| part.as_os_str() == ".ichor") {
-        "is under .ichor, which may be deleted at will"
+        "is under .ichor, which may be deleted at any time"
     } else {
-        path.symlink_metadata().ok().map(|_| "exists, and a snapshot replaces nothing")?
+        path.symlink_metadata().ok().map(|_| "already exists, and a snapshot never overwrites a file")?
     };
     Some(BAD_ARGUMENT.finding(format!("{} {why}", path.display())).help("give `-o` another path, or leave it out"))
 }

@@ -31,7 +31,7 @@ pub(super) fn run(targets: &[String], yaml: bool, printer: &Printer) -> Result<E
         });
     }
     if !configured.is_empty() {
-        printer.note(format_args!("Configured already, and not shown: {}", configured.join(", ")));
+        printer.note(format_args!("Already configured, and not shown: {}", configured.join(", ")));
     }
     let found = Vec::from_iter(waiting.is_empty().then(|| nothing_found(&observed)));
     let machines: Value = waiting.into_iter().map(machines::json).collect();
@@ -53,10 +53,10 @@ pub(super) fn waiting(observed: &Observed) -> Vec<&Machine> {
 }
 
 pub(super) fn nothing_found(observed: &Observed) -> Diagnostic {
-    let tried = counted(observed.probe_results().count(), "place");
+    let tried = counted(observed.probe_results().count(), "host");
     NOTHING_FOUND
-        .finding(format!("no machine waits in maintenance mode in the {tried} that were tried"))
-        .help("boot one from a Talos image, and read its address off its console")
+        .finding(format!("no machine in maintenance mode was found among the {tried} scanned"))
+        .help("boot one from a Talos image, and read its address from its console")
 }
 
 fn expand(targets: &[String]) -> Result<Vec<Host>, Diagnostic> {

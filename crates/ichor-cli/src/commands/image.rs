@@ -53,7 +53,7 @@ pub(super) fn run(
         .any(|node| node.image.schematic.as_ref().is_some_and(|it| it.id() != Schematic::default().id()))
     {
         printer
-            .note("A new schematic's addresses work once it is registered, by `ichor up` or `ichor image --register`.");
+            .note("The URLs for a new schematic work once `ichor up` or `ichor image --register` has registered it.");
     }
     printer.conclude(json!({"images": Value::from(images)}), &found);
     Ok(Exit::judging(&found))

@@ -13,9 +13,9 @@ use crate::{Exit, Failure};
 pub(super) fn run(options: Import, printer: &Printer) -> Result<Exit, Failure> {
     let (tool, proof) = match options.tool {
         OldTool::Talhelper => {
-            (Tool::Talhelper, "`ichor plan --against DIR` on what `talhelper genconfig` writes, then ")
+            (Tool::Talhelper, "`ichor plan --against DIR` on the output of `talhelper genconfig`, then ")
         }
-        OldTool::Topf => (Tool::Topf, "`ichor plan --against DIR` on what `topf render` writes, then "),
+        OldTool::Topf => (Tool::Topf, "`ichor plan --against DIR` on the output of `topf render`, then "),
         OldTool::Talosctl => (Tool::Talosctl, ""),
         OldTool::Terraform => (Tool::Terraform, ""),
     };
@@ -34,14 +34,16 @@ pub(super) fn run(options: Import, printer: &Printer) -> Result<Exit, Failure> {
     printer.note(format_args!("Wrote {} and {}", imported.spec.display(), counted(files.len() - 1, "other file")));
     if let Some(key) = &imported.new_key {
         printer.alert(format_args!(
-            "Made an age key in {}\nBack it up now: without it nobody can open the secrets.",
+            "Created an age key in {}\nBack it up now: without it nobody can decrypt the secrets.",
             key.display()
         ));
     }
     let folder = request.output.display();
     match imported.adopts {
         true => printer.note(format_args!("Next, in {folder}: {proof}`ichor plan`, which should show no changes.")),
-        false => printer.note(format_args!("Next, in {folder}: `ichor plan` and `ichor up`, which make new machines.")),
+        false => {
+            printer.note(format_args!("Next, in {folder}: `ichor plan` and `ichor up`, which create new machines."))
+        }
     }
     Ok(Exit::judging(&imported.findings))
 }

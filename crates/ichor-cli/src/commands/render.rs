@@ -125,8 +125,8 @@ fn prepare(root: &Path, files: &[File], has_public_files: bool) -> Result<(), Di
     let is_hidden = ignores(root, &["*", "/talosconfig", TALOSCONFIG]);
     if let Some(folder) = folders.iter().find(|folder| is_used(folder) && !ignores(folder, &["*"])) {
         let finding =
-            BAD_ARGUMENT.finding(format!("{} was not made by `ichor render`, and is in its way", folder.display()));
-        return Err(finding.help("give `-o` another folder, or move that away"));
+            BAD_ARGUMENT.finding(format!("{} already exists, and was not created by `ichor render`", folder.display()));
+        return Err(finding.help("give `-o` another folder, or move that one away"));
     }
     if !is_hidden && has_content(&ignore) {
         let finding = BAD_ARGUMENT.finding(format!("{} would let git commit the talosconfig", ignore.display()));
@@ -154,7 +154,7 @@ fn left_behind(root: &Path, written: &[String]) -> Option<Diagnostic> {
     let others: BTreeSet<PathBuf> = shown.map(|it| it.path()).filter(|it| !written.contains(it.as_path())).collect();
     let names: Vec<&str> = others.iter().filter_map(|path| path.strip_prefix(root).ok()?.to_str()).collect();
     let finding = LEFT_BEHIND.finding(format!(
-        "{} also holds {}, which this spec does not give",
+        "{} also contains {}, which this spec does not generate",
         root.display(),
         some_of(&names)
     ));

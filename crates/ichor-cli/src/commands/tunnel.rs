@@ -15,14 +15,14 @@ pub(super) async fn run(project: Project, local: &LocalPorts, printer: &Printer)
     let cluster = &project.cluster;
     if !crate::providers::driver(cluster).needs_tunnel() {
         let finding =
-            BAD_ARGUMENT.finding(format!("the nodes of {} are dialled directly, and need no tunnel", cluster.name));
+            BAD_ARGUMENT.finding(format!("the nodes of {} are directly reachable, and need no tunnel", cluster.name));
         return Err(finding.help("run `eval \"$(ichor env)\"`").into());
     }
     let (secrets, folder) = (project.secrets()?, tunnel_folder(cluster));
     let _lock = folder.lock().map_err(|finding| match finding.is(&ichor_engine::ALREADY_RUNNING) {
         true => CANNOT_LISTEN
-            .finding(format!("a tunnel to {} is open already", cluster.name))
-            .help("use it with `eval \"$(ichor env)\"`, or end it first"),
+            .finding(format!("a tunnel to {} is already open", cluster.name))
+            .help("use it with `eval \"$(ichor env)\"`, or stop it first"),
         false => finding,
     })?;
     // Before anything is written, so that no signal leaves it behind.

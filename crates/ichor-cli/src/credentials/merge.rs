@@ -81,8 +81,8 @@ fn usual_files(client: Client) -> Result<Vec<PathBuf>, Diagnostic> {
         files.retain(|file| file.exists());
     }
     if files.is_empty() {
-        let finding = CANNOT_MERGE.finding(format!("this user has no usual {}", client.file_name()));
-        return Err(finding.help("name the file to merge into with `-o FILE`"));
+        let finding = CANNOT_MERGE.finding(format!("this user has no default {}", client.file_name()));
+        return Err(finding.help("pass the file to merge into with `-o FILE`"));
     }
     Ok(files)
 }
@@ -101,7 +101,7 @@ fn read(client: Client, path: &Path) -> Result<Node, Diagnostic> {
         [only] if is_fit(only) && !ichor_sops::is_encrypted(&documents) => Ok(only.clone()),
         _ => Err(CANNOT_MERGE
             .finding(format!("{} is not a plain {}, and nothing was changed", path.display(), client.file_name()))
-            .help("name another file with `-o FILE`")),
+            .help("pass another file with `-o FILE`")),
     }
 }
 

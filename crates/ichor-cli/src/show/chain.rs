@@ -33,7 +33,7 @@ fn named<'a>(nodes: impl IntoIterator<Item = &'a Option<String>>) -> String {
 /// The first one's message, and where else the same is so.
 fn summary<'a>(message: &str, others: impl IntoIterator<Item = &'a Option<String>>) -> String {
     let (message, others) = (message.lines().next().unwrap_or_default(), named(others));
-    printable(&if others.is_empty() { message.to_owned() } else { format!("{message} (likewise {others})") })
+    printable(&if others.is_empty() { message.to_owned() } else { format!("{message} (also on {others})") })
 }
 
 fn kinds_of_cause(diagnosis: &Diagnosis) -> Vec<Vec<&Cause>> {
@@ -80,7 +80,7 @@ fn lines(diagnosis: &Diagnosis, state: &LinkState) -> Vec<String> {
     for unseen in grouped(&state.unseen, |(_, why)| why.clone()) {
         let nodes = named(unseen.iter().map(|(node, _)| node));
         let place = if nodes.is_empty() { String::new() } else { format!(" on {nodes}") };
-        lines.push(format!("{DIM}{}{DIM:#}", printable(&format!("not seen{place}: {}", unseen[0].1))));
+        lines.push(format!("{DIM}{}{DIM:#}", printable(&format!("not checked{place}: {}", unseen[0].1))));
     }
     lines
 }

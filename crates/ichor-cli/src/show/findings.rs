@@ -55,7 +55,7 @@ pub(crate) fn with_notes(finding: &Diagnostic, notes: Vec<String>) -> String {
         group = group.element(Snippet::source(source.text()).path(source.name()).annotation(annotation));
     }
     group = group.elements(notes.iter().map(|note| Level::NOTE.message(super::printable(note))));
-    let pointer = || finding.is_error().then(|| format!("`ichor explain {}` tells more", finding.code()));
+    let pointer = || finding.is_error().then(|| format!("run `ichor explain {}` for details", finding.code()));
     if let Some(help) = finding.help_text().map(super::printable).or_else(pointer) {
         group = group.element(Level::HELP.message(help));
     }

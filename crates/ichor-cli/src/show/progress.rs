@@ -144,7 +144,7 @@ impl<'a> Progress<'a> {
                         if seen.get_or_insert_with(in_maintenance).contains(&name) {
                             self.say(&name, "in maintenance mode", Some("✓"));
                         } else {
-                            self.say(&name, "reset, and not seen since", Some("!"));
+                            self.say(&name, "reset, but not seen since", Some("!"));
                         }
                     }
                 },
@@ -174,7 +174,7 @@ impl Reporter for Progress<'_> {
                     self.to_come.swap_remove(place);
                 }
                 if let Outcome::Unknown(reason) = outcome {
-                    self.say(&step.subject, &format!("checking whether that happened ({reason})"), None);
+                    self.say(&step.subject, &format!("checking whether the step took effect ({reason})"), None);
                 }
             }
             Event::Api(is_ready) => self.api_is_ready = is_ready,
@@ -194,7 +194,7 @@ impl Reporter for Progress<'_> {
                 "This was not in the plan:\n{}",
                 plan::steps_text(steps, self.printer.secrets()).trim_end()
             ));
-            self.agrees_to_all || self.printer.ask("Go on?") == Some(true)
+            self.agrees_to_all || self.printer.ask("Continue?") == Some(true)
         })
     }
 }

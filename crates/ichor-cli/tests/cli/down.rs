@@ -50,7 +50,7 @@ fn down_says_in_maintenance_mode_only_of_a_node_that_it_saw_there() {
         let _never_boots = testbed.node(0).hold(Point::Phase(Phase::Firmware));
         let down = project.run("down --yes --timeout 15s").succeeds();
         let last_word = |node: &str| down.stderr.lines().rfind(|line| line.contains(&format!("Z {node} "))).unwrap();
-        assert!(last_word("cp1").ends_with("reset, and not seen since"), "{}", down.stderr);
+        assert!(last_word("cp1").ends_with("reset, but not seen since"), "{}", down.stderr);
         assert!(last_word("wk1").ends_with("in maintenance mode"), "{}", down.stderr);
     });
 }

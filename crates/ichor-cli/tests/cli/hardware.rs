@@ -125,7 +125,7 @@ fn a_machine_that_does_not_fit_is_refused_before_any_config_is_sent() {
             Project::new(&without_install_disk(&one_node(&settings))).run("up --yes").fails(code).says(hint);
         }
         let only_disk_is_used = Project::new(&without_install_disk(&one_node("")).replace("1.11", "1.12"));
-        only_disk_is_used.run("up --yes").fails("install-disk-unclear").says("its only disk holds data");
+        only_disk_is_used.run("up --yes").fails("install-disk-unclear").says("its only disk has data on it");
         assert_eq!(counts(&testbed, |node| node.applies), [0, 0]);
 
         let pin = testbed.node(0).inspect().fingerprint.unwrap();
@@ -143,7 +143,7 @@ fn a_disk_whose_partitions_talos_cannot_read_is_not_taken_for_empty() {
         Project::new(&without_install_disk(&one_node("")))
             .run("up --yes")
             .fails("install-disk-unclear")
-            .says("its only disk holds data");
+            .says("its only disk has data on it");
         assert_eq!(counts(&testbed, |node| node.applies), [0]);
     });
 }
@@ -222,7 +222,7 @@ fn discovered_machines_become_a_spec_that_comes_up() {
         project.edit("# installDisk: {serial: X}", "installDisk: {serial: X}");
         project.run("up --yes").succeeds();
         assert_eq!(testbed.node(1).inspect().installed_to.as_deref(), Some("/dev/sdc"));
-        project.run("discover 192.168.1.11").fails("nothing-found").says("Configured already");
+        project.run("discover 192.168.1.11").fails("nothing-found").says("Already configured");
     });
 }
 
@@ -234,11 +234,11 @@ fn a_disk_that_the_spec_does_not_name_is_erased_only_after_a_prompt() {
         let testbed = Testbed::light([machine("192.168.1.11", disks, &[("enp1s0", "01")])]);
         let project = Project::new(&without_install_disk(&one_node("")));
         project.run("up --yes").fails("install-disk-unnamed").says("installDisk: {serial: NTFS1}");
-        project.run("plan").succeeds().says("serial NTFS1, nothing recognised on it").never_says("empty");
+        project.run("plan").succeeds().says("serial NTFS1, no known file system or partitions").never_says("empty");
         assert_eq!(testbed.node(0).inspect().applies, 0);
 
         let answered = project.shell("echo y | script --quiet --return --command 'ichor up' /dev/null").succeeds();
-        answered.says("erasing /dev/sdb").says("Go ahead?");
+        answered.says("erasing /dev/sdb").says("Continue?");
         assert_eq!(testbed.node(0).inspect().installed_to.as_deref(), Some("/dev/sdb"));
         // The disk now holds Talos, so there is nothing left to choose.
         project.run("down --yes").succeeds();

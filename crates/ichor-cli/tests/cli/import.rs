@@ -42,7 +42,7 @@ fn a_cluster_built_with_plain_talosctl_is_adopted_without_a_change() {
         testbed.nodes().iter().for_each(|node| _ = node.wait_until("it is ready", |node| node.ready));
 
         project.shell("cat 11.yaml > live.yaml; echo --- >> live.yaml; cat 21.yaml >> live.yaml").succeeds();
-        project.run("import talosctl live.yaml -o .").succeeds().says("Made an age key").never_says("warning");
+        project.run("import talosctl live.yaml -o .").succeeds().says("Created an age key").never_says("warning");
         let before = counts(&testbed, |node| node.applies + 10 * node.reboots + 100 * node.bootstraps);
         project.run("plan --against live.yaml --exit-code").succeeds().says("No changes");
         project.run("plan --exit-code").succeeds().says("No changes");

@@ -71,7 +71,7 @@ fn rendering_into_a_folder_in_use_hides_only_the_rendered_files_from_git() {
 fn rendering_replaces_no_persons_file_and_leaves_no_credentials_for_git() {
     for (theirs, said) in [
         ("nodes/cp1.yaml", "`--force`"),
-        ("nodes/notes", "in its way"),
+        ("nodes/notes", "was not created by `ichor render`"),
         ("talosconfig", "`--force`"),
         (".gitignore", "`/talosconfig`"),
     ] {

@@ -15,7 +15,7 @@ const LEAF_PAGE: usize = 2;
 pub(crate) enum Damage {
     #[error("it is not an etcd database")]
     NotADatabase,
-    #[error("it is cut short")]
+    #[error("it is truncated")]
     Truncated,
     #[error("its pages are damaged")]
     BadPage,

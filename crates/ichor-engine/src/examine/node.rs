@@ -66,9 +66,9 @@ async fn read_configured(client: &Client, address: &Host, details: &mut NodeDeta
         let reason = match client.machine_config(ConfigSlot::Running).await {
             Ok(Some(text)) => match Config::parse("the node's config", text.as_bytes()) {
                 Ok(config) => return Ok((Arc::new(config), None)),
-                Err(_) => "its config is not understood",
+                Err(_) => "its config cannot be parsed",
             },
-            Ok(None) => "it shows no config",
+            Ok(None) => "it reports no config",
             Err(lost @ Error::Lost(_)) => return Err(lost),
             Err(_) => "only `os:admin` may read its config",
         };

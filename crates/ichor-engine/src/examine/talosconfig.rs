@@ -36,14 +36,15 @@ impl Talosconfig {
         let unusable = |why: &str| TALOSCONFIG_UNUSABLE.finding(format!("the talosconfig {why}"));
         let context = file.str_at("context").unwrap_or_default();
         let entry = file.get("contexts").and_then(|contexts| contexts.get(context)).ok_or_else(|| {
-            unusable("has no current context").help("name the file that talosctl uses, often ~/.talos/config")
+            unusable("has no current context").help("pass the file that talosctl uses, usually ~/.talos/config")
         })?;
         let client = ClientCertificate::from_talosconfig(file);
         let credentials =
             client.and_then(|it| Credentials::from_pem(it.ca().text(), it.certificate().text(), it.key().text()).ok());
         let credentials = credentials.ok_or_else(|| {
-            unusable(&format!("has no whole `ca`, `crt` and `key` in its context {context:?}")).help(
-                "issue a new one from the cluster's secrets; a context that signs in through a service will not do",
+            unusable(&format!("lacks a valid `ca`, `crt` or `key` in its context {context:?}")).help(
+                "issue a new one from the cluster's secrets; a context that signs in through a service is not \
+                 supported",
             )
         })?;
         let listed = |key: &str| {
@@ -78,7 +79,7 @@ pub async fn examine_with_talosconfig(
     let others = talosconfig.nodes.iter().filter(|node| talosconfig.endpoints.iter().all(|(host, _)| host != *node));
     given.extend(others.map(|node| (node.clone(), ichor_talos_api::PORT)));
     if given.is_empty() {
-        let finding = TALOSCONFIG_UNUSABLE.finding("the talosconfig names no endpoint and no node");
+        let finding = TALOSCONFIG_UNUSABLE.finding("the talosconfig has no endpoints and no nodes");
         return Err(finding.help("run `talosctl config endpoint ADDRESS...` with the control planes' addresses"));
     }
     let mut evidence = Evidence::default();

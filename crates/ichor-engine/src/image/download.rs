@@ -28,7 +28,7 @@ pub(super) async fn download(url: &str, is_public: bool, whole: &Path, meter: &M
     let builder = Client::builder().connect_timeout(CONNECTING).read_timeout(SILENCE).user_agent("ichor");
     let client = builder.build().map_err(|error| describe(&error))?;
     let (part, version) = (whole.with_extension("part"), whole.with_extension("version"));
-    meter.set("asking for it", 0, None);
+    meter.set("requesting the image", 0, None);
     let mut attempts = 1;
     while let Err(trouble) = carry_on(&client, url, &part, &version, meter).await {
         match trouble {
@@ -65,7 +65,7 @@ async fn carry_on(client: &Client, url: &str, part: &Path, version: &Path, meter
         (StatusCode::OK, _) => (0, reply.content_length()),
         (StatusCode::PARTIAL_CONTENT | StatusCode::RANGE_NOT_SATISFIABLE, _) => {
             let _ = fs::remove_file(part).await;
-            return Err(Trouble::Passing("the server sent the wrong part".to_owned()));
+            return Err(Trouble::Passing("the server sent the wrong byte range".to_owned()));
         }
         (status, _) if status.is_server_error() => {
             return Err(Trouble::Passing(format!("the server answered {status}")));
@@ -84,7 +84,7 @@ async fn carry_on(client: &Client, url: &str, part: &Path, version: &Path, meter
         meter.set("downloading", done, total);
     }
     if total.is_some_and(|total| total != done) {
-        return Err(Trouble::Passing("the download was cut short".to_owned()));
+        return Err(Trouble::Passing("the download was truncated".to_owned()));
     }
     file.sync_all().await.map_err(unwritable)
 }

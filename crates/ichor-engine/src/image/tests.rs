@@ -21,7 +21,7 @@ fn an_image_is_known_by_its_content() {
         (image(&[boots]), false, Ok((Raw, 1 << 20))),
         (image(&[boots, iso]), true, Ok((Iso, 1 << 20))),
         (image(&[boots, iso]), false, Err("must end in `.iso`")),
-        (image(&[boots]), true, Err("is none")),
+        (image(&[boots]), true, Err("is not an ISO")),
         (image(&[qcow2, (15, &[200])]), false, Err("other files")),
         (image(&[qcow2, (79, &[4])]), false, Err("other files")),
         (b"<html>Please log in</html>".to_vec(), false, Err("not a raw or qcow2")),

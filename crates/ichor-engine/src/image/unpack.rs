@@ -89,7 +89,7 @@ pub(super) fn examine(path: &Path, is_iso: bool) -> Result<(ImageFormat, ByteSiz
     let needs_other_files = number(8) != 0 || (has(4, &[0, 0, 0, 3]) && number(72) & 4 != 0);
     match (has(0x8001, b"CD001"), is_iso) {
         (true, true) => Ok((ImageFormat::Iso, ByteSize(length), length)),
-        (_, true) => Err("it is named like an ISO, and is none".to_owned()),
+        (_, true) => Err("its name ends in `.iso`, but it is not an ISO".to_owned()),
         _ if has(0, b"QFI\xfb") && needs_other_files => {
             Err("it refers to other files; flatten it with `qemu-img convert`".to_owned())
         }

@@ -96,7 +96,7 @@ mod tests {
     fn disks_are_judged_by_what_talos_found_on_them() {
         // The disk, whether Talos is on it, its format, and its partitions' formats and names.
         for (id, is_system, format, partitions, expected) in [
-            ("sda", false, Some(""), &[][..], Some("nothing recognised on it")),
+            ("sda", false, Some(""), &[][..], Some("no known file system or partitions")),
             ("sda", false, None, &[], Some("contents unknown")),
             ("sda", false, Some(""), &[("", "")], Some("holds data: partition")),
             ("sda", false, Some("iso9660"), &[("", "")], Some("the boot medium")),

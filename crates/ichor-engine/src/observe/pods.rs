@@ -145,7 +145,7 @@ fn why_not_ready(pod: &Pod) -> String {
     let unschedulable = conditions.find(|condition| condition.type_ == "PodScheduled" && condition.status == "False");
     match (unschedulable.and_then(|condition| condition.message.clone()), status.phase.as_deref()) {
         (Some(message), _) => message,
-        (None, Some("Running")) => "running, and not ready".to_owned(),
+        (None, Some("Running")) => "running, but not ready".to_owned(),
         (None, _) => "Pending".to_owned(),
     }
 }

@@ -20,7 +20,8 @@ pub(super) fn check(cluster: &Cluster, pools: &Node, report: &Report) {
     };
     let service = Names::new(&cluster.name).service();
     if service.len() > LONGEST_NAME || !cluster.name.ends_with(|last: char| last.is_ascii_alphanumeric()) {
-        let finding = INVALID_VALUE.finding("the cluster's name cannot be part of an object's name on the host");
+        let finding =
+            INVALID_VALUE.finding("the cluster's name is not valid in the names of objects in the host cluster");
         let finding = finding.at(&cluster.recipe.base.cluster_name, "");
         report.refuse(finding.help("use up to 59 characters, and end with a letter or a digit"), None);
     }
@@ -47,8 +48,11 @@ pub(super) fn check(cluster: &Cluster, pools: &Node, report: &Report) {
         let finding = POD_NETWORK_QUORUM.finding(format!(
             "on the pod network, etcd loses its quorum if {most} control planes' VMs restart at once"
         ));
-        let recovery =
-            if cluster.provider.is_delegated() { "a snapshot recovers it" } else { "`ichor restore` recovers it" };
+        let recovery = if cluster.provider.is_delegated() {
+            "a snapshot can recover it"
+        } else {
+            "`ichor restore` can recover it"
+        };
         let help = format!("use `network: {{multus: NAME}}`; or, since {recovery}, add `waive: [pod-network-quorum]`");
         report.add(finding.at(pools, "").help(help), None);
     }
@@ -59,7 +63,10 @@ pub(super) fn check(cluster: &Cluster, pools: &Node, report: &Report) {
         let finding = ENDPOINT_UNSERVED.finding(format!("the endpoint is {host}, which is not this cluster's Service"));
         let finding = finding.with_severity(ichor_yaml::Severity::Error).at(&cluster.recipe.endpoint_host, "");
         report.add(
-            finding.help(format!("write `https://{}:6443`; or, if it does lead there, waive this rule", own[3])),
+            finding.help(format!(
+                "write `https://{}:6443`; or, if it does point to that Service, waive this rule",
+                own[3]
+            )),
             None,
         );
     }
@@ -71,22 +78,25 @@ pub(super) fn config_on_pod_network(cluster: &Cluster, options: &KubeVirt, confi
     // One beside DHCP is on a second card, which a VM patch adds.
     let fixed = statics.iter().map(|it| &it.node).filter(|_| !config.uses_dhcp()).chain(vips.iter().map(|it| &it.node));
     found.extend(fixed.take(1).map(|written| {
-        let finding = VM_UNFIT.finding("on the pod network, only the address that the host gives a node reaches it");
+        let finding = VM_UNFIT
+            .finding("on the pod network, a node is reachable only at the address that the host cluster assigns");
         finding.at(written, "").help("remove it; or give the provider `network: {multus: NAME}`")
     }));
     let in_document = config.of_kind("KubeAPIServerConfig").find_map(|document| document.get("apiPort"));
     let port = in_document.or(config.at("cluster.controlPlane.localAPIServerPort"));
-    found.extend(
-        port.filter(|port| port.as_int() != Some(6443)).map(|port| {
-            VM_UNFIT.finding("the control planes' Service leads to port 6443").at(port, "").help("remove it")
-        }),
-    );
+    found.extend(port.filter(|port| port.as_int() != Some(6443)).map(|port| {
+        VM_UNFIT
+            .finding("the control planes' Service forwards to port 6443, so the port cannot change")
+            .at(port, "")
+            .help("remove it")
+    }));
     let in_document = config.of_kind("ResolverConfig").find_map(|document| document.get("nameservers"));
     let servers = in_document.or(config.at("machine.network.nameservers")).and_then(|it| it.as_list()?.first());
     let host = cluster.kubernetes.endpoint.host.to_string();
     if let Some(server) = servers.filter(|_| host.ends_with(&format!(".svc.{}", options.host_domain))) {
-        let finding = SERVICE_UNRESOLVED.finding(format!("these name servers replace the host's, which knows {host}"));
-        let help = "remove them; if they do know the host's Services, add `waive: [service-unresolved]`";
+        let finding = SERVICE_UNRESOLVED
+            .finding(format!("these name servers replace the host cluster's DNS, which is what resolves {host}"));
+        let help = "remove them; if they can resolve the host cluster's Services, add `waive: [service-unresolved]`";
         found.push(finding.at(server.get("address").unwrap_or(server), "").help(help));
     }
 }
@@ -100,18 +110,18 @@ fn hardware(cluster: &Cluster, node: &NodeSpec) -> Findings {
     unfit(is_on_pods && node.link.dhcp == Some(false), "the pod network needs DHCP", "remove `link.dhcp`");
     unfit(node.image.secure_boot, "KubeVirt's firmware does not trust Talos's keys", "remove `image.secureBoot`");
     let is_small = node.vm.as_ref().is_some_and(|vm| vm.disk < IMAGE_SIZE);
-    unfit(is_small, &format!("a Talos image takes a disk of {IMAGE_SIZE}"), "raise `disk`");
+    unfit(is_small, &format!("a Talos image needs a disk of at least {IMAGE_SIZE}"), "raise `disk`");
     let Some(source) = cluster.boot_source(node) else { return found };
     let url = match &source.location {
         ImageLocation::Url(url) => url::Url::parse(url).ok(),
         ImageLocation::File { .. } => None,
     };
     let help = "give `image.source` the http or https URL of a disk image";
-    unfit(url.is_none(), "the host imports the image itself, and cannot read a file here", help);
+    unfit(url.is_none(), "the host cluster imports the image itself, and cannot read a local file", help);
     unfit(url.is_some() && source.is_iso, "a machine's disk cannot be cloned from an ISO", help);
     let is_private =
         url.is_some_and(|url| ichor_secrecy::holds_secret(url.as_str()) || source.to_string() == ichor_yaml::REDACTED);
-    let help = "serve the image where the host can read it without one";
+    let help = "serve the image from a URL that needs no secret";
     unfit(is_private, "the image's URL holds a secret, and would be written into a DataVolume", help);
     found
 }
@@ -122,7 +132,7 @@ fn run_strategy(cluster: &Cluster, machine: &Manifest) -> Option<Diagnostic> {
         // Cluster API replaces a machine, where we delete its instance and count on KubeVirt to start another.
         Some("RerunOnFailure") if cluster.provider.is_delegated() => return None,
         Some("RerunOnFailure") => "with `RerunOnFailure`, a machine that is stopped for a change would stay off",
-        _ => "a VM patch keeps the machine from starting by itself",
+        _ => "a VM patch stops the VM from starting automatically",
     };
     Some(VM_UNFIT.finding(fault).help("remove `running` and `runStrategy` from `vmPatches`"))
 }

@@ -6,7 +6,11 @@ use ichor_spec::provider::formats::{DOMAIN, Format, PATH, ensure};
 use ichor_spec::provider::{Key, ProviderKind, check_dns_name};
 
 pub static KIND: ProviderKind = ProviderKind {
-    key: Key::new("kubevirt", Section(KUBEVIRT), "Virtual machines that ichor makes in a Kubernetes cluster."),
+    key: Key::new(
+        "kubevirt",
+        Section(KUBEVIRT),
+        "Virtual machines that ichor creates with KubeVirt in a Kubernetes cluster.",
+    ),
     read: |keys| Provider::new(super::read::options(keys.options, keys.files, keys.scope)),
     rules: &[super::RULES, crate::plan::rules::RULES, crate::io::host::RULES, ichor_doctor::pod_network::RULES],
 };
@@ -17,27 +21,39 @@ static KUBEVIRT: &[Key] =
 pub const KUBECONFIG: Key =
     Key::new("kubeconfig", Formatted(&PATH), "The host cluster's kubeconfig. Default: the one that kubectl reads.");
 pub const CONTEXT: Key = Key::new("context", Text, "The host cluster's context. Default: the current one.");
-pub const NAMESPACE: Key =
-    Key::new("namespace", Formatted(&LABEL), "Where the objects go; made if need be. Default: `default`.");
-pub const STORAGE_CLASS: Key =
-    Key::new("storageClass", Formatted(&DOMAIN), "For the image and the disks. Default: the host's default class.");
+pub const NAMESPACE: Key = Key::new(
+    "namespace",
+    Formatted(&LABEL),
+    "The namespace for the cluster's objects. It is created if needed. Default: `default`.",
+);
+pub const STORAGE_CLASS: Key = Key::new(
+    "storageClass",
+    Formatted(&DOMAIN),
+    "The storage class for the image and the disks. Default: the host cluster's default class.",
+);
 pub const SERVICE_TYPE: Key = Key::new(
     "serviceType",
     Choice(&["ClusterIP", "NodePort", "LoadBalancer"]),
-    "Of the control planes' Service. Default: `ClusterIP`.",
+    "The type of the control planes' Service. Default: `ClusterIP`.",
 );
 pub const NETWORK: Key =
-    Key::new("network", Variant(BINDINGS), "What the machines are plugged into. Default: `bridge`.");
+    Key::new("network", Variant(BINDINGS), "The network that the VMs are attached to. Default: `bridge`.");
 pub const NODE_SELECTOR: Key =
-    Key::new("nodeSelector", Map(&Text), "Labels of the host nodes that may run the machines.");
-pub const HOST_DOMAIN: Key =
-    Key::new("hostDomain", Formatted(&DOMAIN), "The DNS domain of the host's Services. Default: `cluster.local`.");
-pub const VM_PATCHES: Key =
-    Key::new("vmPatches", List(&Any), "Patches for the VirtualMachine on KubeVirt: each inline, a file or a folder.");
+    Key::new("nodeSelector", Map(&Text), "Labels of the host cluster's nodes that may run the VMs.");
+pub const HOST_DOMAIN: Key = Key::new(
+    "hostDomain",
+    Formatted(&DOMAIN),
+    "The DNS domain of the host cluster's Services. Default: `cluster.local`.",
+);
+pub const VM_PATCHES: Key = Key::new(
+    "vmPatches",
+    List(&Any),
+    "Patches for the KubeVirt VirtualMachine. Each is inline, a file or a directory.",
+);
 
 static BINDINGS: &[Key] = &[
-    Key::new("bridge", Section(&[]), "The pod network. A machine has its pod's address."),
-    Key::new("masquerade", Section(&[]), "The pod network, behind NAT. Only for a cluster of one node."),
+    Key::new("bridge", Section(&[]), "The pod network. Each VM gets its pod's address."),
+    Key::new("masquerade", Section(&[]), "The pod network, behind NAT. Only for a single-node cluster."),
     Key::new("multus", Formatted(&ATTACHMENT), "A NetworkAttachmentDefinition, on which nodes have fixed addresses."),
 ];
 

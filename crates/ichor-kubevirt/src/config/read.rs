@@ -66,13 +66,13 @@ fn vm_patch(patch: &Node, scope: &Scope<'_>) -> Option<Value> {
     patch.visit(&mut |node| secret = secret.or(node.secret.then_some(node)));
     let finding = match (misplaced.or(flat.and_then(|path| patch.at(path))), secret) {
         (Some(misplaced), _) => INVALID_VALUE
-            .finding("a VM patch is a part of a VirtualMachine, with `metadata` or `spec` at its top")
+            .finding("a VM patch must be a partial VirtualMachine, with `metadata` or `spec` at the top level")
             .at(misplaced, "")
             .help("write it like `{spec: {template: {spec: {priorityClassName: high}}}}`"),
         (_, Some(secret)) => INVALID_VALUE
-            .finding("this secret would be written into a VirtualMachine, which is not kept secret")
+            .finding("this secret would be stored in plain text in a VirtualMachine")
             .at(secret, "")
-            .help("put it in a Secret on the host, and name that in the patch"),
+            .help("put it in a Secret in the host cluster, and refer to that in the patch"),
         (None, None) => return Some(patch.to_json()),
     };
     scope.refuse(finding);
@@ -113,7 +113,8 @@ fn take_out(keys: &mut Node, key: &str, what: &str, scope: &Scope<'_>) {
 }
 
 pub(super) fn ignore(written: &Node, what: &str, scope: &Scope<'_>) {
-    let finding = NO_EFFECT.finding(format!("{what} has no effect on the pod network, where the host gives addresses"));
+    let finding =
+        NO_EFFECT.finding(format!("{what} has no effect on the pod network, where the host cluster assigns addresses"));
     scope.add(
         finding.at(written, "").help("remove it; or, for fixed addresses, give the provider `network: {multus: NAME}`"),
     );

@@ -93,14 +93,15 @@ pub(super) fn unresizable<'a>(cx: &PlanContext<'a>, node: &'a NodeSpec) -> Findi
         let Disk { name, made, wanted, .. } = &disk;
         let is_remade = disk.serial.is_none() && cx.run.request.replace.contains(&node.name);
         if wanted < made {
-            let finding = VM_FIXED.finding(format!("the disk {name} keeps its {made}, and the spec says {wanted}"));
-            let help = "a disk cannot shrink; the new size holds for new nodes";
+            let finding = VM_FIXED.finding(format!("the disk {name} stays at {made}, although the spec says {wanted}"));
+            let help = "a disk cannot shrink; the new size applies to new nodes";
             found.push(finding.with_severity(Severity::Warning).help(help));
         } else if disk.growth(cx) == Growth::Impossible && !is_remade {
-            let message = format!("the disk {name} cannot grow to {wanted}: its storage class allows no expansion");
+            let message =
+                format!("the disk {name} cannot grow to {wanted}: its storage class does not allow volume expansion");
             found.push(VM_FIXED.finding(message).help(
-                "put the size back, and add a pool with larger disks; or set `allowVolumeExpansion` on the class, if \
-                 its driver can expand volumes",
+                "revert the size, and add a pool with larger disks; or set `allowVolumeExpansion` on the class, if its \
+                 driver can expand volumes",
             ));
         }
     }
@@ -177,7 +178,7 @@ pub(super) fn confirm(cx: &PlanContext<'_>, node: &NodeSpec, machine: &Machine) 
             continue;
         }
         let (name, seen) = (&node.name, drive.disk.size);
-        let message = format!("{name} sees {seen} of the disk {}, and the spec says {expected}", disk.name);
+        let message = format!("{name} sees {seen} of the disk {}, but the spec says {expected}", disk.name);
         found.push(
             DISK_TOO_SMALL.finding(message).object(name.as_str()).help(
                 "add `ExpandDisks` to KubeVirt's feature gates, or run KubeVirt 1.9 or later; then restart the VM",

@@ -60,7 +60,7 @@ pub fn host_findings(cluster: &Cluster, host_info: &HostInfo) -> Findings {
     let lacks = |what: String, help: &str| HOST_LACKS.finding(what).help(help);
     let absent = |name: &&str| {
         let help = "install KubeVirt and its Containerized Data Importer there, each with its operator and its custom \
-                    resource; or name another `context`";
+            resource; or set another `context`";
         lacks(format!("{name} is not installed in {}", host_info.place), help)
     };
     let mut found: Findings = host_info.missing.iter().map(absent).collect();
@@ -70,7 +70,7 @@ pub fn host_findings(cluster: &Cluster, host_info: &HostInfo) -> Findings {
     match &options.network {
         Binding::Multus(name) if host_info.has_attachment == Some(false) => found.push(lacks(
             format!("the host has no NetworkAttachmentDefinition {name}"),
-            "make one for a bridge to your network; write `NAMESPACE/NAME` for one in another namespace",
+            "create one for a bridge to your network; write `NAMESPACE/NAME` for one in another namespace",
         )),
         Binding::Bridge if host_info.permits_bridge == Some(false) => found.push(lacks(
             "this KubeVirt does not permit `bridge` on the pod network".to_owned(),
@@ -82,8 +82,8 @@ pub fn host_findings(cluster: &Cluster, host_info: &HostInfo) -> Findings {
         found.extend(clashes(cluster, &host_info.subnets));
         found.extend(domains(cluster, options, host_info));
         if host_info.nodes.is_none() {
-            let finding =
-                HOST_UNREAD.finding("this user may not list the host's nodes, so its subnets are not all known");
+            let finding = HOST_UNREAD
+                .finding("this user may not list the host cluster's nodes, so ichor cannot check all of its subnets");
             let help = "check that `kubernetes.podSubnets` and `serviceSubnets` overlap none of the host's";
             found.push(finding.help(help));
         }
@@ -115,10 +115,11 @@ fn domains(cluster: &Cluster, options: &KubeVirt, host_info: &HostInfo) -> Optio
         return Some(finding.help(format!("give the provider `hostDomain: {host}`")));
     }
     (cluster.kubernetes.dns_domain == *host).then(|| {
-        let message =
-            format!("the cluster's DNS domain, {host}, is the host's, so its pods cannot resolve host Services");
+        let message = format!(
+            "the cluster's DNS domain, {host}, is the same as the host's, so its pods cannot resolve host Services"
+        );
         let finding = DOMAIN_CLASH.finding(message);
-        finding.help("remove `kubernetes.dnsDomain`, or give it another")
+        finding.help("remove `kubernetes.dnsDomain`, or set it to another domain")
     })
 }
 
@@ -143,6 +144,8 @@ fn placement(options: &KubeVirt, nodes: &[Manifest]) -> Option<Diagnostic> {
     let is_selected = |node: &Manifest| options.node_selector.iter().all(|(key, value)| node.label(key) == Some(value));
     (!options.node_selector.is_empty() && !nodes.iter().any(is_selected)).then(|| {
         let finding = HOST_LACKS.finding("no node of the host has the labels in `nodeSelector`");
-        finding.with_severity(ichor_yaml::Severity::Warning).help("`kubectl get nodes --show-labels` lists theirs")
+        finding
+            .with_severity(ichor_yaml::Severity::Warning)
+            .help("`kubectl get nodes --show-labels` lists their labels")
     })
 }

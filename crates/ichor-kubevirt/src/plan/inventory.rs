@@ -89,7 +89,7 @@ impl NamespaceInventory {
             return None;
         }
         let Some(vm) = self.own("VirtualMachine", machine) else { return Some("there is no VM".to_owned()) };
-        let state = vm.text("/status/printableStatus").unwrap_or("KubeVirt has not taken it up");
+        let state = vm.text("/status/printableStatus").unwrap_or("KubeVirt has not processed it yet");
         let message = |object: &Manifest, kind: &str, status: &str| {
             let condition = object.condition(kind).filter(|condition| condition["status"] == status)?;
             condition["message"].as_str().filter(|message| !message.is_empty()).map(str::to_owned)
@@ -121,7 +121,7 @@ pub fn instance_address(instance: &Manifest) -> Option<IpAddr> {
 
 /// How far a DataVolume has got, and what CDI says is in its way. `None` once it is whole.
 pub fn import_state(volume: &Manifest) -> Option<String> {
-    let phase = volume.text("/status/phase").unwrap_or("CDI has not taken it up");
+    let phase = volume.text("/status/phase").unwrap_or("CDI has not processed it yet");
     let progress = volume.text("/status/progress").filter(|progress| progress.ends_with('%'));
     // On CSI storage the claim is bound only once it is full, so `Bound` is false all through an import.
     let is_filling = volume.condition("Running").is_some_and(|it| it["status"] == "True");

@@ -99,11 +99,11 @@ impl fmt::Display for Operation {
                 let kind = service.text("/spec/type").unwrap_or_default();
                 write!(f, "{} {} ({kind})", if *is_new { "create" } else { "update" }, service.name())
             }
-            Self::ImportImage { source, .. } => write!(f, "have the host import {source}"),
+            Self::ImportImage { source, .. } => write!(f, "import {source} into the host cluster"),
             Self::CreateMachine { summary, .. } => write!(f, "create the VM ({summary})"),
-            Self::ApplySecret { is_new: true, .. } => f.write_str("create again, as the VM cannot start without it"),
+            Self::ApplySecret { is_new: true, .. } => f.write_str("recreate, as the VM cannot start without it"),
             Self::ApplySecret { .. } => {
-                f.write_str("erase the first config (the VM's cloud-init disk keeps its copy until the VM restarts)")
+                f.write_str("erase the initial config (the VM's cloud-init disk keeps its copy until the VM restarts)")
             }
             Self::UpdateMachine { instance: Some(_), summary, .. } => {
                 write!(f, "change and restart the VM ({summary})")

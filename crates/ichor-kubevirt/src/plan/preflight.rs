@@ -24,7 +24,7 @@ pub(super) fn findings(cx: &PlanContext<'_>) -> Findings {
     }
     for (node, vm) in selected(cx) {
         let rejected = cx.inventory.host_info().rejected.get(&vm.name).map(|why| {
-            let finding = VM_REJECTED.finding(format!("the host would refuse the VM {}: {why}", vm.name));
+            let finding = VM_REJECTED.finding(format!("the host cluster would reject the VM {}: {why}", vm.name));
             finding.help("correct `vmPatches`; `ichor render` writes the VM as it would be sent")
         });
         let kept = super::disks::unresizable(cx, node);
@@ -53,7 +53,8 @@ pub(super) fn conflicts(cx: &PlanContext<'_>) -> Findings {
         None => None,
     });
     let taken = taken.map(|object| {
-        let finding = NAME_TAKEN.finding(format!("the {object} in {} is not ichor's", cx.inventory.host_info().place));
+        let finding = NAME_TAKEN
+            .finding(format!("the {object} in {} does not belong to this cluster", cx.inventory.host_info().place));
         finding.help("rename the cluster or the node, use another `namespace`, or delete that object")
     });
     let rewired = selected(cx).filter_map(|(node, _)| fixed(cx, node, cx.machine(node)?));
@@ -87,7 +88,9 @@ pub(super) fn forbidden(cx: &PlanContext<'_>, makes_changes: bool) -> Option<Dia
     let denied: Vec<String> = denied.map(ToString::to_string).collect();
     (!denied.is_empty()).then(|| {
         let message = format!("in {}, this user lacks {}", cx.inventory.host_info().place, denied.join(", "));
-        HOST_FORBIDS.finding(message).help("have it granted; docs/kubevirt.md has a Role with all that ichor needs")
+        HOST_FORBIDS
+            .finding(message)
+            .help("ask for those permissions; docs/kubevirt.md has a Role with everything that ichor needs")
     })
 }
 
@@ -105,6 +108,8 @@ fn fixed(cx: &PlanContext<'_>, node: &NodeSpec, live: &Manifest) -> Option<Diagn
     let (what, _) = paths.into_iter().find(|(_, path)| live.text(path) != wanted.text(path))?;
     let finding = VM_FIXED.finding(format!("the {what} of the VM {} cannot change", live.name()));
     Some(
-        finding.at(node.span.clone(), "").help("put it back; or build the cluster anew: `ichor down`, then `ichor up`"),
+        finding
+            .at(node.span.clone(), "")
+            .help("revert the change; or recreate the cluster: `ichor down`, then `ichor up`"),
     )
 }

@@ -10,22 +10,30 @@ use ichor_yaml::Node;
 use super::{Attachment, Libvirt, Uri};
 
 pub static KIND: ProviderKind = ProviderKind {
-    key: Key::new("libvirt", Section(LIBVIRT), "Virtual machines that ichor makes on one host."),
+    key: Key::new("libvirt", Section(LIBVIRT), "Virtual machines that ichor creates on one libvirt host."),
     read,
     rules: &[crate::io::RULES],
 };
 
 static LIBVIRT: &[Key] = &[
-    Key::new("uri", Formatted(&URI), "Default: `qemu:///system`. Another host is `qemu+ssh://user@host/system`."),
-    Key::new("pool", Formatted(&OBJECT), "A storage pool that exists. Default: one that ichor makes."),
-    Key::new("network", Variant(ATTACHMENTS), "What the machines are plugged into. Default: `nat`."),
-    Key::new("firmware", Choice(&["bios", "uefi"]), "Default: `bios`. arm64 and Secure Boot always get `uefi`."),
+    Key::new(
+        "uri",
+        Formatted(&URI),
+        "The libvirt URI. Default: `qemu:///system`. For a remote host, use `qemu+ssh://user@host/system`.",
+    ),
+    Key::new("pool", Formatted(&OBJECT), "An existing storage pool. Default: a pool that ichor creates."),
+    Key::new("network", Variant(ATTACHMENTS), "The network that the VMs are attached to. Default: `nat`."),
+    Key::new(
+        "firmware",
+        Choice(&["bios", "uefi"]),
+        "The VMs' firmware. Default: `bios`. arm64 and Secure Boot always use `uefi`.",
+    ),
 ];
 
 static ATTACHMENTS: &[Key] = &[
-    Key::new("nat", Section(&[]), "A network of the cluster's own, behind the host's address."),
-    Key::new("routed", Section(&[]), "A network of the cluster's own, to which the host routes."),
-    Key::new("existing", Formatted(&OBJECT), "A libvirt network that exists."),
+    Key::new("nat", Section(&[]), "A dedicated network for the cluster, behind NAT on the host."),
+    Key::new("routed", Section(&[]), "A dedicated network for the cluster, routed by the host."),
+    Key::new("existing", Formatted(&OBJECT), "An existing libvirt network."),
     Key::new("bridge", Formatted(&LINK_NAME), "A bridge on the host."),
 ];
 

@@ -64,7 +64,9 @@ impl FromStr for Uri {
             return Err(InvalidUri("leave the password out, and log in with an SSH key"));
         }
         if url.path() == "/session" {
-            return Err(InvalidUri("write `/system`: a user's own session cannot make networks, or reach its guests"));
+            return Err(InvalidUri(
+                "use `/system`: a `/session` connection cannot create networks, or reach its guests",
+            ));
         }
         let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
         // Both become arguments of ssh.

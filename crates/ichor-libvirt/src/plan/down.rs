@@ -57,10 +57,10 @@ fn delete_network(cx: &PlanContext<'_>, work: &mut Work) {
         Some(guest) => work.findings.push(
             LEFT_IN_PLACE
                 .finding(format!(
-                    "the network {} is kept, since the VM {} is plugged into it",
+                    "the network {} is kept, because the VM {} is attached to it",
                     network.name, guest.name
                 ))
-                .help("unplug that VM, and run `ichor down` again"),
+                .help("detach that VM, and run `ichor down` again"),
         ),
         None => {
             let operation = Operation::DeleteNetwork { uuid: network.uuid.clone(), is_active: network.is_active };

@@ -150,7 +150,7 @@ impl NewDisk {
 
 impl fmt::Display for Operation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const WITH_THE_HOST: &str = "set to start with the host";
+        const WITH_THE_HOST: &str = "enable autostart";
         match self {
             Self::StartPool { xml: Some(_), .. } => write!(f, "create in {}", crate::config::OWN_POOL_FOLDER),
             Self::StartPool { is_active: true, .. }
@@ -166,7 +166,7 @@ impl fmt::Display for Operation {
             Self::CreateMachine { summary, .. } => write!(f, "create and start the VM ({summary})"),
             Self::StartMachine { power: super::Power::Paused, .. } => f.write_str("resume the VM"),
             Self::StartMachine { .. } => f.write_str("start the VM"),
-            Self::RetireSeed { .. } => f.write_str("erase the first config, which the node has saved"),
+            Self::RetireSeed { .. } => f.write_str("erase the initial config, which the node has now saved"),
             Self::Resize { is_running: true, summary, .. } => {
                 write!(f, "shut down, resize and start the VM ({summary})")
             }
@@ -175,7 +175,7 @@ impl fmt::Display for Operation {
                 f.write_str("delete the VM and its system disk, keeping its data disks")
             }
             Self::DeleteMachine { uuid: Some(_), .. } => f.write_str("delete the VM and its disks"),
-            Self::DeleteMachine { .. } => f.write_str("delete the disks that are left of the VM"),
+            Self::DeleteMachine { .. } => f.write_str("delete the VM's leftover disks"),
             Self::DeleteNetwork { .. } => f.write_str("delete"),
             Self::DeleteImage { .. } => f.write_str("delete, as no VM uses it"),
             Self::DeletePool => f.write_str("delete, as it is empty"),

@@ -20,9 +20,10 @@ pub(super) fn findings(cx: &PlanContext<'_>) -> Findings {
     let mut found: Findings = clashes(cx).chain(dropped_disks(cx)).collect();
     let arches: BTreeSet<Arch> = to_create(cx).map(|(node, _)| node.image.arch).collect();
     for arch in arches.into_iter().filter(|arch| cx.host.accelerators.get(arch) == Some(&Accelerator::Emulation)) {
-        found.push(NO_KVM.finding(format!("the host has no KVM for {arch}, so the machines will be emulated, slowly")).help(
-            "turn on virtualisation in the host's firmware, let QEMU's user open `/dev/kvm`, and set `image.arch` to the \
-             host's own",
+        found
+            .push(NO_KVM.finding(format!("the host has no KVM for {arch}, so the VMs will be emulated and slow")).help(
+            "enable virtualisation in the host's firmware, let QEMU's user open `/dev/kvm`, and set `image.arch` to \
+             the host's architecture",
         ));
     }
     // Later, our own machines are what has used the memory up.
@@ -82,9 +83,11 @@ fn dropped_disks(cx: &PlanContext<'_>) -> Findings {
         for disk in &domain.disks {
             let Some(serial) = &disk.serial else { continue };
             if !vm.data_disks.contains_key(serial) && disk.path.ends_with(&cx.names.data_disk(&vm.name, serial)) {
-                let message = format!("the spec no longer names the disk {serial} of {}", vm.name);
-                let help =
-                    format!("name it again, or run `virsh detach-disk --persistent {} {}`", vm.name, disk.target);
+                let message = format!("the disk {serial} of {} is no longer in the spec", vm.name);
+                let help = format!(
+                    "add it back to the spec, or run `virsh detach-disk --persistent {} {}`",
+                    vm.name, disk.target
+                );
                 found.push(LEFT_IN_PLACE.finding(message).help(help));
             }
         }
@@ -103,10 +106,10 @@ fn memory(cx: &PlanContext<'_>) -> Option<Diagnostic> {
     let finding = match (cx.host.total_memory, cx.host.available_memory) {
         _ if more.bytes() == 0 => return None,
         (Some(total), _) if all > total => {
-            HOST_MEMORY.finding(format!("the machines need {all} of memory, and the host has {total} in all"))
+            HOST_MEMORY.finding(format!("the VMs need {all} of memory, but the host has {total} in total"))
         }
         (_, Some(available)) if more > available => HOST_MEMORY
-            .finding(format!("the machines need {more} more memory, and the host has {available} free"))
+            .finding(format!("the VMs need {more} more memory, but the host has {available} free"))
             .with_severity(Severity::Warning),
         _ => return None,
     };
@@ -120,8 +123,8 @@ fn space(cx: &PlanContext<'_>) -> Option<Diagnostic> {
     let needed = sum(to_create(cx).map(|(_, vm)| vm.disk.min(SPACE_PER_NODE)));
     (needed > free).then(|| {
         HOST_SPACE
-            .finding(format!("the new machines need {needed} to start with, and the pool {name} has {free} free"))
-            .help("free some space, or name a larger pool as `pool` under `provider.libvirt`")
+            .finding(format!("the new VMs need {needed} to start with, but the pool {name} has {free} free"))
+            .help("free some space, or set `pool` under `provider.libvirt` to a larger pool")
     })
 }
 
@@ -129,13 +132,13 @@ fn pool(cx: &PlanContext<'_>) -> Option<Diagnostic> {
     let lacks = |message: String, help: &str| Some(HOST_LACKS.finding(message).help(help));
     let Some(name) = &cx.options.pool else {
         let namesake = cx.host.pool(OWN_POOL).filter(|pool| !pool.is_own())?;
-        let finding = NAME_TAKEN.finding(format!("the storage pool {} was not made by ichor", namesake.name));
-        return Some(finding.help("to use it all the same, write `provider: {libvirt: {pool: ichor}}`"));
+        let finding = NAME_TAKEN.finding(format!("the storage pool {} was not created by ichor", namesake.name));
+        return Some(finding.help("to use it anyway, write `provider: {libvirt: {pool: ichor}}`"));
     };
     match cx.host.pool(name) {
         None => lacks(format!("there is no storage pool {name}"), "`virsh pool-list` shows them; or remove `pool`"),
         Some(pool) if pool.folder.is_none() => {
-            lacks(format!("the storage pool {name} does not hold files"), "name one of the type dir, fs or netfs")
+            lacks(format!("the storage pool {name} is not file-based"), "use a pool of type dir, fs or netfs")
         }
         Some(pool) if !pool.is_active => {
             lacks(format!("the storage pool {name} is not active"), "start it with `virsh pool-start`")
@@ -166,7 +169,7 @@ fn network(cx: &PlanContext<'_>) -> Option<Diagnostic> {
     };
     let Some(own) = cx.host.network_of(&cx.cluster.name) else {
         let finding =
-            NAME_TAKEN.finding(format!("the network {} was not made by ichor", named(&cx.names.network())?.name));
+            NAME_TAKEN.finding(format!("the network {} was not created by ichor", named(&cx.names.network())?.name));
         return Some(finding.help("give the cluster another `name`, or rename that network"));
     };
     let wanted = &cx.cluster.network;
@@ -176,16 +179,22 @@ fn network(cx: &PlanContext<'_>) -> Option<Diagnostic> {
     (!is_same).then(|| {
         let gateways: Vec<String> = own.gateways.iter().map(IpNet::to_string).collect();
         VM_FIXED
-            .finding(format!("the cluster's network was made otherwise: {}, at {}", own.forward, gateways.join(", ")))
-            .help("put the spec back, or build a new cluster: `ichor down`, then `ichor up`")
+            .finding(format!(
+                "the cluster's network was created with different settings: {}, at {}",
+                own.forward,
+                gateways.join(", ")
+            ))
+            .help("revert the change, or create a new cluster: `ichor down`, then `ichor up`")
     })
 }
 
 fn unmakeable(cx: &PlanContext<'_>, node: &NodeSpec, vm: &Vm) -> Option<Diagnostic> {
     if let Some(other) = cx.host.domains.iter().find(|other| other.name == vm.name || other.uuid == vm.uuid) {
         let what = if other.name == vm.name { "name" } else { "UUID" };
-        let message =
-            format!("the VM {} is not this cluster's, and has the {what} that {} needs", other.name, node.name);
+        let message = format!(
+            "the VM {} does not belong to this cluster, but has the {what} that {} needs",
+            other.name, node.name
+        );
         return Some(NAME_TAKEN.finding(message).help("rename the cluster, the node or that VM"));
     }
     let arch = node.image.arch;
@@ -211,7 +220,7 @@ fn unmakeable(cx: &PlanContext<'_>, node: &NodeSpec, vm: &Vm) -> Option<Diagnost
     let image = cx.host.whole_image(cx.options.pool_name(), &Names::image(&source))?;
     (!source.is_iso && image.size > vm.disk).then(|| {
         let finding =
-            VM_FIXED.finding(format!("the image is a disk of {}, and `disk` is only {}", image.size, vm.disk));
+            VM_FIXED.finding(format!("the image needs a disk of {}, but `disk` is only {}", image.size, vm.disk));
         finding.help("raise `disk`")
     })
 }
@@ -231,14 +240,14 @@ fn fixed(cx: &PlanContext<'_>, node: &NodeSpec, vm: &Vm, domain: &Domain) -> Fin
     let changed = differences.into_iter().filter(|(_, differs)| *differs).map(|(what, _)| {
         VM_FIXED
             .finding(format!("the {what} of {} cannot change", node.name))
-            .help("put it back; or add a node that is as you want it, or run `ichor down` and then `ichor up`")
+            .help("revert the change; or add a new node with that setting, or run `ichor down` and then `ichor up`")
     });
     let data =
         vm.data_disks.iter().map(|(serial, size)| (cx.host.volume(&cx.names.data_disk(&vm.name, serial)), *size));
     let shrunk = [(system, vm.disk)].into_iter().chain(data).filter_map(|(volume, size)| {
         let has = volume.map(|volume| volume.capacity).filter(|capacity| *capacity > size)?;
         let finding = VM_FIXED.finding(format!("a disk of {} cannot shrink, from {has} to {size}", node.name));
-        Some(finding.help(format!("write {has} again")))
+        Some(finding.help(format!("set it back to {has}")))
     });
     changed.chain(shrunk).collect()
 }

@@ -74,7 +74,7 @@ impl fmt::Display for AddonAction {
         match self {
             Self::Release { chart, version, from, unlock, changes, .. } => {
                 if *unlock {
-                    f.write_str("clear the pending release that an interrupted helm left, and ")?;
+                    f.write_str("clear the pending release left by an interrupted helm, and ")?;
                 }
                 match (from, version) {
                     (None, Some(version)) => write!(f, "install version {version} into {}", chart.namespace),
@@ -84,7 +84,7 @@ impl fmt::Display for AddonAction {
                     (Some(from), Some(to)) if !is_same_chart_version(from, to) => {
                         write!(f, "upgrade from {from} to {to}")
                     }
-                    (Some(from), None) => write!(f, "go from {from} to the version at the chart's address"),
+                    (Some(from), None) => write!(f, "change from {from} to the version at the chart's URL"),
                     (Some(from), _) if changes.is_empty() => write!(f, "upgrade, staying at version {from}"),
                     (Some(from), _) => write!(f, "change the values, staying at version {from}"),
                 }

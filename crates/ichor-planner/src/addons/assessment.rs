@@ -60,7 +60,7 @@ impl AddonAssessment {
             (_, Installed::Unreadable(reason)) => Self {
                 state: AddonState::Unknown(reason.clone()),
                 action: None,
-                awaited: Some(format!("the cluster to say what is installed ({reason})")),
+                awaited: Some(format!("the cluster to report what is installed ({reason})")),
             },
             (_, Installed::Adopted(adopter)) => Self::at_rest(AddonState::HandedOver(*adopter)),
             (Content::Chart(chart), Installed::Release(release)) => of_release(chart, addon.manage, release),
@@ -97,7 +97,8 @@ fn of_release(chart: &Arc<Chart>, manage: Manage, release: &Release) -> AddonAss
         // ichor's own helm cannot outlive its run, since it reaches the cluster only through it.
         ReleaseState::Pending { by_ichor, age } => (AddonState::Pending, !by_ichor && age < HELM_GIVES_UP),
     };
-    let awaited = is_in_use.then(|| "another helm to finish, or its release to be five minutes old".to_owned());
+    let awaited =
+        is_in_use.then(|| "another helm process to finish, or its pending release to be five minutes old".to_owned());
     if !release.was_deployed {
         return AddonAssessment { awaited, ..install(chart, state, release.revision) };
     }

@@ -89,7 +89,7 @@ pub fn decide_after(situation: &Situation<'_>, blocker: Option<Blocker>, decisio
 /// helm does not survive an API server that restarts under it.
 fn blocked_by(situation: &Situation<'_>, decision: &Decision) -> Option<WaitReason> {
     if situation.observed.api().nodes().is_none() {
-        return Some(WaitReason::Addon("the Kubernetes API to say whether it is installed".to_owned()));
+        return Some(WaitReason::Addon("the Kubernetes API to report whether it is installed".to_owned()));
     }
     let is_change = |step: &Step| step.action.changes_member();
     let changing = situation.control_planes().find(|node| {

@@ -20,11 +20,13 @@ pub(super) fn replaced_flannel(situation: &Situation<'_>, decision: &mut Decisio
 }
 
 pub(super) fn skipped_minor(addon: &Addon, step: &Step, decision: &mut Decision) {
-    let Some(AddonAction::Release { chart, version: Some(to), from: Some(from), .. }) = step.addon_action() else { return };
+    let Some(AddonAction::Release { chart, version: Some(to), from: Some(from), .. }) = step.addon_action() else {
+        return;
+    };
     let (Ok(to), Ok(from)) = (to.parse::<Version>(), from.parse::<Version>()) else { return };
     let between = (0..100).map(Minor::v1).find(|minor| from.minor() < *minor && *minor < to.minor());
     if let Some(between) = between.filter(|_| chart.release == "cilium") {
-        let finding = CILIUM_MINOR_SKIPPED.finding(format!("Cilium would go from {from} to {to} at once"));
+        let finding = CILIUM_MINOR_SKIPPED.finding(format!("Cilium would be upgraded directly from {from} to {to}"));
         decision.findings.push(finding.at(addon.span.clone(), "").help(format!("upgrade to {between} first")));
     }
 }

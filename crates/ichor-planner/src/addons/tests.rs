@@ -42,7 +42,7 @@ fn assessment(chart: &str, keys: &str, seen: &str) -> String {
 
 #[test]
 fn a_release_is_changed_only_when_it_must_be() {
-    const CLEAR: &str = "clear the pending release that an interrupted helm left, and";
+    const CLEAR: &str = "clear the pending release left by an interrupted helm, and";
     let values = "change the values, staying at version 1.0.0";
     for (keys, seen, expected) in [
         ("", "deployed 1.0.0 {}", "current"),
@@ -72,7 +72,7 @@ fn a_release_is_changed_only_when_it_must_be() {
 
 #[test]
 fn an_address_that_names_a_version_decides_it() {
-    let unknown = "go from 1.0.0 to the version at the chart's address";
+    let unknown = "change from 1.0.0 to the version at the chart's URL";
     for (chart, seen, expected) in [
         ("oci://r.test/app:1.1.0_b7", "elsewhere 1.0.0 {}", "upgrade from 1.0.0 to 1.1.0+b7"),
         ("oci://r.test/app:v0.9.0@sha256:ab", "elsewhere 1.0.0 {}", "downgrade from 1.0.0 to v0.9.0"),

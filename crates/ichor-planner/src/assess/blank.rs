@@ -81,9 +81,12 @@ fn wrong_fingerprint(node: &NodeSpec, machine: &Machine) -> Option<Diagnostic> {
     let shown = machine.fingerprint.as_deref().unwrap_or("none");
     Some(
         FINGERPRINT_MISMATCH
-            .finding(format!("{} has the fingerprint {shown}, and {} pins {pinned}", machine.address, node.name))
+            .finding(format!("{} has the fingerprint {shown}, but {} pins {pinned}", machine.address, node.name))
             .at(node.span.clone(), "")
-            .help("take the last fingerprint on the machine's console: it changes at each boot, and when the clock is set"),
+            .help(
+                "use the latest fingerprint on the machine's console: it changes at each boot, and when the clock is \
+                 set",
+            ),
     )
 }
 
@@ -91,8 +94,11 @@ fn other_image(node: &NodeSpec, machine: &Machine) -> Option<Diagnostic> {
     let runs = super::versions::talos_skew(node, machine)?.difference;
     Some(
         ALREADY_INSTALLED
-            .finding(format!("{} has Talos on its disk and installs nothing, so it starts with {runs}", node.name))
+            .finding(format!(
+                "{} already has Talos on its disk and skips the install, so it starts with {runs}",
+                node.name
+            ))
             .at(node.span.clone(), "")
-            .help("once it has joined, `ichor up` upgrades it like any other node; a newer version stays"),
+            .help("once it has joined, `ichor up` upgrades it like any other node, but does not downgrade it"),
     )
 }

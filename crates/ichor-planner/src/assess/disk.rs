@@ -52,7 +52,7 @@ pub(super) fn erased(node: &NodeSpec, machine: &Machine, config: &Config) -> Res
         (Some([]), Some(_)) if matches!(selector.value, DiskSelector::Path(_)) => Ok(None),
         (Some(_), Some(system)) => refuse(
             &INSTALL_DISK_UNCLEAR,
-            format!("is not {}, where Talos is installed already and would stay", system.disk.dev_path),
+            format!("is not {}, where Talos is already installed and would stay", system.disk.dev_path),
         ),
         (Some([]), None) => refuse(&INSTALL_DISK_UNCLEAR, "matches no disk".to_owned()),
         (Some([drive]), None) => match drive.unfit() {
@@ -68,7 +68,7 @@ pub(super) fn unnamed(node: &NodeSpec, machine: &Machine, drive: &Drive) -> Diag
     let name = &node.name;
     let line = format!("installDisk: {}", emit_inline(&machine.hardware.selector_for(drive)));
     INSTALL_DISK_UNNAMED
-        .finding(format!("{name} has no `installDisk`, and {drive} is not known to be empty"))
+        .finding(format!("{name} has no `installDisk`, and {drive} may not be empty"))
         .at(node.span.clone(), "")
         .help(format!(
             "run this at a terminal without `--yes`; or, to erase that disk, add this to {name}:\n    {line}"
@@ -103,7 +103,7 @@ fn refusal(
         None => format!("{drive}\n    installDisk: {}", emit_inline(&machine.hardware.selector_for(drive))),
     });
     rule.finding(message).at(cause.and_then(|cause| cause.span.clone()).or(node.span.clone()), "").help(format!(
-        "name one disk. The disks of {}:{}",
+        "select exactly one disk. The disks of {}:{}",
         machine.address,
         listed(drives)
     ))

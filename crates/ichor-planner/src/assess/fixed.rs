@@ -9,14 +9,15 @@ use crate::observed::Machine;
 use crate::rules::CHANGE_NOT_IN_PLACE;
 use crate::up::is_same_host;
 
-const REBUILD_NODE: &str = "take the node out of the spec and run `ichor up --prune`, then add it as it should be";
+const REBUILD_NODE: &str =
+    "remove the node from the spec and run `ichor up --prune`, which wipes it, then add it again with the change";
 
 /// Each refused change also becomes a risk of `impact`, so that it still needs consent where the rule is waived.
 pub(super) fn refusals(node: &NodeSpec, machine: &Machine, member: &MemberConfig<'_>, impact: &mut Impact) -> Findings {
     let mut found = Findings::new();
     for fixed in std::mem::take(&mut impact.fixed) {
         if !is_as_it_runs(&fixed, node, machine, member) {
-            impact.add_risk(format!("the {}", fixed.subject()), "Talos accepts this change, and cannot make it");
+            impact.add_risk(format!("the {}", fixed.subject()), "Talos accepts this change, but cannot carry it out");
             found.push(not_in_place(node, &fixed));
         }
     }
@@ -52,22 +53,24 @@ fn not_in_place(node: &NodeSpec, fixed: &Fixed) -> Diagnostic {
         FixedSetting::EncryptionKeys => {
             "add the new key in another slot and run `ichor up`, then remove the old key and run it again".to_owned()
         }
-        FixedSetting::EtcdEncryptionKey => "list the new key beside the old one in a KubeEtcdEncryptionConfig (Talos \
-            1.14), and drop the old key only after every Secret has been written again"
-            .to_owned(),
-        _ => "build a new cluster: `ichor down`, then `ichor up`".to_owned(),
+        FixedSetting::EtcdEncryptionKey => {
+            "list both the new and the old key in a KubeEtcdEncryptionConfig (Talos 1.14), and remove the old key only \
+             after every Secret has been rewritten"
+                .to_owned()
+        }
+        _ => "create a new cluster: `ichor down`, then `ichor up`".to_owned(),
     };
     let (subject, Fixed { old, new, .. }) = (fixed.subject(), fixed);
     let whose = if fixed.volume.is_some() { "on" } else { "of" };
     CHANGE_NOT_IN_PLACE
         .finding(format!("the {subject} {whose} {} cannot change in place, from {old} to {new}", node.name))
         .at(fixed.wanted.as_ref().and_then(|wanted| wanted.span.clone()).or(node.span.clone()), "")
-        .help(format!("put it back; or, to really change it, {way}"))
+        .help(format!("revert the change; or, to go through with it, {way}"))
 }
 
 fn rebuild_volume(fixed: &Fixed) -> String {
     match fixed.volume.as_deref() {
-        Some("STATE" | "EPHEMERAL") => format!("go one node at a time: {REBUILD_NODE}"),
+        Some("STATE" | "EPHEMERAL") => format!("change one node at a time: {REBUILD_NODE}"),
         _ => "add a volume with another name, and copy the data there".to_owned(),
     }
 }
@@ -77,7 +80,8 @@ fn would_not_boot(node: &NodeSpec, machine: &Machine, member: &MemberConfig<'_>)
     let talos = machine.talos.as_ref()?.minor();
     let mismatches = member.running.impact(member.running, talos, &machine.volumes).fixed;
     mismatches.iter().find(|fixed| fixed.volume.as_deref() == Some("STATE"))?;
-    let message = format!("{} would not boot: its running config is wrong about the encryption of STATE", node.name);
+    let message =
+        format!("{} would not boot: its running config does not match the actual encryption of STATE", node.name);
     Some(CHANGE_NOT_IN_PLACE.finding(message).at(node.span.clone(), "").help(format!(
         "correct a VolumeConfig in an `ichor up` with no other change; for `machine.systemDiskEncryption`, {REBUILD_NODE}"
     )))

@@ -26,7 +26,7 @@ pub(super) fn kept_schematic<'a>(node: &NodeSpec, machine: &'a Machine) -> Optio
 /// Said in every run, since a machine that replaces this one would not get its extensions.
 pub(super) fn unnamed_schematic(node: &NodeSpec, machine: &Machine) -> Option<Diagnostic> {
     let id = kept_schematic(node, machine)?;
-    let message = format!("{} keeps the schematic that it runs, since the spec names none", node.name);
+    let message = format!("{} keeps its current schematic, because the spec sets none", node.name);
     Some(IMAGE_KEPT.finding(message).at(node.span.clone(), "").help(format!(
         "under `image`, write `schematic: {id}` so that new machines get it too, or `extensions: []` to drop it"
     )))
@@ -80,7 +80,7 @@ fn fit_factory_installer(
     if named.secure_boot && !machine.boot.secure_boot && machine.boot.uki == Some(false) {
         return refuse(
             format!("{name} boots through GRUB, and an upgrade cannot move it to Secure Boot"),
-            "leave Secure Boot out of its `image`; or prune the node, and set it up again from a Secure Boot image",
+            "remove Secure Boot from its `image`; or prune the node, and set it up again from a Secure Boot image",
         );
     }
     if fitted == named {
@@ -89,7 +89,8 @@ fn fit_factory_installer(
     if fitted.secure_boot != named.secure_boot && machine.schematic.is_none() {
         return refuse(
             format!(
-                "{name} enforces Secure Boot with an image that is not a factory's, and the installer is not signed"
+                "{name} enforces Secure Boot with an image that is not from an Image Factory, and the installer is not \
+                 signed"
             ),
             "set `image.installer` to an installer that is signed with the node's keys",
         );
@@ -97,7 +98,7 @@ fn fit_factory_installer(
     if named.version.contains('@') {
         let unpinned = FactoryInstaller { version: &format!(":{}", talos_skew.wants), ..fitted };
         return refuse(
-            format!("the installer that is pinned for {name} does not fit its platform or its Secure Boot"),
+            format!("the installer pinned for {name} does not match its platform or its Secure Boot setting"),
             &format!("pin a digest of {}", unpinned.name()),
         );
     }
@@ -112,7 +113,7 @@ fn fit_factory_installer(
     }
     if !kept.is_empty() {
         let message = format!("{name} keeps {}, so it is upgraded with {}", kept.join(" and "), talos_skew.installer);
-        found.push(IMAGE_KEPT.finding(message).help("name that under `image`, so that new machines get it too"));
+        found.push(IMAGE_KEPT.finding(message).help("set that under `image`, so that new machines get it too"));
     }
 }
 

@@ -11,7 +11,10 @@ use crate::rules::LINK_NOT_FOUND;
 /// The link to bind when the spec names none.
 pub(super) fn choose(node: &NodeSpec, machine: &Machine) -> Result<Port, Diagnostic> {
     machine.hardware.nic_holding(&machine.address).map(|found| Port::of(&found.link)).ok_or_else(|| {
-        let message = format!("{} has no `link`, and none of its links plainly holds {}", node.name, machine.address);
+        let message = format!(
+            "{} has no `link`, and it is unclear which of its links has the address {}",
+            node.name, machine.address
+        );
         refusal(message, node.span.clone(), machine)
     })
 }
@@ -35,7 +38,7 @@ pub(super) fn missing(node: &NodeSpec, machine: &Machine, config: &Config) -> Fi
 fn refusal(message: String, place: Option<Span>, machine: &Machine) -> Diagnostic {
     let physical = machine.hardware.nics.iter().filter(|nic| nic.link.physical);
     LINK_NOT_FOUND.finding(message).at(place, "").help(format!(
-        "name the link by its MAC, with `link: {{mac: ...}}`. The links of {}:{}",
+        "select the link by its MAC address, with `link: {{mac: ...}}`. The links of {}:{}",
         machine.address,
         listed(physical)
     ))

@@ -66,8 +66,9 @@ pub(crate) fn member(
     if impact.touches_network {
         found.extend(link::missing(node, machine, &config));
         if impact.needs_reboot {
-            let why = "Talos cannot try it in a change that reboots; to have it tried, make it in an edit of its own";
-            impact.add_risk("the change of the network", why);
+            let why = "Talos cannot use try mode for a change that needs a reboot; to be safe, apply the network \
+                change separately";
+            impact.add_risk("the network change", why);
         }
     }
     let method = if impact.needs_reboot {
@@ -135,7 +136,9 @@ fn implicit_changes(desired: &Desired, node: &NodeSpec, live: &Config, wanted: &
     let finding = |(what, section, key, old, new): (&str, &str, &str, Node, Node)| {
         let (old, new) = (emit_inline(&old), emit_inline(&new));
         IMPLICIT_CHANGE
-            .finding(format!("{what} is a default, and would change from {old} to {new} under the running cluster"))
+            .finding(format!(
+                "{what} is not set in the spec, and its default would change from {old} to {new} on the running cluster"
+            ))
             .help(format!("under `{section}`, add `{key}: {old}` to keep it, or `{key}: {new}` to change it"))
     };
     moved.into_iter().map(finding).collect()

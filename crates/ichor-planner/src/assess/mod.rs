@@ -81,10 +81,10 @@ fn too_old(node: &NodeSpec, machine: &Machine, config: &Config) -> Option<Diagno
     let cure = if machine.member.is_some() { "upgrade it to" } else { "boot it from an image of" };
     Some(
         TALOS_TOO_OLD
-            .finding(format!("{} runs Talos {runs}, which would refuse its config: {}", node.name, first.message()))
+            .finding(format!("{} runs Talos {runs}, which would reject its config: {}", node.name, first.message()))
             .at(first.span().cloned().or(node.span.clone()), "")
             .help(format!(
-                "{cure} {} first, or keep to what it knows, with `contract: {}` under `talos`",
+                "{cure} {} first, or generate the older config format by setting `contract: {}` under `talos`",
                 node.image.version,
                 runs.minor()
             )),

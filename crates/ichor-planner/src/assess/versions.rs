@@ -76,7 +76,7 @@ pub(super) fn unsupported(node: &NodeSpec, config: &Config) -> Option<Diagnostic
     let range = compatibility::kubernetes_range(talos.minor())?;
     (kubernetes.minor() < *range.start()).then(|| {
         let message =
-            format!("{} would join with Kubernetes {kubernetes}, which Talos {talos} does not run", node.name);
+            format!("{} would join with Kubernetes {kubernetes}, which Talos {talos} does not support", node.name);
         UPGRADE_UNSUPPORTED.finding(message).help("upgrade the cluster first, and add the node in a later run")
     })
 }

@@ -77,7 +77,9 @@ fn foreign_control_plane(situation: &Situation<'_>) -> Option<String> {
             || our_etcd.any(|listed| has_any_address(machine, &listed.addresses));
         if is_listed {
             let address = &machine.address;
-            return Some(format!("its control plane at {address} has the same secrets, and is in {cluster:?}"));
+            return Some(format!(
+                "its control plane at {address} has the same secrets, but belongs to the cluster {cluster:?}"
+            ));
         }
     }
     None
@@ -217,7 +219,7 @@ fn etcd_namesake(situation: &Situation<'_>, step: &Step) -> Option<Diagnostic> {
     let name = &node.spec.name;
     Some(
         ETCD_NAME_TAKEN
-            .finding(format!("{name} would take the place of {other} in etcd, where both have one name"))
+            .finding(format!("{name} would replace {other} in etcd, where both have the same member name"))
             .at(node.spec.span.clone(), "")
             .object(name.as_str())
             .help(format!("give it a name that differs before the first dot, or prune {other} first")),

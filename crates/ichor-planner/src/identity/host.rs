@@ -44,19 +44,23 @@ pub(super) fn other_host(situation: &Situation<'_>) -> Option<Diagnostic> {
     let message = match &situation.record.host {
         Some(made) if made.is_same_place(here) => return None,
         Some(made) if made.context == here.context && made.namespace == here.namespace => {
-            format!("the context {} leads to another cluster than the one that {name} was made in", here.context)
+            format!(
+                "the context {} now points to a different cluster than the one that {name} was created in",
+                here.context
+            )
         }
         Some(made) => {
-            format!("{name} was made in {made}, and is not in {here}")
+            format!("{name} was created in {made}, and is not in {here}")
         }
         // The record knows of a cluster, and does not say where. `down` passes through that state.
         None if situation.record.bootstrapped && situation.progress.is_empty() => {
-            format!("{name} was made from this folder, and is not in {here}")
+            format!("{name} was created from this directory, and is not in {here}")
         }
         None => return None,
     };
     Some(OTHER_HOST.finding(message).help(format!(
-        "give the provider the cluster's `context` and `namespace`; if that cluster is gone, delete .ichor/{name}"
+        "set the provider's `context` and `namespace` to where the cluster is; if that cluster is gone, delete \
+         .ichor/{name}"
     )))
 }
 
@@ -73,7 +77,7 @@ pub(super) fn remember(situation: &Situation<'_>, decision: &mut Decision) {
     if is_new && situation.request.intent != Intent::Down && state.follows_current_context() {
         let context = &here.context;
         let finding =
-            CONTEXT_NOT_PINNED.finding(format!("the cluster is made in {context}, kubectl's current context"));
+            CONTEXT_NOT_PINNED.finding(format!("the cluster will be created in {context}, kubectl's current context"));
         decision.findings.push(finding.help(format!("add `context: {context}` to the provider")));
     }
 }

@@ -86,8 +86,8 @@ pub(crate) fn other_secrets(situation: &Situation<'_>) -> Option<Diagnostic> {
     let cluster = &situation.desired.cluster().name;
     let message = format!("the {} belongs to a cluster named {cluster} that has other secrets", other.object);
     Some(OTHER_SECRETS.finding(message).help(
-        "give this cluster another `name`, or restore those secrets; if they are lost, move the secrets file away, and \
-         `ichor down` deletes that cluster",
+        "give this cluster another `name`, or restore those secrets; if they are lost and you want to delete that \
+         cluster, move the secrets file away and run `ichor down`",
     ))
 }
 

@@ -59,8 +59,10 @@ fn preflight(situation: &Situation<'_>, machines: &Machines<'_>, decision: &mut 
     if !situation.request.prune {
         for (name, _) in machines.unnamed(situation) {
             let finding =
-                LEFT_IN_PLACE.finding(format!("the spec no longer names the VM {name}, which is left as it is"));
-            decision.add_finding(finding.help("name it again, or remove it and its node with `ichor up --prune`"));
+                LEFT_IN_PLACE.finding(format!("the VM {name} is no longer in the spec, and is left unchanged"));
+            decision.add_finding(
+                finding.help("add it back to the spec, or remove it and its node with `ichor up --prune`"),
+            );
         }
     }
     decision.refusals.extend(other_secrets(situation));
@@ -146,7 +148,7 @@ impl NodeVm<'_, '_> {
             let name = &node.spec.name;
             if let Some(witness) = known_to(situation, node) {
                 let finding = MEMBER_IS_BLANK
-                    .finding(format!("the machine of {name} is gone, but {witness} knows it as a member"))
+                    .finding(format!("the VM of {name} is gone, but {witness} still lists it as a member"))
                     .at(node.spec.span.clone(), "")
                     .object(name.as_str())
                     .help(format!("to create it again, with an empty disk, run `ichor up --replace {name}`"));

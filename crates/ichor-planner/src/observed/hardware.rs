@@ -69,8 +69,8 @@ impl Hardware {
         let eligible: Vec<&Drive> = self.drives.iter().filter(is_eligible).collect();
         Err(match eligible[..] {
             [drive] if drive.contents.as_ref().is_some_and(Vec::is_empty) => return Ok(drive),
-            [Drive { contents: Some(_), .. }] => "its only disk holds data".to_owned(),
-            [_] => "its Talos cannot tell what is on its only disk".to_owned(),
+            [Drive { contents: Some(_), .. }] => "its only disk has data on it".to_owned(),
+            [_] => "its Talos version cannot report what is on its only disk".to_owned(),
             [] => "it has no internal disk".to_owned(),
             _ => format!("it has {} disks", eligible.len()),
         })
@@ -135,7 +135,7 @@ impl fmt::Display for Drive {
             (Some(reason), _) => reason.to_owned(),
             _ if self.is_system => "holds Talos".to_owned(),
             (None, None) => "contents unknown".to_owned(),
-            (None, Some(contents)) if contents.is_empty() => "nothing recognised on it".to_owned(),
+            (None, Some(contents)) if contents.is_empty() => "no known file system or partitions".to_owned(),
             (None, Some(contents)) => format!("holds data: {}", contents.join(" ")),
         };
         let facts = [model, &size.to_string(), transport, &serial, &state];

@@ -144,7 +144,7 @@ fn a_replacement_is_shown_while_the_old_node_still_counts_as_ready() {
     let (desired, record, now) = (history.spec.desired(), &history.record, observed.api_at());
     assert_eq!(outline(&crate::plan(desired, &request, &observed, record, now)), "delete-node wk1; configure wk1");
     let decision = crate::next(desired, &request, &observed, record, &Progress::default(), now);
-    assert!(decision.steps.is_empty() && decision.waits[0].awaited.to_string().contains("find it dead"));
+    assert!(decision.steps.is_empty() && decision.waits[0].awaited.to_string().contains("its Node to become NotReady"));
 }
 
 #[test]

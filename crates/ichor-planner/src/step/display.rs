@@ -5,7 +5,7 @@ use std::fmt;
 use super::{Action, Erase, Method};
 use crate::upgrade::UpgradePath;
 
-pub(crate) const API_IS_DOWN: &str = " (the Kubernetes API will be down meanwhile)";
+pub(crate) const API_IS_DOWN: &str = " (the Kubernetes API will be down during this step)";
 const API_RESTARTS: &str = "; the Kubernetes API will be down briefly";
 
 impl fmt::Display for Action {
@@ -16,20 +16,25 @@ impl fmt::Display for Action {
             Self::Configure { erase: None, .. } => f.write_str("configure (Talos is already on its disk)"),
             Self::Bootstrap { snapshot: Some(path), .. } => write!(f, "restore etcd from {}", path.display()),
             Self::Bootstrap { vouched: false, .. } => f.write_str("bootstrap etcd"),
-            Self::Bootstrap { vouched: true, .. } => f.write_str("bootstrap a new, empty etcd, as --bootstrap asks"),
+            Self::Bootstrap { vouched: true, .. } => {
+                f.write_str("bootstrap a new, empty etcd, as requested by --bootstrap")
+            }
             Self::Update { method: Method::Live, interrupts_api: true, .. } => {
                 write!(f, "update the config (no reboot){API_RESTARTS}")
             }
             Self::Update { method: Method::Live, .. } => f.write_str("update the config (no reboot)"),
             Self::Update { method: Method::Try, interrupts_api, .. } => {
                 let outage = if *interrupts_api { API_RESTARTS } else { "" };
-                write!(f, "update the config on trial (no reboot; undone if the node drops off the network){outage}")
+                write!(
+                    f,
+                    "update the config in try mode (no reboot; rolled back if the node loses connectivity){outage}"
+                )
             }
             Self::Update { interrupts_api: true, .. } => {
-                f.write_str("update the config and reboot (the Kubernetes API will be down meanwhile)")
+                f.write_str("update the config and reboot (the Kubernetes API will be down during this step)")
             }
             Self::Update { .. } => f.write_str("update the config and reboot"),
-            Self::Keep { .. } => f.write_str("keep the config that is running"),
+            Self::Keep { .. } => f.write_str("confirm the new config"),
             Self::Addon(addon_action) => addon_action.fmt(f),
             Self::Provide(operation) => operation.fmt(f),
             Self::Reset => f.write_str("reset, wiping STATE and EPHEMERAL, and reboot into maintenance mode"),
@@ -39,7 +44,7 @@ impl fmt::Display for Action {
             }
             Self::CopyDatabase { path, .. } => write!(f, "save its etcd database, encrypted, to {}", path.display()),
             Self::Gates(gates) => {
-                write!(f, "pass the gates: {}", gates.iter().map(ToString::to_string).collect::<Vec<_>>().join("; "))
+                write!(f, "check the gates: {}", gates.iter().map(ToString::to_string).collect::<Vec<_>>().join("; "))
             }
             Self::Drain { .. } => f.write_str("cordon and drain"),
             Self::Uncordon(_) => f.write_str("uncordon"),
@@ -66,7 +71,7 @@ impl fmt::Display for Action {
             Self::LeaveEtcd(_) => f.write_str("leave etcd"),
             Self::RemoveMember { .. } => f.write_str("remove its member from etcd"),
             Self::DeleteNode(name) => write!(f, "delete its Node object, {name}"),
-            Self::WipeEtcd => f.write_str("wipe EPHEMERAL (etcd's data and all else under /var), and reboot"),
+            Self::WipeEtcd => f.write_str("wipe EPHEMERAL (etcd's data and everything else under /var), and reboot"),
         }
     }
 }
@@ -75,7 +80,7 @@ impl fmt::Display for Erase {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Drive(drive) => drive.fmt(f),
-            Self::Unverified(selector) => write!(f, "whichever disk Talos takes for {selector}"),
+            Self::Unverified(selector) => write!(f, "whichever disk Talos selects for {selector}"),
         }
     }
 }

@@ -44,7 +44,7 @@ impl BootstrapState {
                 Self::Past(format!("{} has been part of it", node.spec.name))
             }
             _ if situation.record.bootstrapped && Guard::RecordIsEvidence.holds() => {
-                Self::Past("it was seen earlier".to_owned())
+                Self::Past("ichor saw it earlier".to_owned())
             }
             _ => Self::NotSeen,
         }
@@ -81,7 +81,7 @@ pub(super) fn decide(situation: &Situation<'_>, bootstrap_state: &BootstrapState
     let mut vouched = situation.control_planes().any(is_excused);
     let loss = match (bootstrap_state, asked) {
         _ if restores => None,
-        _ if situation.record.restoring && Guard::RestoreIsRemembered.holds() => Some("a restore was begun"),
+        _ if situation.record.restoring && Guard::RestoreIsRemembered.holds() => Some("a restore was started"),
         (BootstrapState::Past(sign), None) => Some(sign.as_str()),
         _ => None,
     };
@@ -90,7 +90,7 @@ pub(super) fn decide(situation: &Situation<'_>, bootstrap_state: &BootstrapState
         if situation.request.bootstrap.is_none() {
             return decision.add_finding(
                 ETCD_DATA_LOST
-                    .finding(format!("this cluster had an etcd ({sign}), and no control plane has its data"))
+                    .finding(format!("etcd was already bootstrapped ({sign}), but no control plane has its data"))
                     .help(
                         "restore a snapshot with `ichor restore FILE`, or start again with an empty cluster: \
                          `ichor up --bootstrap NODE`",

@@ -70,12 +70,12 @@ fn other_machine(situation: &Situation<'_>, node: &Node<'_>, machine: &Machine) 
     (!is_vouched_for && !earlier.is_same_machine(&machine.hardware.identity)).then(|| {
         MACHINE_CHANGED
             .finding(format!(
-                "{name} was the machine with {earlier}, but the blank one at {} has {}",
+                "{name} was the machine with {earlier}, but the machine in maintenance mode at {} has {}",
                 machine.address, machine.hardware.identity
             ))
             .at(node.spec.span.clone(), "")
             .object(name.as_str())
-            .help(format!("if this machine is to take its place, run `ichor up --replace {name}`"))
+            .help(format!("to replace it with this machine, run `ichor up --replace {name}`"))
     })
 }
 
@@ -89,7 +89,7 @@ fn linger(situation: &Situation<'_>, node: &Node<'_>, machine: &Machine, decisio
     }
     decision.findings.push(
         BACK_IN_MAINTENANCE
-            .finding(format!("{} accepted its config, and is in maintenance mode again", node.spec.name))
+            .finding(format!("{} accepted its config, but is in maintenance mode again", node.spec.name))
             .at(node.spec.span.clone(), "")
             .object(node.spec.name.as_str())
             .help("read its console for the installer's error, and make it boot from its disk before the ISO"),
@@ -108,11 +108,11 @@ fn await_membership(
     }
     if let Some(witness) = known_to(situation, node) {
         return Err(MEMBER_IS_BLANK
-            .finding(format!("{name} is in maintenance mode, but {witness} knows it as a member"))
+            .finding(format!("{name} is in maintenance mode, but {witness} still lists it as a member"))
             .at(node.spec.span.clone(), "")
             .object(name.as_str())
             .help(format!(
-                "if it only booted the wrong medium, boot it from its disk; to set it up anew, run \
+                "if it only booted the wrong medium, boot it from its disk; to erase it and set it up again, run \
                  `ichor up --replace {name}`"
             )));
     }

@@ -61,10 +61,10 @@ pub(super) fn check_versions(situation: &Situation<'_>, decision: &mut Decision)
         component_skews.iter().find(|skew| !is_due(situation, skew)).map(|skew| &**skew)
     {
         let help = match wants < runs {
-            true => format!("write `version: {runs}` under `kubernetes`; or, to go back, pass `--allow-downgrade`"),
-            false => "run `ichor up` without `--node` or `--pool`, which leave Kubernetes as it is".to_owned(),
+            true => format!("set `version: {runs}` under `kubernetes`; or, to downgrade, pass `--allow-downgrade`"),
+            false => "run `ichor up` without `--node` or `--pool`, which skip Kubernetes upgrades".to_owned(),
         };
-        let message = format!("the cluster runs Kubernetes {runs}, and the spec says {wants}");
+        let message = format!("the cluster runs Kubernetes {runs}, but the spec says {wants}");
         decision.findings.push(VERSION_DIFFERS.finding(message).help(help));
     }
     let mut due = component_skews.iter().filter(|skew| is_due(situation, skew) && Guard::JumpIsSupported.holds());
@@ -78,9 +78,10 @@ fn jump(situation: &Situation<'_>, ComponentSkew { runs, wants, .. }: &Component
     let has_stayed =
         |(.., it): (_, _, Arc<MemberAssessment>)| it.versions.iter().any(|(_, it)| it.minor() <= wants.minor());
     if wants.minor() < runs.minor() && !situation.assessed().any(has_stayed) {
-        return Some(
-            refusal().help(format!("it never goes back a minor version: keep {}, or make a new cluster", runs.minor())),
-        );
+        return Some(refusal().help(format!(
+            "a downgrade to an earlier minor version is not supported: keep {}, or create a new cluster",
+            runs.minor()
+        )));
     }
     let mut between = compatibility::upgrade_steps(runs.minor(), wants.minor());
     between.pop();

@@ -38,9 +38,9 @@ pub(super) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
         ClusterLock::Ours => return,
         ClusterLock::Theirs { holder, is_renewed: true } => {
             let finding = CLUSTER_LOCKED.finding(format!("{holder} is changing this cluster"));
-            return decision
-                .refusals
-                .push(finding.help("wait for that run to end, take up its spec, and run this again"));
+            return decision.refusals.push(finding.help(
+                "wait for that run to finish, update your spec to include its changes, and run the command again",
+            ));
         }
         ClusterLock::Theirs { holder, .. } => WaitReason::LockExpiry(holder.clone()),
         _ if situation.observed.api().nodes().is_none() => return,

@@ -68,9 +68,7 @@ pub(super) fn decide(situation: &Situation<'_>, decision: &mut Decision) -> Phas
             let finding = NOT_WIPED
                 .finding(format!("{} does not answer, so it is removed without being wiped", orphan.name))
                 .object(orphan.name.as_str())
-                .help(
-                    "wipe its disk before it is switched on again: it holds the cluster's keys, and would join again",
-                );
+                .help("wipe its disk before it is powered on again: it holds the cluster's keys, and would rejoin");
             decision.findings.push(finding);
         }
         removals.push(removal);

@@ -131,7 +131,7 @@ fn lacks_cni(situation: &Situation<'_>) -> bool {
 fn remark(situation: &Situation<'_>, listed: &[KubeNode], decision: &mut Decision) {
     if lacks_cni(situation) && listed.iter().any(|node| !node.ready) {
         let help = match situation.desired.cluster().addons.iter().find(|addon| addon.is_cni) {
-            Some(_) => "run `ichor up` without `--node` or `--pool`, which leave add-ons out",
+            Some(_) => "run `ichor up` without `--node` or `--pool`, which skip add-ons",
             None => "add `addons: {cilium: true}`; or list another CNI under `addons`, with `cni: true`",
         };
         decision.findings.push(
@@ -145,7 +145,7 @@ fn remark(situation: &Situation<'_>, listed: &[KubeNode], decision: &mut Decisio
     for unnamed in listed.iter().filter(is_left) {
         decision.findings.push(
             NODE_NOT_IN_SPEC
-                .finding(format!("the cluster has a node {} that the spec does not name", unnamed.name))
+                .finding(format!("the cluster has a node {} that is not in the spec", unnamed.name))
                 .object(unnamed.name.as_str())
                 .help(match unnamed.is_talos {
                     true => "it is left alone; add it to a pool, or remove it with `ichor up --prune`",

@@ -19,10 +19,10 @@ pub(crate) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
     let earlier = situation.selected().filter(|node| node.latest(is_node_change).is_none() && is_done(situation, node));
     let earlier: Vec<&str> = earlier.map(|node| node.spec.name.as_str()).collect();
     if !earlier.is_empty() {
-        let finding = REBOOT_RESUMED.finding(format!("an interrupted run has rebooted {} already", earlier.join(", ")));
-        decision
-            .findings
-            .push(finding.help("this run does the rest; for all of them anew, run it once more after that"));
+        let finding = REBOOT_RESUMED.finding(format!("an interrupted run has already rebooted {}", earlier.join(", ")));
+        decision.findings.push(
+            finding.help("this run reboots the rest; to reboot all of them, run the command once more afterwards"),
+        );
     }
     let _ = roll::decide(situation, roll::Pace::default(), decision);
     ready::decide(situation, &BootstrapState::judge(situation), decision);

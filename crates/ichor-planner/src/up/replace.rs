@@ -155,13 +155,13 @@ fn check_safety(situation: &Situation<'_>, node: &Node<'_>, deletes_vm: bool, de
     {
         let awaited = WaitReason::Api(reason.clone());
         if !is_restore && !starts_over {
-            let message = format!("the Kubernetes API is down ({reason}), so {name} is not known to be dead");
-            let help = "bring the API back first, and run this again; `ichor doctor` says why it is down";
+            let message = format!("the Kubernetes API is down ({reason}), so ichor cannot confirm that {name} is dead");
+            let help = "bring the API back first, and run the command again; `ichor doctor` shows why it is down";
             return refuse(REPLACE_UNSAFE.finding(message).help(help), awaited);
         }
         if !erasure.is_agreed(situation) {
             let message = format!("{name} does not answer, so the data on its system disk cannot be checked or saved");
-            let help = format!("get its VM to boot; or, to lose whatever is there, add `--discard-data {name}`");
+            let help = format!("get its VM to boot; or, to accept the loss of that data, add `--discard-data {name}`");
             return refuse(DATA_UNCHECKED.finding(message).help(help), awaited);
         }
     }
@@ -183,7 +183,8 @@ fn check_safety(situation: &Situation<'_>, node: &Node<'_>, deletes_vm: bool, de
 }
 
 fn without_quorum_help(situation: &Situation<'_>) -> String {
-    const BRING_BACK: &str = "if control planes are off, or have only booted an installer, boot them from their disks";
+    const BRING_BACK: &str =
+        "if control planes are powered off, or have booted the installer by mistake, boot them from their disks";
     match survivors::find(situation).first() {
         Some(survivor) => format!(
             "{BRING_BACK}; if they are lost, `ichor restore` rebuilds etcd from the data that {} still has",

@@ -27,8 +27,8 @@ pub(crate) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
     let is_past_wiping = (has_quorum && is_resumed) || situation.control_planes().any(was_asked);
     let is_needless = has_quorum && !is_past_wiping && !situation.control_planes().any(was_wiped);
     if situation.request.from_survivor && is_needless && Guard::RestoreNeedsLostQuorum.holds() {
-        let help = "to go back to a snapshot, name its file; `ichor up` finishes an interrupted restore, and \
-                    `ichor up --replace NODE` repairs one control plane";
+        let help = "to roll back to a snapshot, pass its file; `ichor up` finishes an interrupted restore, and `ichor \
+            up --replace NODE` repairs one control plane";
         let finding = RESTORE_NEEDLESS.finding("etcd has a quorum, so there is nothing to recover");
         return decision.refusals.push(finding.help(help));
     }
@@ -109,7 +109,7 @@ fn may_erase(situation: &Situation<'_>, is_resumed: bool, decision: &mut Decisio
             Some(stored) => volumes::judge(situation, &erasures, stored, decision),
             // There is nothing to restore from either, which is reported.
             None if source::choose(situation).is_none() => Clearance::Granted,
-            None => volumes::judge_unknown(situation, &erasures, "etcd's data does not tell", decision),
+            None => volumes::judge_unknown(situation, &erasures, "the list cannot be read from etcd's data", decision),
         },
     };
     if let Clearance::Pending(awaited) = &clearance {

@@ -352,7 +352,7 @@ impl ObservedNode<'_, '_> {
     fn undone(&self) -> Diagnostic {
         let spec = self.node.spec;
         CHANGE_UNDONE
-            .finding(format!("{} accepted the new config, and is running the old one", spec.name))
+            .finding(format!("{} accepted the new config, but is running the old one", spec.name))
             .at(spec.span.clone(), "")
             .object(spec.name.as_str())
             .help("`ichor plan` shows the change; if it touches the network, it probably cut the node off")
@@ -365,7 +365,10 @@ impl ObservedNode<'_, '_> {
             .finding(format!("{} came back from its upgrade with {runs}", spec.name))
             .at(spec.span.clone(), "")
             .object(spec.name.as_str())
-            .help("its console shows why the installer or the new Talos failed; running this again repeats the upgrade")
+            .help(
+                "its console shows why the installer or the new Talos failed; run the command again to retry the \
+                 upgrade",
+            )
     }
 }
 

@@ -90,7 +90,7 @@ fn problem(workload: &Workload, scope: &Scope<'_>) -> Option<String> {
         // A DaemonSet replaces one pod at a time, and its pod on a dead Node takes that turn for good.
         return Some(match scope.not_ready.first().filter(|_| workload.is_observed) {
             Some(dead) => {
-                format!("{name} is rolling out, and may be held up by {dead}, which is not Ready: fix or prune it")
+                format!("{name} is rolling out, and may be blocked by {dead}, which is not Ready: fix or prune it")
             }
             None => format!("{name} is rolling out"),
         });
@@ -127,7 +127,7 @@ mod tests {
             (workload(3, 1, "a b dead:Pending"), None),
             (
                 workload(3, 2, "a b dead:Pending"),
-                Some("w is rolling out, and may be held up by dead, which is not Ready: fix or prune it"),
+                Some("w is rolling out, and may be blocked by dead, which is not Ready: fix or prune it"),
             ),
             (workload(2, 0, "a -:Unschedulable"), None),
             (workload(2, 0, "-:Unschedulable -:Unschedulable"), Some("w has no ready pod: Unschedulable")),

@@ -23,9 +23,10 @@ pub(super) fn check_versions(situation: &Situation<'_>, decision: &mut Decision)
         let about = |finding: Diagnostic| finding.at(node.spec.span.clone(), "").object(name.as_str());
         let Some(talos_skew) = &assessment.talos_skew else { continue };
         if !is_asked_for(situation, talos_skew) {
-            let finding = VERSION_DIFFERS.finding(format!("{name} runs {}, and is left so", talos_skew.difference));
+            let finding =
+                VERSION_DIFFERS.finding(format!("{name} runs {}, and is left unchanged", talos_skew.difference));
             let help =
-                format!("write `version: {}` in the spec; or, to go back, pass `--allow-downgrade`", talos_skew.runs);
+                format!("set `version: {}` in the spec; or, to downgrade, pass `--allow-downgrade`", talos_skew.runs);
             decision.findings.push(finding.object(name.as_str()).help(help));
             continue;
         }
@@ -41,17 +42,19 @@ pub(super) fn check_versions(situation: &Situation<'_>, decision: &mut Decision)
         is_postponed = true;
         let help = if !runs_on(talos_skew.runs.minor(), skew.wants.minor()) {
             format!(
-                "nor does Talos {} run {}: raise the two in turn, by one minor in each run",
+                "Talos {} does not support {} either: upgrade Talos and Kubernetes alternately, by one minor version \
+                 in each run",
                 talos_skew.runs, skew.wants
             )
         } else if situation.request.only.is_some() {
             "run `ichor up` without `--node` or `--pool`, so that Kubernetes is upgraded first".to_owned()
         } else if !kubernetes::is_due(situation, skew) {
-            format!("keep Talos {}, which does", talos_skew.runs)
+            format!("keep Talos {}, which supports it", talos_skew.runs)
         } else {
             continue;
         };
-        let message = format!("Talos {} does not run Kubernetes {}, which {name} has", talos_skew.wants, skew.runs);
+        let message =
+            format!("Talos {} does not support Kubernetes {}, which {name} runs", talos_skew.wants, skew.runs);
         decision.add_finding(about(UPGRADE_UNSUPPORTED.finding(message).help(help)));
     }
     is_postponed
@@ -74,7 +77,7 @@ fn jump(TalosSkew { runs, wants, .. }: &TalosSkew) -> Option<Diagnostic> {
     if compatibility::installs_over(to).is_some_and(|over| !over.contains(&from)) && Guard::JumpIsSupported.holds() {
         return Some(UPGRADE_UNSUPPORTED.finding(format!("Talos {wants} cannot be installed over {runs}")).help(help));
     }
-    let finding = TALOS_MINOR_SKIPPED.finding(format!("Talos would go straight from {runs} to {wants}"));
+    let finding = TALOS_MINOR_SKIPPED.finding(format!("Talos would go directly from {runs} to {wants}"));
     (!between.is_empty()).then(|| finding.help(help))
 }
 

@@ -26,7 +26,9 @@ pub(crate) fn review(situation: &Situation<'_>, decision: &mut Decision) {
     if *situation.desired.secrets() == Secrets::placeholder() && decision.steps.iter().any(lock::needs_lock) {
         let (path, name) = (cluster.secrets.display(), &cluster.name);
         let message = format!("{path} does not exist, so the machines of any cluster named {name} are deleted");
-        decision.findings.push(OWNER_UNPROVEN.finding(message).help("restore that file to have their owner checked"));
+        decision
+            .findings
+            .push(OWNER_UNPROVEN.finding(message).help("restore that file so that ichor can verify who owns them"));
     }
     // Cluster API knows every machine, and orders the changes to them.
     if cluster.provider.lifecycle() == Lifecycle::Delegated {
@@ -48,8 +50,8 @@ fn find_other_nodes(situation: &Situation<'_>, owner: &ApiOwner, decision: &mut 
     let is_metal = situation.desired.cluster().provider.lifecycle() == Lifecycle::Preexisting;
     let has_joined = situation.members().any(|member| member.has_kubelet_certificate == Some(true));
     if nodes.is_none() && is_metal && has_joined {
-        let finding =
-            DOWN_INCOMPLETE.finding("the Kubernetes API cannot be asked for nodes that the spec does not name");
+        let finding = DOWN_INCOMPLETE
+            .finding("the Kubernetes API is unavailable, so ichor cannot check for nodes that are not in the spec");
         decision.findings.push(finding.help("look for them with `ichor discover SUBNET`"));
     }
     let nodes = nodes.unwrap_or_default();
@@ -81,8 +83,10 @@ fn find_other_nodes(situation: &Situation<'_>, owner: &ApiOwner, decision: &mut 
         }
     }
     if !running.is_empty() {
-        let message =
-            format!("the spec does not name {}, which would run on with the cluster's keys", running.join(", "));
+        let message = format!(
+            "the spec does not include {}, which would keep running with the cluster's keys",
+            running.join(", ")
+        );
         let help = "update your checkout; or add them to the spec; or remove them first with `ichor up --prune`";
         decision.refusals.push(NODES_NOT_IN_SPEC.finding(message).help(help));
     }

@@ -39,9 +39,10 @@ pub(super) fn confirm_pruned(situation: &Situation<'_>, decision: &mut Decision)
             continue;
         }
         let message =
-            format!("{subject} was told to reset, and was not seen in maintenance mode at {}", target.address);
+            format!("{subject} was told to reset, but was not seen in maintenance mode at {}", target.address);
         decision.findings.push(NOT_WIPED.finding(message).object(subject.to_string()).help(
-            "look for it with `ichor discover SUBNET`; unless it is there, it may still hold the cluster's keys",
+            "look for it with `ichor discover SUBNET`; if it is not in maintenance mode, it may still hold the \
+             cluster's keys",
         ));
     }
 }

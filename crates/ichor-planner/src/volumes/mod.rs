@@ -153,7 +153,7 @@ pub(crate) fn judge(
         push_once(
             &mut decision.refusals,
             DATA_WOULD_BE_LOST.finding(format!("this would lose {loss}")).help(format!(
-                "move the data elsewhere and delete the PersistentVolume; or, to lose it, add `{}`",
+                "move the data elsewhere and delete the PersistentVolume; or, to accept the loss, add `{}`",
                 flag(to_name.iter().copied())
             )),
         );
@@ -175,8 +175,11 @@ pub(crate) fn judge_unknown(
     push_once(
         &mut decision.refusals,
         DATA_UNCHECKED
-            .finding(format!("cannot tell whether a PersistentVolume lives only on {}: {reason}", names.join(", ")))
-            .help(format!("fix that first; or, to lose whatever is there, add `{}`", flag(names.iter().copied()))),
+            .finding(format!("cannot check whether a PersistentVolume exists only on {}: {reason}", names.join(", ")))
+            .help(format!(
+                "fix that first; or, to accept the loss of any data there, add `{}`",
+                flag(names.iter().copied())
+            )),
     );
     Clearance::Refused
 }
@@ -206,7 +209,8 @@ pub(crate) fn list_for_down(situation: &Situation<'_>, decision: &mut Decision) 
         return;
     }
     let Some(volumes) = listed(situation, Time::ZERO) else {
-        let message = "the Kubernetes API did not list the PersistentVolumes; any on the nodes' disks are lost";
+        let message =
+            "the Kubernetes API did not list the PersistentVolumes; any that are on the nodes' disks will be lost";
         return decision.findings.push(DATA_DISCARDED.finding(message).help(BACK_UP_FIRST));
     };
     let mut erasures = Vec::new();
@@ -256,7 +260,7 @@ fn losses<'e, 's, 'a>(
 
 impl Loss<'_, '_, '_> {
     fn discarded(&self) -> Diagnostic {
-        DATA_DISCARDED.finding(format!("this loses {self}")).help(BACK_UP_FIRST)
+        DATA_DISCARDED.finding(format!("this erases {self}")).help(BACK_UP_FIRST)
     }
 }
 

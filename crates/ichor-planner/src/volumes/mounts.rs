@@ -80,7 +80,11 @@ mod tests {
     fn only_what_is_surely_on_another_partition_or_disk_survives() {
         let spec = "{version: 1, name: lab, provider: fake, talos: {version: v1.13.9}, kubernetes: {version: v1.34.3}, \
                     network: {subnet: 10.5.0.0/24}, pools: {cp: {role: controlplane, count: 1, dataDisks: {bulk: 9GiB}}}}";
-        let loaded = ichor_spec::load_text("cluster.yaml", spec, &ichor_spec::Environment::default().with_providers(&crate::simulation::PROVIDERS));
+        let loaded = ichor_spec::load_text(
+            "cluster.yaml",
+            spec,
+            &ichor_spec::Environment::default().with_providers(&crate::simulation::PROVIDERS),
+        );
         let cluster = loaded.cluster.unwrap_or_else(|| panic!("{:?}", loaded.findings));
         let volume = |settings: &str| format!("{{apiVersion: v1alpha1, kind: UserVolumeConfig, name: db, {settings}}}");
         let on = |selector: &str| volume(&format!("provisioning: {{diskSelector: {{match: \"{selector}\"}}}}"));

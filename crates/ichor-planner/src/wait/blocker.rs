@@ -62,15 +62,15 @@ impl fmt::Display for Blocker {
             Self::NotHealthy { node, reason: None } => write!(f, "{node} is not healthy"),
             Self::NotHealthy { node, reason: Some(reason) } => write!(f, "{node} is not healthy: {reason}"),
             Self::NotJoined(node) => write!(f, "{node} is not a healthy member yet"),
-            Self::NotSeenLately(node) => write!(f, "{node} has not been seen lately"),
+            Self::NotSeenLately(node) => write!(f, "{node} has not responded recently"),
             Self::NoHealthyControlPlane => f.write_str("no control plane is healthy"),
             Self::ApiServerNotReady(node) => write!(f, "the API server of {node} is not ready"),
-            Self::EtcdDataUnknown(node) => write!(f, "{node} has not said whether there already is a cluster"),
+            Self::EtcdDataUnknown(node) => write!(f, "{node} has not reported whether it has etcd data"),
             Self::EtcdNotHealthy(node) => write!(f, "etcd on {node} is not known to be healthy"),
             Self::EtcdMembersUnknown => f.write_str("etcd's members are not known"),
             Self::EtcdMembersDiffer { in_spec, in_etcd } => {
                 let names = in_etcd.join(", ");
-                write!(f, "etcd's voting members are not the spec's {in_spec} control planes: it lists {names}")
+                write!(f, "etcd's voting members do not match the spec's {in_spec} control planes: it lists {names}")
             }
             Self::UnsavedData(node) => write!(f, "the data of {node} is saved first"),
             Self::OlderData(node) => write!(f, "{node} has older data, and goes first"),

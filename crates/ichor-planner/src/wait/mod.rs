@@ -220,8 +220,8 @@ impl fmt::Display for WaitReason {
                 write!(f, "the Talos API at {address} ({reason})")
             }
             Self::Usable(reason) => write!(f, "the Talos API ({reason})"),
-            Self::LeavingMaintenance => f.write_str("the node to take up its config"),
-            Self::Retry(reason) => write!(f, "another try ({reason})"),
+            Self::LeavingMaintenance => f.write_str("the node to apply its config"),
+            Self::Retry(reason) => write!(f, "a retry ({reason})"),
             Self::Stage(Stage::Running) => f.write_str("the node's container runtime to be healthy"),
             Self::Stage(stage) => write!(f, "the node to finish {stage}"),
             Self::Shutdown => f.write_str("the node to go down"),
@@ -229,7 +229,7 @@ impl fmt::Display for WaitReason {
             Self::TimeSync => f.write_str("the node's clock to be in sync"),
             Self::Bootstrap => f.write_str("etcd to be bootstrapped"),
             Self::Etcd => f.write_str("etcd to be healthy"),
-            Self::Membership => f.write_str("the cluster to say whether this node is already a member"),
+            Self::Membership => f.write_str("the cluster to report whether this node is already a member"),
             Self::Api(reason) => write!(f, "the Kubernetes API ({reason})"),
             Self::Registration => f.write_str("the node to register with Kubernetes"),
             Self::Ready(reason) => write!(f, "the node to be ready ({reason})"),
@@ -238,32 +238,38 @@ impl fmt::Display for WaitReason {
             Self::SystemPods(None) => f.write_str("the system pods"),
             Self::SystemPods(Some(reason)) => write!(f, "the system pods ({reason})"),
             Self::Addon(what) | Self::Resource(what) => f.write_str(what),
-            Self::Eviction(reason) => write!(f, "its pods to leave ({reason})"),
+            Self::Eviction(reason) => write!(f, "its pods to be evicted ({reason})"),
             Self::Gate(reason) => write!(f, "a gate ({reason})"),
             Self::EndpointOwner { url, cluster } => {
-                write!(f, "a node of the Kubernetes API at {url} to answer as a node of {cluster}")
+                write!(
+                    f,
+                    "proof that the Kubernetes API at {url} belongs to {cluster}, from one of the nodes that it lists"
+                )
             }
             Self::VolumeList(reason) => write!(f, "the list of PersistentVolumes: {reason}"),
             Self::SnapshotSource => f.write_str("a control plane with a healthy etcd to take a snapshot from"),
             Self::EtcdDatabase(Some(node)) => write!(f, "the database of {node} to be read"),
             Self::EtcdDatabase(None) => f.write_str("etcd's databases to be read"),
             Self::ComponentVersion(component, version) => write!(f, "{} {version} to run", component.name()),
-            Self::AnswerOrNotReady => f.write_str("its Talos API, or for Kubernetes to find it dead"),
-            Self::NotReady => f.write_str("Kubernetes to find it dead, as its Node is still Ready"),
-            Self::LockExpiry(holder) => write!(f, "the lock of {holder} to run out"),
+            Self::AnswerOrNotReady => f.write_str("its Talos API, or for its Node to become NotReady"),
+            Self::NotReady => f.write_str("its Node to become NotReady, which confirms that it is dead"),
+            Self::LockExpiry(holder) => write!(f, "the lock of {holder} to expire"),
             Self::Lock(reason) => write!(f, "the cluster's lock ({reason})"),
             Self::ApiForLock => f.write_str("the Kubernetes API, to take the cluster's lock"),
             Self::Quorum => f.write_str("etcd to have a quorum"),
             Self::RemainingQuorum(count) => {
-                write!(f, "a quorum of the {count} members that stay in etcd to be healthy")
+                write!(f, "a quorum of the {count} remaining etcd members to be healthy")
             }
-            Self::OrphanAnswer(node) => write!(f, "an answer from {node}, which the spec does not name"),
+            Self::OrphanAnswer(node) => write!(f, "an answer from {node}, which is not in the spec"),
             Self::NewerData { silent, survivor } => {
-                write!(f, "{silent}, which may have newer data; if it is gone for good, pass `--bootstrap {survivor}`")
+                write!(
+                    f,
+                    "{silent}, which may have newer data; if it is permanently lost, pass `--bootstrap {survivor}`"
+                )
             }
             Self::Cni => f.write_str("the CNI to be installed"),
             Self::Provider(reason) => write!(f, "the provider ({reason})"),
-            Self::Turn(reason) => write!(f, "its turn ({reason})"),
+            Self::Turn(reason) => write!(f, "a prerequisite ({reason})"),
         }
     }
 }

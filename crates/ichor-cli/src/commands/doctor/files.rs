@@ -39,7 +39,7 @@ pub(super) fn read(paths: &[PathBuf]) -> Result<(Vec<File>, Findings), Failure> 
 fn standard_input() -> Result<std::sync::Arc<Source>, Diagnostic> {
     let mut bytes = Vec::new();
     std::io::stdin().take(limits::FILE_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(|error| {
-        BAD_ARGUMENT.finding(format!("cannot read standard input: {error}")).help("name a file instead")
+        BAD_ARGUMENT.finding(format!("cannot read standard input: {error}")).help("pass a file instead")
     })?;
     Source::decode("<stdin>", &bytes)
 }
@@ -47,7 +47,7 @@ fn standard_input() -> Result<std::sync::Arc<Source>, Diagnostic> {
 /// What is worth opening in a folder, the last name first.
 fn entries(folder: &Path) -> Result<Vec<PathBuf>, Diagnostic> {
     let listing = folder.read_dir().map_err(|error| {
-        BAD_ARGUMENT.finding(format!("cannot list {}: {error}", folder.display())).help("name its files instead")
+        BAD_ARGUMENT.finding(format!("cannot list {}: {error}", folder.display())).help("pass its files instead")
     })?;
     let is_wanted = |path: &PathBuf| {
         let name = path.file_name().unwrap_or_default().to_string_lossy();

@@ -33,7 +33,7 @@ async fn nodes(visit: &Visit, given: Option<Talosconfig>) -> Result<Evidence, St
     let reason = |finding: Diagnostic| finding.message().to_owned();
     let kept = || Some(Source::decode("its talosconfig", visit.talosconfig.as_ref()?).and_then(|it| talosconfig(&it)));
     if visit.running.is_empty() {
-        return Err("no VM is seen to run".to_owned());
+        return Err("no running VM was found".to_owned());
     }
     let found = given.map(Ok).or_else(kept).ok_or("there are no credentials for it; add `--talosconfig FILE`")?;
     let mut talosconfig = found.map_err(reason)?;

@@ -29,7 +29,7 @@ pub(super) fn report(report: &Report, as_markdown: bool, printer: &Printer) -> E
         if let Some(first) = report.findings.first().map(|it| &it.diagnostic).filter(|it| it.is_error()) {
             let place = first.span().map(|span| format!(" at {span}")).unwrap_or_default();
             printer.note(printable(&format!(
-                "Start with the first{place}; `ichor explain {}` tells the mechanism.",
+                "Start with the first{place}; run `ichor explain {}` for details.",
                 first.code()
             )));
         }

@@ -22,7 +22,7 @@ use crate::{Exit, Failure};
 pub(super) fn run(options: &Init, file: Option<&Path>, printer: &Printer) -> Result<Exit, Failure> {
     if options.provider.starter.is_some() && !options.discover.is_empty() {
         let finding =
-            BAD_ARGUMENT.finding("there is nothing to discover with this provider, where ichor makes the machines");
+            BAD_ARGUMENT.finding("there is nothing to discover with this provider, because ichor creates the machines");
         return Err(finding.help("leave out `--discover`").into());
     }
     let spec = spec_path(options.dir.clone().unwrap_or_default(), file);
@@ -33,12 +33,14 @@ pub(super) fn run(options: &Init, file: Option<&Path>, printer: &Printer) -> Res
         return Err(finding.into());
     }
     if had_spec && (!options.discover.is_empty() || Project::load(Some(&spec))?.has_secrets()) {
-        let finding = PROJECT_EXISTS.finding(format!("{} exists already, and nothing was changed", spec.display()));
+        let finding = PROJECT_EXISTS.finding(format!("{} already exists, and nothing was changed", spec.display()));
         return Err(finding.help("give another folder; `ichor discover --yaml` prints nodes to add by hand").into());
     }
     if had_spec && Project::load(Some(&spec))?.cluster.protect {
         let finding = SECRETS_LOST.finding(format!("{} has `protect: true`, so its cluster may exist", spec.display()));
-        return Err(finding.help("restore the cluster's bundle; for a new cluster, remove `protect` for now").into());
+        return Err(finding
+            .help("restore the cluster's secrets file; for a new cluster, remove `protect` for now")
+            .into());
     }
     if !had_spec {
         let others = shared_secrets::specs_in(&folder);
@@ -64,12 +66,13 @@ pub(super) fn run(options: &Init, file: Option<&Path>, printer: &Printer) -> Res
         if is_taken(DEFAULT_BUNDLE) {
             let own = format!("{name}.{DEFAULT_BUNDLE}");
             if is_taken(&own) {
-                let finding = SECRETS_SHARED.finding(format!("{own} may be the bundle of another cluster"));
+                let finding = SECRETS_SHARED.finding(format!("{own} may be the secrets file of another cluster"));
                 return Err(finding.help("give the new cluster another name with `--name`").into());
             }
             text = starter::with_secrets(&text, &own);
             printer.note(format_args!(
-                "{DEFAULT_BUNDLE} may be another cluster's, so this one gets {own}. To use that one, edit `secrets`."
+                "{DEFAULT_BUNDLE} may belong to another cluster, so this cluster gets {own}. To use the existing file, \
+                 edit `secrets`."
             ));
         }
         create(&spec, &text, &mut written, printer)?;
@@ -89,7 +92,7 @@ pub(super) fn run(options: &Init, file: Option<&Path>, printer: &Printer) -> Res
         create(&path, lines, &mut written, printer)?;
         let there = fs::read_to_string(&path).unwrap_or_default();
         for line in lines.lines().filter(|line| !there.lines().any(|written| written.trim() == *line)) {
-            printer.alert(format_args!("Left {} as it is; add this line to it: {line}", path.display()));
+            printer.alert(format_args!("Left {} unchanged; add this line to it: {line}", path.display()));
         }
     }
 

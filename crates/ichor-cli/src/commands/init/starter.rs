@@ -11,7 +11,7 @@ use crate::show::machines;
 
 const TALOS: Version = Version::new(1, 13, 9);
 const KUBERNETES: Version = Version::new(1, 36, 3);
-const METAL: &str = " metal # machines that you boot from a Talos image; `ichor image` says which";
+const METAL: &str = " metal # machines that you boot from a Talos image; `ichor image` prints its URL";
 pub(super) const SCHEMA_NAME: &str = "cluster.schema.json";
 
 /// The defaults that depend on other keys are written out, so that they cannot move under the cluster.
@@ -25,7 +25,7 @@ name: {name}
 provider:{provider}
 talos:
   version: {talos}
-  contract: {contract} # the shape of the configs; keep it when you upgrade
+  contract: {contract} # the machine config format; keep it when you upgrade Talos
 kubernetes:
   version: {kubernetes}
 {endpoint}  scheduleOnControlPlanes: {schedule}
@@ -44,7 +44,7 @@ pub(super) fn with_secrets(spec: &str, file: &str) -> String {
 
 pub(super) fn metal(name: &str) -> String {
     head(name, METAL, &TALOS, Some("https://192.168.1.10:6443 # the VIP"), true)
-        + "network: # without `subnet`, addresses are left to DHCP
+        + "network: # without `subnet`, nodes get their addresses from DHCP
   subnet: 192.168.1.0/24
   vip: 192.168.1.10 # a free address that the control planes share
 # defaults: # for every node; pools and nodes take the same keys
@@ -53,9 +53,9 @@ pub(super) fn metal(name: &str) -> String {
 pools: # `ichor discover 192.168.1.0/24 --yaml` prints entries for your machines
   cp:
     role: controlplane
-    # installDisk: /dev/sda # left out, `up` asks before it erases the only disk
+    # installDisk: /dev/sda # if unset, `up` asks before it erases the only disk
     nodes:
-      cp1: {address: 192.168.1.11} # add `bootAddress` if DHCP put it elsewhere for now
+      cp1: {address: 192.168.1.11} # add `bootAddress` if it has another address in maintenance mode
       cp2: {address: 192.168.1.12}
       cp3: {address: 192.168.1.13}
   wk:
@@ -78,8 +78,8 @@ pub(super) fn discovered(name: &str, targets: &[String]) -> Result<String, Diagn
     let oldest = waiting.iter().filter_map(|machine| machine.talos.clone()).min().unwrap_or(TALOS);
     let mut text =
         head(name, METAL, &oldest, Some(&format!("https://{}", first.address.with_port(6443))), !others.is_empty());
-    text += "# Addresses are left to DHCP. With `subnet`, each node keeps the one below for good.
-# For three control planes, move two more nodes into `cp`, and make a free address the `vip` and the endpoint.
+    text += "# Nodes get their addresses from DHCP. With `subnet`, the addresses below become static.
+# For three control planes, move two more nodes into `cp`, and use a free address as `vip` and endpoint.
 # network:
 #   subnet: 192.168.1.0/24
 #   vip: 192.168.1.10

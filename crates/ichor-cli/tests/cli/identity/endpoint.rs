@@ -16,7 +16,7 @@ fn a_copied_project_stays_out_of_the_original_cluster() {
         copy.run("up --yes --timeout 20s").fails("foreign-endpoint").says("not from this cluster's CA");
         copy.write("secrets.yaml", &original.read("secrets.yaml"));
         for command in ["plan", "up --yes --timeout 20s", "up --yes --timeout 20s --replace cp1", "reboot --yes"] {
-            copy.run(command).fails("foreign-endpoint").says("is in \"lab\"").never_says("--replace");
+            copy.run(command).fails("foreign-endpoint").says("belongs to the cluster \"lab\"").never_says("--replace");
         }
         copy.run("down --yes").succeeds();
 

@@ -46,7 +46,7 @@ fn machines_are_made_and_deleted_only_where_and_by_whom_they_belong() {
 
         log_in(&project, &both(hosts, "cellar"));
         for command in ["up", "down --yes"] {
-            project.run(command).fails("other-host").says("made in the namespace default of attic");
+            project.run(command).fails("other-host").says("created in the namespace default of attic");
         }
         assert_eq!(cellar.items(VMS).len(), 0);
         project.forget();

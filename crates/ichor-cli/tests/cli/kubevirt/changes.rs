@@ -96,7 +96,7 @@ fn a_cluster_outlives_kills_restarts_and_changes() {
         assert_eq!(host.node("lab-cp-1").unwrap().inspect().bootstraps, 0);
 
         project.edit("worker, count: 2", "worker, count: 1, disk: 15GiB");
-        look(&project, "plan").says("warning[left-in-place]").says("keeps its 20 GiB").says("No changes");
+        look(&project, "plan").says("warning[left-in-place]").says("stays at 20 GiB").says("No changes");
 
         kill_at_a_shutdown("up --yes --prune");
         project.run("up --yes --prune").succeeds();

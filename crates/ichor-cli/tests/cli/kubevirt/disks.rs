@@ -20,7 +20,7 @@ fn a_disk_has_the_size_that_the_spec_gives_it() {
         assert_eq!([gib_seen_by(&host, "lab-cp-1"), gib_seen_by(&host, "lab-wk-1")], [20, 12]);
 
         project.edit("12GiB", "30GiB");
-        project.run("up --yes").fails("vm-fixed").says("allows no expansion");
+        project.run("up --yes").fails("vm-fixed").says("does not allow volume expansion");
         let class = "/apis/storage.k8s.io/v1/storageclasses/local-path";
         assert_eq!(host.request("PATCH", class, &json!({"allowVolumeExpansion": true})).0, 200);
 

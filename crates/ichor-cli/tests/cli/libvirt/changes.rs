@@ -90,7 +90,7 @@ fn nodes_are_added_resized_replaced_and_removed_one_at_a_time() {
         let replaced = project.run("plan --replace lab-cp-3").succeeds();
         replaced.says("remove its member from etcd").says("create and start the VM");
         project.edit("controlplane, count: 3", "controlplane, count: 1");
-        project.run("plan").succeeds().says("no longer names the VM lab-cp-2");
+        project.run("plan").succeeds().says("the VM lab-cp-2 is no longer in the spec");
         project.run("up --yes --prune").succeeds().says("leave etcd").says("delete the VM and its disks");
         assert_eq!(guests.testbed.etcd_clusters(), [["lab-cp-1"]]);
         assert!(super::everything(&host).iter().all(|object| !object.contains("lab-cp-2")));

@@ -106,7 +106,7 @@ fn two_clusters_share_a_host_and_come_back_with_it() {
             "define",
             &foreign_domain("guest", "<interface type='network'><source network='ichor-other'/></interface>"),
         );
-        other.run("down --yes").succeeds().says("the VM guest is plugged into it");
+        other.run("down --yes").succeeds().says("the VM guest is attached to it");
         assert_eq!(everything(&host), ["guest", "ichor-other"]);
     });
 }
@@ -121,7 +121,7 @@ fn the_doctor_names_a_missing_or_stopped_machine_and_a_processor_that_is_too_old
         start_machines(&project);
         assert!(first().contains(r#""code":"node-unreachable""#));
         host.virsh("destroy lab-cp-1");
-        assert!(first().contains("is switched off"));
+        assert!(first().contains("is powered off"));
 
         let xml = host.virsh("dumpxml lab-cp-1");
         let (start, end) = (xml.find("<cpu ").unwrap(), xml.find("<clock").unwrap());

@@ -26,7 +26,7 @@ fn a_dead_nameserver_or_time_server_is_named_and_up_goes_on_once_it_answers() {
         assert!(
             ["talos-api-closed", "etcd-never-bootstrapped", "api-unreachable"].iter().all(|it| symptoms.contains(it))
         );
-        project.run("doctor").exits(1).says("✗ time").says("(likewise cp2, cp3)").says("─ so wk1 is at 192.168.1.21");
+        project.run("doctor").exits(1).says("✗ time").says("(also on cp2, cp3)").says("─ so wk1 is at 192.168.1.21");
 
         testbed.set_surroundings(no_dns);
         both_name(&project, "image-pull-fails", &["cannot pull", "no answer from 192.168.1.53"]);

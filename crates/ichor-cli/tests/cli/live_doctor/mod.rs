@@ -102,8 +102,8 @@ fn a_talosconfig_that_is_none_is_refused_without_being_quoted() {
     for (text, expected) in [
         (String::new(), "no current context"),
         ("[a list]".to_owned(), "no current context"),
-        (without("crt: "), "no whole `ca`, `crt` and `key`"),
-        (without("192.168.1.11"), "names no endpoint"),
+        (without("crt: "), "lacks a valid `ca`, `crt` or `key`"),
+        (without("192.168.1.11"), "has no endpoints"),
         (whole.replace("192.168.1.11", "two words"), "\"two words\" under"),
     ] {
         project.write("config", &text);

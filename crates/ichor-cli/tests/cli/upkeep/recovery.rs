@@ -80,7 +80,9 @@ fn a_database_that_talosctl_copied_is_restored_unless_it_is_damaged() {
         project.shell("ichor exec -- talosctl -n 192.168.1.11 read /var/lib/etcd/member/snap/db > copied").succeeds();
         let copied = std::fs::read(project.path("copied")).unwrap();
         let start = &copied[..copied.len() - 4096];
-        for (bytes, why) in [(start.to_vec(), "cut short"), ([start, &[0xff; 4096]].concat(), "pages are damaged")] {
+        for (bytes, why) in
+            [(start.to_vec(), "it is truncated"), ([start, &[0xff; 4096]].concat(), "pages are damaged")]
+        {
             std::fs::write(project.path("damaged"), bytes).unwrap();
             project.run("restore damaged --yes").fails("snapshot-unusable").says(why);
         }

@@ -14,7 +14,7 @@ fn a_snapshot_is_whole_private_and_needed_before_anything_is_wiped() {
         let (project, testbed) = running();
         testbed.node(0).cut_next_snapshot_short();
         let backup = project.run("backup").succeeds();
-        backup.says("Made an age key");
+        backup.says("Created an age key");
         let [file] = &snapshots(&project)[..] else { panic!("{:?}", snapshots(&project)) };
         assert_eq!(backup.stdout.trim(), file);
         assert_eq!(counts(&testbed, |node| node.calls.get(&Rpc::EtcdSnapshot).copied().unwrap_or(0)), [1, 1, 0, 0, 0]);
@@ -24,7 +24,7 @@ fn a_snapshot_is_whole_private_and_needed_before_anything_is_wiped() {
         assert_eq!(project.read("backups/.gitignore"), "*\n");
 
         project.run("backup -o .ichor/lab/snapshot").fails("bad-argument").says("under .ichor");
-        project.run("backup -o cluster.yaml").fails("bad-argument").says("replaces nothing");
+        project.run("backup -o cluster.yaml").fails("bad-argument").says("never overwrites");
         (0..2).for_each(|index| testbed.node(index).swap_for_blank());
         fs::write(project.path("short"), &sealed[..sealed.len() - 1]).unwrap();
         for bad in ["short", "cluster.yaml", "missing"] {

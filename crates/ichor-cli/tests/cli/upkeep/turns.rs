@@ -21,7 +21,7 @@ fn two_checkouts_do_not_both_roll_nodes_and_a_dead_runs_lock_runs_out() {
         first.kill().unwrap();
         first.wait().unwrap();
         drop(hold);
-        theirs.run("up --yes").succeeds().says("to run out").says("uncordon");
+        theirs.run("up --yes").succeeds().says("to expire").says("uncordon");
         assert_eq!((cordoned(&testbed).len(), testbed.kubernetes("GET", LOCK, &Value::Null).0), (0, 404));
     });
 }
@@ -39,7 +39,7 @@ fn a_killed_reboot_carries_on_once_and_only_for_the_same_nodes() {
             run.wait().unwrap();
         };
         interrupt();
-        project.run("reboot --yes --node cp2,wk1,wk2").succeeds().says("has rebooted cp2");
+        project.run("reboot --yes --node cp2,wk1,wk2").succeeds().says("has already rebooted cp2");
         assert_eq!(reboots(), [0, 1, 0, 1, 1]);
 
         interrupt();

@@ -42,7 +42,10 @@ fn two_control_planes_are_upgraded_with_a_warning_of_the_outage() {
         let testbed = Testbed::light(five_machines().into_iter().take(2).map(|it| it.with_talos("v1.12.6")));
         project.run("up --yes").succeeds();
         project.edit("v1.12.6", "v1.13.9");
-        project.run("up --yes --no-backup --no-drain").succeeds().says("the Kubernetes API will be down meanwhile");
+        project
+            .run("up --yes --no-backup --no-drain")
+            .succeeds()
+            .says("the Kubernetes API will be down during this step");
         let own_drains =
             |node: ichor_testbed::Snapshot| node.console.iter().filter(|it| it.contains("AndDrain")).count();
         assert_eq!(counts(&testbed, own_drains), [0, 0]);
@@ -91,7 +94,7 @@ fn jumps_are_refused_with_the_steps_and_downgrades_need_their_flag() {
         for (from, to, flags, steps) in [
             ("v1.10.9", "v1.13.9", "", "the latest v1.11, then the latest v1.12, and then to v1.13.9"),
             ("v1.31.4", "v1.33.1", "", "the latest v1.32, and then to v1.33.1"),
-            ("v1.31.4", "v1.30.5", "--allow-downgrade", "never goes back a minor version"),
+            ("v1.31.4", "v1.30.5", "--allow-downgrade", "earlier minor version is not supported"),
         ] {
             project.write("cluster.yaml", &original.replace(from, to));
             project.run(&format!("up --yes {flags}")).fails("upgrade-unsupported").says(steps);

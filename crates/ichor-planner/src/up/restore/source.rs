@@ -104,6 +104,6 @@ pub(super) fn explain_absence(situation: &Situation<'_>, decision: &mut Decision
         }
     }
     let folder = situation.desired.cluster().backups.folder.display();
-    let help = format!("name a snapshot, as in `ichor restore FILE`; ichor writes its own to {folder}");
+    let help = format!("pass a snapshot, as in `ichor restore FILE`; ichor saves its snapshots in {folder}");
     decision.refusals.push(NOTHING_TO_RESTORE.finding(message).help(help));
 }

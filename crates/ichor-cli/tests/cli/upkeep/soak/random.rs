@@ -38,7 +38,7 @@ impl Change {
 /// A line of progress without its time, its reason or a file's name.
 fn milestone(line: &str) -> Option<&str> {
     let (_, text) = line.split_once(' ').filter(|(time, _)| time.parse::<jiff::Timestamp>().is_ok())?;
-    text.split(['(', '/']).next().filter(|text| !text.contains("its turn") && !text.contains("  still "))
+    text.split(['(', '/']).next().filter(|text| !text.contains("a prerequisite") && !text.contains("  still "))
 }
 
 impl Soak {
