@@ -1,4 +1,4 @@
-//! What the planner answers.
+//! The planner's output.
 
 use ichor_yaml::{Diagnostic, Findings};
 
@@ -13,20 +13,20 @@ use crate::wait::Wait;
 
 #[derive(Clone, Debug)]
 pub struct Decision {
-    /// Ready now, all at once.
+    /// The steps that can start now, in parallel.
     pub steps: Vec<Step>,
     pub waits: Vec<Wait>,
-    /// Reasons to change nothing. With any of these there are no steps.
+    /// Errors that stop the whole run. If there are any, there are no steps.
     pub refusals: Findings,
     /// Warnings, and errors that stop only the nodes which they concern.
     pub findings: Findings,
-    /// To be stored before any of the steps starts.
+    /// The caller stores this before it starts any of the steps.
     pub record: Record,
-    /// From now to the end of the run, the cluster's lock is to be taken and kept.
+    /// Whether to take the cluster's lock, and hold it until the run ends.
     pub wants_lock: bool,
 }
 
-/// Whether to go on.
+/// Whether the run continues.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
     Working,
@@ -35,12 +35,12 @@ pub enum Verdict {
     Stopped,
 }
 
-/// Whether one part of a run is through, so that the parts which depend on it may start.
+/// Whether one part of a run is finished, so that the parts which depend on it may start.
 #[must_use]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Phase {
     Done,
-    /// The decision has its next step, its wait or its refusal, or a step is in flight.
+    /// A step, a wait or a refusal was added to the decision, or a step is in flight.
     Pending,
 }
 
@@ -50,7 +50,7 @@ impl Decision {
         Self { steps, waits, refusals, findings, record, wants_lock: false }
     }
 
-    /// Whether it already has something to say of the subject.
+    /// Whether the decision already has a step, a wait or an error for the subject.
     pub fn concerns(&self, subject: &Subject) -> bool {
         let is_its = |finding: &Diagnostic| finding.object_name().is_some_and(|name| name == subject.to_string());
         self.steps.iter().any(|step| step.subject == *subject)
@@ -69,12 +69,12 @@ impl Decision {
         }
     }
 
-    /// Files a finding about a change that has not begun: an error refuses everything.
+    /// Adds a finding about a change that has not begun. An error stops the whole run.
     pub fn add_finding(&mut self, finding: Diagnostic) {
         if finding.is_error() { &mut self.refusals } else { &mut self.findings }.push(finding);
     }
 
-    /// Lets refusals stop everything, and notes in the record what the remaining steps are about to do.
+    /// Drops all steps if there is a refusal, and notes in the record what the remaining steps are about to do.
     pub(crate) fn settle(mut self, desired: &Desired) -> Self {
         self.findings.retain(|finding| finding.is_error() || !desired.waives(finding));
         if !self.refusals.is_empty() {

@@ -1,4 +1,4 @@
-//! The spec and its secrets, with a memory of what they mean for each machine.
+//! The spec and its secrets, with a cache of the assessment of each machine.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -12,12 +12,12 @@ use crate::observed::{BootMode, Hardware, Machine, Member};
 
 /// What the cluster should be.
 ///
-/// The planner runs on every observation, so it remembers the configs that it has rendered and compared. That changes
-/// no answer.
+/// The planner runs on every observation, so this caches the configs that were rendered and compared. The cache never
+/// changes a result.
 pub struct Desired {
     cluster: Cluster,
     secrets: Secrets,
-    /// From the rendered configs, so that a patch counts as much as a key.
+    /// These names come from the rendered configs, so that patches are respected.
     cluster_name: String,
     hostnames: BTreeMap<NodeName, String>,
     node_names: BTreeMap<NodeName, String>,
@@ -92,13 +92,13 @@ impl Desired {
     pub(crate) fn assess_member(&self, node: &NodeSpec, machine: &Machine, member: &Member) -> Arc<MemberAssessment> {
         let (config, saved_config, node_name) = (&member.config, &member.saved_config, member.node_name.as_deref());
         let key = Key::new(machine, [Some(Arc::clone(config)), saved_config.clone()], node_name);
-        // The assessment gets no more of the member than the key holds.
+        // The assessment sees only what is in the cache key, so that a cached result cannot be stale.
         let member = MemberConfig { running: config, saved: saved_config.as_ref(), node_name };
         self.members.recall(node, key, || assess::member(self, node, machine, &member))
     }
 }
 
-/// All that an assessment reads of a machine. Configs are the same if they are the same allocation.
+/// Everything that an assessment reads of a machine. Configs are compared by pointer.
 struct Key {
     facts: Facts,
     configs: [Option<Arc<Config>>; 2],

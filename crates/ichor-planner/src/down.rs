@@ -1,4 +1,4 @@
-//! Taking a cluster away: workers first, and nothing but Talos's own state.
+//! `ichor down`. Workers are reset first, and only Talos's own partitions are wiped.
 
 use crate::decision::Decision;
 use crate::guard::Guard;
@@ -27,7 +27,7 @@ pub(crate) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
     for worker in situation.nodes.iter().filter(|node| !node.is_control_plane()) {
         reset(situation, worker, None, decision);
     }
-    // A worker that is still configured has no API without a control plane to sign its certificate.
+    // A configured worker's Talos API needs a control plane to sign its certificate.
     let reason = if Guard::WorkersFirst.holds() { first_unwiped_worker(situation, decision) } else { None };
     for control_plane in situation.control_planes() {
         reset(situation, control_plane, reason.as_ref(), decision);
@@ -37,7 +37,7 @@ pub(crate) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
     }
 }
 
-/// `decision` has only the workers' steps and waits so far. One that has not answered in time holds nobody up.
+/// `decision` has only the workers' steps and waits so far. A worker that has timed out does not block the others.
 fn first_unwiped_worker(situation: &Situation<'_>, decision: &Decision) -> Option<Blocker> {
     for worker in situation.nodes.iter().filter(|node| !node.is_control_plane()) {
         let subject = worker.subject();
@@ -50,7 +50,7 @@ fn first_unwiped_worker(situation: &Situation<'_>, decision: &Decision) -> Optio
     None
 }
 
-/// After a reset, only the same machine counts: DHCP may have given its address to another blank one.
+/// After a reset, only the same machine counts: DHCP may have given its address to another one in maintenance mode.
 fn is_wiped(situation: &Situation<'_>, node: &Node<'_>) -> bool {
     match node.last {
         Some(reset) => is_seen_blank(situation, reset),
@@ -84,7 +84,7 @@ fn reset(situation: &Situation<'_>, node: &Node<'_>, held_by: Option<&Blocker>, 
 
 fn await_maintenance(situation: &Situation<'_>, node: &Node<'_>, decision: &mut Decision) {
     let Some(ended) = node.last.and_then(|last| last.ended_at()) else {
-        // Fixed to the start of the run, so that the control planes' resets do not renew it.
+        // The timeout counts from the start of the run, so that the control planes' resets do not extend it.
         let wait = situation.wait_for_answer(node).map(|wait| {
             let time_limit =
                 wait.awaited.time_limit().min(WaitReason::Maintenance(node.spec.address.clone()).time_limit());

@@ -1,9 +1,9 @@
-//! The safety guards, by name, so that tests can remove each one and see a promise break.
+//! The safety guards, by name, so that tests can disable each one and see a safety invariant fail.
 
 /// Declares the guards together with the list that the simulation goes through, so that none can be left out of it.
 macro_rules! guards {
     ($($(#[$doc:meta])* $name:ident,)*) => {
-        /// One condition that stands between the planner and a broken promise.
+        /// One safety condition that the planner checks.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub(crate) enum Guard {
             $($(#[$doc])* $name,)*
@@ -19,11 +19,12 @@ macro_rules! guards {
 guards! {
     /// Data on any control plane means that etcd was bootstrapped.
     EtcdDataIsEvidence,
-    /// So does an API server with our certificate. Until it proves to be this cluster's, no node is set up beside it.
+    /// An API server with our certificate means that etcd was bootstrapped. No node is set up until that API server is
+    /// verified to be this cluster's.
     EndpointIsEvidence,
-    /// So does a kubelet that has joined.
+    /// A kubelet that has joined means that etcd was bootstrapped.
     KubeletIsEvidence,
-    /// So does our own record.
+    /// The record of an earlier run can show that etcd was bootstrapped.
     RecordIsEvidence,
     /// A control plane that does not answer may hold data.
     EveryControlPlaneAnswers,
@@ -31,17 +32,17 @@ guards! {
     VarIsMounted,
     /// A bootstrap is only ever repeated on the node that was asked first.
     AskTheSameNode,
-    /// A control plane that has finished booting without data has been asked.
+    /// A control plane that has finished booting without etcd data has been asked to bootstrap.
     RunningMeansAsked,
-    /// A known member that turns up blank needs `--replace`.
+    /// A known member that turns up in maintenance mode needs `--replace`.
     ReplaceIsAsked,
-    /// Whether a blank machine is a known member must be known.
+    /// A machine in maintenance mode is configured only once it is known whether its node is already a member.
     MembershipIsKnown,
     /// A node's config goes only to the machine that it went to before.
     SameMachine,
     /// One machine is never two nodes.
     OneNodePerMachine,
-    /// A node with our CA is ours only if it bears our cluster's name.
+    /// A node with our CA is ours only if it has our cluster's name.
     ClusterName,
     /// One control plane changes at a time.
     OneAtATime,
@@ -55,25 +56,25 @@ guards! {
     KubeletIsChecked,
     /// A control plane works only once its static pods are seen to run with its current config.
     StaticPodsAreCurrent,
-    /// A network config is kept only once the node has reached its peers with it.
+    /// A network change is confirmed only once the node has reached its peers with it.
     TrialReachesPeers,
     /// Every node has the images of an upgrade before the first is upgraded.
     ImagesComeFirst,
-    /// No second installer runs in the boot in which one may have finished.
+    /// The installer does not run again in a boot in which it may already have finished.
     InstallsOnce,
     /// A control plane gives up the VIP before it leaves etcd.
     VipIsHandedOver,
-    /// Workers need a control plane to answer at all, so they are reset first.
+    /// A worker's Talos API needs a control plane, so workers are reset first.
     WorkersFirst,
     /// `protect: true` refuses `down`.
     Protect,
-    /// Members are changed only under the cluster's lock.
+    /// Configured nodes are changed only under the cluster's lock.
     OneRunAtATime,
-    /// A working node's pods are moved before it goes down.
+    /// A working node is drained before it goes down.
     DrainComesFirst,
-    /// Its gates pass before that.
+    /// A node's gates pass before it is drained.
     GatesComeFirst,
-    /// A node that a killed run drained is still in its turn.
+    /// A node that a killed run drained still counts as being updated.
     TurnOutlivesTheRun,
     /// No more of a pool's workers are down than it allows.
     MaxUnavailable,
@@ -83,17 +84,17 @@ guards! {
     RollbackStops,
     /// A config that only the new Talos understands is sent after the upgrade.
     NewConfigWaits,
-    /// A newer version than the spec's stays without `--allow-downgrade`.
+    /// A node with a newer version than the spec's is downgraded only with `--allow-downgrade`.
     DowngradeIsAsked,
     /// No version is installed over one that it does not support.
     JumpIsSupported,
     /// Each node's Talos supports its Kubernetes at every moment.
     PairsAreSupported,
-    /// The parts of Kubernetes are upgraded in upstream's order.
+    /// The Kubernetes components are upgraded in the order that `talosctl upgrade-k8s` uses.
     KubernetesInOrder,
-    /// Each runs before the next is changed.
+    /// Each component runs at its new version before the next is changed.
     ComponentSettles,
-    /// Nodes that left the spec go only with `--prune`.
+    /// Nodes that are no longer in the spec are removed only with `--prune`.
     PruneIsAsked,
     /// A machine that the spec names, under whatever name, is not pruned.
     NamedMachineStays,
@@ -101,35 +102,35 @@ guards! {
     RemovalKeepsQuorum,
     /// A cluster with a quorum is restored only from a file that the user names.
     RestoreNeedsLostQuorum,
-    /// Nothing is wiped for a restore while a control plane is unheard.
+    /// Nothing is wiped for a restore until every control plane has responded.
     WipeHearsEveryone,
-    /// After an interrupted restore, `up` founds no empty cluster.
+    /// After an interrupted restore, `up` does not bootstrap an empty cluster.
     RestoreIsRemembered,
     /// The only copy of a PersistentVolume is erased only with `--discard-data`.
     VolumesAreKept,
-    /// Volumes that cannot be listed are not taken to be absent.
+    /// If volumes cannot be listed, they are not assumed to be absent.
     VolumesAreKnown,
     /// A control plane's etcd data is saved before it is wiped.
     EtcdIsSavedFirst,
     /// A restore with no file takes the survivor with the highest revision.
     NewestDataIsRestored,
-    /// That survivor keeps its data until the others have lost theirs.
+    /// The survivor with the newest data is wiped last.
     NewestDataIsWipedLast,
     /// Without a quorum, `--replace` erases nothing.
     ReplaceNeedsQuorum,
-    /// A VM that was made with other secrets is neither changed nor deleted.
+    /// A VM that was created with other secrets is neither changed nor deleted.
     VmOwnerIsChecked,
     /// `--prune` deletes no VM that the spec names.
     NamedVmStays,
-    /// Nor one that a node of the spec runs on, whatever that VM is called.
+    /// `--prune` deletes no VM that a node of the spec runs on, whatever that VM is called.
     VmInUseStays,
     /// `--replace` deletes no VM whose Talos API answers.
     ReplacedVmIsSilent,
-    /// Nor one whose Node is Ready.
+    /// `--replace` deletes no VM whose Node is Ready.
     ReplacedNodeIsNotReady,
-    /// Nor any while the Kubernetes API cannot say whether it is.
+    /// `--replace` deletes no VM while the Kubernetes API is down.
     ReplaceNeedsApi,
-    /// Nor the one that this run has made in its place.
+    /// `--replace` does not delete the new VM that this run has created.
     VmIsReplacedOnce,
     /// The data disks of a VM that is replaced are kept for the new one.
     ReplaceKeepsDataDisks,

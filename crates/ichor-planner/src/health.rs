@@ -1,7 +1,8 @@
-//! Whether a node works, by evidence that is not older than its config.
+//! Whether a node works, judged by evidence that is not older than its config.
 //!
-//! Talos's own verdict is not enough. It counts a kubelet that it has not checked yet as ready, its status of the static
-//! pods lags by up to 35 seconds and stays as it was while no API server answers, and it checks etcd every 20 seconds.
+//! Talos's own ready status is not enough. It counts a kubelet that it has not checked yet as ready, its status of the
+//! static pods lags by up to 35 seconds and stays as it was while no API server answers, and it checks etcd every 20
+//! seconds.
 
 use crate::guard::Guard;
 use crate::observed::{Api, ApiServer, ControlPlane, Etcd, Member, MirrorPod, Observed, RenderedPod, Stage};
@@ -11,7 +12,8 @@ use crate::wait::WaitReason;
 const API_SERVER: &str = "kube-apiserver";
 
 impl Etcd {
-    /// Talos's flag may be 35 seconds old, so it counts only if the member has just answered a call that needs a leader.
+    /// Talos's flag may be 35 seconds old, so it counts only if the member has just answered a call that needs a
+    /// leader.
     #[must_use]
     pub fn confirmed(self, has_answered_with_leader: bool) -> Self {
         let is_unconfirmed = self == Self::Healthy && !has_answered_with_leader;
@@ -19,7 +21,8 @@ impl Etcd {
     }
 }
 
-/// Whether something lets only the cluster's endpoint through, so that a refused connection says nothing of a node.
+/// Whether a firewall allows access only to the cluster endpoint, so that a refused connection says nothing about a
+/// node.
 pub(crate) fn api_servers_are_hidden(observed: &Observed) -> bool {
     let mut control_planes = observed.machines().filter_map(|machine| machine.member.as_ref()?.control_plane.as_ref());
     let answers = |seen: &ControlPlane| matches!(seen.api_server, ApiServer::Ready | ApiServer::NotReady(_));
@@ -27,29 +30,29 @@ pub(crate) fn api_servers_are_hidden(observed: &Observed) -> bool {
 }
 
 impl Node<'_> {
-    /// Whether it is a member with no known fault. Being Ready in Kubernetes may wait for a CNI, and is left out.
+    /// Whether the node is configured and has no known fault. Being Ready is not required, since that may need a CNI.
     pub(crate) fn is_healthy(&self) -> bool {
         self.member().is_some_and(|member| self.fault(member).is_none())
     }
 
-    /// Whether it is healthy, and has been seen to run what its config says.
+    /// Whether the node is healthy, and has been seen to run what its config says.
     pub(crate) fn is_working(&self) -> bool {
         self.member().is_some_and(|member| self.missing_evidence(member).is_none())
     }
 
-    /// Whether it is a control plane whose own API server has said that it is ready.
+    /// Whether the node is a control plane whose own API server reports that it is ready.
     pub(crate) fn serves_api(&self) -> bool {
         self.member()
             .and_then(|member| member.control_plane.as_ref())
             .is_some_and(|it| it.api_server == ApiServer::Ready)
     }
 
-    /// Whether it is a control plane whose API server is known not to serve.
+    /// Whether the node is a control plane whose API server is known to be down.
     pub(crate) fn api_server_is_down(&self) -> bool {
         self.member().is_some_and(|member| self.api_server_fault(member).is_some())
     }
 
-    /// Whether it is a control plane whose API server has not been seen to run with its latest config.
+    /// Whether the node is a control plane whose API server has not been seen to run with its latest config.
     pub(crate) fn api_server_is_unproven(&self) -> bool {
         let Some(member) = self.member() else { return false };
         let Some(control_plane) = &member.control_plane else { return false };
@@ -57,7 +60,7 @@ impl Node<'_> {
         api_servers.any(|pod| unproven_pod(member, control_plane, pod).is_some())
     }
 
-    /// What is waited for until [`Self::is_working`].
+    /// What to wait for until [`Self::is_working`] is true.
     pub(crate) fn missing_evidence(&self, member: &Member) -> Option<WaitReason> {
         if let Some(fault) = self.fault(member) {
             return Some(fault);
@@ -105,7 +108,7 @@ fn kubelet_fault(member: &Member) -> Option<String> {
     if member.kubelet_is_outdated {
         return Some("the kubelet has not restarted with the new config yet".to_owned());
     }
-    // Talos itself names a kubelet that is missing.
+    // Talos itself reports a missing kubelet as an unmet condition.
     let kubelet = member.services.iter().find(|service| service.id == "kubelet")?;
     match kubelet.healthy {
         Some(true) => None,

@@ -1,5 +1,5 @@
 ichor_yaml::rules! {
-    /// What the planner finds when it holds the spec against the host of its virtual machines.
+    /// The findings from checking the spec against the host of its virtual machines.
     pub static HOST_RULES;
 
     NAME_TAKEN = Error "name-taken" "An object that ichor did not create has a name that the cluster needs",

@@ -12,11 +12,11 @@ use crate::request::Intent;
 use crate::rules::{FOREIGN_NODE, WRONG_MACHINE};
 use crate::step::Step;
 
-/// What stands where a node should be.
+/// What was found at a node's address.
 pub(crate) enum Found<'a> {
-    /// A step is in flight, so anything may be true of it.
+    /// A step is in flight, so the node's state is unknown.
     Busy(&'a Step),
-    /// Not looked at since its last step.
+    /// The node has not been observed since its last step.
     Unknown,
     Silent {
         address: &'a Host,
@@ -46,14 +46,14 @@ pub(crate) fn locate<'a>(
     if matches!(home, Found::Member(..) | Found::Unusable(_)) {
         return home;
     }
-    // Somebody else's node may well have been given the lease that this one booted with.
+    // DHCP may have given this node's boot address to someone else's node.
     let away = node.boot_address.iter().map(|address| search.at(address)).find(|found| match found {
         Found::Member(_, member) => desired.hostname(node).is_some_and(|name| goes_by(member, name)),
         _ => true,
     });
     let away = match away {
         member @ Some(Found::Member(..)) => member,
-        // In a copied project that node is the original's, so nothing is wiped on the strength of a name.
+        // In a copied project, a node with this name belongs to the original, so `down` never goes by the name alone.
         other if intent == Intent::Down => other,
         other => search.at_former_address().or(other),
     };
@@ -118,7 +118,7 @@ impl<'a> Search<'a> {
                 },
             };
         };
-        // Workers are not told the name before contract v1.8.
+        // Before contract v1.8, a worker's config has no cluster name.
         if let Some(name) = member.config.cluster_name().map(|name| name.value)
             && name != self.desired.cluster_name()
             && Guard::ClusterName.holds()
@@ -132,7 +132,7 @@ impl<'a> Search<'a> {
         Found::Member(machine, member)
     }
 
-    /// A member whose static address was edited in the spec still runs where its own config puts it.
+    /// A node whose static address was edited in the spec still runs at the address in its current config.
     fn at_former_address(&self) -> Option<Found<'a>> {
         if !self.node.is_static() {
             return None;
@@ -151,7 +151,7 @@ impl<'a> Search<'a> {
         None
     }
 
-    /// Machines that swapped leases are still told apart by what the spec pins.
+    /// Machines that swapped DHCP leases are still told apart by the MAC or UUID in the spec.
     fn by_pin(&self) -> Option<Found<'a>> {
         let is_it = |machine: &&Machine| machine.member.is_none() && pins_match(self.node, machine) == Some(true);
         self.observed.machines().filter(|machine| machine.at >= self.not_before).find(is_it).map(Found::Blank)

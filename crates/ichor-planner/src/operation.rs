@@ -9,7 +9,7 @@ use ichor_talos_config::Change;
 use crate::step::{API_IS_DOWN, Action, Step};
 use crate::subject::Subject;
 
-/// Something for a provider to do. Each can be cut off at any point, and is then found to be still needed.
+/// Something for a provider to do. If an operation is interrupted at any point, the next run finds it still needed.
 pub trait ProviderOperation: Any + fmt::Debug + fmt::Display + Send + Sync {
     /// The `action` in `--json`, which scripts rely on.
     fn name(&self) -> &'static str;
@@ -25,9 +25,9 @@ pub trait ProviderOperation: Any + fmt::Debug + fmt::Display + Send + Sync {
 /// What an operation does to a machine, in terms that every provider shares.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Effect {
-    /// None, or nothing that a running one notices.
+    /// No effect that a running machine notices.
     Harmless,
-    /// Makes one that has a new disk.
+    /// Creates a machine with a new disk.
     Creates,
     Restarts,
     /// Deletes a machine, or what is left of one.
@@ -50,7 +50,7 @@ impl<T: ProviderOperation> From<T> for Operation {
 }
 
 impl Operation {
-    /// The provider's own type for it. A run has one provider, so that provider always gets `Some`.
+    /// The provider's own type for the operation. A run has one provider, so that provider always gets `Some`.
     pub fn downcast<T: ProviderOperation>(&self) -> Option<&T> {
         (&*self.inner as &dyn Any).downcast_ref()
     }

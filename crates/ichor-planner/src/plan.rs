@@ -13,7 +13,7 @@ use crate::step::Step;
 use crate::up::superseded;
 use crate::wait::Wait;
 
-/// How much later each stage is taken to be than the one before. It outlasts every pause between steps.
+/// The simulated time between two stages. It is longer than every pause between steps.
 const STAGE: Time = Time::from_secs(30);
 
 #[derive(Clone, Debug, Default)]
@@ -28,7 +28,7 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// Every step, those that a wait holds back last.
+    /// Every step, ending with those that a wait holds back.
     pub fn steps(&self) -> impl Iterator<Item = &Step> {
         self.stages.iter().flatten().chain(self.waits.iter().filter_map(|wait| wait.held.as_ref()))
     }
@@ -42,7 +42,8 @@ pub fn plan(desired: &Desired, request: &Request, observed: &Observed, record: &
     observed.refresh(now);
     observed.saw_lock(ClusterLock::Ours, now);
     if !request.replace.is_empty() {
-        // The run waits to see this, and what follows is to be shown and agreed to now.
+        // The run will wait for these Nodes to become NotReady, but the steps after that must be shown and confirmed
+        // now.
         let dying = superseded(&Situation::new(desired, request, &observed, &record, &progress, now));
         dying.iter().for_each(|name| predict::found_dead(&mut observed, name, now));
     }

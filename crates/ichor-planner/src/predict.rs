@@ -27,7 +27,7 @@ pub fn after(desired: &Desired, observed: &mut Observed, step: &Step, now: Time)
         return;
     };
     let Some(node) = step.subject.node().and_then(|name| desired.cluster().node(name.as_str())) else {
-        // All that is done to a node outside the spec is to reset it.
+        // The only step that goes to a node outside the spec is a reset.
         return observed.saw_machine(Machine { member: None, ..machine });
     };
     let was_at = machine.address.clone();
@@ -58,7 +58,7 @@ pub fn after(desired: &Desired, observed: &mut Observed, step: &Step, now: Time)
     observed.saw_machine(machine);
 }
 
-/// Only a provider's step that is a member's turn in a rollout names a machine.
+/// Predicts a VM restart. A provider's step has a target machine only when it is part of a rollout.
 fn restarted(observed: &mut Observed, step: &Step, now: Time) {
     let Some(mut machine) = step.target.as_ref().and_then(|it| observed.machine_at(&it.address)).cloned() else {
         return;
@@ -80,7 +80,7 @@ fn rebooted(observed: &mut Observed, member: &mut Member, now: Time) {
     task::change_node(observed, name, now, |node| (node.boot_id, node.ready) = (member.boot_id.clone(), true));
 }
 
-/// A change to a broken node is taken to be its cure.
+/// A change to a broken node is assumed to fix it.
 fn cured(member: &mut Member) {
     seen_working(member);
     if member.has_etcd_data == Some(true) {
@@ -88,7 +88,7 @@ fn cured(member: &mut Member) {
     }
 }
 
-/// Drops all that speaks against a node. Evidence that was never asked for is not missed.
+/// Clears every sign that the node is unhealthy. Evidence that is absent does not count against it.
 fn seen_working(member: &mut Member) {
     member.unmet.clear();
     member.services.retain(|service| service.id != "kubelet");
@@ -110,9 +110,9 @@ pub(crate) fn newly_booted(config: &Arc<Config>, name: &str) -> Member {
     }
 }
 
-/// What happens by itself: once etcd is founded, the API comes up and the members that have not joined yet do.
+/// What happens by itself: once etcd is bootstrapped, the API comes up and the remaining nodes join.
 ///
-/// `is_lost` says that whatever data of etcd is left has no quorum.
+/// `is_lost` means that whatever etcd data is left has no quorum.
 pub(crate) fn meanwhile(observed: &mut Observed, is_lost: bool, now: Time) {
     observed.refresh(now);
     let members = || observed.machines().filter_map(|machine| machine.member.as_ref());

@@ -10,15 +10,15 @@ use crate::subject::Subject;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Done,
-    /// No answer came: it may have happened.
+    /// No reply came, so the step may have happened.
     Unknown(String),
-    /// It did not happen, and may work later.
+    /// The step did not happen, and may work later.
     Retryable(String),
-    /// It did not happen, and never will.
+    /// The step did not happen, and retrying will not help.
     Failed(String),
 }
 
-/// The steps of each subject, in order. A repeat takes the place of what it repeats.
+/// The steps of each subject, in order. A retry replaces the attempt that it repeats.
 #[derive(Clone, Debug, Default)]
 pub struct Progress {
     attempts: BTreeMap<Subject, Vec<Attempt>>,
@@ -30,7 +30,7 @@ pub struct Attempt {
     pub step: Step,
     /// How many times in a row this subject was given such a step.
     pub(crate) count: u32,
-    /// When the first of those ended.
+    /// When the first of those attempts ended.
     pub(crate) since: Time,
     /// `None` while in flight.
     pub end: Option<(Time, Outcome)>,

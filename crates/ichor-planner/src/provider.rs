@@ -23,9 +23,9 @@ pub use crate::situation::Situation;
 use crate::subject::Subject;
 pub use crate::volumes::{Clearance, Erasure, check as check_volumes};
 
-/// The objects at a provider, at one moment: the cluster's own, and those that could be in their way.
+/// A snapshot of the objects at a provider: the cluster's own, and those that could conflict with them.
 pub trait ProviderState: Any + fmt::Debug + Send + Sync {
-    /// For a provider whose VMs ichor makes and deletes itself.
+    /// For a provider whose VMs ichor creates and deletes itself.
     fn machine_provider<'a>(&'a self, _context: Context<'a>) -> Option<Box<dyn MachineProvider + 'a>> {
         None
     }
@@ -53,12 +53,12 @@ pub trait ProviderState: Any + fmt::Debug + Send + Sync {
         None
     }
 
-    /// Whether that is kubectl's current context, in a kubeconfig that has several.
+    /// Whether the host was chosen by kubectl's current context, in a kubeconfig that has several.
     fn follows_current_context(&self) -> bool {
         false
     }
 
-    /// The address that the node has for now, where the spec has none.
+    /// The node's current address, where the spec has none.
     fn address_of(&self, _node: &NodeSpec) -> Option<Host> {
         None
     }
@@ -69,19 +69,19 @@ pub trait ProviderState: Any + fmt::Debug + Send + Sync {
     }
 }
 
-/// Takes the place of every decision about a node, where controllers make, bootstrap, replace and delete them.
+/// Replaces every decision about a node, for a provider whose controllers create, bootstrap, replace and delete nodes.
 pub trait Controllers {
     fn up(&self, situation: &Situation<'_>, decision: &mut Decision);
 
     fn down(&self, situation: &Situation<'_>, decision: &mut Decision);
 
-    /// `cluster`, with the machines that exist in the place of the spec's nodes, which only stand for their pools.
+    /// `cluster`, with the existing machines in place of the spec's nodes, which are only placeholders for their pools.
     fn resolve_nodes(&self, cluster: &Cluster) -> Cluster;
 
     fn has_machine(&self, name: &str) -> bool;
 }
 
-/// All that a [`MachineProvider`] is told. It sees no node, so it cannot judge whether the cluster can bear a step.
+/// Everything that a [`MachineProvider`] is told. It sees no node's state, so it cannot judge whether a step is safe.
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
     pub desired: &'a Desired,
@@ -99,16 +99,16 @@ impl<'a> Context<'a> {
 
 /// How to reach each goal in the life of a VM. No method changes anything.
 pub trait MachineProvider {
-    /// By name, each VM with the cluster's mark of which anything is left, whether the spec names it or not.
+    /// Each VM with the cluster's ownership mark, or its leftover disks, by name and whether or not it is in the spec.
     fn machines(&self) -> BTreeMap<String, MachineState>;
 
-    /// The marks on those VMs and their disks.
+    /// The ownership marks on those VMs and their disks.
     fn marks(&self) -> Vec<Mark>;
 
-    /// What speaks against the run, and may be waived by a user who knows better.
+    /// Problems that the user may waive.
     fn preflight(&self) -> Findings;
 
-    /// What would have the run touch something that is not the cluster's, or lose data. It cannot be waived.
+    /// Problems that would make the run lose data, or touch something that is not the cluster's. They cannot be waived.
     fn conflicts(&self) -> Findings;
 
     /// The permissions that the user lacks, given whether the run is about to change anything at the provider.
@@ -124,10 +124,10 @@ pub trait MachineProvider {
         true
     }
 
-    /// Makes the node's VM, keeping any disk that is left of an earlier one. `first_config` renders its config.
+    /// Creates the node's VM, keeping any disk that is left of an earlier one. `first_config` renders its config.
     fn create(&self, node: &NodeSpec, first_config: &dyn Fn() -> Arc<Config>, work: &mut Work) -> HowTo;
 
-    /// Gets the node's VM running as the spec says, short of restarting one that runs.
+    /// Gets the node's VM running as the spec says, but never restarts a running VM.
     fn start(&self, node: &NodeSpec) -> HowTo;
 
     /// Restarts a running VM to give it the size or the definition that the spec asks for.
@@ -136,15 +136,15 @@ pub trait MachineProvider {
     /// What the provider calls the place where a VM's first config is, such as "cidata".
     fn first_config_name(&self) -> &'static str;
 
-    /// Writes that place again: with this config, or empty.
+    /// Rewrites the VM's first config, or erases it if `config` is `None`.
     fn write_first_config(&self, node: &NodeSpec, config: Option<Arc<Config>>) -> HowTo;
 
     fn delete(&self, machine: &str, data_disks: DataDisks) -> HowTo;
 
-    /// Asks for upkeep that no node has to wait for, such as growing a disk or deleting an unused image.
+    /// Asks for maintenance that no node has to wait for, such as growing a disk or deleting an unused image.
     fn maintain(&self, _work: &mut Work) {}
 
-    /// What a running node shows to be other than the spec asks, though the provider's objects are right.
+    /// Reports where a running node differs from the spec even though the provider's objects are right.
     fn verify(&self, _node: &NodeSpec, _machine: &Machine) -> Findings {
         Findings::new()
     }
@@ -166,7 +166,7 @@ pub struct MachineState {
     pub first_config: FirstConfig,
 }
 
-/// The config that a VM is given when it is made.
+/// The config that a VM is given when it is created.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum FirstConfig {
     /// The VM boots into maintenance mode, or does not exist.
@@ -174,11 +174,11 @@ pub enum FirstConfig {
     NotUsed,
     Present,
     Erased,
-    /// The place for it is gone, and the VM cannot start without that.
+    /// The disk or Secret that holds the config is gone, and the VM cannot start without it.
     Missing,
 }
 
-/// Which secrets an object was made with.
+/// An ownership mark, which says which secrets an object was created with.
 #[derive(Clone, Debug)]
 pub struct Mark {
     /// Such as "VM lab-cp-1".
@@ -193,12 +193,12 @@ pub enum DataDisks {
     Delete,
 }
 
-/// The next thing that a goal takes.
+/// The next thing to do to reach a goal.
 #[derive(Clone, Debug)]
 pub enum HowTo {
     Done,
     Do(Operation),
-    /// The provider is at work on it. The text completes "waiting for ...".
+    /// The provider is working on it. The text completes "waiting for ...".
     Wait(String),
     /// Something that is shared has to be there first, such as "the network".
     After(&'static str),

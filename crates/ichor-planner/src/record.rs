@@ -1,4 +1,5 @@
-//! Hints that outlive a run. They only ever add caution or save a repeat, and all else can be had from the cluster.
+//! Hints that are kept between runs. They only add caution or save repeated work. All other state is read from the
+//! cluster.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -14,26 +15,26 @@ use crate::observed::Identity;
 pub struct Record {
     /// The machine that each node's config went to.
     pub(crate) machines: BTreeMap<String, Identity>,
-    /// The control plane that was asked to found etcd, until its data has been seen.
+    /// The control plane that was asked to bootstrap etcd, until its data has been seen.
     pub(crate) asked_to_bootstrap: Option<String>,
     /// Whether etcd's data, or a node that had joined, has been seen.
     pub(crate) bootstrapped: bool,
-    /// Nodes whose running config will be undone unless it is sent again.
+    /// Nodes whose running config is in try mode, and will be rolled back unless it is confirmed.
     pub(crate) on_trial: BTreeSet<String>,
     /// The boot in which a Talos installer was started on each node, until the node is seen in another.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) installing: BTreeMap<String, String>,
     /// A restore was begun, so control planes with no data are not a new cluster.
     pub(crate) restoring: bool,
-    /// The snapshot that it asked a control plane to found etcd from.
+    /// The snapshot that the restore asked a control plane to bootstrap etcd from.
     pub(crate) restored_from: Option<String>,
-    /// The file that it has chosen to restore from, noted before the control planes are wiped.
+    /// The file that the restore has chosen, noted before the control planes are wiped.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) restoring_from: Option<String>,
-    /// An `ichor reboot` that is not through yet.
+    /// An unfinished `ichor reboot`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) reboots: Option<Reboots>,
-    /// The host cluster in which its machines were last seen.
+    /// The host cluster in which the machines were last seen.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) host: Option<HostLocation>,
 }
@@ -55,8 +56,8 @@ impl Record {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Reboots {
-    /// The nodes that it was asked for.
+    /// The nodes that the command selected.
     pub(crate) of: BTreeSet<String>,
-    /// The boot in which each was last told to reboot.
+    /// Each node's boot ID at the time that it was last told to reboot.
     pub(crate) told_in: BTreeMap<String, String>,
 }

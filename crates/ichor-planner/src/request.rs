@@ -16,13 +16,13 @@ pub enum Intent {
     /// Make the cluster match the spec.
     #[default]
     Up,
-    /// Take it away.
+    /// Destroy the cluster.
     Down,
-    /// Reboot its nodes, each in its turn.
+    /// Do a rolling reboot of the nodes.
     Reboot,
     /// Write a snapshot of etcd to [`Request::backup_to`].
     Backup,
-    /// Found etcd anew from [`Request::snapshot`].
+    /// Restore etcd from [`Request::snapshot`].
     Restore,
 }
 
@@ -33,26 +33,26 @@ pub struct Request {
     pub only: Option<BTreeSet<NodeName>>,
     /// Known members that may be set up again on a blank machine.
     pub replace: BTreeSet<NodeName>,
-    /// Where to found etcd, on the user's word that silent control planes hold no data.
+    /// The node to bootstrap etcd on. The user vouches that unreachable control planes have no etcd data.
     pub bootstrap: Option<NodeName>,
     /// Whether nodes that are gone from the spec may be removed.
     pub prune: bool,
-    /// How long any wait lasts, in place of its own patience.
+    /// Replaces the default timeout of every wait.
     pub timeout: Option<Duration>,
     pub allow_downgrade: bool,
-    /// Take nodes down with their pods on them.
+    /// Take nodes down without draining them.
     pub no_drain: bool,
-    /// The file for a snapshot of etcd, if the run calls for one. With `None` it goes on without.
+    /// The file for an etcd snapshot, if the run needs one. With `None`, the run takes no snapshot.
     pub backup_to: Option<PathBuf>,
     /// The file to restore from.
     pub snapshot: Option<PathBuf>,
-    /// What that file holds, if it can be told.
+    /// What that file holds, if it can be read.
     pub snapshot_contents: Option<EtcdContents>,
     /// Restore from the newest data that is left. `snapshot` is then the file that an interrupted restore had chosen.
     pub from_survivor: bool,
     /// The nodes whose local volumes may be lost. They need not be in the spec.
     pub discard_data: BTreeSet<String>,
-    /// Nobody is asked about the plan.
+    /// Whether the run shows no confirmation prompt.
     pub is_unattended: bool,
 }
 
@@ -61,12 +61,12 @@ impl Request {
         self.only.as_ref().is_none_or(|only| only.contains(&node.name))
     }
 
-    /// Whether a known member may be set up on a blank machine. A restore stands for every control plane.
+    /// Whether a known member may be set up on a blank machine. A restore allows that for every control plane.
     pub(crate) fn replaces(&self, node: &NodeSpec) -> bool {
         self.replace.contains(&node.name) || (self.intent == Intent::Restore && node.role == Role::ControlPlane)
     }
 
-    /// Where something else owns the machines, it also upgrades, removes and repairs them.
+    /// Refuses commands that do not apply where controllers own the machines.
     pub(crate) fn refusal(&self, cluster: &Cluster) -> Option<Diagnostic> {
         let what = match self.intent {
             _ if matches!(cluster.provider.lifecycle(), Lifecycle::Preexisting | Lifecycle::Created) => return None,

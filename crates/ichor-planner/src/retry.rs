@@ -18,14 +18,14 @@ pub(crate) const NO_EFFECT: &str = "it had no effect";
 struct Policy {
     first_pause: Duration,
     longest_pause: Duration,
-    /// Added after a lost reply, so that the other side has time to show that it did get the request.
+    /// Added after a lost reply, so that the effect of a request that did arrive has time to show.
     after_lost_reply: Duration,
     limit: Limit,
 }
 
 enum Limit {
     Attempts(u32),
-    /// From the end of the first try. `--timeout` replaces it.
+    /// Counted from the end of the first attempt. `--timeout` replaces it.
     Time(Duration),
 }
 
@@ -41,10 +41,10 @@ const POLL: Policy = Policy { longest_pause: Duration::from_secs(10), after_lost
 fn policy(kind: ActionKind) -> Policy {
     let minutes = |count: u64| Limit::Time(Duration::from_secs(60 * count));
     match kind {
-        // A provider's failures seldom pass, but an interrupted run may still be finishing its last command.
+        // A provider's failures are seldom transient, but an interrupted run may still be finishing its last command.
         ActionKind::Provide(_) => Policy { limit: Limit::Attempts(3), ..REQUEST },
         ActionKind::Drain => Policy { limit: minutes(10), ..POLL },
-        // Storage may have much to copy after a node was away.
+        // Replicated storage may take long to resync after a node was down.
         ActionKind::Gates => Policy { limit: minutes(30), ..POLL },
         // A new cluster may not be ready for an add-on yet, as when a webhook's pod is still starting.
         ActionKind::Addon(_) => Policy { first_pause: Duration::from_secs(1), limit: minutes(10), ..POLL },
@@ -58,7 +58,7 @@ pub(crate) enum Retry {
     Never(Diagnostic),
 }
 
-/// Starts the step, or says why not.
+/// Adds the step to the decision, or else a wait or an error that says why it cannot start.
 pub fn offer(situation: &Situation<'_>, step: Step, decision: &mut Decision) {
     if matches!(step.action, Action::Provide(_))
         && let Some(last) = situation.progress.last(&step.subject)
@@ -78,7 +78,7 @@ pub fn offer(situation: &Situation<'_>, step: Step, decision: &mut Decision) {
     }
 }
 
-/// Judges a step by its subject's last one, if that was of the same kind.
+/// Applies the retry policy if the subject's last step was of the same kind.
 pub(crate) fn of(situation: &Situation<'_>, step: &Step) -> Retry {
     match situation.progress.last(&step.subject) {
         Some(last) if last.step.action.kind() == step.action.kind() => after(situation, last),

@@ -1,7 +1,7 @@
 pub use crate::host_rules::*;
 
 ichor_yaml::rules! {
-    /// What the planner finds when it holds the spec against the live machines.
+    /// The findings from checking the spec against the live machines.
     pub static RULES;
 
     PROVIDER_FAILED = Error "provider-failed" "The provider could not carry out a step",

@@ -21,11 +21,12 @@ pub struct Run<'a> {
 /// What the caller is to do with a decision.
 #[derive(Debug)]
 pub enum Next {
-    /// Store its record, pass it to [`Run::start`], and execute its steps. The run goes on while this is `Working`.
+    /// Store the decision's record, call [`Run::start`], and execute the steps. The run continues while this is
+    /// `Working`.
     Proceed(Verdict),
     /// Ask the user about these destructive steps, which were not in the plan, and pass them to [`Run::agree`].
     Ask(Vec<Step>),
-    /// There will be a question, but the steps in flight end first, so that nothing moves while a person thinks.
+    /// A prompt is needed, but the steps in flight must end first, so that nothing changes while the user decides.
     Hold,
 }
 

@@ -23,10 +23,10 @@ use crate::step::{Action, Step, Target};
 use crate::subject::Subject;
 use crate::wait::{Wait, WaitReason};
 
-/// How old a sighting may be when the cluster's safety rests on it.
+/// How old an observation may be when the cluster's safety depends on it.
 pub(crate) const RECENT: Duration = Duration::from_secs(10);
 
-/// On a busy cluster some image is always being pulled, and a wait must still end.
+/// The most that image pulls can extend a wait. On a busy cluster, some image is always being pulled.
 const LONGEST_DOWNLOADS: Duration = Duration::from_secs(2 * 3600);
 
 /// Only a provider with [`Controllers`](crate::provider::Controllers) sees this from outside the planner.
@@ -49,7 +49,7 @@ pub(crate) struct Node<'a> {
     pub(crate) found: Found<'a>,
     pub(crate) last: Option<&'a Attempt>,
     history: &'a [Attempt],
-    /// Whether this run may change it.
+    /// Whether this run may change the node.
     pub(crate) selected: bool,
     /// Whether the API answers only at its endpoint, so that no node's own API server can be asked.
     pub(crate) api_servers_are_hidden: bool,
@@ -99,7 +99,7 @@ impl<'a> Situation<'a> {
         self.nodes.iter().find(|node| node.spec.vm.as_ref().is_some_and(|vm| vm.name == name))
     }
 
-    /// Each member, with how it differs from the spec.
+    /// Each configured node, with how it differs from the spec.
     pub(crate) fn assessed(&self) -> impl Iterator<Item = (&Node<'a>, &'a Machine, Arc<MemberAssessment>)> {
         self.nodes.iter().filter_map(|node| match node.found {
             Found::Member(machine, member) => {
@@ -109,7 +109,7 @@ impl<'a> Situation<'a> {
         })
     }
 
-    /// A control plane's etcd, as far as the cluster's safety may rest on it.
+    /// The state of a control plane's etcd, or `Unknown` if the observation is not good enough for a safety decision.
     pub(crate) fn etcd_of(&self, node: &Node<'_>) -> Etcd {
         match node.found {
             Found::Member(machine, member) if self.is_recent(machine) && member.stage.is_steady() => member.etcd,
@@ -122,7 +122,8 @@ impl<'a> Situation<'a> {
         Wait { subject: subject.clone(), ..self.wait(None, awaited) }
     }
 
-    /// The same for the provider's work. While the provider does not answer, that is what the wait says.
+    /// Like [`Self::wait_for`], for the provider's work. While the provider does not answer, the wait reports that
+    /// instead.
     pub fn wait_for_provider(&self, subject: &Subject, awaited: WaitReason) -> Wait {
         match self.observed.inventory_state() {
             (_, Some(reason)) => self.wait_for(subject, WaitReason::Provider(reason.to_owned())),
@@ -130,7 +131,7 @@ impl<'a> Situation<'a> {
         }
     }
 
-    /// When a wait that began at `start` runs out. `--timeout` takes the place of `patience`.
+    /// When a wait that began at `start` times out. `--timeout` replaces `time_limit`.
     pub fn deadline(&self, start: Time, time_limit: Duration) -> Time {
         start.saturating_add(self.request.timeout.unwrap_or(time_limit))
     }
@@ -144,7 +145,7 @@ impl<'a> Situation<'a> {
         Some(failure.map_or(WaitReason::Inventory, |reason| WaitReason::Provider(reason.to_owned())))
     }
 
-    /// Whether the machine was seen lately, and after every step on a control plane.
+    /// Whether the machine was observed recently, and after every step on a control plane.
     pub(crate) fn is_recent(&self, machine: &Machine) -> bool {
         let latest_step = self.control_planes().filter_map(|node| node.last?.ended_at()).max().unwrap_or_default();
         machine.at >= latest_step && self.now.saturating_sub(machine.at) <= RECENT
@@ -153,7 +154,7 @@ impl<'a> Situation<'a> {
     /// A wait whose time runs from the last step that any node took.
     pub(crate) fn wait(&self, node: Option<&Node<'_>>, awaited: WaitReason) -> Wait {
         let (time_limit, mut start) = (awaited.time_limit(), self.progress.latest_end());
-        // These are short, and can only begin once the node answers. An install alone may take longer than they do.
+        // These timeouts are short, so they start only once the node answers. An install alone may take longer.
         if let Some(node) = node
             && matches!(awaited, WaitReason::FreshObservation | WaitReason::Usable(_) | WaitReason::TimeSync)
         {
@@ -166,7 +167,7 @@ impl<'a> Situation<'a> {
         self.wait_from(start, time_limit, node, awaited)
     }
 
-    /// When an image was last seen to be downloaded that the node, or with none the cluster, may be waiting for.
+    /// When an image that the node may be waiting for was last seen downloading. Without a node, any image counts.
     fn latest_download(&self, node: Option<&Node<'_>>) -> Time {
         let matters =
             |other: &&Node<'_>| other.is_control_plane() || node.is_none_or(|it| it.spec.name == other.spec.name);
@@ -181,7 +182,7 @@ impl<'a> Situation<'a> {
         node: Option<&Node<'_>>,
         awaited: WaitReason,
     ) -> Wait {
-        // `--timeout` limits how long the cluster may take. It does not cut off a question that ichor is still asking.
+        // `--timeout` limits how long the cluster may take. It does not cut off a request that ichor is still making.
         let deadline = if awaited == WaitReason::Inventory {
             start.saturating_add(time_limit)
         } else {
@@ -190,7 +191,7 @@ impl<'a> Situation<'a> {
         Wait { subject: node.map_or(Subject::Cluster, Node::subject), awaited, deadline: Some(deadline), held: None }
     }
 
-    /// The wait for a node that gives no usable answer, if it does not.
+    /// The wait for a node that gives no usable answer, or `None` if it does answer.
     pub(crate) fn wait_for_answer(&self, node: &Node<'_>) -> Option<Wait> {
         let awaited = match node.found {
             Found::Unknown => WaitReason::FreshObservation,
@@ -215,12 +216,13 @@ impl<'a> Situation<'a> {
         Some(self.wait(Some(node), awaited))
     }
 
-    /// An earlier run sent its config, and the cluster has not come together since.
+    /// Whether an earlier run sent the node its config, and the cluster has not been bootstrapped since.
     fn is_installing(&self, node: &Node<'_>) -> bool {
         !self.record.bootstrapped && self.record.machines.contains_key(node.spec.name.as_str())
     }
 
-    /// A node that has not been sent a config is awaited at its boot address, unless something is at its own.
+    /// A node that has not been sent a config is expected at its boot address, unless something is at its final
+    /// address.
     fn silence_at_boot_address<'n>(&self, node: &Node<'n>, at_home: &Silence) -> Option<(&'n Host, &'a Silence)> {
         let is_configured = node.last.is_some() || self.record.machines.contains_key(node.spec.name.as_str());
         if is_configured || !matches!(at_home, Silence::Unreachable(_)) {
@@ -233,7 +235,7 @@ impl<'a> Situation<'a> {
         }
     }
 
-    /// When what answers at either of the node's addresses last changed.
+    /// When the answer at either of the node's addresses last changed.
     fn unchanged_since(&self, node: &Node<'_>) -> Time {
         let addresses = [&node.spec.address].into_iter().chain(&node.spec.boot_address);
         let probe_results = addresses.filter_map(|address| self.observed.probe_result(address));
@@ -251,7 +253,7 @@ impl<'a> Situation<'a> {
         if self.request.intent != Intent::Restore && self.members().any(|member| member.etcd == Etcd::Healthy) {
             (self.record.restoring, self.record.restored_from) = (false, None);
         }
-        // After any other change, or for other nodes, a reboot is wanted for a new reason.
+        // After any other change, or for other nodes, a reboot is a new request and does not resume the old one.
         self.record.reboots = match (self.request.intent, self.record.reboots.take()) {
             (Intent::Reboot, earlier) => {
                 let of = self.selected().map(|node| node.spec.name.to_string()).collect();
@@ -260,7 +262,7 @@ impl<'a> Situation<'a> {
             (Intent::Backup, earlier) => earlier,
             _ => None,
         };
-        // A sign of a cluster counts even if it shows while the node's step is in flight.
+        // Evidence of an existing cluster counts even if it appears while the node's step is in flight.
         let observed = self.observed;
         let last_seen =
             |node: &Node<'a>| observed.machine_at(&node.last?.step.target.as_ref()?.address)?.member.as_ref();
@@ -278,7 +280,7 @@ impl<'a> Situation<'a> {
                 Found::Member(machine, _) if self.record.machines.get(name) != Some(&machine.hardware.identity) => {
                     self.record.machines.insert(name.to_owned(), machine.hardware.identity.clone());
                 }
-                // At a boot address, which DHCP may have given to anyone, the old identity still counts.
+                // At a boot address, which DHCP may have given to any machine, the recorded identity is kept.
                 Found::Blank(machine) if nothing_is_left && machine.address == node.spec.address => {
                     self.record.machines.remove(name);
                 }
@@ -314,12 +316,12 @@ impl<'a> Node<'a> {
         Step { subject: self.subject(), target: Some(Target::of(machine)), action }
     }
 
-    /// Its last step of some kind in this run.
+    /// The node's last matching step in this run.
     pub(crate) fn latest(&self, is_it: impl Fn(&Action) -> bool) -> Option<&'a Attempt> {
         self.history.iter().rfind(|attempt| is_it(&attempt.step.action))
     }
 
-    /// How many steps of some kind it has had in this run. A repeat counts with what it repeats.
+    /// How many matching steps the node has had in this run. Retries of a step count as one.
     pub(crate) fn count(&self, is_it: impl Fn(&Action) -> bool) -> usize {
         self.history.iter().filter(|attempt| is_it(&attempt.step.action)).count()
     }
@@ -347,7 +349,7 @@ fn refuse_shared_machines(nodes: &mut [Node<'_>]) {
     for index in 0..nodes.len() {
         let Some(identity) = nodes[index].identity() else { continue };
         let Some(earlier) = owners.insert(identity, index) else { continue };
-        // A narrowed run must meet the refusal, whichever of the two it is narrowed to.
+        // A run with `--node` or `--pool` must be refused too, whichever of the two nodes it selects.
         let (refused, other) = if nodes[index].selected { (index, earlier) } else { (earlier, index) };
         let (node, other) = (nodes[refused].spec, nodes[other].spec);
         nodes[refused].found = Found::Conflict(

@@ -1,4 +1,4 @@
-//! How each node of the spec is.
+//! The status of each node in the spec.
 
 use ichor_spec::NodeSpec;
 use ichor_yaml::Diagnostic;
@@ -19,7 +19,7 @@ pub struct NodeStatus<'a> {
     pub machine: Option<&'a Machine>,
     /// Its Node object, if the API answers and has one.
     pub kubernetes: Option<&'a KubeNode>,
-    /// How many fields of its config differ from the spec. `None` unless it is a member.
+    /// How many fields of its config differ from the spec. `None` unless the node is configured.
     pub changes: Option<usize>,
 }
 

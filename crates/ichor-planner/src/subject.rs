@@ -8,7 +8,7 @@ use ichor_spec::NodeName;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Subject {
     Node(NodeName),
-    /// The images that a node pulls for an upgrade, which does not keep it from other steps.
+    /// The images that a node pulls for an upgrade. This is separate, so that a pull does not block the node's steps.
     Images(NodeName),
     Cluster,
     /// By its name, such as `chart cilium`.
@@ -26,7 +26,7 @@ impl Subject {
     }
 }
 
-/// No node's name has a space in it.
+/// No node's name has a space in it, so the text of a node cannot be mistaken for another subject's.
 impl fmt::Display for Subject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -13,12 +13,12 @@ pub struct Upgrade {
     pub to: Version,
     pub schematic: Option<String>,
     pub path: UpgradePath,
-    /// Talos refuses an etcd of two members unless it is told not to look.
+    /// Talos refuses to upgrade a member of a two-member etcd unless this check is skipped.
     pub skips_etcd_check: bool,
     /// Up to 1.12 Talos drains the node itself, unless the upgrade is staged.
     pub skips_drain: bool,
     pub interrupts_api: bool,
-    /// The Node on which to note that an installer has been started.
+    /// The Node to annotate, to record that an installer has been started.
     pub note_on: Option<String>,
 }
 
@@ -38,15 +38,15 @@ pub enum ImageUse {
 /// How a node is upgraded, which depends on the Talos that it runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum UpgradePath {
-    /// Up to 1.7: the node does it all, and must be told to keep its data.
+    /// Up to 1.7: the node drains, installs and reboots by itself, and must be told to keep its data.
     Preserving,
-    /// The node does it all.
+    /// The node drains, installs and reboots by itself.
     ByNode,
     /// From 1.13: the node only installs, and a reboot is a step of its own.
     InstallOnly,
 }
 
-/// The parts of Kubernetes, in the order in which they are upgraded.
+/// The Kubernetes components, in the order in which they are upgraded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Component {
     ApiServer,
@@ -56,7 +56,7 @@ pub enum Component {
     Kubelet,
 }
 
-/// A part of Kubernetes whose version on a node is not the spec's.
+/// A Kubernetes component whose version on a node differs from the spec's.
 #[derive(Clone, Debug)]
 pub struct ComponentSkew {
     pub component: Component,

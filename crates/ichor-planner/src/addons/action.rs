@@ -1,4 +1,4 @@
-//! The steps that add-ons take.
+//! The steps that install or update an add-on.
 
 use std::fmt;
 use std::sync::Arc;
@@ -13,15 +13,15 @@ pub enum AddonAction {
     /// Have helm install or upgrade a release.
     Release {
         chart: Arc<Chart>,
-        /// None for the newest, or for whichever is at a pinned address.
+        /// `None` for the newest version, or for whichever version is at a pinned URL.
         version: Option<String>,
-        /// The chart's version in the release, unless that never succeeded.
+        /// The chart version of the installed release, unless that release never succeeded.
         from: Option<String>,
-        /// The latest revision, or 0. The step is void if there is a later one.
+        /// The latest revision, or 0. The step is abandoned if a later revision exists.
         after: u32,
-        /// That revision is pending, and must first be marked as failed.
+        /// Whether revision `after` is pending, and must first be marked as failed.
         unlock: bool,
-        /// Of the values. Already redacted.
+        /// The changes to the values, already redacted.
         changes: Arc<[Change]>,
     },
     /// Apply objects, which are given by their positions in `manifests`.
@@ -29,7 +29,7 @@ pub enum AddonAction {
         manifests: Arc<Manifests>,
         create: Vec<usize>,
         update: Vec<usize>,
-        /// Those left for a later step, since their kinds do not exist yet.
+        /// The objects that are left for a later step, since their kinds do not exist yet.
         deferred: Vec<usize>,
         /// Already redacted.
         changes: Arc<[Change]>,
@@ -37,7 +37,7 @@ pub enum AddonAction {
 }
 
 impl Step {
-    /// What it does to an add-on, if it is about one.
+    /// What the step does to an add-on, if it is about one.
     pub fn addon_action(&self) -> Option<&AddonAction> {
         if let Action::Addon(action) = &self.action { Some(action) } else { None }
     }
@@ -49,7 +49,7 @@ impl AddonAction {
         changes
     }
 
-    /// The objects that it makes.
+    /// The objects that the step creates.
     pub fn creates(&self) -> Vec<&Object> {
         let Self::Apply { manifests, create, .. } = self else { return Vec::new() };
         create.iter().filter_map(|position| manifests.objects.as_ref()?.get(*position)).collect()

@@ -1,4 +1,4 @@
-//! Where one add-on stands, from one look at it.
+//! The state of one add-on, from one observation.
 
 use std::fmt;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use super::action::AddonAction;
 use super::changes;
 use crate::observed::{Adopter, Installed, Presence, Release, ReleaseState};
 
-/// helm's own timeout. Another's release that has been pending for longer is taken to be abandoned.
+/// helm's own timeout. Someone else's release that has been pending for longer is assumed to be abandoned.
 const HELM_GIVES_UP: Duration = Duration::from_secs(5 * 60);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,7 +22,7 @@ pub enum AddonState {
     Failed,
     Pending,
     Current,
-    /// It is there, and `manage: once` leaves it as it is.
+    /// The add-on is installed, and `manage: once` leaves it unchanged.
     Kept,
     HandedOver(Adopter),
 }
@@ -45,7 +45,7 @@ impl fmt::Display for AddonState {
 pub(super) struct AddonAssessment {
     pub(super) state: AddonState,
     pub(super) action: Option<AddonAction>,
-    /// What must come first. It completes "waiting for ...".
+    /// What must happen before the action. The text completes "waiting for ...".
     pub(super) awaited: Option<String>,
 }
 
@@ -94,7 +94,7 @@ fn of_release(chart: &Arc<Chart>, manage: Manage, release: &Release) -> AddonAss
         ReleaseState::Deployed if is_as_wanted() => return AddonAssessment::at_rest(AddonState::Current),
         ReleaseState::Deployed => (AddonState::Changed, false),
         ReleaseState::Failed => (AddonState::Failed, false),
-        // ichor's own helm cannot outlive its run, since it reaches the cluster only through it.
+        // ichor's own helm cannot outlive its run, since it reaches the cluster only through that run.
         ReleaseState::Pending { by_ichor, age } => (AddonState::Pending, !by_ichor && age < HELM_GIVES_UP),
     };
     let awaited =
@@ -143,7 +143,7 @@ fn of_objects(
             }
         }
     }
-    // ichor's own objects bring no kinds, so they lose nothing by waiting for each other.
+    // The objects that ichor generates define no kinds, so applying some of them early would gain nothing.
     if matches!(manifests.origin, Origin::Generated) && !deferred.is_empty() {
         deferred.append(&mut create);
         deferred.sort_unstable();
@@ -156,7 +156,7 @@ fn of_objects(
         None if addon.manage == Manage::Once => return AddonAssessment::at_rest(AddonState::Kept),
         None => return AddonAssessment::at_rest(AddonState::Current),
     };
-    // What can be applied goes first: it may be the operator that brings the missing kinds.
+    // Objects that can be applied go first, since they may be the operator that defines the missing kinds.
     let awaited =
         unserved.filter(|_| !is_ready).map(|it| format!("the kind {} of {} to exist", it.kind, it.api_version));
     if !is_ready {

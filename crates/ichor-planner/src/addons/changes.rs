@@ -1,10 +1,10 @@
-//! How values and objects differ, with no secret shown.
+//! Redacted diffs of Helm values and Kubernetes objects.
 
 use ichor_spec::Object;
 use ichor_talos_config::{Change, Concealed, Config};
 use ichor_yaml::{Node, Resolved, Value, map};
 
-/// Whether helm would store the same for both. It keeps every number as a float.
+/// Whether helm would store the same value for both. helm stores every number as a float.
 pub(super) fn is_same(a: &Node, b: &Node) -> bool {
     match (&a.value, &b.value) {
         (Value::Scalar(a), Value::Scalar(b)) => match (a.resolve(), b.resolve()) {
@@ -28,7 +28,7 @@ pub fn of_values(live: &Node, wanted: &Node) -> Vec<Change> {
 
 pub(super) fn of_object(object: &Object, live: &Node, applied: &Node) -> Vec<Change> {
     let (mut live, mut applied) = (live.clone(), applied.clone());
-    // What the API server returns carries no marks, and may have a secret in another form than the manifest's.
+    // The API server's copy has no secret markers, and may hold a secret in another form than the manifest does.
     let mut holds_secret = object.kind == "Secret";
     object.body.visit(&mut |node| holds_secret |= node.secret);
     if holds_secret {
@@ -39,7 +39,7 @@ pub(super) fn of_object(object: &Object, live: &Node, applied: &Node) -> Vec<Cha
     if changes.is_empty() { vec![whole(object)] } else { changes }
 }
 
-/// Names the object, and nothing in it.
+/// A change that names the object and shows none of its fields.
 pub(super) fn whole(object: &Object) -> Change {
     Change {
         document: Some(object.to_string()),
@@ -50,10 +50,10 @@ pub(super) fn whole(object: &Object) -> Change {
     }
 }
 
-/// Borrows the comparison of machine configs, which hides secrets, and the free text that only the cluster has.
+/// Reuses the machine config diff, which hides secrets and any free text that only the cluster has.
 fn between(old: &Node, new: &Node, object: Option<&Object>) -> Vec<Change> {
     const FIELD: &str = "tree";
-    // The API version tells the fields of Kubernetes's own kinds from those of a custom resource.
+    // The API version distinguishes the fields of built-in kinds from those of a custom resource.
     let api_version = object.map_or("", |object| &object.api_version);
     let config = |tree: &Node| {
         Config::from_documents(vec![map! { "apiVersion" => api_version, "kind" => "Addon", FIELD => tree }])

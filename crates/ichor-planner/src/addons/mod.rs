@@ -1,4 +1,4 @@
-//! Add-ons: one at a time, in the spec's order, from when the API answers.
+//! Add-ons are installed one at a time, in the spec's order, once the Kubernetes API responds.
 
 mod action;
 mod assessment;
@@ -32,7 +32,7 @@ pub struct AddonStatus<'a> {
     pub release: Option<(&'a str, u32)>,
 }
 
-/// How each add-on of the spec is.
+/// The status of each add-on in the spec.
 pub fn addon_status<'a>(desired: &'a Desired, observed: &'a Observed) -> Vec<AddonStatus<'a>> {
     let status = |spec: &'a Addon| {
         let installed = observed.addon(&spec.name).map(|(installed, _)| installed);
@@ -50,7 +50,7 @@ pub fn addon_status<'a>(desired: &'a Desired, observed: &'a Observed) -> Vec<Add
     desired.cluster().addons.iter().map(status).collect()
 }
 
-/// What an add-on that is not through yet does next.
+/// What an unfinished add-on does next.
 enum Turn {
     Busy,
     Take(Step),
@@ -58,12 +58,12 @@ enum Turn {
     GiveUp(Diagnostic),
 }
 
-/// Comes after the decisions about configs, which add-ons give way to. A run for some nodes only leaves them out.
+/// Runs after the config decisions, which take priority. A run with `--node` or `--pool` skips add-ons.
 pub(crate) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
     decide_after(situation, None, decision);
 }
 
-/// The same, where something else has to go first for this reason.
+/// Like `decide`, but all add-ons wait for `blocker` if it is set.
 pub fn decide_after(situation: &Situation<'_>, blocker: Option<Blocker>, decision: &mut Decision) {
     let addons = &situation.desired.cluster().addons;
     if addons.is_empty() || situation.request.only.is_some() {
@@ -86,7 +86,7 @@ pub fn decide_after(situation: &Situation<'_>, blocker: Option<Blocker>, decisio
     }
 }
 
-/// helm does not survive an API server that restarts under it.
+/// Add-ons wait while a control plane is changing, because helm fails if the API server restarts.
 fn blocked_by(situation: &Situation<'_>, decision: &Decision) -> Option<WaitReason> {
     if situation.observed.api().nodes().is_none() {
         return Some(WaitReason::Addon("the Kubernetes API to report whether it is installed".to_owned()));
@@ -102,11 +102,12 @@ fn blocked_by(situation: &Situation<'_>, decision: &Decision) -> Option<WaitReas
     changing.map(|node| WaitReason::Turn(Blocker::Changing(node.name())))
 }
 
-/// None for an add-on that needs nothing more.
+/// `None` for an add-on that needs nothing more.
 fn turn(situation: &Situation<'_>, addon: &Addon, ahead: Option<&WaitReason>) -> Option<Turn> {
     let subject = Subject::Addon(addon.name.clone());
     let last = situation.progress.last(&subject);
-    // What a step has done is not looked at again, so an object that something else keeps changing ends no run.
+    // Applied objects are not checked again, or an object that something else keeps changing would make the run
+    // endless.
     let left = match last {
         Some(Attempt { end: None, .. }) => return Some(Turn::Busy),
         Some(last) if last.is_done() => Some(left_by(&last.step)?),
@@ -126,7 +127,7 @@ fn turn(situation: &Situation<'_>, addon: &Addon, ahead: Option<&WaitReason>) ->
         Some(Retry::Later(wait)) => Some(wait.awaited),
         Some(Retry::Now) | None => None,
     };
-    // Any step may have brought what this one needs, or done its work.
+    // Any step may have provided what this add-on needs, or done its work, so the observation must be newer.
     let is_fresh = seen.is_some_and(|(_, at)| at >= situation.progress.latest_end());
     Some(match (ahead, pause, awaited) {
         (Some(ahead), ..) => Turn::Wait(wait(ahead.clone()).behind_others()),
@@ -145,7 +146,7 @@ fn left_by(step: &Step) -> Option<&[usize]> {
     }
 }
 
-/// Whether the add-on that brings the CNI is in the cluster. None if there is no such add-on, or this run leaves it out.
+/// Whether the CNI add-on is installed. `None` if there is no such add-on, or this run skips it.
 pub fn has_cni(situation: &Situation<'_>) -> Option<bool> {
     let addon = situation.desired.cluster().addons.iter().find(|addon| addon.is_cni)?;
     let is_done = situation.progress.last(&Subject::Addon(addon.name.clone())).is_some_and(Attempt::is_done);
@@ -163,7 +164,7 @@ fn is_absent(presence: &Presence) -> bool {
     matches!(presence, Presence::Missing | Presence::Unserved)
 }
 
-/// A new cluster has no add-ons, and any add-on is taken to bring the kinds that others wait for.
+/// A new cluster has no add-ons, and any add-on is assumed to define the kinds that other add-ons wait for.
 pub(crate) fn predict(desired: &Desired, observed: &mut Observed, step: &Step, now: Time) {
     for addon in &desired.cluster().addons {
         let predicted = match (&step.action, observed.addon(&addon.name)) {

@@ -1,4 +1,4 @@
-//! What is worth knowing before an add-on changes a running cluster.
+//! Warnings to show before an add-on changes a running cluster.
 
 use ichor_spec::Addon;
 use ichor_talos_config::{Cni, Minor, Version};

@@ -1,4 +1,4 @@
-//! All that can be known of a machine in maintenance mode before it gets a config.
+//! The checks on a machine in maintenance mode before it gets a config.
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
@@ -18,7 +18,7 @@ pub(crate) struct BlankAssessment {
     pub(crate) config: Arc<Config>,
     pub(crate) erase: Option<Erase>,
     pub(crate) findings: Findings,
-    /// What is refused only in a run that shows nobody a prompt.
+    /// Errors that apply only when the run shows no confirmation prompt.
     pub(crate) if_unattended: Findings,
 }
 
@@ -62,12 +62,12 @@ pub(crate) fn blank(
     BlankAssessment { config: Arc::new(config), erase, findings: concerning(desired, node, found), if_unattended }
 }
 
-/// The DNS servers that the machine has from DHCP, if it stays on the network that they were given for.
+/// The DNS servers that the machine got from DHCP, if its static address is on the same network.
 fn dhcp_nameservers(node: &NodeSpec, machine: &Machine) -> Vec<IpAddr> {
     const TALOS_DEFAULTS: [Ipv4Addr; 2] = [Ipv4Addr::new(1, 1, 1, 1), Ipv4Addr::new(8, 8, 8, 8)];
     let mut leases = machine.hardware.nics.iter().flat_map(|nic| &nic.addresses);
     let stays = leases.any(|lease| node.addresses.iter().any(|subnet| subnet.contains(lease)));
-    // They are noted in an annotation, which both the Talos that installs and the one that is installed must know.
+    // The servers are stored in an annotation, which both the booted and the installed Talos must support.
     let can_be_noted = node.image.version.minor() >= NODE_ANNOTATIONS
         && machine.talos.as_ref().is_some_and(|runs| runs.minor() >= NODE_ANNOTATIONS);
     if !stays || !can_be_noted || machine.hardware.nameservers == TALOS_DEFAULTS.map(IpAddr::V4) {

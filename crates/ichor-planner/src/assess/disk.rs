@@ -9,7 +9,7 @@ use crate::observed::{Drive, Machine};
 use crate::rules::{INSTALL_DISK_UNCLEAR, INSTALL_DISK_UNNAMED, INSTALL_DISK_UNVERIFIED};
 use crate::step::Erase;
 
-/// The exact disk to bind, where the config alone would not make Talos take the one that is meant.
+/// The exact disk to put in the config, where Talos would otherwise not pick the intended one.
 pub(super) fn choose(
     node: &NodeSpec,
     machine: &Machine,
@@ -33,7 +33,7 @@ pub(super) fn choose(
     })
 }
 
-/// The disk that Talos will erase for this config; `None` if it is installed already.
+/// The disk that Talos will erase for this config, or `None` if Talos is already installed.
 pub(super) fn erased(node: &NodeSpec, machine: &Machine, config: &Config) -> Result<Option<Erase>, Diagnostic> {
     let system = machine.hardware.system_drive();
     let Some(selector) = config.install_disk() else {
@@ -48,7 +48,7 @@ pub(super) fn erased(node: &NodeSpec, machine: &Machine, config: &Config) -> Res
         (None, None) => refuse(&INSTALL_DISK_UNVERIFIED, "cannot be checked against this machine".to_owned()),
         (None, Some(_)) => Ok(None),
         (Some(matching), Some(system)) if matching.contains(&system) => Ok(None),
-        // Device names shift once the stick is gone, and a path that now names nothing does no harm.
+        // Device names shift once the USB stick is removed, and a path that now matches nothing is harmless.
         (Some([]), Some(_)) if matches!(selector.value, DiskSelector::Path(_)) => Ok(None),
         (Some(_), Some(system)) => refuse(
             &INSTALL_DISK_UNCLEAR,
@@ -63,7 +63,7 @@ pub(super) fn erased(node: &NodeSpec, machine: &Machine, config: &Config) -> Res
     }
 }
 
-/// Why a disk that ichor has chosen by itself is not erased without a prompt.
+/// The error for erasing an automatically chosen disk without a prompt.
 pub(super) fn unnamed(node: &NodeSpec, machine: &Machine, drive: &Drive) -> Diagnostic {
     let name = &node.name;
     let line = format!("installDisk: {}", emit_inline(&machine.hardware.selector_for(drive)));
@@ -75,10 +75,10 @@ pub(super) fn unnamed(node: &NodeSpec, machine: &Machine, drive: &Drive) -> Diag
         ))
 }
 
-/// `None` if it cannot be told for some disk.
+/// `None` if the selector cannot be evaluated for some disk.
 pub(super) fn matching<'a>(selector: &DiskSelector, machine: &'a Machine) -> Option<Vec<&'a Drive>> {
     let mut matching = Vec::new();
-    // Where Talos reports the links to some disks, a disk without any really has none.
+    // If Talos reports symlinks for some disks, then a disk without any really has none.
     let knows_links = machine.hardware.drives.iter().any(|drive| !drive.disk.symlinks.is_empty());
     let when_unknown = (knows_links && matches!(selector, DiskSelector::Path(_))).then_some(false);
     for drive in &machine.hardware.drives {

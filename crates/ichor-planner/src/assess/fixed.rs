@@ -1,4 +1,4 @@
-//! Refusing what cannot change in place, and saying how it can.
+//! Refusing changes that cannot be made in place, and saying what to do instead.
 
 use ichor_spec::NodeSpec;
 use ichor_talos_config::{Fixed, FixedSetting, Impact};
@@ -27,7 +27,7 @@ pub(super) fn refusals(node: &NodeSpec, machine: &Machine, member: &MemberConfig
     found
 }
 
-/// Writing down what DHCP or Talos chose, or naming the same disk another way, moves nothing.
+/// Writing down the value that DHCP or Talos already chose does not change the node.
 fn is_as_it_runs(fixed: &Fixed, node: &NodeSpec, machine: &Machine, member: &MemberConfig<'_>) -> bool {
     let holds = |address| machine.hardware.nics.iter().any(|nic| nic.addresses.contains(&address));
     match fixed.setting {
@@ -75,7 +75,7 @@ fn rebuild_volume(fixed: &Fixed) -> String {
     }
 }
 
-/// A node opens STATE by the config that it last ran, and not by one that is staged for its next boot.
+/// A node unlocks STATE with the config that it last ran, not with one that is staged for its next boot.
 fn would_not_boot(node: &NodeSpec, machine: &Machine, member: &MemberConfig<'_>) -> Option<Diagnostic> {
     let talos = machine.talos.as_ref()?.minor();
     let mismatches = member.running.impact(member.running, talos, &machine.volumes).fixed;
@@ -83,6 +83,7 @@ fn would_not_boot(node: &NodeSpec, machine: &Machine, member: &MemberConfig<'_>)
     let message =
         format!("{} would not boot: its running config does not match the actual encryption of STATE", node.name);
     Some(CHANGE_NOT_IN_PLACE.finding(message).at(node.span.clone(), "").help(format!(
-        "correct a VolumeConfig in an `ichor up` with no other change; for `machine.systemDiskEncryption`, {REBUILD_NODE}"
+        "correct a VolumeConfig in an `ichor up` with no other change; for `machine.systemDiskEncryption`, \
+         {REBUILD_NODE}"
     )))
 }

@@ -17,13 +17,13 @@ const INSTALLER_HAS_PLATFORM: Minor = Minor::v1(10);
 const DROPS_KERNEL_ARGUMENTS: Minor = Minor::v1(13);
 const KERNEL_ARGUMENTS: &str = "machine.install.extraKernelArgs";
 
-/// The schematic that the machine runs, where the spec names none and it adds anything to Talos.
+/// The schematic that the machine runs, if the spec sets none and the running one is not the default.
 pub(super) fn kept_schematic<'a>(node: &NodeSpec, machine: &'a Machine) -> Option<&'a str> {
     let running = machine.schematic.as_deref().filter(|id| Schematic::is_id(id))?;
     (!node.image.names_schematic && running != Schematic::default().id()).then_some(running)
 }
 
-/// Said in every run, since a machine that replaces this one would not get its extensions.
+/// This warning is repeated in every run, since a replacement machine would not get the extensions.
 pub(super) fn unnamed_schematic(node: &NodeSpec, machine: &Machine) -> Option<Diagnostic> {
     let id = kept_schematic(node, machine)?;
     let message = format!("{} keeps its current schematic, because the spec sets none", node.name);
@@ -32,12 +32,12 @@ pub(super) fn unnamed_schematic(node: &NodeSpec, machine: &Machine) -> Option<Di
     )))
 }
 
-/// Fits the gap's installer to the machine, and says what that changed or why it cannot be done.
+/// Adapts the skew's installer to the machine, and reports what that changed or why it cannot be done.
 pub(super) fn fit(talos_skew: &mut TalosSkew, factory: &Factory, node: &NodeSpec, machine: &Machine, config: &Config) {
     let mut found = Findings::new();
     match FactoryInstaller::parse(&node.image.installer) {
         Some(installer) => fit_factory_installer(talos_skew, installer, node, machine, config, &mut found),
-        // The stock installer gives way to a factory's only where it would lose something.
+        // The stock installer is replaced by an Image Factory one only where the node would otherwise lose something.
         None if !node.image.names_schematic => {
             let (plain, version) = (Schematic::default().id(), format!(":{}", talos_skew.wants));
             let installer = FactoryInstaller {
@@ -49,7 +49,7 @@ pub(super) fn fit(talos_skew: &mut TalosSkew, factory: &Factory, node: &NodeSpec
             };
             fit_factory_installer(talos_skew, installer, node, machine, config, &mut found);
         }
-        // Someone's own build is taken as it is.
+        // A custom installer is used unchanged.
         None => {}
     }
     found.extend(dropped_kernel_arguments(talos_skew, node, machine, config));
@@ -140,7 +140,7 @@ fn dropped_kernel_arguments(
     ))
 }
 
-/// A checkout that is behind the node must not make it install an older Talos the next time that it installs.
+/// An outdated checkout must not make the node install an older Talos the next time that it installs.
 pub(super) fn keep_newer_installer(talos_skew: &TalosSkew, live: &Config, wanted: &mut Config) {
     let Some(running) = live.installer() else { return };
     let may_be_newer = version_of(&running.value).is_none_or(|version| version > talos_skew.wants);
@@ -153,7 +153,7 @@ pub(super) fn keep_newer_installer(talos_skew: &TalosSkew, live: &Config, wanted
 #[derive(Clone, Copy, PartialEq)]
 struct FactoryInstaller<'a> {
     registry: &'a str,
-    /// The older names have none, and mean `metal`.
+    /// Older installer names have no platform, and mean `metal`.
     platform: Option<&'a str>,
     secure_boot: bool,
     schematic: &'a str,

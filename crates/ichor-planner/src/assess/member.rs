@@ -1,4 +1,4 @@
-//! How a member differs from the spec, and what it takes to change that.
+//! How a configured node differs from the spec, and what it takes to change that.
 
 use std::sync::Arc;
 
@@ -19,18 +19,18 @@ pub(crate) struct MemberAssessment {
     pub(crate) changes: Arc<[Change]>,
     pub(crate) method: Method,
     pub(crate) impact: Arc<Impact>,
-    /// Whether the config for the next boot is the wanted one, as far as the node tells.
+    /// Whether the config for the next boot is the wanted one, as far as the node reports.
     pub(crate) is_saved: bool,
-    /// Whether only the Talos that the node is to be upgraded to understands the config.
+    /// Whether the config needs the Talos version that the node will be upgraded to.
     pub(crate) is_too_new: bool,
     pub(crate) talos_skew: Option<TalosSkew>,
-    /// The version of each part of Kubernetes in its running config, and those that are not the spec's.
+    /// The version of each Kubernetes component in the running config.
     pub(crate) versions: Vec<(Component, Version)>,
     pub(crate) component_skews: Vec<Arc<ComponentSkew>>,
     pub(crate) findings: Findings,
 }
 
-/// What an assessment may read of a member.
+/// The parts of a configured node that an assessment may read.
 pub(crate) struct MemberConfig<'a> {
     pub(crate) running: &'a Arc<Config>,
     pub(crate) saved: Option<&'a Arc<Config>>,
@@ -97,7 +97,7 @@ pub(crate) fn member(
     }
 }
 
-/// The node's earlier choices, unless `installDisk` now names a disk that Talos is not on.
+/// The values that were chosen for the node earlier, unless `installDisk` now names a disk that Talos is not on.
 fn bindings(desired: &Desired, node: &NodeSpec, machine: &Machine, live: &Config) -> Bindings {
     let mut bindings = desired.cluster().bindings_in(node, live);
     bindings.service.clone_from(&machine.service);
@@ -109,7 +109,7 @@ fn bindings(desired: &Desired, node: &NodeSpec, machine: &Machine, live: &Config
     bindings
 }
 
-/// A value that a patch wrote has a place, and so is not implicit.
+/// Finds defaults that would change on a running cluster. A value that a patch sets is not a default.
 fn implicit_changes(desired: &Desired, node: &NodeSpec, live: &Config, wanted: &Config) -> Findings {
     let cluster = desired.cluster();
     let mut moved = Vec::new();

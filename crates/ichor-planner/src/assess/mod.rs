@@ -1,4 +1,4 @@
-//! Holding one node of the spec against one machine.
+//! Comparing one node of the spec with one machine.
 
 mod blank;
 mod disk;
@@ -20,7 +20,7 @@ use crate::desired::Desired;
 use crate::observed::Machine;
 use crate::rules::TALOS_TOO_OLD;
 
-/// Names the node in each finding, and drops those that it waives.
+/// Attaches the node to each finding, and drops the findings that the node waives.
 fn concerning(desired: &Desired, node: &NodeSpec, found: Findings) -> Findings {
     let named = found.into_iter().map(|finding| finding.object(node.name.as_str()));
     named.filter(|finding| !desired.waives(finding)).collect()
@@ -52,7 +52,8 @@ fn images_to_keep(running: &Config, wanted: &KubernetesImages) -> KubernetesImag
     kept
 }
 
-/// Renders with `bindings`, keeping the Kubernetes version of `running`. Also gives the images that the spec asks for.
+/// Renders with `bindings`, keeping the Kubernetes version of `running`. Also returns the images that the spec asks
+/// for.
 fn render_beside(
     desired: &Desired,
     node: &NodeSpec,
@@ -66,13 +67,13 @@ fn render_beside(
     (config, wanted)
 }
 
-/// The config for a machine that does not exist yet. `running` is a control plane's, and `service` the addresses of
-/// the Service in front of those.
+/// The config for a machine that does not exist yet. `running` is a control plane's config, and `service` has the
+/// addresses of the Service in front of the control planes.
 pub(crate) fn first_config(desired: &Desired, node: &NodeSpec, running: Option<&Config>, service: Vec<Host>) -> Config {
     render_beside(desired, node, Bindings { service, ..Bindings::default() }, running).0
 }
 
-/// `check` judged the config by the spec's version; the machine may run an older one.
+/// `ichor check` validated the config for the spec's Talos version, but the machine may run an older one.
 fn too_old(node: &NodeSpec, machine: &Machine, config: &Config) -> Option<Diagnostic> {
     let runs = machine.talos.as_ref().filter(|runs| runs.minor() < node.image.version.minor())?;
     let mut unknown = Findings::new();
@@ -91,7 +92,7 @@ fn too_old(node: &NodeSpec, machine: &Machine, config: &Config) -> Option<Diagno
     )
 }
 
-/// Things for a help line, one on each line.
+/// Formats a list for a help message, one item on each line.
 fn listed(things: impl IntoIterator<Item = impl ToString>) -> String {
     let lines: String = things.into_iter().map(|thing| format!("\n  {}", thing.to_string())).collect();
     if lines.is_empty() { " none".to_owned() } else { lines }

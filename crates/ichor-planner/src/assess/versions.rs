@@ -1,4 +1,4 @@
-//! How the Talos and the Kubernetes that a machine runs differ from the spec's.
+//! How a machine's Talos and Kubernetes versions differ from the spec's.
 
 use std::sync::Arc;
 
@@ -11,17 +11,17 @@ use crate::observed::Machine;
 use crate::rules::UPGRADE_UNSUPPORTED;
 use crate::upgrade::{Component, ComponentSkew};
 
-/// A machine whose installed Talos is of another version or schematic than the node's image.
+/// A difference in version or schematic between a machine's installed Talos and the node's image.
 #[derive(Clone, Debug)]
 pub(crate) struct TalosSkew {
     pub(crate) runs: Version,
     pub(crate) wants: Version,
     /// Such as "Talos v1.12.6, not v1.13.9".
     pub(crate) difference: String,
-    /// What closes it, and the schematic that the machine then runs.
+    /// The installer to upgrade with, and the schematic that the machine then runs.
     pub(crate) installer: String,
     pub(crate) schematic: Option<String>,
-    /// What is to be said of that installer, if the upgrade is made.
+    /// Findings about that installer, which are reported only if the upgrade goes ahead.
     pub(crate) findings: Findings,
 }
 
@@ -36,14 +36,14 @@ pub(super) fn talos_skew(node: &NodeSpec, machine: &Machine) -> Option<TalosSkew
     // Until it has installed, a machine runs its boot image.
     machine.hardware.system_drive()?;
     let runs = machine.talos.clone()?;
-    // A tag with a suffix, such as `v1.13.9-zfs`, is somebody's name for a build and not what it calls itself.
+    // A tag with a suffix, such as `v1.13.9-zfs`, names a custom build and is not the version that Talos reports.
     let tagged = version_of(&node.image.installer).filter(|tagged| !tagged.to_string().contains('-'));
     let wants = tagged.unwrap_or_else(|| node.image.version.clone());
     let difference = match (&machine.schematic, &node.image.schematic_id) {
         _ if runs != wants => format!("Talos {runs}, not {wants}"),
         _ if !node.image.names_schematic => return None,
         (Some(runs), Some(wanted)) if runs != wanted => format!("the schematic {runs}, not {wanted}"),
-        // An image that is not a factory's is as good as a factory's with nothing added.
+        // An image that is not from an Image Factory is equivalent to the default schematic.
         (None, Some(wanted)) if *wanted != Schematic::default().id() => format!("no schematic, not {wanted}"),
         _ => return None,
     };
@@ -70,7 +70,7 @@ pub(super) fn configured(config: &Config) -> Vec<(Component, Version)> {
     COMPONENTS.into_iter().filter_map(version).collect()
 }
 
-/// A new node takes the Kubernetes that the cluster runs, which the spec's Talos may be too new for.
+/// A new node gets the cluster's current Kubernetes version, which may be too old for the spec's Talos.
 pub(super) fn unsupported(node: &NodeSpec, config: &Config) -> Option<Diagnostic> {
     let (talos, (_, kubernetes)) = (&node.image.version, configured(config).pop()?);
     let range = compatibility::kubernetes_range(talos.minor())?;
@@ -81,7 +81,7 @@ pub(super) fn unsupported(node: &NodeSpec, config: &Config) -> Option<Diagnostic
     })
 }
 
-/// `wanted` are the images of the spec's config, so that a patch that pins one counts.
+/// `wanted` has the images of the rendered config, so that a patch that pins an image is respected.
 pub(super) fn component_skews(live: &Config, mut wanted: KubernetesImages) -> Vec<Arc<ComponentSkew>> {
     let skew = |(component, runs): (Component, Version)| {
         let image = image_of(&mut wanted, component).take()?;

@@ -1,7 +1,7 @@
-//! Whose the Kubernetes API at the endpoint is, and so whose etcd a new control plane would join.
+//! Which cluster owns the Kubernetes API at the endpoint, and so which etcd a new control plane would join.
 //!
-//! A certificate from our CA proves too little, because a copied project has the same CA. Only the nodes' configs
-//! have the cluster's name, so the API is judged by the nodes that it lists.
+//! A certificate from our CA proves too little, because a copied project has the same CA. Only the nodes' configs have
+//! the cluster's name, so the API is judged by the nodes that it lists.
 
 use std::net::IpAddr;
 
@@ -28,9 +28,9 @@ pub(crate) enum ApiOwner {
     /// Nothing answers there.
     Nobody,
     Us,
-    /// It has our CA, and none of its nodes has said which cluster it is in.
+    /// The API has our CA, but none of its nodes has reported which cluster it is in.
     Unproven,
-    /// With the evidence, in words.
+    /// The API is another cluster's. The text gives the evidence.
     Other(String),
 }
 
@@ -58,13 +58,13 @@ fn members<'a>(situation: &Situation<'a>) -> impl Iterator<Item = (&'a Machine, 
     situation.observed.machines().filter_map(|machine| Some((machine, machine.member.as_ref()?)))
 }
 
-/// Workers are not told the cluster's name before contract v1.8, and then have none to differ by.
+/// The node's cluster name, if it is not ours. Before contract v1.8, a worker's config has no cluster name.
 fn other_cluster_name(situation: &Situation<'_>, member: &Member) -> Option<String> {
     let name = member.config.cluster_name()?.value;
     (name != situation.desired.cluster_name()).then_some(name)
 }
 
-/// A control plane of another cluster that the API lists, or that is in one etcd with ours.
+/// Describes a control plane of another cluster that the API lists, or that shares an etcd with ours.
 fn foreign_control_plane(situation: &Situation<'_>) -> Option<String> {
     let nodes = situation.observed.api().nodes().unwrap_or_default();
     for (machine, member) in members(situation) {
@@ -89,7 +89,7 @@ fn is_proven(situation: &Situation<'_>) -> bool {
     let nodes = situation.observed.api().nodes().unwrap_or_default();
     // An API that is starting, or that is new, has no nodes to be judged by. It is ours if we have an etcd for it.
     let has_nodes = nodes.iter().any(|listed| listed.is_talos);
-    // So it is if it lists a node where the spec has it, even one that is down.
+    // The API is also ours if it lists a node with the spec's name and address, even a node that is down.
     let is_as_in_spec = |listed: &KubeNode| {
         situation.nodes.iter().any(|node| {
             situation.desired.node_name(node.spec) == Some(listed.name.as_str())
@@ -103,7 +103,7 @@ fn is_proven(situation: &Situation<'_>) -> bool {
         if member.has_etcd_data == Some(true) && (!has_nodes || nodes.iter().any(is_as_in_spec)) {
             return true;
         }
-        // A machine that the spec does not name counts only if it says which cluster it is in.
+        // A machine that is not in the spec counts only if its config has a cluster name.
         let is_ours =
             || member.config.cluster_name().is_some() || situation.members().any(|ours| std::ptr::eq(ours, member));
         if nodes.iter().any(|listed| is_node_of(listed, machine, member)) && is_ours() {
@@ -129,7 +129,7 @@ fn has_any_address(machine: &Machine, addresses: &[IpAddr]) -> bool {
         || machine.hardware.nics.iter().flat_map(|nic| &nic.addresses).any(|address| addresses.contains(address))
 }
 
-/// `down` and `backup` join nothing. Under Cluster API the endpoint is reached through the cluster's own machines.
+/// `down` and `backup` join no nodes. Under Cluster API the endpoint is reached through the cluster's own machines.
 fn relies_on_endpoint(situation: &Situation<'_>) -> bool {
     !matches!(situation.request.intent, Intent::Down | Intent::Backup)
         && situation.desired.cluster().provider.lifecycle() != Lifecycle::Delegated
@@ -170,7 +170,7 @@ pub(super) fn review(situation: &Situation<'_>, decision: &mut Decision) {
     decision.refusals.extend(namesakes);
     match api_owner(situation) {
         ApiOwner::Unknown => {
-            // The first try ends by itself, so this wait never runs out.
+            // The first connection attempt has its own timeout, so this wait never expires.
             let wait = situation.wait_from(
                 situation.now,
                 WaitReason::FreshObservation.time_limit(),
@@ -201,7 +201,7 @@ fn adds_node(step: &Step) -> bool {
     step.action.adds_node()
 }
 
-/// What goes only to our own nodes, and may be what brings the proof, is not held.
+/// Steps that go only to our own nodes are not held back, since they may be what provides the proof.
 fn needs_proof(step: &Step) -> bool {
     match &step.action {
         Action::Provide(operation) => operation.effect() != Effect::Harmless,

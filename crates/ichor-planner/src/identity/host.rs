@@ -1,4 +1,4 @@
-//! Whether the host cluster behind a kubectl context is the one that this cluster was made in.
+//! Whether the host cluster behind a kubectl context is the one that this cluster was created in.
 
 use ichor_yaml::Diagnostic;
 use serde::{Deserialize, Serialize};
@@ -37,7 +37,7 @@ fn has_machines(situation: &Situation<'_>) -> bool {
 pub(super) fn other_host(situation: &Situation<'_>) -> Option<Diagnostic> {
     let here = situation.observed.provider()?.host_location()?;
     let name = &situation.desired.cluster().name;
-    // Machines that are here are judged by their marks, however the way to them has changed.
+    // If the VMs are here, their ownership marks decide, even if the context or the server URL has changed.
     if has_machines(situation) {
         return None;
     }
@@ -52,7 +52,7 @@ pub(super) fn other_host(situation: &Situation<'_>) -> Option<Diagnostic> {
         Some(made) => {
             format!("{name} was created in {made}, and is not in {here}")
         }
-        // The record knows of a cluster, and does not say where. `down` passes through that state.
+        // The record shows that a cluster exists, but not where. That is also briefly true during `down`.
         None if situation.record.bootstrapped && situation.progress.is_empty() => {
             format!("{name} was created from this directory, and is not in {here}")
         }
@@ -71,7 +71,7 @@ pub(super) fn remember(situation: &Situation<'_>, decision: &mut Decision) {
         return;
     }
     let is_new = !has_machines(situation);
-    // Until a machine is made, and once the last is deleted, the cluster is free to go elsewhere.
+    // Before the first VM is created, and after the last is deleted, the cluster may move to another host.
     let is_making = decision.steps.iter().chain(situation.progress.in_flight()).any(|step| step.action.adds_node());
     decision.record.host = (!is_new || is_making).then(|| here.clone());
     if is_new && situation.request.intent != Intent::Down && state.follows_current_context() {

@@ -1,4 +1,4 @@
-//! Proof that what a run is about to use is this cluster's. It stands around every other decision.
+//! Checks that what a run is about to use belongs to this cluster. They run before and after every other decision.
 
 mod endpoint;
 mod host;
@@ -15,7 +15,7 @@ use ichor_yaml::Findings;
 use crate::decision::Decision;
 use crate::situation::Situation;
 
-/// Reasons to decide nothing at all: any advice would be drawn from another cluster's state.
+/// Errors that stop the planner at once, since any decision would be based on another cluster's state.
 pub(crate) fn refusals(situation: &Situation<'_>) -> Findings {
     if let Some(finding) = host::other_host(situation) {
         return vec![finding];
@@ -24,7 +24,7 @@ pub(crate) fn refusals(situation: &Situation<'_>) -> Findings {
     if found.is_empty() {
         return found;
     }
-    // VMs of this name that were made from other secrets are the cause, and their endpoint only follows from it.
+    // If VMs of this name were created with other secrets, that is the root cause, and the endpoint is a symptom.
     crate::machines::other_secrets(situation).map_or(found, |finding| vec![finding])
 }
 

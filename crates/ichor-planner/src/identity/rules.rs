@@ -1,5 +1,5 @@
 ichor_yaml::rules! {
-    /// What the planner finds when it asks whose a thing is.
+    /// The findings from checking which cluster owns an endpoint, a host or a machine.
     pub static RULES;
 
     FOREIGN_ENDPOINT = Error "foreign-endpoint" "The Kubernetes API at the endpoint belongs to another cluster",

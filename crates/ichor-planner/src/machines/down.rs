@@ -1,4 +1,4 @@
-//! Deleting every VM that has the cluster's mark, whatever the spec says today. No node is asked anything.
+//! Deleting every VM that has the cluster's ownership mark, whether or not it is in the spec. No node is contacted.
 
 use super::{Machines, other_secrets, pursue, pursue_all};
 use crate::decision::Decision;

@@ -28,9 +28,9 @@ pub(crate) struct Machines<'a> {
     states: BTreeMap<String, MachineState>,
 }
 
-/// A VM with the cluster's mark, or what is left of one, that the spec does not name.
+/// A VM with the cluster's ownership mark, or its leftover disks, that is not in the spec.
 pub(crate) struct OrphanVm {
-    /// What the provider calls it.
+    /// The VM's name at the provider.
     pub(crate) name: String,
     /// Its SMBIOS UUID, unless only its disks are left.
     pub(crate) uuid: Option<String>,
@@ -46,7 +46,7 @@ impl<'a> Machines<'a> {
         self.states.get(&node.vm.as_ref()?.name)
     }
 
-    /// Apart from the node's own subject, whose steps go on meanwhile.
+    /// This is separate from the node's own subject, so that the node's steps can run at the same time.
     fn first_config_subject(&self, node: &Node<'_>) -> Subject {
         Subject::Resource(format!("{} {}", node.spec.name, self.provider.first_config_name()))
     }
@@ -55,14 +55,14 @@ impl<'a> Machines<'a> {
         self.states.iter().filter(|(name, _)| situation.node_with_vm(name).is_none() || !Guard::NamedVmStays.holds())
     }
 
-    /// Adds the refusal for permissions that are lacking. It comes last, since it depends on the steps.
+    /// Adds the refusal for missing permissions. It comes last, since it depends on the steps.
     fn check_permissions(&self, decision: &mut Decision) {
         let makes_changes = decision.steps.iter().any(|step| matches!(step.action, Action::Provide(_)));
         decision.refusals.extend(self.provider.missing_permissions(makes_changes));
     }
 }
 
-/// Those that are not already being deleted.
+/// The VMs that are not in the spec, except those that are already being deleted.
 pub(crate) fn orphan_vms(situation: &Situation<'_>) -> Vec<OrphanVm> {
     let mut orphan_vms = Vec::new();
     let Some(machines) = &situation.machines else { return orphan_vms };
@@ -74,7 +74,7 @@ pub(crate) fn orphan_vms(situation: &Situation<'_>) -> Vec<OrphanVm> {
     orphan_vms
 }
 
-/// The refusal for VMs that have the cluster's name and were made with other secrets.
+/// The refusal for VMs that have the cluster's name and were created with other secrets.
 pub(crate) fn other_secrets(situation: &Situation<'_>) -> Option<Diagnostic> {
     let secrets = situation.desired.secrets();
     // Without a secrets file there is nothing to compare, which `down` warns of.
@@ -104,7 +104,7 @@ fn pursue(situation: &Situation<'_>, subject: Subject, how_to: HowTo, decision: 
     }
 }
 
-/// Several nodes may ask for one thing, such as their image, which is done once.
+/// Several nodes may ask for the same thing, such as their image. It is done only once.
 fn pursue_all(situation: &Situation<'_>, work: Work, decision: &mut Decision) {
     for finding in work.findings {
         decision.add_finding(finding);

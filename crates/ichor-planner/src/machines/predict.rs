@@ -1,4 +1,4 @@
-//! What a node looks like once its VM has been made or started.
+//! What a node looks like once its VM has been created or started.
 
 use std::sync::Arc;
 
@@ -18,7 +18,7 @@ pub enum Boot {
     Again(Arc<Config>),
 }
 
-/// Takes in a virtual machine that has just come up.
+/// Records a virtual machine that has just booted.
 pub fn booted(desired: &Desired, observed: &mut Observed, node: &NodeSpec, boot: Boot, now: Time) {
     let has_etcd_data = matches!(boot, Boot::Again(_)) && node.role == Role::ControlPlane;
     let machine = match boot {
@@ -35,8 +35,8 @@ pub fn booted(desired: &Desired, observed: &mut Observed, node: &NodeSpec, boot:
     observed.saw_machine(machine);
 }
 
-/// Takes in a VM that exists and has been started. One that was off cannot be asked, so it is taken to come back as
-/// the spec has it.
+/// Records an existing VM that has been started. A VM that was off could not be queried, so it is assumed to come back
+/// matching the spec.
 pub fn booted_from_disk(
     desired: &Desired,
     observed: &mut Observed,
@@ -60,7 +60,7 @@ fn hardware(node: &NodeSpec, is_installed: bool) -> Hardware {
         transport: "virtio".to_owned(),
         ..Default::default()
     };
-    // Which of the two names it gets depends on the image's kernel arguments.
+    // Which of the two names the link gets depends on the image's kernel arguments.
     let link = Link {
         name: "eth0".to_owned(),
         alt_names: vec!["enp1s0".to_owned()],

@@ -18,7 +18,7 @@ use crate::wait::{Blocker, Wait, WaitReason};
 pub(crate) enum Restart {
     NotNeeded,
     Needed(Operation),
-    /// The provider is not done with the VM, or has not said so yet.
+    /// The provider is still working on the VM, or has not reported its result yet.
     Pending(WaitReason),
     Failed(Diagnostic),
 }
@@ -27,7 +27,7 @@ pub(crate) fn is_restart(action: &Action) -> bool {
     action.has_effect(Effect::Restarts)
 }
 
-/// For a node in the rollout. `decision` has what the provider is about to do besides.
+/// Whether a node in the rollout needs a restart. `decision` has the provider's other planned steps.
 pub(crate) fn of(situation: &Situation<'_>, node: &Node<'_>, decision: &Decision) -> Restart {
     let Some(last) = node.latest(is_restart) else { return by_inventory(situation, node, decision) };
     if let Some(awaited) = situation.awaited_inventory(last) {
@@ -47,7 +47,7 @@ fn by_inventory(situation: &Situation<'_>, node: &Node<'_>, decision: &Decision)
         HowTo::After(resource) => return Restart::Pending(WaitReason::Turn(Blocker::Resource(resource))),
         HowTo::Do(operation) => operation,
     };
-    // These may write the VM's definition too.
+    // Steps for these subjects may also write the VM's definition.
     let subjects = [node.subject(), machines.first_config_subject(node)];
     let mut under_way = decision.steps.iter().chain(situation.progress.in_flight());
     if under_way.any(|step| subjects.contains(&step.subject)) {
@@ -58,8 +58,8 @@ fn by_inventory(situation: &Situation<'_>, node: &Node<'_>, decision: &Decision)
     Restart::Needed(operation)
 }
 
-/// Restarts the VMs whose nodes do not answer, and so can be neither drained nor part of the rollout. More memory may
-/// be their cure. It comes last, and so sees what the other nodes wait for.
+/// Restarts the VMs whose nodes are unreachable, and so can be neither drained nor part of the rollout. More memory may
+/// be what fixes them. This comes last, so that it sees what the other nodes wait for.
 pub(crate) fn decide_for_unreachable(situation: &Situation<'_>, decision: &mut Decision) {
     for node in situation.selected() {
         if matches!(node.found, Found::Member(..) | Found::Busy(_)) {
@@ -82,12 +82,12 @@ fn restart_blocked_by(situation: &Situation<'_>, decision: &Decision, node: &Nod
     if matches!(node.found, Found::Unknown) {
         return Some(wait(WaitReason::FreshObservation));
     }
-    // It is rebooting for another step of its turn, or its config is on trial.
+    // The node is rebooting for another step of its rollout, or its config is in try mode.
     let is_updating = node.last.is_some_and(|last| last.step.action.changes_member());
     if is_updating && decision.waits.iter().any(|wait| wait.subject == node.subject()) {
         return Some(behind(Blocker::OwnConfig));
     }
-    // Its pods may be at work, and only its Talos API out of reach.
+    // The node may still be running pods, with only its Talos API unreachable.
     if kube_node_by_spec(situation, node).is_some_and(|listed| listed.ready) {
         return Some(wait(WaitReason::AnswerOrNotReady));
     }
@@ -100,7 +100,7 @@ fn restart_blocked_by(situation: &Situation<'_>, decision: &Decision, node: &Nod
             return Some(behind(Blocker::Node(other.name())));
         }
     }
-    // One that does not answer may still be part of the quorum.
+    // An unreachable control plane may still be part of the quorum.
     let peers = || others().filter(|other| node.is_control_plane() && other.is_control_plane());
     let unhealthy = peers().find(|other| !other.is_healthy()).filter(|_| peers().any(Node::is_healthy))?;
     Some(wait(WaitReason::Turn(Blocker::NotHealthy { node: unhealthy.name(), reason: None })))

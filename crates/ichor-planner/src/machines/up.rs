@@ -21,7 +21,7 @@ use crate::up::listed::{is_membership_known, known_to, kube_node};
 use crate::up::replace;
 use crate::wait::WaitReason;
 
-/// Is done once the nodes' configs can be rendered, so that the rest of the run can be decided.
+/// Returns `Done` once the nodes' configs can be rendered, so that the rest of the run can be decided.
 pub(crate) fn decide(situation: &Situation<'_>, bootstrap_state: &BootstrapState, decision: &mut Decision) -> Phase {
     let Some(machines) = &situation.machines else { return Phase::Done };
     if machines.states.is_empty() {
@@ -77,7 +77,7 @@ fn has_cluster(situation: &Situation<'_>, machines: &Machines<'_>, bootstrap_sta
     has_joined || (*bootstrap_state != BootstrapState::NotSeen && !machines.states.is_empty())
 }
 
-/// What each running node shows against the provider's work. It comes last, and leaves out the nodes that are busy.
+/// Checks each running node against what the provider set up. This comes last, and skips the nodes that are busy.
 pub(crate) fn verify(situation: &Situation<'_>, decision: &mut Decision) {
     let Some(machines) = &situation.machines else { return };
     for node in situation.selected() {
@@ -110,7 +110,7 @@ impl NodeVm<'_, '_> {
         {
             return decision.waits.push(situation.wait_for(&node.subject(), awaited));
         }
-        // A VM in maintenance mode only needs a config, and stays.
+        // A VM in maintenance mode only needs a config, so it is not deleted.
         let is_replaced = situation.request.replace.contains(&node.spec.name) && !matches!(node.found, Found::Blank(_));
         if is_replaced && self.remove_old_vm(decision) == Phase::Pending {
             return;
@@ -141,7 +141,7 @@ impl NodeVm<'_, '_> {
         let HowTo::Do(operation) = how_to else { return pursue(situation, node.subject(), how_to, decision) };
         let step = operation.step(node.subject());
 
-        // A new VM that has its config joins by itself, so whether the node was a member before is asked first.
+        // A VM that is created with its config joins by itself, so first check whether the node was a member before.
         let joins_as_new = self.has_cluster && !has_system_disk && node.spec.delivery() == Delivery::AtCreation;
         let is_agreed = situation.request.replaces(node.spec) || node.last.is_some();
         if joins_as_new && !is_agreed && Guard::LostVmNeedsReplace.holds() {
@@ -158,12 +158,13 @@ impl NodeVm<'_, '_> {
                 return decision.waits.push(situation.wait(Some(node), WaitReason::Membership).holding(step));
             }
         }
-        // With this in the record, a later run is as patient with the first boot as this one.
+        // With this in the record, a later run gives the first boot the same long timeout as this run.
         decision.record.machines.insert(node.spec.name.to_string(), Identity::new(&vm.uuid, [vm.mac]));
         retry::offer(situation, step, decision);
     }
 
-    /// After a reset Talos reads the first config again, and would rejoin with that. So it is erased once it is saved.
+    /// After a reset, Talos would read the first config again and rejoin. So that config is erased once the node has
+    /// joined.
     fn update_first_config(&self, state: &MachineState, decision: &mut Decision) {
         let has_joined = self.node.member().is_some_and(|member| {
             let is_known = member.has_kubelet_certificate == Some(true) || kube_node(self.situation, member).is_some();
@@ -179,7 +180,7 @@ impl NodeVm<'_, '_> {
         pursue(self.situation, self.machines.first_config_subject(self.node), how_to, decision);
     }
 
-    /// A new node takes its Kubernetes version from a control plane that runs.
+    /// A new node takes its Kubernetes version from a running control plane.
     fn first_config(&self) -> Arc<Config> {
         let Self { situation, node, .. } = *self;
         let running = situation.control_planes().find_map(Node::member).map(|member| &*member.config);

@@ -1,17 +1,17 @@
-//! What the cluster holds of an add-on.
+//! The installed state of an add-on.
 
 use std::fmt;
 use std::time::Duration;
 
 use ichor_yaml::Node;
 
-/// One look at one add-on.
+/// One observation of one add-on.
 #[derive(Clone, Debug)]
 pub enum Installed {
     /// With the reason.
     Unreadable(String),
     Nothing,
-    /// A chart whose objects something else now looks after.
+    /// A chart whose objects Flux or Argo CD now manages.
     Adopted(Adopter),
     Release(Release),
     /// One for each object of the manifests, in their order.
@@ -41,9 +41,9 @@ pub struct Release {
     /// Whether this revision or an earlier one succeeded.
     pub was_deployed: bool,
     pub chart_version: String,
-    /// The digest of the chart that ichor last gave it, if ichor ever did.
+    /// The digest of the chart that ichor last installed, if it ever did.
     pub digest: Option<String>,
-    /// Those that were given, without the chart's defaults. Nothing marks the secrets among them.
+    /// The user-supplied values, without the chart's defaults. Secrets among them are not marked.
     pub values: Node,
 }
 
@@ -53,7 +53,7 @@ pub enum ReleaseState {
     Failed,
     /// Removed, with its history kept.
     Uninstalled,
-    /// A helm is at work on it, or was killed.
+    /// A helm process is working on the release, or was killed.
     Pending {
         by_ichor: bool,
         age: Duration,
@@ -64,15 +64,15 @@ pub enum ReleaseState {
 #[derive(Clone, Debug)]
 pub enum Presence {
     Missing,
-    /// The API server does not know its kind, and its own manifests do not define it.
+    /// The API server does not know the object's kind, and the add-on's own manifests do not define it.
     Unserved,
     Same,
-    /// As it is, and as the API server says that it would be.
+    /// The live object, and the result of a dry-run apply.
     Differs {
         live: Node,
         applied: Node,
     },
-    /// It exists, and the API server would not take the manifest as things are.
+    /// The object exists, and the API server would currently reject the manifest.
     Disputed,
     Adopted(Adopter),
 }

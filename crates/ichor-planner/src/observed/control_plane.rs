@@ -13,11 +13,11 @@ pub struct ControlPlane {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ApiServer {
     Ready,
-    /// It answered, with this complaint.
+    /// The API server answered with this error.
     NotReady(String),
     /// The connection was refused: by the node while its API server is down, or by a firewall.
     Refused,
-    /// Nothing came back, which says nothing about it.
+    /// There was no response, which says nothing about the API server.
     Unreachable,
 }
 
@@ -35,7 +35,7 @@ pub enum MirrorPod {
     /// No API server could be asked.
     Unknown,
     Missing,
-    /// It was made from an earlier config.
+    /// The pod was created from an earlier config.
     Outdated,
     Current {
         ready: bool,

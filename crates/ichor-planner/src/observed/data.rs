@@ -10,18 +10,18 @@ pub struct LocalVolume {
     pub name: String,
     /// Its PersistentVolumeClaim, as `namespace/name`.
     pub claim: String,
-    /// Where it is on the node. A CSI driver does not say.
+    /// The path on the node. It is unknown for a CSI volume.
     pub path: Option<String>,
-    /// The names of the Nodes that have it. It is lost with the last of them.
+    /// The names of the Nodes that have a copy. The data is lost if all of them are erased.
     pub nodes: Vec<String>,
 }
 
 /// What a member's database or a snapshot holds.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct EtcdContents {
-    /// It rises with every write, so the highest is the newest.
+    /// The revision rises with every write, so the highest is the newest.
     pub revision: i64,
-    /// `None` if they cannot be told.
+    /// `None` if the volumes cannot be read.
     pub volumes: Option<Vec<LocalVolume>>,
 }
 
@@ -29,7 +29,7 @@ pub struct EtcdContents {
 pub(super) struct Data {
     /// The last list that the Kubernetes API gave, and when it was asked for.
     volumes: Option<(Vec<LocalVolume>, Time)>,
-    /// Why there is no newer one.
+    /// Why there is no newer list.
     volumes_failure: Option<String>,
     /// By the boot ID of the control plane. An error says why the database is unreadable.
     databases: BTreeMap<String, Result<EtcdContents, String>>,
@@ -44,7 +44,7 @@ impl Data {
 }
 
 impl Observed {
-    /// Takes in the API's list of local volumes. Where it gave none, the last one stays, with its age.
+    /// Records the API's list of local volumes. After a failure, the last list is kept, with its time.
     pub fn saw_volumes(&mut self, listed: Result<Vec<LocalVolume>, String>, at: Time) {
         self.data.volumes_failure = listed.as_ref().err().cloned();
         if let Ok(volumes) = listed {
@@ -69,7 +69,7 @@ impl Observed {
         self.data.databases.values().flatten()
     }
 
-    /// `None` if it has not been read in the member's present boot.
+    /// `None` if the database has not been read since the node last booted.
     pub fn database(&self, member: &Member) -> Option<&Result<EtcdContents, String>> {
         self.data.databases.get(&member.boot_id)
     }

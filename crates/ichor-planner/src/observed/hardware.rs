@@ -1,4 +1,4 @@
-//! What a machine is made of.
+//! A machine's hardware.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -56,7 +56,7 @@ pub struct Hardware {
 }
 
 impl Hardware {
-    /// The disk that Talos is installed on. A machine that has one installs nothing.
+    /// The disk that Talos is installed on. A machine that has one skips the install.
     pub fn system_drive(&self) -> Option<&Drive> {
         self.drives.iter().find(|drive| drive.is_system)
     }
@@ -91,7 +91,7 @@ impl Hardware {
         }
     }
 
-    /// The physical link that holds `address`. Behind a name or NAT, the only one that is in use.
+    /// The physical link that has `address`. Behind a DNS name or NAT, it is the only link that is in use.
     pub fn nic_holding(&self, address: &Host) -> Option<&Nic> {
         let physical = self.nics.iter().filter(|nic| nic.link.physical);
         let only = |mut ports: Vec<_>| ports.pop().filter(|_| ports.is_empty());
@@ -109,7 +109,7 @@ pub struct Drive {
     pub disk: Disk,
     /// The file systems and partition tables found. `None` if this Talos cannot tell.
     pub contents: Option<Vec<String>>,
-    /// It holds an ISO image, as the stick that the machine booted from does.
+    /// Whether the disk holds an ISO image, like the USB stick that the machine booted from.
     pub is_boot_medium: bool,
     pub is_system: bool,
 }
@@ -152,7 +152,7 @@ pub struct Nic {
 }
 
 impl Nic {
-    /// The address in the hardware where that is known, since a bond lends its own to its members.
+    /// The permanent MAC address where it is known, since a bond overrides the address of its members.
     pub fn mac(&self) -> Option<Mac> {
         self.link.permanent_mac.or(self.link.mac)
     }

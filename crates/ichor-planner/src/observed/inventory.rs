@@ -1,4 +1,4 @@
-//! What a provider has.
+//! The provider's inventory.
 
 use std::sync::Arc;
 

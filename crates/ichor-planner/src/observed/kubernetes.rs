@@ -18,7 +18,7 @@ pub enum Api {
 const OTHER_CA: &str = "its certificate is from another CA";
 
 impl Api {
-    /// What answers at the endpoint is not our API server, and so is as good as silent to all that needs one.
+    /// The endpoint has someone else's API server, which counts as no response for everything that needs ours.
     pub fn with_other_ca() -> Self {
         Self::Silent(OTHER_CA.to_owned())
     }
@@ -49,29 +49,29 @@ pub struct KubeNode {
     /// The boot in which its kubelet last reported.
     pub boot_id: String,
     pub is_talos: bool,
-    /// A run has begun to drain it, and none has uncordoned it since.
+    /// A run has begun to drain the node, and no run has uncordoned it since.
     pub has_turn: bool,
-    /// The boot in which a run last started a Talos installer on it.
+    /// The boot ID at the time that a run last started a Talos installer on the node.
     pub installing_in: Option<String>,
-    /// A run has changed its Kubernetes version, and none has applied Talos's manifests since.
+    /// A run has changed the node's Kubernetes version, and no run has applied Talos's manifests since.
     pub awaits_manifests: bool,
-    /// The same for a change of its config that goes into those manifests.
+    /// A run has made a config change that affects Talos's manifests, and no run has applied them since.
     pub has_edited_manifests: bool,
-    /// Under Cluster API: it is a control plane, and the manifests that it renders have been applied.
+    /// Under Cluster API: the node is a control plane, and the manifests that it renders have been applied.
     pub has_applied_manifests: bool,
 }
 
-/// Who may change the cluster's members.
+/// The state of the Lease that a run must hold to change nodes.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum ClusterLock {
     #[default]
     Untried,
-    /// It cannot be taken or renewed, and why.
+    /// The Lease cannot be taken or renewed, for this reason.
     Failing(String),
     Ours,
     Theirs {
         holder: String,
-        /// Whether it has been seen to be renewed, so that its holder is still running.
+        /// Whether a renewal has been seen, which shows that the holder is still running.
         is_renewed: bool,
     },
 }

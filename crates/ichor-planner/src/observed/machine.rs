@@ -1,4 +1,4 @@
-//! What one machine said of itself.
+//! What one machine reported about itself.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -18,14 +18,14 @@ pub struct Machine {
     /// When it was asked.
     pub at: Time,
     pub hardware: Arc<Hardware>,
-    /// Maintenance mode does not say before Talos 1.10.
+    /// Before Talos 1.10, maintenance mode does not report the version.
     pub talos: Option<Version>,
     /// The Image Factory schematic that it runs.
     pub schematic: Option<String>,
     pub boot: BootMode,
-    /// A member's volumes, where it tells.
+    /// The volumes of a configured node, if it reports them.
     pub volumes: Vec<VolumeStatus>,
-    /// What its console shows in maintenance mode.
+    /// The certificate fingerprint that its console shows in maintenance mode.
     pub fingerprint: Option<String>,
     /// `None` in maintenance mode.
     pub member: Option<Member>,
@@ -33,14 +33,14 @@ pub struct Machine {
     pub(crate) service: Vec<Host>,
 }
 
-/// How a machine was started, which its next installer must fit.
+/// How a machine booted, which its next installer must match.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct BootMode {
     /// Such as `metal` or `nocloud`.
     pub platform: Option<String>,
     /// Whether its firmware enforces Secure Boot.
     pub secure_boot: bool,
-    /// Whether it booted a unified kernel image, and not through GRUB. `None` where it does not tell.
+    /// Whether it booted a unified kernel image instead of GRUB. `None` if it does not report that.
     pub uki: Option<bool>,
 }
 
@@ -66,7 +66,7 @@ impl Machine {
 #[derive(Clone, Debug, Default)]
 pub struct Member {
     pub config: Arc<Config>,
-    /// The config for the next boot, where the node tells.
+    /// The config for the next boot, if the node reports it.
     pub saved_config: Option<Arc<Config>>,
     pub boot_id: String,
     pub stage: Stage,
@@ -87,7 +87,7 @@ pub struct Member {
     pub node_name: Option<String>,
     /// The pods of the control plane as its kubelet last reported them to Talos, which may be long ago.
     pub pods: Vec<StaticPod>,
-    /// `None` for a worker, and where only Talos is asked.
+    /// `None` for a worker, and when only the Talos API is queried.
     pub control_plane: Option<ControlPlane>,
     /// The kubelet that runs was started for an earlier config, and Talos is about to restart it.
     pub kubelet_is_outdated: bool,
@@ -105,7 +105,7 @@ pub struct StaticPod {
 }
 
 impl Member {
-    /// By its config or, where that may not be read, by its services.
+    /// The role in the config or, if the config may not be read, the role that the services imply.
     pub fn role(&self) -> Option<Role> {
         let has = |id| self.services.iter().any(|service| service.id == id);
         let by_services =
@@ -162,7 +162,7 @@ pub struct Service {
     pub id: String,
     pub state: String,
     pub healthy: Option<bool>,
-    /// When that last changed, by the node's clock.
+    /// When `healthy` last changed, by the node's clock.
     pub health_changed: Option<SystemTime>,
     /// What it waits for, or why its health check fails.
     pub detail: String,

@@ -31,16 +31,16 @@ use crate::provider::ProviderState;
 /// How long after the run began.
 pub type Time = Duration;
 
-/// Why nothing answered.
+/// Why there was no response.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Silence {
     /// A host is there with the port closed, as on a node that installs.
     PortClosed,
-    /// The port takes a connection and then says nothing: a worker without a control plane, or a very slow node.
+    /// The port accepts a connection and then sends nothing: a worker without a control plane, or a very slow node.
     NoHandshake,
-    /// The port takes a connection, and the TLS handshake fails for this reason.
+    /// The port accepts a connection, and the TLS handshake fails for this reason.
     HandshakeFailed(String),
-    /// Nothing is there, or the conversation broke off.
+    /// Nothing is there, or the connection broke.
     Unreachable(String),
 }
 
@@ -51,7 +51,7 @@ pub enum Answer {
     Machine(Identity),
     /// A node with another CA, and the name in its certificate.
     Foreign(Option<String>),
-    /// A node of ours that cannot be talked to, because of its clock, say.
+    /// A node of ours whose API cannot be used, for example because its clock is wrong.
     Unusable(String),
     Silent(Silence),
 }
@@ -60,7 +60,7 @@ pub enum Answer {
 #[derive(Clone, Debug)]
 pub struct ProbeResult {
     pub answer: Answer,
-    /// When the question was put. The answer is no older than this.
+    /// When the probe began. The answer is no older than this.
     pub at: Time,
     /// Since when the answers have been of this sort.
     pub since: Time,
@@ -80,12 +80,12 @@ pub struct Observed {
     data: data::Data,
     provider: Option<Arc<dyn ProviderState>>,
     provider_at: Time,
-    /// Why the provider has not answered since.
+    /// Why there is no newer inventory than `provider`.
     provider_failure: Option<String>,
 }
 
 impl Observed {
-    /// Takes in a machine. An answer that was overtaken by a later one is dropped.
+    /// Records a machine. An answer that is older than the stored one is dropped.
     pub fn saw_machine(&mut self, mut machine: Machine) {
         machine.service = self.service_addresses();
         let identity = machine.hardware.identity.clone();
@@ -107,7 +107,7 @@ impl Observed {
         self.machines.insert(identity, machine);
     }
 
-    /// Takes in an answer, and says whether it was the latest from that address.
+    /// Records an answer, and returns whether it was the latest from that address.
     pub fn saw(&mut self, address: Host, answer: Answer, at: Time) -> bool {
         let mut since = at;
         if let Some(earlier) = self.probe_results.get(&address) {
@@ -125,14 +125,14 @@ impl Observed {
         true
     }
 
-    /// Takes in what the cluster's endpoint said.
+    /// Records the state of the cluster's endpoint.
     pub fn saw_api(&mut self, api: Api, at: Time) {
         if at >= self.api_at {
             (self.api, self.api_at) = (api, at);
         }
     }
 
-    /// Takes in a try for the cluster's lock.
+    /// Records an attempt to take the cluster's lock.
     pub fn saw_lock(&mut self, lock: ClusterLock, at: Time) {
         if discriminant(&lock) != discriminant(&self.lock) {
             self.lock_since = at;
@@ -140,7 +140,7 @@ impl Observed {
         self.lock = lock;
     }
 
-    /// Since when the tries have ended as the last did.
+    /// Since when the lock has been in its current state.
     pub(crate) fn lock_since(&self) -> Time {
         self.lock_since
     }
@@ -149,17 +149,17 @@ impl Observed {
         &self.lock
     }
 
-    /// Takes in a look at the add-on of this name.
+    /// Records an observation of the add-on with this name.
     pub fn saw_addon(&mut self, name: &str, installed: Installed, at: Time) {
         self.addons.insert(name.to_owned(), (installed, at));
     }
 
-    /// The latest look at an add-on, and when it began.
+    /// The latest observation of an add-on, and when it began.
     pub fn addon(&self, name: &str) -> Option<(&Installed, Time)> {
         self.addons.get(name).map(|(installed, at)| (installed, *at))
     }
 
-    /// Takes in what the provider has.
+    /// Records the provider's inventory.
     pub fn saw_provider(&mut self, state: Arc<dyn ProviderState>, at: Time) {
         let service = state.service_addresses();
         self.machines.values_mut().for_each(|machine| machine.service.clone_from(&service));
@@ -168,7 +168,7 @@ impl Observed {
         self.provider_failure = None;
     }
 
-    /// Takes in why the provider did not answer. What it last said stays, with its age.
+    /// Records why the provider did not answer. The last inventory is kept, with its time.
     pub fn saw_provider_fail(&mut self, reason: String) {
         self.provider_failure = Some(reason);
     }
@@ -182,7 +182,7 @@ impl Observed {
         self.provider().is_some_and(|state| state.has_machines_of(cluster))
     }
 
-    /// The controllers that own the machines, where the provider has such.
+    /// The controllers that own the machines, if the provider has any.
     pub fn controllers(&self) -> Option<&dyn crate::provider::Controllers> {
         self.provider()?.controllers()
     }
@@ -191,12 +191,12 @@ impl Observed {
         self.provider().map(|state| state.service_addresses()).unwrap_or_default()
     }
 
-    /// When the provider was asked for what it has, and why there is nothing newer.
+    /// When the provider's inventory was requested, and why there is no newer one.
     pub fn inventory_state(&self) -> (Time, Option<&str>) {
         (self.provider_at, self.provider_failure.as_deref())
     }
 
-    /// A copy with all but what the Talos API said.
+    /// A copy without anything that the Talos API reported.
     #[must_use]
     pub fn without_machines(&self) -> Self {
         Self { machines: BTreeMap::new(), probe_results: BTreeMap::new(), ..self.clone() }
@@ -227,7 +227,7 @@ impl Observed {
         &self.api
     }
 
-    /// When the question behind [`Observed::api`] was put.
+    /// When the request behind [`Observed::api`] began.
     pub fn api_at(&self) -> Time {
         self.api_at
     }

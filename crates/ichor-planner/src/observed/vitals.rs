@@ -1,4 +1,4 @@
-//! The kubelets' heartbeats, and the pods that a cluster needs to be of use. Both are read only while they are awaited.
+//! The kubelets' heartbeats and the system pods. Both are read only while the run waits for them.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,7 @@ use super::{Observed, Time};
 pub(super) struct Vitals {
     heartbeats: BTreeMap<String, Heartbeat>,
     system_pods: Option<(Result<Vec<Workload>, String>, Time)>,
-    /// A plan takes it that nothing goes wrong.
+    /// A plan assumes that nothing goes wrong.
     pub(super) are_assumed: bool,
 }
 
@@ -16,7 +16,7 @@ pub(super) struct Vitals {
 struct Heartbeat {
     /// The `renewTime` of the Node's Lease. It is by the node's clock, so it is only ever compared with itself.
     renewed: String,
-    /// When the latest look that found this value began.
+    /// When the latest observation of this value began.
     at: Time,
     /// The kubelet has reached the API at some time after this.
     heard_after: Option<Time>,
@@ -36,12 +36,12 @@ pub struct Workload {
     pub role: SystemRole,
     /// With its namespace, such as `kube-system/coredns`.
     pub name: String,
-    /// Whether its controller has acted on its latest spec. Until then the counts are of an earlier one.
+    /// Whether its controller has acted on its latest spec. Until then, the counts describe an earlier spec.
     pub is_observed: bool,
     pub desired: usize,
     /// How many of the desired pods are missing, or are still to be replaced.
     pub outdated: usize,
-    /// Without those that have ended or are being deleted.
+    /// Excludes pods that have ended or are being deleted.
     pub pods: Vec<WorkloadPod>,
 }
 
@@ -54,7 +54,7 @@ pub struct WorkloadPod {
     pub problem: Option<String>,
 }
 
-/// What is known of the system pods, from a look that began at some time or later.
+/// What is known of the system pods, from a recent enough observation.
 pub(crate) enum SystemPods<'a> {
     NotSeenYet,
     Unreadable(&'a str),
@@ -63,7 +63,7 @@ pub(crate) enum SystemPods<'a> {
 }
 
 impl Observed {
-    /// Takes in the `renewTime` of each Node's Lease, by the Node's name.
+    /// Records the `renewTime` of each Node's Lease, by the Node's name.
     pub fn saw_heartbeats(&mut self, leases: impl IntoIterator<Item = (String, String)>, at: Time) {
         for (node, renewed) in leases {
             let heard_after = match self.vitals.heartbeats.get(&node) {

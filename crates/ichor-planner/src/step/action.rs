@@ -21,12 +21,12 @@ pub enum Action {
         erase: Option<Erase>,
         fingerprint: Option<String>,
     },
-    /// Bootstrap etcd, empty or from a snapshot. `vouched` is set if `--bootstrap` stands in for what could not be seen.
+    /// Bootstrap etcd, empty or from a snapshot. `vouched` is set if `--bootstrap` overrides a safety check.
     Bootstrap {
         vouched: bool,
         snapshot: Option<PathBuf>,
     },
-    /// Change a member's config.
+    /// Change the config of a configured node.
     Update {
         config: Arc<Config>,
         /// Already redacted.
@@ -39,7 +39,7 @@ pub enum Action {
         /// A node that was healthy must become so again before the change goes further.
         was_healthy: bool,
     },
-    /// Save the config that is running, which ends its trial.
+    /// Confirm a change that was applied in try mode, by saving the running config.
     Keep {
         config: Arc<Config>,
     },
@@ -59,7 +59,7 @@ pub enum Action {
     },
     /// Try each gate once.
     Gates(Vec<Gate>),
-    /// Annotate and cordon the Node of this name, and evict its pods. Done once they are gone.
+    /// Annotate and cordon the Node of this name, and evict its pods. The step is done once the pods are gone.
     Drain {
         node: String,
         /// Pods with no controller are evicted only from a node that is not coming back.
@@ -67,34 +67,34 @@ pub enum Action {
     },
     /// Undo what a drain did to the Node.
     Uncordon(String),
-    /// Have the target download these, and change nothing.
+    /// Have the target pull these images, and change nothing.
     Pull(Vec<Image>),
     Upgrade(Arc<Upgrade>),
     Reboot {
-        /// The upgrade that is installed, and waits for this.
+        /// The upgrade that is installed, and takes effect with this reboot.
         into: Option<Arc<Upgrade>>,
         interrupts_api: bool,
         /// A node that was healthy must become so again before the next one goes.
         was_healthy: bool,
     },
-    /// Pull one image of Kubernetes, and change nothing else in the config.
+    /// Pull the new image of one Kubernetes component, and change only that image in the config.
     Component {
         skew: Arc<ComponentSkew>,
-        /// The Node on which to note first that the manifests will be out of date.
+        /// The Node to annotate first, to record that the manifests will be out of date.
         note_on: Option<String>,
         interrupts_api: bool,
     },
-    /// Apply the target's bootstrap manifests, and remove those notes.
+    /// Apply the target's bootstrap manifests, and remove the annotations that mark them as out of date.
     SyncManifests,
-    /// The same after a change of the config, for only the objects that it changed or removed.
+    /// Like `SyncManifests`, after a config change, for only the objects that were changed or removed.
     SyncEditedManifests,
-    /// The same under Cluster API, for control planes that are new.
+    /// Like `SyncManifests`, under Cluster API, for new control planes.
     SyncReplacedManifests {
         via: Host,
-        /// Whether this run replaced them, and so has consent for all that they render.
+        /// Whether this run replaced the control planes, and so has consent for all the manifests that they render.
         after_rollout: bool,
     },
-    /// Send a control plane that is about to leave etcd its config without the VIPs, so that it resigns from them.
+    /// Remove the VIPs from the config of a control plane that is about to leave etcd, so that it releases them.
     ReleaseVip {
         config: Arc<Config>,
         vips: Vec<IpAddr>,
@@ -115,7 +115,7 @@ pub enum Action {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Method {
     Live,
-    /// Live, and undone by the node itself after [`TRIAL`] unless it is kept.
+    /// In Talos's try mode: the node rolls the change back after [`TRIAL`] unless it is confirmed.
     Try,
     /// Staged, then the node is rebooted.
     Reboot,
@@ -203,7 +203,7 @@ impl Action {
         }
     }
 
-    /// Whether it is repeated until something else has settled, so that a repeat is no news.
+    /// Whether it is repeated until something else has settled, so that a repeat is not worth reporting.
     pub fn is_polled(&self) -> bool {
         matches!(self, Self::Gates(_) | Self::Drain { .. })
     }

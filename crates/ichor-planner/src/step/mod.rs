@@ -15,7 +15,7 @@ use crate::observed::{Identity, Machine, Member};
 use crate::operation::Effect;
 use crate::subject::Subject;
 
-/// How long a node keeps a config on trial before it goes back to the last one.
+/// How long a node keeps a config in try mode before it rolls back.
 pub const TRIAL: Duration = Duration::from_secs(90);
 
 #[derive(Clone, Debug)]
@@ -30,9 +30,9 @@ pub struct Step {
 #[derive(Clone, Debug)]
 pub struct Target {
     pub address: Host,
-    /// The step is void if another machine answers there.
+    /// The step is abandoned if another machine answers at the address.
     pub machine: Identity,
-    /// The boot that the step was decided on; empty in maintenance mode.
+    /// The node's boot ID when the step was decided. It is empty in maintenance mode.
     pub boot_id: String,
 }
 
@@ -70,13 +70,13 @@ impl Step {
 fn consent_covers(shown: &Action, action: &Action) -> bool {
     match (shown, action) {
         (Action::Configure { erase: shown, .. }, Action::Configure { erase, .. }) => erase == shown,
-        // The disk that it erases was made by this run.
+        // The disk that the install erases was created by this run.
         (Action::Provide(shown), Action::Configure { .. }) => shown.effect() == Effect::Creates,
         (Action::Update { method: shown_method, impact: shown, .. }, Action::Update { method, impact, .. }) => {
             method == shown_method && impact.risks.iter().all(|risk| shown.risks.contains(risk))
         }
         (Action::Bootstrap { vouched: shown, .. }, Action::Bootstrap { vouched, .. }) => vouched == shown,
-        // Whatever takes a node down stops its pods less gently.
+        // Consent to a destructive step covers a drain, which is the gentler way to stop the pods.
         (_, Action::Drain { .. }) => shown.is_destructive(),
         (Action::Upgrade(_), Action::Reboot { .. }) | (Action::Reboot { into: Some(_), .. }, Action::Upgrade(_)) => {
             true

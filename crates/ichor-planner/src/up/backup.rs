@@ -15,7 +15,7 @@ use crate::step::{Action, Step};
 use crate::subject::Subject;
 use crate::wait::{Blocker, Wait, WaitReason};
 
-/// Sees to the backup. Until there is one, gives the wait of the step that needs it.
+/// Starts the backup if one is due. Until it is done, returns the wait for the step that needs it.
 pub(super) fn before(situation: &Situation<'_>, step: &Step, decision: &mut Decision) -> Option<Wait> {
     let is_due = Guard::BackupComesFirst.holds() && take(situation, decision) == Phase::Pending;
     let awaited = WaitReason::Turn(Blocker::Backup);
@@ -42,7 +42,7 @@ pub(super) fn take(situation: &Situation<'_>, decision: &mut Decision) -> Phase 
     if sources.is_empty() && situation.request.intent == Intent::Backup && copy_newest(situation, path, decision) {
         return Phase::Pending;
     }
-    // Each repeat asks another.
+    // Each retry asks a different control plane.
     match sources.iter().cycle().nth(last.map_or(0, |last| last.count as usize)) {
         Some((node, machine)) => {
             let step = Step { subject, ..node.step(machine, Action::Backup(path.clone())) };
@@ -59,7 +59,8 @@ fn subject() -> Subject {
     Subject::Resource("etcd".to_owned())
 }
 
-/// Without a quorum, saves the newest survivor's database instead. Says whether there is one, or may be.
+/// Without a quorum, saves the newest survivor's database instead. Returns whether there is, or may be, such a
+/// survivor.
 fn copy_newest(situation: &Situation<'_>, path: &Path, decision: &mut Decision) -> bool {
     let survivors = survivors::find(situation);
     if let Some(unread) = survivors.iter().find(|survivor| survivor.database.is_none()) {

@@ -1,6 +1,6 @@
-//! Founding etcd, once.
+//! Bootstrapping etcd exactly once.
 //!
-//! Talos's own guard is local: any control plane with an empty data directory founds a second cluster when asked.
+//! Talos's own check is local: any control plane with an empty data directory starts a second cluster when asked.
 
 use std::time::Duration;
 
@@ -20,14 +20,14 @@ use crate::wait::WaitReason;
 /// It is pulling etcd's image meanwhile, and a second request starts that over.
 const FIRST_WRITE: Duration = Duration::from_secs(10 * 60);
 
-/// Whether this cluster's etcd was ever founded.
+/// Whether this cluster's etcd was ever bootstrapped.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum BootstrapState {
     /// Its data is on a node that answers, or its API server runs.
     Live,
-    /// It was, by this sign, but nothing that answers has its data.
+    /// etcd was bootstrapped, by this evidence, but no reachable node has its data.
     Past(String),
-    /// Nothing says so. That proves nothing until every control plane has been heard.
+    /// There is no evidence of a bootstrap. That proves nothing until every control plane has responded.
     NotSeen,
 }
 
@@ -63,7 +63,8 @@ pub(super) fn decide(situation: &Situation<'_>, bootstrap_state: &BootstrapState
         );
     }
     let restores = situation.request.intent == Intent::Restore;
-    // Silence is excused on the user's word, but not when there is a cluster that the silent one may still hold.
+    // `--bootstrap` excuses an unreachable control plane, unless it may hold the data of a cluster that is known to
+    // exist.
     let excuses_silence =
         situation.request.bootstrap.is_some() && (*bootstrap_state == BootstrapState::NotSeen || restores);
     let is_excused = |node: &Node<'_>| match node.found {
@@ -106,7 +107,7 @@ pub(super) fn decide(situation: &Situation<'_>, bootstrap_state: &BootstrapState
     ask(situation, node, vouched, decision);
 }
 
-/// A control plane that this run may not set up or ask, without which etcd cannot be founded.
+/// A control plane that this run does not select, and without which etcd cannot be bootstrapped.
 pub(super) fn left_out<'s, 'a>(situation: &'s Situation<'a>) -> Option<&'s Node<'a>> {
     let blank = situation.control_planes().filter(|node| matches!(node.found, Found::Blank(_)));
     blank.chain(bootstrap_node(situation)).find(|node| !node.selected)
@@ -118,7 +119,7 @@ fn bootstrap_node<'s, 'a>(situation: &'s Situation<'a>) -> Option<&'s Node<'a>> 
     asked_before(situation).or_else(named).or_else(|| situation.control_planes().next())
 }
 
-/// A silent worker may only be waiting for the cluster, but one that has not been looked at may know of an older one.
+/// An unreachable worker may just be waiting for the cluster, but one not yet observed may show that a cluster exists.
 fn may_yet_testify(node: &Node<'_>) -> bool {
     !node.is_control_plane() && matches!(node.found, Found::Busy(_) | Found::Unknown)
 }
@@ -138,7 +139,7 @@ fn asked_before<'s, 'a>(situation: &'s Situation<'a>) -> Option<&'s Node<'a>> {
     answering.clone().find(|node| node.member().is_some_and(looks_asked)).or(by_record)
 }
 
-/// A control plane stays in `booting` until its etcd is up or it has been asked.
+/// A control plane stays in `booting` until its etcd is up or it has been asked to bootstrap.
 fn looks_asked(member: &Member) -> bool {
     member.stage == Stage::Running && Guard::RunningMeansAsked.holds()
 }

@@ -28,7 +28,7 @@ pub(super) fn decide(situation: &Situation<'_>, bootstrap_state: &BootstrapState
             decision.add_finding(finding);
             continue;
         }
-        // Before the checks, which the node's own install may already have overtaken.
+        // This comes before the checks, which could fail because the node's own install has already begun.
         if first_config(node).is_some_and(Attempt::is_done) {
             linger(situation, node, machine, decision);
             continue;
@@ -79,7 +79,7 @@ fn other_machine(situation: &Situation<'_>, node: &Node<'_>, machine: &Machine) 
     })
 }
 
-/// Erasing the disk again and again would cure nothing.
+/// Waits for a node to leave maintenance mode after its config. The config is not resent, as that would fix nothing.
 fn linger(situation: &Situation<'_>, node: &Node<'_>, machine: &Machine, decision: &mut Decision) {
     let blank_since = situation.observed.probe_result(&machine.address).map(|probe_result| probe_result.since);
     let since = blank_since.max(node.last.and_then(|last| last.ended_at())).unwrap_or_default();
@@ -96,7 +96,7 @@ fn linger(situation: &Situation<'_>, node: &Node<'_>, machine: &Machine, decisio
     );
 }
 
-/// A member whose disk looks blank may only have booted the wrong medium, so it is not set up again unasked.
+/// A member in maintenance mode may only have booted the wrong medium, so setting it up again needs `--replace`.
 fn await_membership(
     situation: &Situation<'_>,
     bootstrap_state: &BootstrapState,
@@ -122,7 +122,7 @@ fn await_membership(
             let is_empty =
                 |other: &Node<'_>| other.member().is_some_and(|it| it.runtime_up && it.has_etcd_data.is_some());
             let is_asked_for = situation.request.only.is_some() || situation.request.bootstrap.is_some();
-            // One that answers is about to say, so only the others can be passed over.
+            // A control plane that answers will soon report whether it has data, so only the others can be skipped.
             let is_excused = |other: &Node<'_>| is_asked_for && other.member().is_none() && other.last.is_none();
             let unheard = situation.control_planes().find(|it| !was_blank(it) && !is_empty(it) && !is_excused(it));
             match unheard.filter(|_| Guard::MembershipIsKnown.holds()) {

@@ -1,6 +1,6 @@
 //! What comes before a node goes down, and after it is back.
 //!
-//! A drain marks the Node, so that a later run knows whose turn it was and that the cordon is ours.
+//! A drain annotates the Node, so that a later run knows which node was being updated and that the cordon is ours.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use crate::situation::{Node, Situation};
 use crate::step::Action;
 use crate::wait::WaitReason;
 
-/// How long a node that this run has set up is given to register, before it is taken to have no pods.
+/// How long a node that this run has set up is given to register, before it is assumed to have no pods.
 const REGISTERING: Duration = Duration::from_secs(60);
 
 fn latest<'a>(node: &Node<'a>) -> Option<(&'a Action, &'a Attempt)> {
@@ -21,7 +21,7 @@ fn latest<'a>(node: &Node<'a>) -> Option<(&'a Action, &'a Attempt)> {
     Some((&attempt.step.action, attempt))
 }
 
-/// The name of the node's Node, if it bears our mark. What this run did counts for more than what the API last said.
+/// The name of the node's Node, if it has our drain annotation. This run's own steps override what the API last said.
 pub(super) fn marked<'a>(situation: &Situation<'a>, node: &Node<'a>) -> Option<&'a str> {
     match latest(node) {
         Some((Action::Uncordon(_), attempt)) if attempt.is_done() => None,
@@ -37,18 +37,18 @@ pub(super) fn marked<'a>(situation: &Situation<'a>, node: &Node<'a>) -> Option<&
     }
 }
 
-/// The task that is still to come before the node may go down, or what must first be known.
+/// The gate check or drain that is still needed before the node may go down, or what must first be known.
 pub(super) fn preparation(
     situation: &Situation<'_>,
     node: &Node<'_>,
     member: &Member,
 ) -> Result<Option<Action>, WaitReason> {
     let gates = &node.spec.rollout.gates;
-    // A config that needs the new Talos, and a reboot, is part of the same turn as the upgrade.
+    // A config change that needs the new Talos and a reboot shares its gate check with the upgrade.
     let is_of_upgrade = |action: &Action| matches!(action, Action::Upgrade(_) | Action::Reboot { into: Some(_), .. });
     let before = node.latest(|action| !is_of_upgrade(action));
     let has_passed = before.is_some_and(|it| it.is_done() && matches!(it.step.action, Action::Gates(_)));
-    // A node that is drained or down may itself be what keeps a gate closed.
+    // A node that is drained or down may itself be why a gate fails.
     if !gates.is_empty()
         && !has_passed
         && !is_known_to_be_down(situation, node, member)
@@ -86,7 +86,7 @@ fn is_known_to_be_down(situation: &Situation<'_>, node: &Node<'_>, member: &Memb
     }
 }
 
-/// What keeps a drained node from taking pods again.
+/// What a drained node waits for before it is uncordoned.
 pub(super) fn absence(situation: &Situation<'_>, node: &Node<'_>, member: &Member) -> Option<WaitReason> {
     if let Some(awaited) = node.missing_evidence(member) {
         return Some(awaited);

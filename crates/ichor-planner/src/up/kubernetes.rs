@@ -1,6 +1,7 @@
 //! Upgrading Kubernetes in the order of `talosctl upgrade-k8s`: one image on one node at a time, then the manifests.
 //!
-//! Where it stands is read from the nodes' configs. That the manifests are still to come is noted on a Node.
+//! Progress is read from the nodes' configs. An annotation on a Node records that the manifests are still to be
+//! applied.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -25,7 +26,7 @@ use crate::subject::Subject;
 use crate::upgrade::{Component, ComponentSkew};
 use crate::wait::{Wait, WaitReason};
 
-/// A run for some nodes only would leave them ahead of the rest.
+/// A run with `--node` or `--pool` upgrades nothing, since it would leave those nodes ahead of the rest.
 pub(super) fn is_due(situation: &Situation<'_>, skew: &ComponentSkew) -> bool {
     situation.request.only.is_none()
         && (skew.wants > skew.runs || situation.request.allow_downgrade || !Guard::DowngradeIsAsked.holds())
@@ -53,7 +54,7 @@ pub(super) fn is_underway(situation: &Situation<'_>) -> bool {
         && (situation.nodes.iter().any(|node| latest_change(node).is_some()) || next(situation).is_none())
 }
 
-/// Says what is left as it is, and refuses what Kubernetes does not allow.
+/// Warns of versions that are left unchanged, and refuses version changes that Kubernetes does not allow.
 pub(super) fn check_versions(situation: &Situation<'_>, decision: &mut Decision) {
     let component_skews: Vec<Arc<ComponentSkew>> =
         situation.assessed().flat_map(|(.., assessment)| assessment.component_skews.clone()).collect();
@@ -74,7 +75,7 @@ pub(super) fn check_versions(situation: &Situation<'_>, decision: &mut Decision)
 
 fn jump(situation: &Situation<'_>, ComponentSkew { runs, wants, .. }: &ComponentSkew) -> Option<Diagnostic> {
     let refusal = || UPGRADE_UNSUPPORTED.finding(format!("Kubernetes cannot go from {runs} to {wants}"));
-    // An upgrade that stopped halfway can still be taken back.
+    // An upgrade that stopped halfway can still be reverted.
     let has_stayed =
         |(.., it): (_, _, Arc<MemberAssessment>)| it.versions.iter().any(|(_, it)| it.minor() <= wants.minor());
     if wants.minor() < runs.minor() && !situation.assessed().any(has_stayed) {
@@ -97,7 +98,7 @@ fn next<'s, 'a>(situation: &'s Situation<'a>) -> Option<(&'s Node<'a>, &'a Machi
     let component_skews = situation.assessed().flat_map(|(node, machine, assessment)| {
         assessment.component_skews.clone().into_iter().map(move |skew| (node, machine, skew))
     });
-    // A node that was out of reach while Talos rolled gets its new Talos first.
+    // A node that was unreachable during the Talos upgrade gets its new Talos first.
     let fits = |machine: &Machine, skew: &ComponentSkew| {
         let supported = machine.talos.as_ref().and_then(|it| compatibility::supports(it.minor(), skew.wants.minor()));
         supported != Some(false) || !Guard::PairsAreSupported.holds()
@@ -111,7 +112,7 @@ fn next<'s, 'a>(situation: &'s Situation<'a>) -> Option<(&'s Node<'a>, &'a Machi
     )
 }
 
-/// Whether the image to be replaced does not run, so that replacing it may be the cure.
+/// Whether the component is failing, so that replacing its image may fix it.
 fn is_broken(situation: &Situation<'_>, node: &Node<'_>, skew: &ComponentSkew) -> bool {
     node.member().is_some_and(|member| {
         // With no API server up, Talos has no status of the pods, or an old one.
@@ -120,7 +121,7 @@ fn is_broken(situation: &Situation<'_>, node: &Node<'_>, skew: &ComponentSkew) -
     })
 }
 
-/// `None` where it cannot be told.
+/// Whether the component runs at this version, or `None` if that is unknown.
 fn is_running(situation: &Situation<'_>, member: &Member, component: Component, version: &Version) -> Option<bool> {
     if component == Component::Kubelet {
         let reported: Version = kube_node(situation, member)?.kubelet_version.parse().ok()?;
@@ -175,7 +176,7 @@ fn unsettled(situation: &Situation<'_>, node: &Node<'_>) -> Option<Wait> {
     let wait = |awaited| Some(situation.wait(Some(node), awaited));
     let (machine, member) = match node.found {
         Found::Member(machine, member) => (machine, member),
-        // A dead worker is reported, and holds nobody up.
+        // A dead worker is reported, and does not block the upgrade.
         Found::Silent { .. } if !node.is_control_plane() && node.last.is_none() => return None,
         _ => return situation.wait_for_answer(node).or_else(|| wait(WaitReason::FreshObservation)),
     };

@@ -27,7 +27,7 @@ pub(super) enum ListedName<'a> {
 }
 
 impl<'a> ListedName<'a> {
-    /// An etcd member has the whole name of the Node at its address, if there is one.
+    /// An etcd member takes the full name of the Node at its address, if there is one.
     pub(super) fn of_etcd_member(situation: &Situation<'a>, hostname: &'a str, addresses: &[IpAddr]) -> Self {
         for listed in situation.observed.api().nodes().unwrap_or_default() {
             let shares_address = listed.addresses.iter().any(|address| addresses.contains(address));
@@ -67,7 +67,7 @@ pub(super) fn is_called(situation: &Situation<'_>, node: &Node<'_>, hostname: &s
     is_its(node) && (node.is_control_plane() || !situation.control_planes().any(is_its))
 }
 
-/// The whole name of an etcd member that is another node, and has the name that this one would have in etcd.
+/// The full name of another node whose etcd member has the name that this node's member would have.
 pub(crate) fn other_etcd_member_named_as<'a>(situation: &Situation<'a>, node: &Node<'_>) -> Option<&'a str> {
     let node_name = situation.desired.node_name(node.spec)?;
     for member in situation.members().flat_map(|member| member.etcd_members.iter().flatten()) {
@@ -81,18 +81,18 @@ pub(crate) fn other_etcd_member_named_as<'a>(situation: &Situation<'a>, node: &N
     None
 }
 
-/// The Node of a member, by the name that it gives itself.
+/// The Node of a configured node, by the name that the node reports.
 pub(crate) fn kube_node<'a>(situation: &Situation<'a>, member: &Member) -> Option<&'a KubeNode> {
     situation.observed.api().nodes()?.iter().find(|listed| member.node_name.as_ref() == Some(&listed.name))
 }
 
-/// The Node of a node that cannot say its own name.
+/// The Node of a node that cannot report its own name.
 pub(crate) fn kube_node_by_spec<'a>(situation: &Situation<'a>, node: &Node<'_>) -> Option<&'a KubeNode> {
     let nodes = situation.observed.api().nodes()?;
     nodes.iter().find(|listed| is_listed_as(situation, node, ListedName::Whole(&listed.name), &listed.addresses))
 }
 
-/// Who lists the node.
+/// "etcd" or "Kubernetes", if either lists the node.
 pub(crate) fn known_to(situation: &Situation<'_>, node: &Node<'_>) -> Option<&'static str> {
     let mut in_etcd = situation.members().flat_map(|member| member.etcd_members.iter().flatten());
     if in_etcd.any(|listed| is_called(situation, node, &listed.hostname, &listed.addresses)) {
@@ -102,7 +102,7 @@ pub(crate) fn known_to(situation: &Situation<'_>, node: &Node<'_>) -> Option<&'s
     }
 }
 
-/// Whether those who would list the node have been heard.
+/// Whether Kubernetes, and for a control plane etcd too, has returned its list of members.
 pub(crate) fn is_membership_known(situation: &Situation<'_>, node: &Node<'_>) -> bool {
     situation.observed.api().nodes().is_some()
         && (!node.is_control_plane() || situation.members().any(|member| member.etcd_members.is_some()))

@@ -1,7 +1,7 @@
-//! Only the run that holds the cluster's lock changes its members.
+//! Only the run that holds the cluster's lock changes configured nodes.
 //!
-//! The lock is kept in the Kubernetes API. While that is down nothing is drained, and so no healthy node reboots; other
-//! changes go on, since one of them may be the cure.
+//! The lock is kept in the Kubernetes API. While the API is down nothing is drained, and so no healthy node reboots.
+//! Other changes continue, since one of them may fix the API.
 
 use crate::decision::Decision;
 use crate::guard::Guard;
@@ -22,7 +22,7 @@ pub(super) fn needs_lock(step: &Step) -> bool {
     }
 }
 
-/// Comes last, and holds back what the others decided.
+/// Runs last, and holds back the steps that need the lock until this run has it.
 pub(super) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
     let is_waived = situation.desired.cluster().waived(CLUSTER_LOCKED.code, None);
     if !decision.steps.iter().any(needs_lock) || is_waived {
@@ -47,7 +47,7 @@ pub(super) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
         ClusterLock::Untried => WaitReason::FreshObservation,
         ClusterLock::Failing(reason) => WaitReason::Lock(reason.clone()),
     };
-    // The first try comes only now, however long the user has thought about the plan.
+    // The first attempt is made only now, so time spent at the confirmation prompt must not count.
     let since = if awaited == WaitReason::FreshObservation { situation.now } else { situation.observed.lock_since() };
     let wait = situation.wait_from(since, awaited.time_limit(), None, awaited);
     for step in decision.steps.extract_if(.., |step| needs_lock(step)) {

@@ -1,4 +1,4 @@
-//! Applying Talos's bootstrap manifests after a change of the config that goes into them.
+//! Applying Talos's bootstrap manifests after a config change that affects them.
 //!
 //! Talos creates their objects and never updates or deletes one. After an upgrade of Kubernetes, that upgrade's last
 //! step applies them instead.
@@ -20,7 +20,7 @@ pub(super) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
     if situation.request.only.is_some() || !are_stale(situation) || is_cluster_busy(situation, decision) {
         return;
     }
-    // Each control plane is asked what it renders. One that cannot say is waited for elsewhere.
+    // The step asks each control plane for its manifests. The wait for one that is not up is added elsewhere.
     if situation.control_planes().any(|node| node.member().is_none_or(|member| !member.runtime_up)) {
         return;
     }

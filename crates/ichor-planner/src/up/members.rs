@@ -13,7 +13,7 @@ pub(super) struct Roster<'a> {
     pub(super) via: Target,
 }
 
-/// From a look that began at `since` or later.
+/// The newest member list from an observation that began at `since` or later.
 pub(super) fn roster<'a>(situation: &Situation<'a>, since: Time) -> Option<Roster<'a>> {
     let lists = situation.control_planes().filter_map(|node| match node.found {
         Found::Member(machine, member) if machine.at >= since && member.etcd == Etcd::Healthy => {
@@ -25,7 +25,7 @@ pub(super) fn roster<'a>(situation: &Situation<'a>, since: Time) -> Option<Roste
 }
 
 impl Roster<'_> {
-    /// What removing `member` waits for. One that we cannot reach may still be what makes the quorum.
+    /// What removing `member` waits for. A member that we cannot reach may still be needed for the quorum.
     pub(super) fn risk(
         &self,
         situation: &Situation<'_>,

@@ -67,7 +67,7 @@ pub(crate) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
         kubernetes::decide(situation, pulls, decision);
     }
 
-    // Each of these gives way to the steps above, which may restart what it relies on.
+    // Each of these waits for the steps above, which may restart what it relies on.
     bootstrap::decide(situation, &bootstrap_state, decision);
     crate::addons::decide(situation, decision);
     if are_nodes_settled {
@@ -95,7 +95,7 @@ fn refuse_conflicts(situation: &Situation<'_>, decision: &mut Decision) {
     }
 }
 
-/// Whether the decision already has something to say of this node.
+/// Whether the node is busy, or the decision already has a step, a wait or an error for it.
 fn is_decided(decision: &Decision, node: &Node<'_>) -> bool {
     matches!(node.found, Found::Busy(_)) || decision.concerns(&node.subject())
 }

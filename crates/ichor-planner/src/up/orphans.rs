@@ -1,4 +1,4 @@
-//! What the cluster has that the spec does not name.
+//! The Nodes, etcd members and VMs that are not in the spec.
 
 use std::net::IpAddr;
 
@@ -20,16 +20,16 @@ pub(super) struct OrphanNode<'a> {
     pub(super) orphan_vm: Option<&'a OrphanVm>,
 }
 
-/// What answers where a stray should be.
+/// What answers at an orphan node's addresses.
 pub(super) enum OrphanStatus<'a> {
     Unknown,
     Alive(&'a Machine, &'a Member),
     Blank,
-    /// Nothing, or somebody else.
+    /// Nothing, or a different node.
     Absent,
 }
 
-/// Where the nodes are that the cluster lists, and that are not looked at yet.
+/// The addresses of nodes that the cluster lists, and that have not been probed yet.
 pub fn unwatched_addresses(observed: &Observed) -> Vec<Host> {
     let seen = || observed.machines().filter_map(|machine| machine.member.as_ref());
     let nodes = observed.api().nodes().into_iter().flatten().filter(|node| node.is_talos);
@@ -119,7 +119,7 @@ impl<'a> OrphanNode<'a> {
         self.name.parse().map_or_else(|_| Subject::Resource(self.name.clone()), Subject::Node)
     }
 
-    /// From the looks that began at `since` or later.
+    /// Uses only the observations that began at `since` or later.
     pub(super) fn status(&self, situation: &Situation<'a>, since: Time) -> OrphanStatus<'a> {
         let mut status = OrphanStatus::Absent;
         for host in self.addresses.iter().map(|address| Host::Ip(*address)) {
@@ -137,7 +137,7 @@ impl<'a> OrphanNode<'a> {
         status
     }
 
-    /// An address that it once had may be anybody's by now.
+    /// Whether `member` is this node. Its old address may belong to another machine by now.
     fn is(&self, situation: &Situation<'_>, member: &Member) -> bool {
         let own = member.node_name.clone().or_else(|| member.config.hostname().map(|name| name.value));
         let cluster = member.config.cluster_name();
@@ -145,7 +145,7 @@ impl<'a> OrphanNode<'a> {
             && cluster.is_none_or(|name| name.value == situation.desired.cluster_name())
     }
 
-    /// Whether the spec names its machine by UUID or MAC, or at another of its addresses.
+    /// Whether the spec names this node's machine by UUID or MAC.
     fn is_pinned(&self, situation: &Situation<'a>) -> bool {
         let OrphanStatus::Alive(machine, _) = self.status(situation, Time::ZERO) else { return false };
         let is_it = |node: &Node<'_>| pins_match(node.spec, machine) == Some(true);

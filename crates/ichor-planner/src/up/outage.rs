@@ -1,4 +1,4 @@
-//! Which steps take the Kubernetes API away, so that the plan can say so.
+//! Which steps make the Kubernetes API unavailable, so that the plan can say so.
 
 use ichor_talos_config::Impact;
 

@@ -1,6 +1,6 @@
-//! Whether a node with a network config on trial still reaches the rest of the cluster.
+//! Whether a node with a network change in try mode still reaches the rest of the cluster.
 //!
-//! That ichor still reaches the node proves nothing of that: the way between nodes may be another link, VLAN or route.
+//! Being reachable from ichor does not prove that: traffic between nodes may use another link, VLAN or route.
 
 use std::time::Duration;
 
@@ -11,10 +11,11 @@ use crate::guard::Guard;
 use crate::observed::{Member, Time};
 use crate::situation::{Node, Situation};
 
-/// KubeSpan takes over the traffic to a peer only once it has discovered that peer, which it looks for every 30 seconds.
+/// KubeSpan takes over the traffic to a peer only once it has discovered that peer, which it looks for every 30
+/// seconds.
 const KUBESPAN_TAKES_OVER: Duration = Duration::from_secs(40);
 
-/// Whether the node's peers are reached with `changes`, which were in force at `since`. The node is healthy.
+/// Whether the node reaches its peers with `changes`, which were in effect at `since`. The node must be healthy.
 pub(super) fn are_reached_with(
     situation: &Situation<'_>,
     node: &Node<'_>,
@@ -33,7 +34,7 @@ pub(super) fn are_reached_with(
     has_taken_over && are_reached(situation, node, member, since)
 }
 
-/// `since` is when the config was in force. The node is healthy.
+/// `since` is when the config was in effect. The node must be healthy.
 pub(super) fn are_reached(situation: &Situation<'_>, node: &Node<'_>, member: &Member, since: Time) -> bool {
     if !Guard::TrialReachesPeers.holds() {
         return true;
@@ -41,7 +42,7 @@ pub(super) fn are_reached(situation: &Situation<'_>, node: &Node<'_>, member: &M
     let is_heard =
         |member: &Member| member.node_name.as_ref().is_some_and(|name| situation.observed.has_heard_from(name, since));
     if !node.is_control_plane() {
-        // One that has never joined has no peers to lose.
+        // A worker that has never joined has no peers to lose.
         return member.has_kubelet_certificate == Some(false) || is_heard(member);
     }
     if member.etcd_members.as_ref().is_some_and(|members| members.len() > 1) {

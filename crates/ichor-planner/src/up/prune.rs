@@ -25,7 +25,7 @@ use crate::step::{Action, Step, Target};
 use crate::volumes::{self, Clearance, Erasure};
 use crate::wait::{Blocker, Wait, WaitReason};
 
-/// Is done once nothing is left to remove.
+/// Returns `Done` once nothing is left to remove.
 pub(super) fn decide(situation: &Situation<'_>, decision: &mut Decision) -> Phase {
     if !situation.request.prune && Guard::PruneIsAsked.holds() {
         return Phase::Done;
@@ -103,7 +103,7 @@ struct RemovalOrder {
     is_last_of_its_kind: bool,
 }
 
-/// A VM whose Node is gone is known to a volume by the name that the Node had: the VM's, with or without the cluster's.
+/// For a VM whose Node is gone, volumes use the old Node name: the VM's name, with or without the cluster's prefix.
 fn erasure<'s, 'a>(situation: &Situation<'_>, orphan: &OrphanNode<'_>) -> Erasure<'s, 'a> {
     let Some(vm) = orphan.orphan_vm.filter(|_| orphan.listed.is_none()) else {
         return Erasure::of_machine(&orphan.name, None);
@@ -134,7 +134,7 @@ impl Removal<'_, '_> {
         self.history.iter().any(|attempt| attempt.is_done() && is_it(&attempt.step.action))
     }
 
-    /// A reset that it accepted in an earlier boot was lost with the power, and is asked for again.
+    /// A reset that the node accepted in an earlier boot was lost in a power failure, and is requested again.
     fn is_about_to_reset(&self, member: &Member) -> bool {
         let mut resets = self.history.iter().filter(|it| it.is_done() && matches!(it.step.action, Action::Reset));
         resets.any(|reset| reset.step.is_for_this_boot(member))
@@ -171,7 +171,8 @@ impl Removal<'_, '_> {
             OrphanStatus::Alive(machine, member) => Ok(Some((machine, member))),
             OrphanStatus::Blank => Ok(None),
             OrphanStatus::Absent => {
-                // A node that is Ready and silent can be neither wiped nor forgotten, unless it is a VM of ours.
+                // A node that is Ready but unreachable can be neither wiped nor safely removed, unless it is a VM of
+                // ours.
                 let was_reset = self.has_done(|action| matches!(action, Action::Reset));
                 if self.is_live() && self.orphan.orphan_vm.is_none() && !was_reset {
                     return Err(WaitReason::AnswerOrNotReady);
@@ -181,7 +182,7 @@ impl Removal<'_, '_> {
         }
     }
 
-    /// First its etcd member goes, then its VM or its state, and its Node last.
+    /// The etcd member is removed first, then the VM is deleted or the machine is reset, and the Node is deleted last.
     fn next_removal(&self, member: Option<&Member>) -> Action {
         if let Some(etcd) = self.orphan.etcd {
             return match member {
@@ -250,7 +251,7 @@ impl Removal<'_, '_> {
         }
     }
 
-    /// Those that are to go later still count until then.
+    /// Other orphans count towards the quorum until they are removed too.
     fn other_healthy_members(&self) -> usize {
         let others = self.orphans.iter().filter(|other| other.name != self.orphan.name && other.etcd.is_some());
         let is_healthy = |other: &&OrphanNode<'_>| match other.status(self.situation, Time::ZERO) {
@@ -272,7 +273,7 @@ fn leave(member: &Member, id: u64) -> Action {
     Action::ReleaseVip { config: Arc::new(member.config.without_vips()), vips }
 }
 
-/// A node that has left the spec has no gates of its own.
+/// A node that is no longer in the spec has no gates of its own, so every gate in the spec applies.
 fn all_gates(situation: &Situation<'_>) -> Vec<Gate> {
     let mut gates = Vec::new();
     for gate in situation.nodes.iter().flat_map(|node| &node.spec.rollout.gates) {
@@ -283,7 +284,7 @@ fn all_gates(situation: &Situation<'_>) -> Vec<Gate> {
     gates
 }
 
-/// A working node goes only once those that may be meant to take over have joined.
+/// A working node is removed only once all nodes in the spec have joined, since they may be its replacements.
 fn unsettled(situation: &Situation<'_>) -> Option<WaitReason> {
     let is_settled = |node: &&Node<'_>| match node.found {
         Found::Member(_, member) => node.is_working() && kube_node(situation, member).is_some(),

@@ -1,6 +1,6 @@
 //! Pulling the images of an upgrade on all nodes at once, before the first node is touched.
 //!
-//! So an image that cannot be had stops nothing halfway, and no node waits drained for a download.
+//! That way a failed pull cannot stop an upgrade halfway, and no drained node waits for a download.
 
 use ichor_talos_config::Change;
 
@@ -19,7 +19,7 @@ use crate::wait::{Blocker, Wait, WaitReason};
 pub(super) enum Pulls {
     #[default]
     Done,
-    /// A config change, such as a new registry mirror, may be what lets the nodes pull. It goes to all of them first.
+    /// A config change, such as a new registry mirror, may be needed for the pulls. It is applied to all nodes first.
     AfterConfig,
     Underway,
 }
@@ -53,7 +53,7 @@ pub(super) fn decide(situation: &Situation<'_>, decision: &mut Decision) -> Pull
     if is_after_config {
         return Pulls::AfterConfig;
     }
-    // A node that is out of sight for its new config has yet to say what it needs.
+    // A node that is restarting for its new config has not yet reported which images it needs.
     let is_changing = |node: &Node<'_>| {
         let is_updated = node.latest(|action| matches!(action, Action::Update { .. })).is_some();
         is_updated && !has_pulled(node) && !node.member().is_some_and(|member| member.runtime_up)

@@ -17,7 +17,7 @@ use crate::rules::{NO_CNI, NODE_NOT_IN_SPEC, SECURE_BOOT_OFF, VOLUME_NOT_READY};
 use crate::situation::{Node, Situation};
 use crate::wait::{Wait, WaitReason};
 
-/// Talos tries a failed volume again this often, so just after a change or a boot its failure may be old news.
+/// Talos retries a failed volume this often, so just after a change or a boot the reported failure may be stale.
 const VOLUMES_RETRIED: Duration = Duration::from_secs(30);
 
 pub(super) fn decide(situation: &Situation<'_>, bootstrap_state: &BootstrapState, decision: &mut Decision) {
@@ -61,7 +61,7 @@ pub(super) fn decide(situation: &Situation<'_>, bootstrap_state: &BootstrapState
 fn not_in_effect(situation: &Situation<'_>, node: &Node<'_>) -> Findings {
     let mut found = Findings::new();
     let Found::Member(machine, _) = node.found else { return found };
-    // A plan cannot tell whether a step will be the cure.
+    // A plan cannot tell whether a step will fix the problem.
     if situation.request.intent != Intent::Up || (situation.observed.is_predicted() && node.last.is_some()) {
         return found;
     }
@@ -117,12 +117,12 @@ fn is_voter(situation: &Situation<'_>, member: &Member) -> bool {
     member.etcd == Etcd::Healthy && member.etcd_members.as_ref().is_some_and(|listed| listed.len() >= with_data)
 }
 
-/// What a member waits for that does not work, or whose etcd does not list every member.
+/// The wait reason for a node that is not working, or whose etcd does not list every member.
 pub(super) fn unhealthy(node: &Node<'_>, member: &Member) -> WaitReason {
     node.missing_evidence(member).unwrap_or(WaitReason::Etcd)
 }
 
-/// Only control planes and add-ons install one, so no worker's config tells.
+/// Only control planes and add-ons install a CNI, so the workers' configs are irrelevant.
 fn lacks_cni(situation: &Situation<'_>) -> bool {
     addons::has_cni(situation).is_none()
         && situation.control_planes().filter_map(Node::member).any(|member| member.config.cni().value == Cni::None)
@@ -138,7 +138,7 @@ fn remark(situation: &Situation<'_>, listed: &[KubeNode], decision: &mut Decisio
             NO_CNI.finding("the cluster has no CNI, so its nodes stay NotReady until one is installed").help(help),
         );
     }
-    // A Node can only be told to be a stranger once every declared node has said its name.
+    // A Node is known to be missing from the spec only once every node in the spec has reported its name.
     let names: Option<Vec<&String>> = situation.nodes.iter().map(|node| node.member()?.node_name.as_ref()).collect();
     let Some(names) = names else { return };
     let is_left = |node: &&KubeNode| !(names.contains(&&node.name) || situation.request.prune && node.is_talos);

@@ -1,6 +1,7 @@
-//! `ichor reboot`: each selected node in its turn, and no other change.
+//! `ichor reboot`: a rolling reboot of the selected nodes, and no other change.
 //!
-//! The record keeps which boots a run has ended until it is through, so that the same command carries on after a kill.
+//! Until the run finishes, the record keeps the boot ID of each node that was told to reboot, so that the same command
+//! can resume after being killed.
 
 use super::bootstrap::BootstrapState;
 use super::state::is_node_change;

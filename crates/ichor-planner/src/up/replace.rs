@@ -1,4 +1,4 @@
-//! `--replace`: clearing away what is left of a dead member, before its place is taken.
+//! `--replace`: removing what is left of a dead node, before it is set up again.
 
 use super::bootstrap::BootstrapState;
 use super::listed::{is_called, kube_node_by_spec};
@@ -16,7 +16,8 @@ use crate::step::{Action, Step};
 use crate::volumes::{self, Clearance, Erasure, Extent};
 use crate::wait::WaitReason;
 
-/// The Nodes that a blank machine is ready to replace. Each stays Ready for most of a minute after its own has stopped.
+/// The Nodes that a blank machine is ready to replace. Each stays Ready for most of a minute after its old machine
+/// stops.
 pub(crate) fn superseded(situation: &Situation<'_>) -> Vec<String> {
     let is_it =
         |node: &&Node<'_>| situation.request.replace.contains(&node.spec.name) && matches!(node.found, Found::Blank(_));
@@ -30,8 +31,8 @@ pub(crate) fn superseded(situation: &Situation<'_>) -> Vec<String> {
 
 /// Removes what is left of a node that `--replace` names: first its etcd member, then its VM, then its Node.
 ///
-/// It comes before a blank machine is configured, and before a VM is made or started. `delete` takes away all that the
-/// provider has of the old VM, except its data disks.
+/// This comes before a blank machine is configured, and before a VM is created or started. `delete` removes everything
+/// that the provider has of the old VM, except its data disks.
 pub(crate) fn remove_old(
     situation: &Situation<'_>,
     node: &Node<'_>,
@@ -78,7 +79,7 @@ pub(crate) fn remove_old(
     Phase::Done
 }
 
-/// Whether the old machine may be at work, with only its Talos API out of reach.
+/// Whether the old machine may still be running, with only its Talos API unreachable.
 fn is_still_ready(situation: &Situation<'_>, node: &Node<'_>, has_vm: bool) -> bool {
     let may_exist = match node.found {
         // A blank machine at the node's own address shows that the old one is gone. One at its boot address does not.
@@ -96,7 +97,8 @@ fn remove_etcd_member(situation: &Situation<'_>, node: &Node<'_>, decision: &mut
             decision.waits.push(situation.wait(Some(node), WaitReason::FreshObservation));
             return Phase::Pending;
         }
-        // With no quorum there is nobody to ask. A member that joins later removes the one of its name itself.
+        // Without a quorum, no member can be removed. A node that joins later removes the old member of its name
+        // itself.
         return Phase::Done;
     };
     let mut listed = roster.members.iter();
@@ -121,7 +123,7 @@ fn check_safety(situation: &Situation<'_>, node: &Node<'_>, deletes_vm: bool, de
     let erasure = Erasure::of_node(situation, node, Extent::SystemDisk);
     let is_blank = matches!(node.found, Found::Blank(_));
     let erases_data = deletes_vm || (is_blank && erasure.may_hold_volumes());
-    // While no cluster has ever been seen, only a control plane that is out of sight could be hiding one.
+    // If no cluster has ever been seen, only an unreachable control plane could be hiding one.
     let is_in_sight = |other: &Node<'_>| match other.found {
         Found::Member(_, member) => member.runtime_up,
         _ => matches!(other.found, Found::Blank(_)) || other.last.is_some(),

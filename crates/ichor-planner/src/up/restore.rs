@@ -62,7 +62,7 @@ pub(crate) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
     let wipes = decision.steps.iter().any(|step| matches!(step.action, Action::WipeEtcd));
     if wipes || (!has_quorum && !is_idle) {
         decision.record.restoring = true;
-        // Once the last survivor is wiped, only this leads a later run to its copy.
+        // Once the last survivor is wiped, a later run can find the saved copy only through this record.
         if let Some(source) = source.filter(|source| source.is_saved && !is_past_wiping) {
             decision.record.restoring_from = Some(source.path.display().to_string());
         }
@@ -98,16 +98,16 @@ fn may_erase(situation: &Situation<'_>, is_resumed: bool, decision: &mut Decisio
         && situation.observed.databases().next().is_none();
     let clearance = match (situation.observed.api(), situation.observed.volumes()) {
         (Api::Ready(_) | Api::Unknown, _) => volumes::check(situation, &erasures, Time::ZERO, decision),
-        // This run has taken the API down since.
+        // This run has since taken the API down, so the last list still applies.
         (_, Some((listed, _))) if situation.control_planes().any(was_wiped) => {
             volumes::judge(situation, &erasures, listed, decision)
         }
         _ if is_unread => Clearance::Pending(WaitReason::EtcdDatabase(None)),
-        // A snapshot lacks the volumes that were made since, so it cannot clear a disk that has been in use.
+        // A snapshot lacks the volumes that were created since, so it cannot prove that a used disk is safe to erase.
         _ if has_unreadable_data => volumes::judge_unknown(situation, &erasures, "etcd's data is unreadable", decision),
         _ => match stored_volumes(situation) {
             Some(stored) => volumes::judge(situation, &erasures, stored, decision),
-            // There is nothing to restore from either, which is reported.
+            // There is nothing to restore from either, and that is reported elsewhere.
             None if source::choose(situation).is_none() => Clearance::Granted,
             None => volumes::judge_unknown(situation, &erasures, "the list cannot be read from etcd's data", decision),
         },
@@ -120,7 +120,7 @@ fn may_erase(situation: &Situation<'_>, is_resumed: bool, decision: &mut Decisio
 
 /// The local volumes according to the newest of etcd's data: a database that this run has read, or the snapshot.
 fn stored_volumes<'a>(situation: &Situation<'a>) -> Option<&'a [LocalVolume]> {
-    // The revisions of a snapshot can be from before an earlier restore, so a survivor is believed first.
+    // A snapshot's revisions can be from before an earlier restore, so a survivor's database is preferred.
     let newest = situation.observed.databases().max_by_key(|contents| contents.revision);
     newest.or(situation.request.snapshot_contents.as_ref())?.volumes.as_deref()
 }

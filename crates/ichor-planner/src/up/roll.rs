@@ -1,4 +1,4 @@
-//! Changing, upgrading and rebooting running nodes, each in its turn.
+//! The rolling update: changing, upgrading and rebooting running nodes.
 
 use super::pulls::Pulls;
 use super::state::{PendingChange, RolloutState, is_install};
@@ -9,7 +9,7 @@ use crate::step::Action;
 use crate::step::Step;
 use crate::wait::{Blocker, WaitReason};
 
-/// What else is going on that a rollout gives way to.
+/// Other work that a rollout has to wait for.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Pace {
     /// Kubernetes, or a config that the pulls depend on, comes before Talos is upgraded.
@@ -19,7 +19,7 @@ pub(super) struct Pace {
     pub(super) is_pruning: bool,
 }
 
-/// Is done once every selected node has what the spec says.
+/// Returns `Done` once every selected node matches the spec.
 pub(super) fn decide(situation: &Situation<'_>, pace: Pace, decision: &mut Decision) -> Phase {
     let states: Vec<(&Node<'_>, RolloutState)> =
         situation.selected().map(|node| (node, RolloutState::of(situation, node, pace, decision))).collect();
@@ -63,7 +63,7 @@ pub(super) fn decide(situation: &Situation<'_>, pace: Pace, decision: &mut Decis
     if is_current { Phase::Done } else { Phase::Pending }
 }
 
-/// Why a node whose turn has begun may not go on, by what has become known since.
+/// Why a node whose update has begun may not continue, given what has been observed since.
 fn overtaken(
     situation: &Situation<'_>,
     states: &[(&Node<'_>, RolloutState)],

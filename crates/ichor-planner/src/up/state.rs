@@ -1,7 +1,8 @@
-//! Where one node stands in a rollout.
+//! The state of one node in a rollout.
 //!
-//! A node's turn is: its config, if the running Talos understands that; its upgrade; its config otherwise; a restart
-//! of its VM. Gates and a drain come before the first reboot, and the node is uncordoned once it is back.
+//! A node is updated in this order: its config, if the running Talos understands it; its Talos upgrade; its config, if
+//! that had to wait; a restart of its VM. Gates and a drain come before the first reboot, and the node is uncordoned
+//! once it is back.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,33 +28,33 @@ use crate::step::{Action, Method, Step, TRIAL};
 use crate::upgrade::{Upgrade, UpgradePath};
 use crate::wait::{Wait, WaitReason};
 
-/// How long Talos's controllers are given to act on a new config. Evidence from before that may be of the old one.
+/// How long Talos's controllers are given to act on a new config. Earlier evidence may reflect the old config.
 pub(crate) const CONTROLLERS_REACT: Duration = Duration::from_secs(2);
-/// How often a run starts an installer whose end it then does not see.
+/// How many times a run starts an installer without seeing it finish.
 const MOST_INSTALLS: usize = 3;
 
 pub(super) enum RolloutState {
-    /// It has what the spec says, or is not a member.
+    /// The node matches the spec, or is not configured.
     Current,
-    /// It needs this, when its turn comes.
+    /// The node needs this change, which has not begun.
     Behind(PendingChange),
-    /// Its turn has come, and goes on with this step.
+    /// The node's update has begun, and continues with this step.
     Continuing(Step),
-    /// Its turn has come, and it is not through yet. With no wait, a step is in flight.
+    /// The node's update has begun, and is not finished. With no wait, a step is in flight.
     Underway(Option<Wait>),
-    /// It is drained and not back, which holds up all but broken nodes.
+    /// The node is drained and not back yet, which blocks all but broken nodes.
     Returning(Option<Wait>),
     Failed(Diagnostic),
 }
 
 pub(super) struct PendingChange {
     pub(super) main_step: Step,
-    /// The deed itself, or what comes before it.
+    /// The main step itself, or the gate check or drain that comes before it.
     pub(super) first: Result<Step, WaitReason>,
     pub(super) leads_to_upgrade: bool,
 }
 
-/// What a rollout is for.
+/// Whether the action is the purpose of a rollout, as opposed to a gate check, a drain or an uncordon.
 pub(super) fn is_node_change(action: &Action) -> bool {
     matches!(action, Action::Update { .. } | Action::Keep { .. } | Action::Upgrade(_) | Action::Reboot { .. })
         || restart::is_restart(action)
@@ -72,7 +73,7 @@ pub(super) fn takes_down(action: &Action) -> bool {
     action.reboots() || is_install(action)
 }
 
-/// One member, as it was seen.
+/// One configured node, as it was observed.
 struct ObservedNode<'s, 'a> {
     situation: &'s Situation<'a>,
     node: &'s Node<'a>,
@@ -128,7 +129,7 @@ impl RolloutState {
         match node.found {
             _ if drain::marked(situation, node).is_none() => Self::Current,
             Found::Silent { .. } => Self::Returning(situation.wait_for_answer(node)),
-            // It counts as away until it is replaced, which deletes its Node.
+            // The node counts as unavailable until it is replaced, which deletes its Node.
             Found::Blank(_) => Self::Returning(None),
             _ => Self::Current,
         }
@@ -171,7 +172,7 @@ impl ObservedNode<'_, '_> {
         }
     }
 
-    /// Whether it was healthy before this run changed it, and has not been seen to work since.
+    /// Whether the node was healthy before this run changed it, and has not been seen to work since.
     fn is_unwell(&self) -> bool {
         self.is_expected_to_work() && !self.node.is_working()
     }
@@ -180,24 +181,25 @@ impl ObservedNode<'_, '_> {
         self.node.latest(is_node_change).is_some() && self.was_healthy()
     }
 
-    /// Whether the config on trial may be kept, as far as the node's way to the others goes.
+    /// Whether the node's connectivity allows a change in try mode to be confirmed.
     fn reaches_peers(&self) -> bool {
         match self.node.latest(|action| matches!(action, Action::Update { .. })) {
-            // A node that was broken before may have had no peers to lose, and the change may be half of its cure.
+            // A node that was already broken may have had no peers to lose, and the change may be only part of the fix.
             Some(Attempt { step: Step { action: Action::Update { was_healthy: false, .. }, .. }, .. }) => true,
             Some(update @ Attempt { step: Step { action: Action::Update { changes, .. }, .. }, .. }) => {
                 let applied = update.ended_at().unwrap_or(self.situation.now) + CONTROLLERS_REACT;
                 peers::are_reached_with(self.situation, self.node, self.member, changes, applied)
             }
-            // An earlier run began the trial, and what the node was like before it is not known.
+            // No change of this run is in try mode, nor one of an earlier run, so there is nothing to prove.
             _ if !self.is_on_trial() => true,
-            // A config that still runs after the longest trial is no longer on one.
+            // A config that still runs after try mode's timeout is no longer in try mode.
             _ if !self.node.is_healthy() => self.machine.at > TRIAL || self.situation.observed.is_predicted(),
             _ => peers::are_reached(self.situation, self.node, self.member, Duration::ZERO),
         }
     }
 
-    /// Where the record is lost, a running config that differs from the saved one tells.
+    /// Whether the config is in try mode. If the record is lost, a running config that differs from the saved one shows
+    /// it.
     fn is_on_trial(&self) -> bool {
         let is_unsaved = self.member.saved_config.as_ref().is_some_and(|saved| {
             !Arc::ptr_eq(saved, &self.member.config)
@@ -208,7 +210,8 @@ impl ObservedNode<'_, '_> {
 
     /// Whether an installer was started in this boot, and may have finished.
     ///
-    /// A second one would take the slot that the first wrote for the old Talos, and overwrite the one that runs.
+    /// A second installer would mistake the slot that the first one wrote for the old Talos, and overwrite the running
+    /// one.
     fn may_have_installed(&self, last_install: Option<&Attempt>) -> bool {
         if !Guard::InstallsOnce.holds() {
             return false;
@@ -225,7 +228,7 @@ impl ObservedNode<'_, '_> {
         Action::Reboot { into, interrupts_api: self.interrupts_api(), was_healthy: self.was_healthy() }
     }
 
-    /// The next thing that the spec asks of it, or why the last did not hold.
+    /// The next action that the node needs, or the error if the last one was rolled back.
     fn needed(
         &self,
         assessment: &MemberAssessment,
@@ -255,8 +258,8 @@ impl ObservedNode<'_, '_> {
         let just_kept = sent.is_some_and(|last| last.is_done() && matches!(last.step.action, Action::Keep { .. }));
         let is_on_trial = self.situation.record.on_trial.contains(node.spec.name.as_str());
         if assessment.changes.is_empty() && !just_kept && (!assessment.is_saved || is_on_trial) {
-            // A config that harms the node is not kept, so the node goes back to the one that worked. Its static pods may
-            // take longer to restart than the trial lasts, and are waited for afterwards.
+            // A config that harms the node is not confirmed, so the node rolls back to the one that worked. Its static
+            // pods may take longer to restart than try mode lasts, and are waited for afterwards.
             let does_harm = self.is_expected_to_work() && !node.is_healthy();
             return Ok((!does_harm).then_some(Action::Keep { config }));
         }
@@ -284,7 +287,8 @@ impl ObservedNode<'_, '_> {
                 return Ok(None);
             }
         }
-        // Only a reboot shows whether that installer finished. If it did not, the next boot may have another.
+        // Only a reboot shows whether that installer finished. If it did not, the installer runs again after the
+        // reboot.
         if upgrade.path == UpgradePath::InstallOnly && self.may_have_installed(last_install) {
             return Ok(Some(self.reboot(Some(upgrade))));
         }
@@ -321,7 +325,8 @@ impl ObservedNode<'_, '_> {
             Err(awaited) => situation.wait(Some(node), awaited),
             Ok((Retry::Never(finding), _)) => return RolloutState::Failed(finding),
             Ok((Retry::Later(wait), _)) => wait,
-            // The cluster may have changed since its turn came, so each step must qualify again.
+            // The cluster may have changed since the node's update began, so the safety checks are repeated for each
+            // step.
             Ok((Retry::Now, step)) => match turn::blocked_by(situation, node, &main_step) {
                 None => return RolloutState::Continuing(step),
                 Some(wait) => wait,
@@ -330,7 +335,7 @@ impl ObservedNode<'_, '_> {
         RolloutState::Underway(Some(wait.holding(main_step)))
     }
 
-    /// With nothing more to be done to it. A node that works takes pods again, even if its change failed.
+    /// For a node with nothing more to do. A node that works is uncordoned, even if its change failed.
     fn at_rest(&self, failure: Option<Diagnostic>) -> RolloutState {
         let (situation, node) = (self.situation, self.node);
         let Some(name) = drain::marked(situation, node) else {

@@ -51,9 +51,9 @@ fn not_created(situation: &Situation<'_>, workloads: &[Workload]) -> Option<Stri
     None
 }
 
-/// The Nodes whose pods this run answers for.
+/// The Nodes whose pods this run waits for.
 struct Scope<'a> {
-    /// Those that are Ready, and that this run may change.
+    /// The Nodes that are Ready, and that this run may change.
     nodes: Vec<&'a str>,
     /// A pod on a Node that is not Ready is never replaced.
     not_ready: Vec<&'a str>,
@@ -87,7 +87,7 @@ fn problem(workload: &Workload, scope: &Scope<'_>) -> Option<String> {
         return None;
     }
     if !workload.is_observed || workload.outdated > scope.not_ready.len() {
-        // A DaemonSet replaces one pod at a time, and its pod on a dead Node takes that turn for good.
+        // A DaemonSet replaces one pod at a time, so its pod on a dead Node blocks the rolling update for good.
         return Some(match scope.not_ready.first().filter(|_| workload.is_observed) {
             Some(dead) => {
                 format!("{name} is rolling out, and may be blocked by {dead}, which is not Ready: fix or prune it")

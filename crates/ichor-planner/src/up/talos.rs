@@ -15,7 +15,7 @@ use crate::rules::{TALOS_MINOR_SKIPPED, UPGRADE_UNSUPPORTED, VERSION_DIFFERS};
 use crate::situation::{Node, Situation};
 use crate::upgrade::{Upgrade, UpgradePath};
 
-/// Holds each member's versions against the spec. Says whether upgrades of Talos wait for that of Kubernetes.
+/// Checks each node's versions against the spec. Returns whether Talos upgrades must wait for the Kubernetes upgrade.
 pub(super) fn check_versions(situation: &Situation<'_>, decision: &mut Decision) -> bool {
     let mut is_postponed = kubernetes::is_underway(situation);
     for (node, _, assessment) in situation.assessed().filter(|(node, ..)| node.selected) {

@@ -1,4 +1,4 @@
-//! What `down` makes sure of before it resets or deletes anything: that no node is missed, and no other run is at work.
+//! What `down` checks before it resets or deletes anything: that no node is missed, and no other run is in progress.
 
 use std::time::Duration;
 
@@ -115,7 +115,7 @@ fn await_api(situation: &Situation<'_>, owner: &ApiOwner, decision: &mut Decisio
     }
     decision.wants_lock = *owner != ApiOwner::Unknown;
     let awaited = WaitReason::ApiForLock;
-    // The steps go ahead when this ends, so it must not run out.
+    // The steps go ahead when this wait ends, so it must not time out.
     hold_all(decision, &situation.wait_from(situation.now, time_limit, None, awaited));
 }
 

@@ -1,4 +1,4 @@
-//! Whose turn it is to change: control planes one at a time, then workers.
+//! The order of a rollout: control planes one at a time, then workers.
 
 use super::drain;
 use super::state::{RolloutState, is_node_change, takes_down};
@@ -14,14 +14,14 @@ type Entry<'s, 'a> = (&'s Node<'a>, RolloutState);
 pub(super) struct Turns<'s, 'a> {
     situation: &'s Situation<'a>,
     states: &'s [Entry<'s, 'a>],
-    /// The nodes that are not through, in the order of their turns.
+    /// The unfinished nodes, in rollout order.
     queue: Vec<&'s Entry<'s, 'a>>,
 }
 
-/// Nodes take their turns in this order: the fields compare from first to last, and `false` comes first.
+/// Nodes are updated in this order: the fields compare from first to last, and `false` comes first.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct RolloutOrder {
-    /// A node whose turn has come is finished before another is touched.
+    /// A node whose update has begun is finished before another is touched.
     is_not_started: bool,
     is_worker: bool,
     /// Broken nodes go first, since the change may be what fixes them.
@@ -76,7 +76,8 @@ impl<'s, 'a> Turns<'s, 'a> {
         if may_overlap { None } else { Some(first) }
     }
 
-    /// Once one worker of a pool has come back well, as many of its others may be down at once as the pool allows.
+    /// Once one worker of a pool has come back healthy, up to `maxUnavailable` of the pool's workers may be down at
+    /// once.
     fn may_go_down_beside(&self, node: &Node<'_>, ahead: &[&Entry<'_, '_>]) -> bool {
         let is_in_pool = |other: &Node<'_>| other.spec.pool == node.spec.pool;
         let is_proven = self.finished().any(|other| is_in_pool(other) && other.latest(takes_down).is_some());
@@ -88,7 +89,7 @@ impl<'s, 'a> Turns<'s, 'a> {
         is_proven && is_pools_turn && !is_other_pool_down && has_room
     }
 
-    /// Once one worker has taken a change well that disrupts nothing, the others take it together.
+    /// Once a non-disruptive change has worked on one worker, the other workers get it in parallel.
     fn may_change_beside(&self, step: &Step) -> bool {
         !is_disruptive(step)
             && self.finished().any(|other| !other.is_control_plane() && other.latest(is_node_change).is_some())
@@ -108,13 +109,13 @@ fn is_disruptive(step: &Step) -> bool {
         || matches!(step.action, Action::Update { method: Method::Try, .. } | Action::Provide(_))
 }
 
-/// What in the cluster's health speaks against the step now.
+/// The wait for a step that the cluster's health does not allow yet.
 pub(super) fn blocked_by(situation: &Situation<'_>, node: &Node<'_>, step: &Step) -> Option<Wait> {
     let member = node.member()?;
     if !member.stage.is_steady() {
         return Some(situation.wait(Some(node), WaitReason::Stage(member.stage)));
     }
-    // Only the API can tell that a worker still reaches its peers, so without it the trial could only run out.
+    // Only the API can show that a worker still reaches its peers, so without it try mode could only time out.
     let is_on_trial = matches!(step.action, Action::Update { method: Method::Try, .. });
     if is_on_trial
         && !node.is_control_plane()
@@ -151,7 +152,7 @@ fn every_control_plane_is_broken(situation: &Situation<'_>) -> bool {
     situation.control_planes().all(|node| node.selected && node.member().is_some() && !node.is_healthy())
 }
 
-/// A healthy node is not changed while another of its role is not: the same change may be what broke that one.
+/// A healthy node is not changed while another of its role is unhealthy: the same change may be what broke that one.
 fn unhealthy_peer(situation: &Situation<'_>, node: &Node<'_>) -> Option<Blocker> {
     if !Guard::QuorumSurvives.holds() {
         return None;
@@ -160,13 +161,13 @@ fn unhealthy_peer(situation: &Situation<'_>, node: &Node<'_>) -> Option<Blocker>
     if node.is_control_plane() {
         return peers.filter(|other| other.spec.name != node.spec.name).find_map(|it| unready(situation, node, it));
     }
-    // A dead worker is reported, and holds nobody up. Nor does one that this run has set up, or found broken.
+    // A dead worker is reported, and blocks nothing. Neither does a worker that this run has set up, or found broken.
     let counts = |other: &Node<'_>| other.selected && other.member().is_some() && other.last.is_none();
     let unhealthy = peers.find(|other| node.is_healthy() && counts(other) && !other.is_healthy())?;
     Some(not_healthy(unhealthy))
 }
 
-/// Why `node` may not be changed for the sake of `peer`, another control plane. Any change may cost its API server.
+/// Why the state of `peer`, another control plane, blocks a change to `node`. Any change may stop its API server.
 fn unready(situation: &Situation<'_>, node: &Node<'_>, peer: &Node<'_>) -> Option<Blocker> {
     if !Guard::OtherApiServersServe.holds() {
         return (node.is_healthy() && !peer.is_healthy() && peer.last.is_none()).then(|| not_healthy(peer));

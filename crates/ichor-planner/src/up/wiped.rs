@@ -1,4 +1,4 @@
-//! Seeing that a reset has wiped a node. One that loses power just after it accepts its reset keeps its keys.
+//! Verifying that a reset has wiped a node. A node that loses power just after it accepts its reset keeps its keys.
 
 use std::time::Duration;
 
@@ -20,7 +20,7 @@ pub(crate) fn is_seen_blank(situation: &Situation<'_>, reset: &Attempt) -> bool 
     situation.observed.machines().any(|machine| machine.member.is_none() && machine.at >= ended && is_it(machine))
 }
 
-/// Waits for each node that this run has pruned to be seen blank, and says which never are. Other steps go on meanwhile.
+/// Waits for each pruned node to appear in maintenance mode, and warns of those that do not. Other steps continue.
 pub(super) fn confirm_pruned(situation: &Situation<'_>, decision: &mut Decision) {
     for history in situation.progress.histories() {
         let Some(reset) = history.iter().rfind(|attempt| matches!(attempt.step.action, Action::Reset)) else {

@@ -19,7 +19,7 @@ use crate::situation::{Node, Situation};
 use crate::up::kube_node_by_spec;
 use crate::wait::WaitReason;
 
-/// A list that is older than this may lack a volume that has been made since.
+/// A list that is older than this may lack a volume that has been created since.
 const OLDEST_LIST: Duration = Duration::from_secs(60);
 
 /// How much of a machine is erased.
@@ -42,7 +42,7 @@ pub struct Erasure<'s, 'a> {
 }
 
 impl<'s, 'a> Erasure<'s, 'a> {
-    /// For a machine that is no node of the spec.
+    /// For a machine that is not in the spec.
     pub fn of_machine(name: &str, other_names: impl IntoIterator<Item = String>) -> Self {
         let names = [name.to_owned()].into_iter().chain(other_names).collect();
         Self { names, extent: Extent::Everything, node: None, surviving_mounts: OnceCell::new() }
@@ -85,7 +85,7 @@ impl<'s, 'a> Erasure<'s, 'a> {
     }
 }
 
-/// A machine that has booted from its disk installs nothing.
+/// A machine that has booted from its disk skips the install.
 fn install_may_erase_data(machine: &Machine) -> bool {
     let hardware = &machine.hardware;
     let mut fit = hardware.drives.iter().filter(|drive| drive.unfit().is_none());
@@ -130,7 +130,7 @@ pub fn check(
     }
 }
 
-/// Refuses the erasures that would destroy one of `volumes`, and names what `--discard-data` gives up.
+/// Refuses the erasures that would destroy one of `volumes`, and warns of the losses that `--discard-data` accepts.
 pub(crate) fn judge(
     situation: &Situation<'_>,
     erasures: &[Erasure<'_, '_>],
@@ -161,7 +161,7 @@ pub(crate) fn judge(
     if refused.is_empty() { Clearance::Granted } else { Clearance::Refused }
 }
 
-/// With no list to be had, each machine is taken to have a volume.
+/// When the volumes cannot be listed, each machine is assumed to have one.
 pub(crate) fn judge_unknown(
     situation: &Situation<'_>,
     erasures: &[Erasure<'_, '_>],
@@ -191,7 +191,7 @@ fn unchecked<'e>(situation: &Situation<'_>, erasures: &'e [Erasure<'_, '_>]) -> 
     erasures.iter().filter(is_at_risk).map(Erasure::name).collect()
 }
 
-/// Each node that is replaced has the same erasures checked.
+/// The same erasures are checked once for each node that is replaced, so findings would repeat.
 fn push_once(findings: &mut Findings, finding: Diagnostic) {
     if findings.iter().all(|known| known.message() != finding.message()) {
         findings.push(finding);
@@ -202,7 +202,7 @@ fn flag<'n>(names: impl Iterator<Item = &'n str>) -> String {
     format!("--discard-data {}", names.collect::<Vec<_>>().join(","))
 }
 
-/// `down` is there to destroy everything, so it refuses nothing, and lists the volumes beside its plan.
+/// `down` is meant to destroy everything, so it is never refused, and only lists the volumes with its plan.
 pub(crate) fn list_for_down(situation: &Situation<'_>, decision: &mut Decision) {
     let has_steps = !decision.steps.is_empty() || decision.waits.iter().any(|wait| wait.held.is_some());
     if !has_steps || !situation.progress.is_empty() {

@@ -11,7 +11,7 @@ use super::Extent;
 /// Talos mounts each user volume in here, under its name.
 const USER_VOLUMES: &str = "/var/mnt";
 
-/// The mount points that outlive an erasure of this extent. One that is in doubt does not count.
+/// The mount points that survive an erasure of this extent. A mount point that is in doubt does not count.
 pub(super) fn surviving(node: &NodeSpec, config: &Config, extent: Extent) -> Vec<PathBuf> {
     let mut mounts = Vec::new();
     if extent == Extent::Everything {
@@ -40,7 +40,8 @@ pub(super) fn surviving(node: &NodeSpec, config: &Config, extent: Extent) -> Vec
     mounts
 }
 
-/// A key that is locked to STATE is lost with it, and so is one in the TPM of a VM that is deleted. A VM keeps its UUID.
+/// A key that is locked to STATE is lost with it, and so is one in the TPM of a VM that is deleted. A VM keeps its
+/// UUID.
 fn opens_on_a_new_system_disk(node: &NodeSpec, volume: &Node) -> bool {
     let keys = volume.items_at("encryption.keys");
     let outlives = |key: &Node| {

@@ -18,7 +18,7 @@ pub enum Blocker {
     Backup,
     ImagePulls,
     Pruning,
-    /// The node's own config change is not through.
+    /// The node's own config change is not finished.
     OwnConfig,
     Changing(NodeName),
     Failed(NodeName),

@@ -1,4 +1,4 @@
-//! What the run waits for. No wait is silent or endless.
+//! What the run waits for. Every wait is reported, and ends.
 
 mod blocker;
 
@@ -18,7 +18,7 @@ use crate::upgrade::Component;
 pub struct Wait {
     pub subject: Subject,
     pub awaited: WaitReason,
-    /// When to give up. `None` for a wait that stands behind others, and ends when they do.
+    /// When to give up. `None` for a wait that is queued behind others, and ends when they do.
     pub deadline: Option<Time>,
     /// The step that follows, where that is already known.
     pub held: Option<Step>,
@@ -26,9 +26,9 @@ pub struct Wait {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum WaitReason {
-    /// A new look at the subject.
+    /// A new observation of the subject.
     FreshObservation,
-    /// The provider's inventory, as it is after the last step. It has been asked for, and is answered or fails by itself.
+    /// The provider's inventory as of the last step. The request is in flight, and has its own timeout.
     Inventory,
     /// Any answer from the Talos API.
     Answer {
@@ -48,7 +48,7 @@ pub enum WaitReason {
     /// The node to be back in maintenance mode.
     Maintenance(Host),
     TimeSync,
-    /// etcd to be founded.
+    /// etcd to be bootstrapped.
     Bootstrap,
     /// etcd on this node to be a healthy member.
     Etcd,
@@ -61,13 +61,13 @@ pub enum WaitReason {
     Ready(String),
     /// A change to show its effects.
     Settling,
-    /// The node to reach its peers with the network config that is on trial.
+    /// The node to reach its peers with the network config that is in try mode.
     Peers,
-    /// The pods of the CNI, kube-proxy and CoreDNS, with what is amiss once they have been looked at.
+    /// The pods of the CNI, kube-proxy and CoreDNS, with the problem once they have been observed.
     SystemPods(Option<String>),
     /// What an add-on needs, in words.
     Addon(String),
-    /// A drained node's pods to be gone, with what holds them.
+    /// A drained node's pods to be evicted, with what blocks them.
     Eviction(String),
     /// A gate to pass, with what it said.
     Gate(String),
@@ -82,9 +82,9 @@ pub enum WaitReason {
     SnapshotSource,
     /// etcd's database file to be read: this node's, or those of all that have one.
     EtcdDatabase(Option<NodeName>),
-    /// A part of Kubernetes to run at this version.
+    /// A Kubernetes component to run at this version.
     ComponentVersion(Component, Version),
-    /// A node whose Talos API is silent to answer again, or its Node to stop being Ready.
+    /// A node whose Talos API is unreachable to answer again, or its Node to stop being Ready.
     AnswerOrNotReady,
     /// The Node of a machine that is to be replaced to stop being Ready.
     NotReady,
@@ -99,14 +99,14 @@ pub enum WaitReason {
     RemainingQuorum(usize),
     /// An answer from this node, which is in the cluster and not in the spec.
     OrphanAnswer(String),
-    /// A silent control plane, which may have newer data than the survivor.
+    /// An unreachable control plane, which may have newer data than the survivor.
     NewerData {
         silent: NodeName,
         survivor: NodeName,
     },
     /// The add-on that brings the CNI, without which no node is ready.
     Cni,
-    /// The provider to say what it has, with the reason why it does not.
+    /// The provider's inventory, with the reason why it is unavailable.
     Provider(String),
     /// What the provider has yet to do, in the provider's words.
     Resource(String),
@@ -115,7 +115,7 @@ pub enum WaitReason {
 }
 
 impl WaitReason {
-    /// How long it may take on slow hardware and a slow line.
+    /// The default timeout, which allows for slow hardware and a slow network.
     pub(crate) fn time_limit(&self) -> Duration {
         let minutes = match self {
             Self::Answer { silence: Silence::Unreachable(_), .. } => 1,
@@ -159,7 +159,7 @@ impl WaitReason {
         Duration::from_secs(60 * minutes)
     }
 
-    /// Whether it only lasts until ichor has looked again, and so is not worth showing.
+    /// Whether the wait lasts only until the next observation, and so is not worth showing.
     pub fn is_momentary(&self) -> bool {
         matches!(self, Self::FreshObservation | Self::Inventory)
     }

@@ -36,7 +36,7 @@ pub(in crate::up) fn snapshot(situation: &Situation<'_>) -> Option<PathBuf> {
     choose(situation).map(|source| source.path)
 }
 
-/// It may change until every control plane has been heard, and nothing is wiped before that.
+/// The choice may change until every control plane has responded, and nothing is wiped before that.
 pub(super) fn choose<'s, 'a>(situation: &'s Situation<'a>) -> Option<Source<'s, 'a>> {
     let request = situation.request;
     let mut best = request.snapshot.clone().map(|path| Source { path, is_saved: true, survivor: None });
@@ -62,7 +62,7 @@ fn revision_of(situation: &Situation<'_>, node: &Node<'_>) -> Option<(i64, bool)
     if let Some(attempt) = copy
         && let Action::CopyDatabase { revision, .. } = &attempt.step.action
     {
-        // A killed run's wipe may arrive while this run copies, and then there is no copy to be had.
+        // A killed run's wipe may take effect while this run copies, and then there is nothing left to copy.
         let is_gone = node.member().is_some_and(|member| member.has_etcd_data == Some(false));
         return revision.filter(|_| attempt.is_done() || !is_gone).map(|revision| (revision, attempt.is_done()));
     }

@@ -13,15 +13,16 @@ use crate::situation::{Node, RECENT, Situation};
 use crate::step::Action;
 use crate::wait::{Blocker, WaitReason};
 
-/// How long an etcd that an interrupted restore founded is given to become healthy, before that is done over.
+/// How long an etcd that an interrupted restore bootstrapped is given to become healthy, before it is wiped again.
 const STARTING: Duration = Duration::from_secs(120);
 
-/// One that is past booting with no data was asked to found an empty cluster, or has left one, and a reboot ends both.
+/// Whether the node must be wiped. A node that has finished booting without data either was asked to bootstrap an empty
+/// cluster or has left one, and a reboot clears both states.
 pub(super) fn is_needed(member: &Member, is_resumed: bool) -> bool {
     member.has_etcd_data == Some(true) || (member.stage == Stage::Running && !is_resumed)
 }
 
-/// Says whether any control plane is still to be wiped.
+/// Returns whether any control plane is still to be wiped.
 pub(super) fn decide(
     situation: &Situation<'_>,
     source: Option<&Source<'_, '_>>,
@@ -91,7 +92,7 @@ fn is_save(action: &Action) -> bool {
     action.saves_to().is_some()
 }
 
-/// Whether the node has no data, or this run has saved it, or another's snapshot stands for it.
+/// Whether the node has no data, or this run has saved it, or another member's snapshot covers it.
 fn is_saved(situation: &Situation<'_>, node: &Node<'_>) -> bool {
     if was_wiped(node) || !Guard::EtcdIsSavedFirst.holds() {
         return true;
