@@ -23,7 +23,7 @@ impl Live {
         Ok(Self { desired: Desired::new(cluster, secrets), watcher })
     }
 
-    /// With no secrets yet, stand-ins serve for the plan, provided that there is no cluster which they should open.
+    /// With no secrets yet, the plan uses placeholders, provided that no cluster exists that needs the real ones.
     pub(crate) async fn of(project: &Project) -> Result<Self, Failure> {
         let cluster = project.cluster.clone();
         if project.has_secrets() {
@@ -56,7 +56,8 @@ impl Live {
         Ok(Self { desired: Desired::new(cluster, Secrets::placeholder()), watcher })
     }
 
-    /// Machines can be deleted when their secrets are lost. Secrets that are there must open, and say whose they are.
+    /// Machines can be deleted when their secrets are lost. If the secrets exist, they must decrypt, and prove
+    /// ownership.
     pub(crate) async fn to_delete(project: &Project) -> Result<Self, Failure> {
         let cluster = project.cluster.clone();
         if project.has_secrets() {
@@ -66,7 +67,7 @@ impl Live {
         Ok(Self { desired: Desired::new(cluster, Secrets::placeholder()), watcher })
     }
 
-    /// The plan, with what the Image Factory says against it among its refusals.
+    /// The plan, with the findings of the checks that need I/O, such as those at the Image Factory.
     pub(crate) async fn plan(&mut self, request: &Request) -> Plan {
         if self.desired.cluster().provider.lifecycle() != Lifecycle::Delegated {
             if request.prune || request.intent == Intent::Down {
@@ -116,7 +117,7 @@ impl Live {
             }
             _ => false,
         };
-        // Its steps are a pool's or the cluster's.
+        // Under Cluster API, steps belong to a pool or to the cluster, and not to a node.
         let cluster = self.desired.cluster();
         if cluster.provider.lifecycle() == Lifecycle::Delegated {
             return cluster.nodes.iter().filter(|_| plan.steps().any(|step| needs_image(&step))).collect();

@@ -1,4 +1,4 @@
-//! The way for other programs into a cluster that only its provider can dial.
+//! Lets other programs reach a cluster that only its provider can connect to.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -21,12 +21,12 @@ pub(crate) type Variables = Vec<(&'static str, OsString)>;
 
 /// Open until it is dropped.
 pub(crate) enum LocalAccess {
-    /// The nodes have addresses of their own, which a proxy leads to.
+    /// The nodes have addresses of their own, which are reached through a proxy.
     Proxy(Tunnel),
     Ports(Box<Ports>),
 }
 
-/// A loopback port for each API, and credentials that name those ports. The files go with it.
+/// A loopback port for each API, and credentials that use those ports. Dropping this deletes the files.
 pub(crate) struct Ports {
     pub(crate) kubernetes: Forward,
     pub(crate) talos: Forward,
@@ -117,7 +117,7 @@ pub(crate) fn tunnel_folder(cluster: &Cluster) -> StateFolder {
     StateFolder::of(cluster).within("tunnel")
 }
 
-/// Each credential's variable and whole path, whether or not the file is there.
+/// Each credential's variable and absolute path, whether or not the file exists.
 pub(crate) fn files_in(folder: &StateFolder) -> Vec<(&'static str, PathBuf)> {
     let whole = |path: PathBuf| std::path::absolute(&path).unwrap_or(path);
     [Client::Kubernetes, TALOS].map(|client| (client.variable(), whole(folder.path(client.file_name())))).into()

@@ -9,7 +9,7 @@ use crate::args::{Args, Command};
 
 const VARIABLE: &str = "ICHOR_LOG";
 
-/// What goes to standard error. A flag wins over the variable, and a variable that makes no sense is wrong usage.
+/// What goes to standard error. A flag overrides the variable, and an invalid variable is a usage error.
 pub(crate) fn filter(args: &Args) -> Filter {
     let level = match args.verbose {
         0 if args.quiet => return Filter::of(Level::ERROR),
@@ -35,6 +35,7 @@ pub(crate) fn start(args: &Args, filter: Filter) -> Log {
     let log = Log::install(filter, changes_cluster);
     let words: Vec<String> = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
     let (system, processor) = (std::env::consts::OS, std::env::consts::ARCH);
-    tracing::info!(target: "ichor", "version {} on {system} {processor}: {}", env!("CARGO_PKG_VERSION"), words.join(" "));
+    tracing::info!(target: "ichor", "version {} on {system} {processor}: \
+        {}", env!("CARGO_PKG_VERSION"), words.join(" "));
     log
 }

@@ -36,7 +36,7 @@ impl From<Diagnostic> for Failure {
     }
 }
 
-/// How a command that ran to its end went. Wrong usage, which is 2, is clap's to report.
+/// The exit status of a command. clap reports usage errors itself, with status 2.
 #[derive(Clone, Copy)]
 pub(crate) enum Exit {
     Success = 0,

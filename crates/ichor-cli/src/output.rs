@@ -1,4 +1,4 @@
-//! Writing a command's output where a person asked for it, over nothing of theirs.
+//! Writing a command's output where the user asked for it, without overwriting the user's own files.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -13,7 +13,7 @@ use crate::rules::BAD_ARGUMENT;
 pub(crate) struct Outputs<'a> {
     project: &'a Project,
     force: bool,
-    /// What to do about a file that is in the way.
+    /// The help text for when a file already exists.
     help: &'static str,
     files: Vec<(Destination, String)>,
 }
@@ -71,7 +71,7 @@ impl<'a> Outputs<'a> {
     }
 }
 
-/// The YAML documents of a file that may be anybody's. Empty if it has none, or is no YAML.
+/// The YAML documents of a file that may be anybody's. Empty if it has none, or is not YAML.
 pub(crate) fn documents_in(path: &Path) -> Vec<Node> {
     let documents = Source::read_sensitive(path).and_then(|source| ichor_yaml::parse(&source));
     documents.unwrap_or_default().into_iter().filter(|document| !document.is_null()).collect()

@@ -42,7 +42,7 @@ impl Printer {
         !self.is_quiet && !self.is_verbose
     }
 
-    /// Gives the run a log file. A run goes on without one, since it may be the one that ends an outage.
+    /// Gives the run a log file. If that fails the run continues, since it may be the one that ends an outage.
     pub(crate) fn open_log(&self, state: &StateFolder, command: &str) {
         let folder = state.path("logs");
         let opened = ichor_engine::create_private_folder(&folder)
@@ -52,12 +52,12 @@ impl Printer {
         }
     }
 
-    /// Says that the run is changing something, so its log stays.
+    /// Keeps the log file, because the run is changing something.
     pub(crate) fn keep_log(&self) {
         self.log.keep_file();
     }
 
-    /// Ends the log, and names it after a failure.
+    /// Ends the log, and prints its path after a failure.
     pub(crate) fn finish(&self, exit: Exit) {
         tracing::info!(target: "ichor", printed = true, "exit status {}", exit as u8);
         if matches!(exit, Exit::Failure)
@@ -130,7 +130,7 @@ impl Printer {
         }
     }
 
-    /// The answer to a question of yes or no; `None` if there is no terminal to ask at.
+    /// The answer to a yes/no question, or `None` if there is no terminal.
     pub(crate) fn ask(&self, question: &str) -> Option<bool> {
         if !io::stdin().is_terminal() || !io::stderr().is_terminal() {
             return None;
@@ -145,11 +145,12 @@ impl Printer {
 fn log_finding(finding: &Diagnostic) {
     let place = finding.span().map(|span| format!("{span}: ")).unwrap_or_default();
     let help = finding.help_text().map(|help| format!("\nhelp: {help}")).unwrap_or_default();
-    tracing::info!(target: "ichor", printed = true, "{place}{}[{}]: {}{help}", finding.severity(), finding.code(), findings::message(finding));
+    tracing::info!(target: "ichor", printed = true, "{place}{}[{}]: \
+        {}{help}", finding.severity(), finding.code(), findings::message(finding));
 }
 
 fn scrub_json(value: &mut Value) {
-    // Scripts open the files, and a diff has hidden what it should already, or was asked to show it.
+    // Scripts need the exact paths, and a diff is already redacted or was asked to show its secrets.
     const VERBATIM: [&str; 5] = ["file", "files", "log", "old", "new"];
     match value {
         Value::String(text) => *text = ichor_secrecy::scrub(text),
@@ -165,7 +166,7 @@ fn scrub_json(value: &mut Value) {
     }
 }
 
-/// A reader that has seen enough is no failure; a full disk is, since the data would be cut short unnoticed.
+/// A closed pipe is not a failure. A full disk is, since the data would be truncated unnoticed.
 fn write_data(to: &mut dyn Write, data: impl Display) {
     if let Err(error) = to.write_all(data.to_string().as_bytes()).and_then(|()| to.flush())
         && error.kind() != io::ErrorKind::BrokenPipe

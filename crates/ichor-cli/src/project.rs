@@ -33,14 +33,15 @@ impl Project {
         Self::load_with(file, ichor_spec::load)
     }
 
-    /// For a command that builds no config. It goes on, with a note, past errors in what it does not need.
+    /// For a command that builds no config. Errors in parts of the spec that it does not need only print a note.
     pub(crate) fn load_needed(file: Option<&Path>, need: Need, printer: &Printer) -> Result<Self, Failure> {
         let project = Self::load_with(file, |path, environment| ichor_spec::load_needed(path, environment, need))?;
         if let Some(errors) = project.partial.as_ref().map(|partial| &partial.errors)
             && let Some(first) = errors.first()
         {
             printer.note(format_args!(
-                "note: skipped configs and add-ons, which this command does not need; `ichor check` shows their {} ({})",
+                "note: skipped configs and add-ons, which this command does not need; `ichor check` shows their {} \
+                 ({})",
                 counted(errors.len(), "error"),
                 first.code()
             ));
@@ -59,7 +60,7 @@ impl Project {
         }
     }
 
-    /// A file that cannot be looked at, as in a folder that may not be entered, is not a missing one.
+    /// A file that is inaccessible, for example because of its folder's permissions, does not count as missing.
     pub(crate) fn has_secrets(&self) -> bool {
         !self.cluster.secrets.symlink_metadata().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound)
     }
@@ -113,7 +114,7 @@ fn in_folder(path: &Path) -> PathBuf {
     if path.is_dir() { path.join(SPEC_NAME) } else { path.to_owned() }
 }
 
-/// As a path from here, which keeps findings short.
+/// Returns a relative path, which keeps findings short.
 fn nearest_spec() -> Result<PathBuf, Diagnostic> {
     let levels = std::env::current_dir().map_or(1, |here| here.ancestors().count());
     let mut candidates = (0..levels).map(|level| std::iter::repeat_n("..", level).collect::<PathBuf>().join(SPEC_NAME));

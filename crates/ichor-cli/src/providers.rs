@@ -1,4 +1,4 @@
-//! The list of providers. Nothing else has one.
+//! The only list of the providers.
 
 use std::sync::{Arc, LazyLock};
 
@@ -19,7 +19,8 @@ pub(crate) struct Provider {
     help: &'static str,
     /// `None` for a cluster that has another provider.
     driver: fn(&Cluster) -> Option<Arc<dyn Driver>>,
-    /// What `ichor render` writes of its objects, apart from those for GitOps. None for another provider's cluster.
+    /// The provider's objects that `ichor render` writes, apart from those for GitOps. Empty for another provider's
+    /// cluster.
     objects: fn(&Cluster, &Secrets) -> Files,
     /// `None` for bare metal, whose starter can come from the machines themselves.
     pub(crate) starter: Option<fn(&str) -> Starter>,

@@ -1,4 +1,4 @@
-//! The command line's own rules, and the list of everybody's.
+//! The command line's own rules, and the list of every crate's rules.
 
 use ichor_yaml::Rule;
 

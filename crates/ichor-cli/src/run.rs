@@ -1,4 +1,4 @@
-//! A run that changes a cluster: its plan is shown and agreed to, made ready, and carried out.
+//! A run that changes a cluster: its plan is shown, confirmed, prepared for and executed.
 
 use ichor_engine::{Lock, Recipients, StateFolder};
 use ichor_planner::{Intent, Plan, Request, State, Step, Subject};
@@ -23,7 +23,7 @@ pub(crate) struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
-    /// Takes the folder's lock, so it comes before the first look at the cluster.
+    /// Takes the folder's lock, so this must come before the cluster is first observed.
     pub(crate) fn begin(
         project: &'a Project,
         mut request: Request,
@@ -69,7 +69,7 @@ impl<'a> Run<'a> {
         if answer == Some(true) { Ok(()) } else { Err(ichor_engine::not_confirmed(answer.is_some()).into()) }
     }
 
-    /// Sees to what the steps rely on: the schematics, a key for the snapshot, and credentials.
+    /// Prepares what the steps rely on: the schematics, a key for the snapshot, and credentials.
     pub(crate) async fn prepare(&mut self, live: &Live, plan: &Plan) -> Result<(), Failure> {
         let cluster = &self.project.cluster;
         let registered = ichor_engine::register_schematics(cluster, &live.needing_images(plan)).await;
@@ -85,12 +85,12 @@ impl<'a> Run<'a> {
                 key.display()
             ));
         }
-        // Before the first step, so that talosctl is at hand if a node gets stuck.
+        // Credentials are written before the first step, so that talosctl works if a node gets stuck.
         credentials::keep(cluster, live.desired.secrets())?;
         Ok(())
     }
 
-    /// Says `success`, given the number of steps that were taken, unless the run fails.
+    /// Runs the steps. Unless the run fails, prints what `success` makes of the number of steps taken.
     pub(crate) async fn carry_out(mut self, live: &Live, plan: &Plan, success: impl FnOnce(usize) -> String) -> Exit {
         let cluster = &self.project.cluster;
         let subjects: Vec<String> = plan.steps().map(|step| step.subject.to_string()).collect();

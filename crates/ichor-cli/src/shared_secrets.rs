@@ -22,7 +22,7 @@ pub(crate) struct OtherSpec {
     pub(crate) secrets: PathBuf,
 }
 
-/// What cannot be read as a spec is passed over: the folder has patches and manifests too.
+/// Files that are not specs are skipped, since the folder has patches and manifests too.
 pub(crate) fn specs_in(folder: &Path) -> Vec<OtherSpec> {
     let mut specs = Vec::new();
     for entry in fs::read_dir(folder.join(".")).into_iter().flatten().flatten() {
@@ -70,7 +70,7 @@ pub(crate) fn with_other_spec(cluster: &Cluster) -> Option<Diagnostic> {
     )))
 }
 
-/// The other spec may be an old copy, or one that was never built.
+/// This is only a warning, since the other spec may be an old copy, or one that was never built.
 pub(crate) fn shared_secrets_warning(project: &Project) -> Option<Diagnostic> {
     with_other_spec(&project.cluster).map(|finding| finding.with_severity(Severity::Warning))
 }

@@ -1,4 +1,4 @@
-//! The way to a cluster, and the credentials for it.
+//! The connection to a cluster, and the credentials for it.
 
 use std::io;
 use std::sync::Arc;
@@ -19,10 +19,11 @@ use crate::kubernetes::Kubernetes;
 use crate::rules::CREDENTIALS_UNUSABLE;
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(4);
-/// A tunnel takes a login and several round trips before it dials.
+/// A tunnel needs a login and several round trips before it connects.
 const TUNNEL_TIMEOUT: Duration = Duration::from_secs(9);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// The certificates of one run never leave memory. They are good for this long either way, for nodes with bad clocks.
+/// The certificates of one run never leave memory. They are valid this long before and after now, for wrong node
+/// clocks.
 const RUN_CERTIFICATE_MARGIN: Duration = Duration::from_secs(7 * 24 * 3600);
 
 #[derive(Clone)]
@@ -35,12 +36,12 @@ pub struct Access {
 }
 
 impl Access {
-    /// Sees machines in maintenance mode. Every configured node looks foreign.
+    /// Without credentials, only machines in maintenance mode can be read. Every configured node looks foreign.
     pub fn anonymous(provider: Arc<dyn Driver>) -> Self {
         Self { provider, talos: None, kubernetes: None, addons: None, cluster: None }
     }
 
-    /// As the cluster's administrator.
+    /// Connects as the cluster's administrator.
     pub async fn new(provider: Arc<dyn Driver>, cluster: &Cluster, secrets: &Secrets) -> Result<Self, Diagnostic> {
         let unusable = |error: &dyn std::fmt::Display| {
             CREDENTIALS_UNUSABLE.finding(error.to_string()).help("restore the secrets file from your backup")
@@ -61,12 +62,12 @@ impl Access {
         })
     }
 
-    /// A new connection to the Talos API, or the answer that stands for it.
+    /// A new connection to the Talos API, or the reason why there is none.
     pub(crate) async fn talos(&self, address: &Host) -> Result<Peer, Answer> {
         self.talos_by(Instant::now() + TUNNEL_TIMEOUT + HANDSHAKE_TIMEOUT, address, ichor_talos_api::PORT).await
     }
 
-    /// The same at any port, given up on at `deadline` at the latest.
+    /// Like [`Self::talos`], for any port and with a deadline.
     pub(crate) async fn talos_by(&self, deadline: Instant, address: &Host, port: u16) -> Result<Peer, Answer> {
         let call = Call::poll(ichor_log::Peer::Talos, format!("{} connect", address.with_port(port)));
         let met = self.connect(deadline, address, port).await;
@@ -91,7 +92,7 @@ impl Access {
         let deadline = deadline.min(Instant::now() + HANDSHAKE_TIMEOUT);
         match timeout_at(deadline, ichor_talos_api::connect(stream, &options)).await {
             Ok(Ok(peer)) => Ok(peer),
-            // A worker's port takes connections and says nothing until a control plane has signed its certificate.
+            // A worker's port accepts connections and sends nothing until a control plane has signed its certificate.
             Err(_) => Err(Answer::Silent(Silence::NoHandshake)),
             Ok(Err(ConnectError::Refused)) => Err(Answer::Silent(Silence::PortClosed)),
             Ok(Err(error @ ConnectError::Handshake(_))) => {

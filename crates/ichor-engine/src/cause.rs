@@ -2,7 +2,7 @@
 
 use std::error::Error;
 
-/// What libraries put in front of a cause. It names their own layers, or repeats a URL that may hold a token.
+/// Prefixes that libraries put in front of a cause. They name internal layers, or repeat a URL that may hold a token.
 const WRAPPERS: [&str; 8] = [
     "ApiError",
     "HyperError",
@@ -14,7 +14,7 @@ const WRAPPERS: [&str; 8] = [
     "tcp connect error",
 ];
 
-/// Every cause of an error that says something, the outermost first.
+/// Joins the informative causes of an error, the outermost first.
 pub fn describe(error: &dyn Error) -> String {
     let mut parts: Vec<String> = Vec::new();
     let mut next = Some(error);
@@ -36,7 +36,7 @@ pub fn describe(error: &dyn Error) -> String {
     parts.join(": ")
 }
 
-/// Only the system's own messages are known to start with an ordinary word, whose capital can go.
+/// Strips "(os error N)". Only such system messages are known to start with an ordinary word, which can be lowercased.
 fn without_error_number(text: &str) -> String {
     let Some((message, _)) = text.split_once(" (os error ") else { return text.to_owned() };
     match message.split_at_checked(1) {

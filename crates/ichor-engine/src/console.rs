@@ -8,12 +8,13 @@ use crate::driver::Driver;
 /// How much of the log an error shows.
 const TAIL: usize = 12;
 
-/// The node's log as plain lines: a guest must not steer the terminal. `None` if the provider has none.
+/// The node's log without escape sequences, so that a guest cannot control the terminal. `None` if the provider has
+/// none.
 pub async fn console(provider: &dyn Driver, node: &NodeSpec) -> Result<Option<Vec<String>>, Diagnostic> {
     Ok(provider.console(node).await?.map(|log| log.lines().map(plain).collect()))
 }
 
-/// Ends the finding's help with what the node last wrote, where that can be had.
+/// Sets the finding's help to the last lines of the node's console, if they are available.
 pub(crate) async fn with_tail(finding: Diagnostic, provider: &dyn Driver, node: &NodeSpec) -> Diagnostic {
     let Ok(Some(mut lines)) = console(provider, node).await else { return finding };
     lines.retain(|line| !line.trim().is_empty());

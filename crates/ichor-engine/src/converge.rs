@@ -20,7 +20,7 @@ use crate::rules::NOT_CONFIRMED;
 use crate::stall::{self, Stall};
 use crate::state::Lock;
 
-/// Deadlines and pauses pass without any news.
+/// The planner also runs on a timer, since deadlines and pauses expire without any event.
 const TICK: Duration = Duration::from_millis(200);
 
 #[derive(Debug)]
@@ -29,15 +29,15 @@ pub enum Event<'a> {
     /// How far a step in flight has got.
     Moved(&'a Step, Transfer),
     Ended(&'a Step, &'a Outcome),
-    /// Whether the Kubernetes API is ready, told before each [`Event::Waiting`].
+    /// Whether the Kubernetes API is ready. It is sent before each [`Event::Waiting`].
     Api(bool),
-    /// All that is waited for now. A node with no wait and no step has nothing left to do, or has failed.
+    /// All current waits. A node with no wait and no step has nothing left to do, or has failed.
     Waiting(&'a [Wait], &'a [Diagnostic]),
-    /// Nothing has moved for a while, and this is why. The run goes on, since it may pass.
+    /// There has been no progress for a while, and this is why. The run continues, since the problem may be temporary.
     Stalled(&'a Diagnostic),
 }
 
-/// Whoever watches a run.
+/// Receives a run's events, and asks the user for confirmation.
 pub trait Reporter {
     fn on_event(&mut self, event: Event<'_>);
 
@@ -63,7 +63,7 @@ pub async fn converge(
     agreed: Vec<Step>,
     reporter: &mut dyn Reporter,
 ) -> Report {
-    // To the doctor, a VM that is being deleted would be a fault. With no credentials it examines nothing.
+    // The doctor would report a VM that is being deleted as a fault. With no credentials it examines nothing.
     let deletes = request.intent == Intent::Down && desired.cluster().provider.lifecycle() != Lifecycle::Preexisting;
     let examiner = if deletes { Access::anonymous(watcher.access.provider.clone()) } else { watcher.access.clone() };
     let mut run_loop = RunLoop {
@@ -178,13 +178,14 @@ impl RunLoop<'_> {
     fn step_ended(&mut self, step: Step, outcome: Outcome) {
         log::step_ended(&step, &outcome);
         self.reporter.on_event(Event::Ended(&step, &outcome));
-        // The time is taken first, so that every look that is asked for below counts as newer than the step.
+        // The time is taken first, so that every observation requested below counts as newer than the step.
         let now = self.watcher.now();
         if matches!(step.action, Action::Provide(_)) {
             self.watcher.nudge_inventory();
         }
         self.watcher.nudge(&None);
-        // What is known of this node is now out of date, and decisions about control planes need news of them all.
+        // What is known of this node is now stale, and decisions about control planes need fresh observations of all of
+        // them.
         for node in &self.desired.cluster().nodes {
             if Some(&node.name) == step.subject.node() || node.role == Role::ControlPlane {
                 addresses(node).for_each(|address| self.watcher.nudge(&address));
@@ -208,7 +209,7 @@ fn addresses(node: &NodeSpec) -> impl Iterator<Item = Option<Host>> {
     [Some(&node.address), node.boot_address.as_ref()].into_iter().flatten().cloned().map(Some)
 }
 
-/// What to look at often. `None` is the Kubernetes API.
+/// The addresses to poll often. `None` is the Kubernetes API.
 fn awaited_addresses(desired: &Desired, waits: &[Wait]) -> BTreeSet<Option<Host>> {
     let is_active = |wait: &&Wait| wait.deadline.is_some() || !matches!(wait.awaited, WaitReason::Turn(_));
     let names: BTreeSet<_> = waits.iter().filter(is_active).filter_map(|wait| wait.subject.node()).collect();

@@ -1,4 +1,4 @@
-//! The Image Factory: checking that it can build each node's image, and telling it the schematics.
+//! The Image Factory: checking that it can build each node's image, and registering the schematics.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -46,7 +46,7 @@ impl Part {
     }
 }
 
-/// Checks these nodes' extensions and overlays against the factory's lists for their version. It changes nothing there.
+/// Checks these nodes' extensions and overlays against the factory's lists for their version. This only reads.
 pub async fn check_images(cluster: &Cluster, nodes: &[&NodeSpec]) -> Findings {
     #[derive(Deserialize)]
     struct Official {
@@ -86,7 +86,7 @@ fn short(name: &str) -> &str {
     name.rsplit('/').next().unwrap_or(name)
 }
 
-/// Sends the factory these nodes' schematics, without which it would not know their IDs. Repeating that is harmless.
+/// Registers these nodes' schematics, without which the factory would not know their IDs. Repeating that is harmless.
 pub async fn register_schematics(cluster: &Cluster, nodes: &[&NodeSpec]) -> Findings {
     #[derive(Deserialize)]
     struct Registered {
@@ -94,7 +94,7 @@ pub async fn register_schematics(cluster: &Cluster, nodes: &[&NodeSpec]) -> Find
     }
     let needed = nodes.iter().filter_map(|node| node.image.schematic.as_ref());
     let mut schematics: BTreeMap<String, String> = needed.map(|it| (it.id(), it.canonical())).collect();
-    // The public factory's default image needs no introduction, so a plain cluster never calls out.
+    // The public factory already knows the default schematic, so a plain cluster makes no request.
     if cluster.talos.factory == Factory::default() {
         schematics.remove(&Schematic::default().id());
     }
@@ -140,7 +140,7 @@ async fn call<T: DeserializeOwned>(
     }
 }
 
-/// The start of what a refusal says, on one line. The factory gives its reason as plain text.
+/// The start of an error response, on one line. The factory gives its reason as plain text.
 pub(crate) async fn reason(mut reply: reqwest::Response) -> String {
     let is_text = reply.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/plain"));
     let Some(start) = reply.chunk().await.ok().flatten().filter(|_| is_text) else { return reply.status().to_string() };

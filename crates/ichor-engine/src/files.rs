@@ -1,4 +1,4 @@
-//! Writing files. Each appears whole or not at all, so a kill or a full disk leaves nothing half-made.
+//! Writing files atomically, so that a kill or a full disk leaves no partial file.
 
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, Read, Write};
@@ -16,11 +16,11 @@ const MOST_LINKS: usize = 40;
 /// What to do about a file that is already there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Overwrite {
-    /// Fail, and flush to the disk: for what cannot be made again.
+    /// Fail if the file exists, and flush to the disk. This is for files that cannot be recreated.
     Never,
     /// Replace it, and flush to the disk.
     Durably,
-    /// Replace it without waiting for the disk: for what is made again in a moment.
+    /// Replace it without waiting for the disk. This is for files that are cheap to recreate.
     Quickly,
 }
 
@@ -57,7 +57,8 @@ impl StagedFile {
         Ok(Self { temporary, path: path.to_owned(), overwrite })
     }
 
-    /// Gives it its name. That needs no room, so files that are all staged first appear together or not at all.
+    /// Renames the file into place. That needs no space, so files that are all staged first appear together or not at
+    /// all.
     pub fn commit(self) -> Result<(), Diagnostic> {
         let renamed = match self.overwrite {
             Overwrite::Never => self.temporary.persist_noclobber(&self.path),
@@ -67,12 +68,12 @@ impl StagedFile {
     }
 }
 
-/// Writes a file that only its owner can read. For a path that a person gave, go through [`Destination`].
+/// Writes a file that only its owner can read. For a path that the user gave, go through [`Destination`].
 pub fn write_private(path: &Path, text: &str, overwrite: Overwrite) -> Result<(), Diagnostic> {
     StagedFile::new(path, text, Readers::Owner, overwrite)?.commit()
 }
 
-/// Where a path that a person gave leads.
+/// What a path that the user gave refers to.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Destination {
     Stdout,
@@ -137,7 +138,7 @@ impl Destination {
 pub fn create_private_folder(path: &Path) -> Result<(), Diagnostic> {
     DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(|error| cannot_write(path, &error))?;
     let ignore = path.join(".gitignore");
-    // An empty one hides nothing. A full disk or a power cut may have left it.
+    // An empty `.gitignore` hides nothing. A full disk or a power cut may have left one.
     if fs::metadata(&ignore).is_ok_and(|metadata| metadata.len() > 0) {
         return Ok(());
     }

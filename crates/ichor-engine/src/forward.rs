@@ -1,4 +1,4 @@
-//! A loopback port that leads to one port of the cluster, so that another program's connections use the provider too.
+//! A loopback port that forwards to one port of the cluster, so that other programs can connect through the provider.
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -11,10 +11,11 @@ use tokio::task::JoinSet;
 
 use crate::driver::Driver;
 
-/// The other program has its own, and usually a shorter one.
+/// The other program has its own timeout, which is usually shorter.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// It carries TLS as it is, so whoever else connects still needs credentials. Dropping it ends every connection.
+/// TLS passes through unchanged, so anyone else who connects still needs credentials. Dropping this ends every
+/// connection.
 pub struct Forward {
     address: SocketAddr,
     _task: JoinSet<()>,

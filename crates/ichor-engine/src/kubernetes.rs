@@ -24,15 +24,15 @@ use crate::access::{describe, dial};
 use crate::driver::{Driver, Stream};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
-/// On a Node from the start of its drain until it is uncordoned.
+/// The annotation on a Node from the start of its drain until it is uncordoned.
 pub(crate) const TURN: &str = "ichor/turn";
-/// On a Node from a change of its Kubernetes version until Talos's manifests are applied.
+/// The annotation on a Node from a change of its Kubernetes version until Talos's manifests are applied.
 pub(crate) const STALE_MANIFESTS: &str = "ichor/stale-manifests";
-/// On a Node from the start of a Talos installer until it is uncordoned. Its value is the ID of that boot.
+/// The annotation on a Node from the start of a Talos installer until it is uncordoned. Its value is the boot ID.
 pub(crate) const INSTALLING: &str = "ichor/installing";
-/// On a control plane's Node from a change of its config that goes into those manifests until they are applied.
+/// The annotation on a control plane's Node from a config change that affects Talos's manifests until they are applied.
 pub(crate) const EDITED_MANIFESTS: &str = "ichor/edited-manifests";
-/// Under Cluster API, on the control planes' Nodes once the manifests that they render are applied.
+/// Under Cluster API, the annotation on the control planes' Nodes once the manifests that they render are applied.
 pub(crate) const APPLIED_MANIFESTS: &str = "ichor/applied-manifests";
 
 #[derive(Clone)]
@@ -59,7 +59,7 @@ impl Kubernetes {
     pub(crate) fn at(&self, address: &Host, port: u16) -> Result<Self, Box<dyn Error + Send + Sync>> {
         let mut config = self.config.clone();
         config.cluster_url = format!("https://{}", address.with_port(port)).parse()?;
-        // Every API server's certificate has this name, and need not have an address that leads to it through NAT.
+        // Every API server's certificate has this name, but may lack the address that reaches it through NAT.
         config.tls_server_name = Some("kubernetes".to_owned());
         Self::connect(Arc::clone(&self.provider), config)
     }
@@ -94,7 +94,7 @@ impl Kubernetes {
         Ok(self.client.send(readiness).await?.status())
     }
 
-    /// Whether anything has taken a connection at the endpoint, so that its answer is worth waiting for.
+    /// Whether anything has accepted a connection at the endpoint, so that its answer is worth waiting for.
     pub(crate) fn has_connected(&self) -> bool {
         self.has_connected.load(Ordering::Relaxed)
     }

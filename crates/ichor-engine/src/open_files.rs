@@ -17,7 +17,7 @@ pub fn raise_open_file_limit() {
     if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE)
         && soft < WANTED.min(hard)
     {
-        // If this fails, the limit is named where it gets in the way.
+        // If this fails, `require` reports the limit when it is too low.
         let _ = setrlimit(Resource::RLIMIT_NOFILE, WANTED.min(hard), hard);
     }
 }
@@ -32,7 +32,7 @@ pub(crate) fn spare_connections(in_use: usize) -> usize {
     limit().saturating_sub(RESERVED + in_use).clamp(1, MOST_AT_ONCE)
 }
 
-/// Fails unless each address can have one connection to be watched by, and one for a step.
+/// Fails unless each address can have one connection for observing it, and one for a step.
 pub(crate) fn require(addresses: usize) -> Result<(), Diagnostic> {
     let (needed, limit) = (2 * addresses + RESERVED, limit());
     if needed <= limit {

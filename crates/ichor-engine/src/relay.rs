@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::access::Access;
 
-/// How long the direct way is tried alone. A node that it leads to has answered by then.
+/// How long the direct connection is tried alone. A directly reachable node has answered by then.
 const HEAD_START: Duration = Duration::from_secs(1);
 const RELAY_TIMEOUT: Duration = Duration::from_secs(4);
 
@@ -42,8 +42,8 @@ impl Access {
         }
     }
 
-    /// None for a control plane, which ichor has to reach itself; for a boot address, since a node in maintenance mode
-    /// takes no relayed call; or where the provider's tunnel leads to each machine.
+    /// Empty for a control plane, which ichor has to reach itself; for a boot address, since a node in maintenance mode
+    /// takes no relayed call; and where the provider's tunnel reaches each machine.
     fn relays_for(&self, address: &Host) -> Vec<&Host> {
         let Some(cluster) = self.cluster.as_deref().filter(|_| !self.provider.needs_tunnel()) else {
             return Vec::new();

@@ -1,4 +1,4 @@
-//! Asking the doctor when a run does not move.
+//! Running the doctor when a run makes no progress.
 
 use std::collections::BTreeSet;
 use std::pin::Pin;
@@ -25,7 +25,7 @@ pub(crate) struct Stall<'a> {
     subjects: BTreeSet<Subject>,
     due: Time,
     examination: Option<Pin<Box<dyn Future<Output = Diagnosis> + 'a>>>,
-    /// Made wholly since anything last moved.
+    /// A diagnosis that was made entirely since the last progress.
     diagnosis: Option<Diagnosis>,
     told: BTreeSet<(&'static str, Option<String>)>,
 }
@@ -36,9 +36,9 @@ impl<'a> Stall<'a> {
         Self { cluster, access, subjects, due: FIRST_PAUSE, examination: None, diagnosis: None, told }
     }
 
-    /// Takes in what the run waits for now, and begins an examination if one is due.
+    /// Records what the run waits for now, and begins an examination if one is due.
     pub(crate) fn follow(&mut self, waits: &[Wait], is_idle: bool, now: Time) {
-        // What a node waits for changes with each turn of a crash loop, so that does not count as moving.
+        // A node's wait reason changes with each cycle of a crash loop, so that does not count as progress.
         let subjects: BTreeSet<Subject> = waits.iter().map(|wait| wait.subject.clone()).collect();
         if !is_idle || subjects != self.subjects {
             (self.subjects, self.due) = (subjects, now + FIRST_PAUSE);
@@ -52,7 +52,7 @@ impl<'a> Stall<'a> {
         }
     }
 
-    /// Returns when an examination ends, with the faults that have not been told. Safe to cancel.
+    /// Returns when an examination ends, with the faults that have not been reported yet. Safe to cancel.
     pub(crate) async fn examined(&mut self) -> Findings {
         let Some(examination) = &mut self.examination else { return std::future::pending().await };
         let diagnosis = examination.await;
@@ -60,7 +60,8 @@ impl<'a> Stall<'a> {
         let earlier = self.diagnosis.take().unwrap_or_default();
         let mut news = Findings::new();
         for cause in diagnosis.causes.iter().filter(|cause| cause.is_certain()) {
-            // An incurable fault usually ends the run, which then reports it. Here it is told if the run went on.
+            // An incurable fault usually ends the run, which then reports it. It is reported here only if the run went
+            // on.
             let was_known = earlier.causes.iter().any(|it| it.is_incurable && it.node == cause.node);
             if (was_known || !cause.is_incurable) && self.told.insert((cause.finding.code(), cause.node.clone())) {
                 news.push(cause.finding.clone());
@@ -70,14 +71,14 @@ impl<'a> Stall<'a> {
         news
     }
 
-    /// Whether all that is still waited for has a cause that neither time nor a later step will mend.
+    /// Whether every remaining wait has a cause that neither time nor a later step will fix.
     pub(crate) fn is_hopeless(&self, waits: &[Wait], now: Time) -> bool {
         let Some(diagnosis) = &self.diagnosis else { return false };
         let mut has_incurable_wait = false;
         for wait in waits.iter().filter(|wait| wait.deadline.is_some()) {
             let name = wait.subject.node().map(|name| name.as_str());
             let is_broken = diagnosis.causes.iter().any(|cause| cause.is_incurable && cause.node.as_deref() == name);
-            // A node that only waits for the others to be healthy has no more hope than they have.
+            // A node that only waits for other nodes is stuck exactly if they are.
             if matches!(wait.awaited, WaitReason::Turn(_)) && !is_broken {
                 continue;
             }
@@ -95,20 +96,20 @@ impl<'a> Stall<'a> {
     }
 }
 
-/// These are held until a node works, so they never make it work.
+/// The excluded steps are held until a node works, so they cannot be what fixes it.
 fn may_be_a_cure(step: &Step) -> bool {
     !matches!(step.action, Action::Component { .. } | Action::SyncManifests | Action::Uncordon(_))
 }
 
 async fn diagnose(cluster: &Cluster, access: &Access) -> Diagnosis {
-    // `down` deletes machines without credentials, and to it every node would look foreign.
+    // `down` deletes machines without credentials, so every node would look foreign.
     if access.kubernetes.is_none() {
         return Diagnosis::default();
     }
     if !cluster.provider.is_delegated() {
         return live::diagnose(&examine(access, cluster).await.0);
     }
-    // Of a machine that does not run yet, Cluster API's conditions tell, and the wait has quoted those.
+    // Cluster API's conditions explain a machine that does not run yet, and the wait has already quoted them.
     let Ok(Inventory { state: Some(state), .. }) = access.provider.inventory().await else {
         return Diagnosis::default();
     };
@@ -122,7 +123,7 @@ async fn diagnose(cluster: &Cluster, access: &Access) -> Diagnosis {
     live::diagnose(&examine(access, &running).await.0)
 }
 
-/// The findings of a run's last decision, with the doctor's for each wait that is left.
+/// The findings of a run's last decision, with the doctor's explanation of each remaining wait.
 pub(crate) async fn conclude(cluster: &Cluster, decision: Decision, access: &Access) -> Findings {
     let Decision { refusals: mut findings, findings: others, waits, .. } = decision;
     findings.extend(others);

@@ -17,7 +17,7 @@ pub struct StateFolder {
     path: PathBuf,
 }
 
-/// The right to change the cluster, until it is dropped or the process ends.
+/// The exclusive right to change the cluster, until it is dropped or the process ends.
 #[derive(Debug)]
 pub struct Lock {
     folder: StateFolder,
@@ -25,7 +25,7 @@ pub struct Lock {
 }
 
 impl StateFolder {
-    /// Nothing is made until something is written.
+    /// Nothing is created until something is written.
     pub fn of(cluster: &Cluster) -> Self {
         Self { path: cluster.dir.join(".ichor").join(&cluster.name) }
     }
@@ -56,7 +56,7 @@ impl StateFolder {
         write_private(&self.path(name), text, Overwrite::Durably)
     }
 
-    /// A record that is missing is an empty one. So is one that is damaged, with a warning.
+    /// A missing record counts as empty. So does a damaged one, with a warning.
     pub fn record(&self) -> Record {
         let path = self.path("record.json");
         let reason = match fs::read(&path).map(|json| serde_json::from_slice(&json)) {
@@ -93,7 +93,7 @@ impl StateFolder {
         Ok(Lock { folder: self.clone(), _file: file })
     }
 
-    /// Makes the folder if need be, and sees that git ignores it.
+    /// Creates the folder if needed, and makes sure that git ignores it.
     pub fn create(&self) -> Result<(), Diagnostic> {
         self.path.parent().into_iter().chain([&*self.path]).try_for_each(create_private_folder)
     }

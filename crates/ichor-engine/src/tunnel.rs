@@ -1,4 +1,4 @@
-//! A proxy on loopback, through which other programs reach a cluster that only the provider can dial.
+//! A proxy on loopback, through which other programs reach a cluster that only the provider can connect to.
 
 use std::io;
 use std::net::Ipv4Addr;
@@ -16,7 +16,7 @@ const LONGEST_REQUEST: u64 = 1 << 14;
 /// Serves HTTP's `CONNECT` until it is dropped.
 ///
 /// Any user of this machine can connect, so only the cluster's APIs, which ask for a certificate, are reached through
-/// the provider. Whatever else is asked for is dialled from here.
+/// the provider. Any other address is connected to from this machine.
 pub struct Tunnel {
     url: String,
     _server: JoinSet<()>,

@@ -1,4 +1,4 @@
-//! `plan --against`: the spec against configs that exist, which is how an import is proved.
+//! `plan --against`: compares the spec with existing configs, which is how an import is verified.
 
 use std::fmt::Write;
 use std::path::Path;

@@ -19,7 +19,7 @@ use crate::{Exit, Failure};
 
 const SECRET_FILE: &str = "secrets.sops.yaml";
 
-/// Puts the machines that exist in the place of the spec's nodes, whose names the controllers do not use.
+/// Replaces the spec's nodes with the existing machines, since the controllers do not use the spec's node names.
 pub(super) fn with_machines(mut project: Project) -> Result<Project, Failure> {
     let cluster = &project.cluster;
     if cluster.provider.is_delegated()
@@ -31,7 +31,7 @@ pub(super) fn with_machines(mut project: Project) -> Result<Project, Failure> {
     Ok(project)
 }
 
-/// The same where a talosconfig needs it. A tunnel finds the machines itself.
+/// Like [`with_machines`], but only where a talosconfig needs the addresses. A tunnel finds the machines itself.
 pub(super) fn with_addresses(project: Project) -> Result<Project, Failure> {
     if project.cluster.provider.is_on_pod_network() { Ok(project) } else { with_machines(project) }
 }
@@ -59,7 +59,7 @@ pub(super) fn template(
     Ok(Exit::Success)
 }
 
-/// The files for GitOps; none with another provider. What they lack is added to the project's warnings.
+/// The files for GitOps, or none with another provider. Whatever they lack is added to the project's warnings.
 pub(super) fn manifests(project: &mut Project, secrets: &Secrets, root: &Path) -> Result<Files, Failure> {
     let cluster = &project.cluster;
     let Some(secret) = Blueprint::secret(cluster, secrets) else { return Ok(Files::new()) };
@@ -76,7 +76,7 @@ pub(super) fn manifests(project: &mut Project, secrets: &Secrets, root: &Path) -
     if is_encrypted(&cluster.secrets) {
         let (path, keys) = (root.join("provider").join(SECRET_FILE), project.environment.keys());
         let secret = ichor_yaml::parse_str(SECRET_FILE, &to_yaml(&[secret]))?;
-        // Encrypting it again would give another text, and a commit that changes nothing.
+        // Encrypting the Secret again would give different ciphertext, and so a commit that changes nothing.
         let is_kept = is_encrypted(&path) && ichor_sops::read(&path, keys).is_ok_and(|it| it == [secret.clone()]);
         match fs::read_to_string(&path).ok().filter(|_| is_kept) {
             Some(text) => files.push((SECRET_FILE, text)),
@@ -99,7 +99,7 @@ pub(super) fn manifests(project: &mut Project, secrets: &Secrets, root: &Path) -
     Ok(files)
 }
 
-/// Gives each file's path. A file that is there is ours if all its objects have ichor's label for `cluster`.
+/// Returns each file's path. An existing file is ours if all its objects have ichor's label for `cluster`.
 pub(super) fn add(
     outputs: &mut Outputs<'_>,
     root: &Path,
@@ -123,7 +123,7 @@ pub(super) fn add(
     Ok(paths)
 }
 
-/// The files are meant to be committed, so their folder does not hide itself from git.
+/// The files are meant to be committed, so their folder gets no `.gitignore`.
 pub(super) fn create_folder(root: &Path) -> Result<(), Diagnostic> {
     let folder = root.join("provider");
     fs::create_dir_all(&folder).map_err(|error| cannot_write(&folder, &error))

@@ -43,7 +43,7 @@ pub(super) fn request(project: &Project, goal: &Goal) -> Result<Request, Diagnos
     Ok(request)
 }
 
-/// Fetches the manifests that the run needs. One for some nodes only leaves add-ons alone.
+/// Fetches the manifests that the run needs. A run with `--node` or `--pool` leaves add-ons alone.
 async fn gather(project: &mut Project, request: &Request) -> Result<(), Failure> {
     if request.only.is_some() {
         project.cluster.addons.retain(|addon| addon.is_cni);
@@ -63,7 +63,7 @@ pub(super) async fn plan(
     project.warnings.extend(shared_secrets_warning(&project));
     let mut live = Live::of(&project).await?;
     let plan = live.plan(&request).await;
-    // Of a node that cannot be seen, it cannot be said that it needs nothing.
+    // An unreachable node cannot be reported as needing no changes.
     let is_blind = |wait: &&Wait| {
         wait.deadline.is_some() && matches!(wait.awaited, WaitReason::Answer { .. } | WaitReason::Usable(_))
             || matches!(wait.awaited, WaitReason::Addon(_)) && wait.held.is_none()
@@ -123,7 +123,7 @@ pub(super) async fn up(mut project: Project, goal: &Goal, pace: &Pace, printer: 
 }
 
 pub(super) async fn down(mut project: Project, pace: &Pace, printer: &Printer) -> Result<Exit, Failure> {
-    // They go with the cluster, and need no look.
+    // Add-ons are destroyed with the cluster, so they need not be observed.
     project.cluster.addons.clear();
     let mut request = Request::default();
     request.intent = Intent::Down;

@@ -90,7 +90,7 @@ fn export(shell: Shell, name: &str, value: &str) -> String {
     }
 }
 
-/// Becomes the command where no tunnel is needed, so that its signals and exit status are its own.
+/// Where no tunnel is needed, the command replaces this process, so that its signals and exit status are its own.
 pub(super) fn exec(project: &Project, command: &[OsString]) -> Result<Exit, Failure> {
     let (cluster, secrets) = (&project.cluster, project.secrets()?);
     let variables = keep(cluster, &secrets)?;

@@ -1,4 +1,4 @@
-//! `reboot`, `backup` and `restore`: the loop of `up`, with other aims.
+//! `reboot`, `backup` and `restore`, which use the same loop as `up`.
 
 use std::fs::File;
 use std::io::{self, IsTerminal};
@@ -49,8 +49,8 @@ pub(super) async fn backup(project: Project, output: Option<PathBuf>, printer: &
     Ok(exit)
 }
 
-/// A transfer that breaks is begun again, and a stream cannot be rewound. So the reader gets nothing until the
-/// snapshot is whole in a temporary file, where it is encrypted like any other.
+/// A broken transfer is restarted, and a stream cannot be rewound. So the reader gets nothing until the snapshot is
+/// complete in a temporary file, where it is encrypted like any other.
 async fn backup_to_stream(project: Project, stream: &Destination, printer: &Printer) -> Result<Exit, Failure> {
     if *stream == Destination::Stdout && (printer.wants_json() || io::stdout().is_terminal()) {
         let finding =
@@ -111,7 +111,7 @@ async fn run(
     success: &str,
     printer: &Printer,
 ) -> Result<Exit, Failure> {
-    // None of these installs anything.
+    // None of these commands installs add-ons.
     project.cluster.addons.clear();
     let secrets = project.secrets()?;
     if let Some(snapshot) = &request.snapshot {

@@ -45,7 +45,7 @@ pub(super) fn look(targets: &[String]) -> Result<Observed, Diagnostic> {
     spinner("Looking for machines", || super::block_on(ichor_engine::discover(&access, addresses)))
 }
 
-/// By address. A machine with several addresses is there once.
+/// Sorted by address. A machine with several addresses is listed once.
 pub(super) fn waiting(observed: &Observed) -> Vec<&Machine> {
     let mut machines: Vec<&Machine> = observed.machines().collect();
     machines.sort_by_key(|machine| &machine.address);

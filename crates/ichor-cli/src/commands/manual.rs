@@ -11,7 +11,7 @@ use crate::printer::Printer;
 use crate::{Exit, Failure};
 
 pub(super) fn completions(shell: Shell, printer: &Printer) -> Exit {
-    // Not straight to the output, since the generator panics on a closed pipe.
+    // The script is buffered, since the generator panics on a closed pipe.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Args::command(), "ichor", &mut script);
     printer.file(String::from_utf8_lossy(&script));

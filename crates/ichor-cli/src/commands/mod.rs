@@ -79,7 +79,7 @@ pub(crate) fn run(args: Args, printer: &Printer) -> Result<Exit, Failure> {
     }
 }
 
-/// Loading has checked the spec already. The secrets are checked where they can be opened, and not needed otherwise.
+/// Loading has already checked the spec. The secrets are checked if they can be decrypted, and are not required.
 fn check(project: Project, printer: &Printer) -> Result<Exit, Failure> {
     let problems = if project.has_secrets() { project.secrets().err().map(|Failure(found)| found) } else { None };
     let is_locked = |finding: &Diagnostic| finding.is(&ichor_sops::rules::NO_KEY);

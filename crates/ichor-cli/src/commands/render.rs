@@ -48,7 +48,7 @@ pub(super) fn run(
             if name == Path::new(TALOSCONFIG) {
                 return is_our_folder;
             }
-            // What a symbolic link leads to lies outside the folder.
+            // The target of a symbolic link is outside the folder.
             is_in_private_folder && file == path && (is_our_folder || has_our_ca(file, &secrets))
         };
         outputs.add(&path, text.clone(), is_ours)?;
@@ -63,7 +63,7 @@ pub(super) fn run(
     Ok(Exit::Success)
 }
 
-/// All that may hold secrets in the clear.
+/// The files that may hold unencrypted secrets.
 fn private_files(cluster: &Cluster, secrets: &Secrets, found: &mut Findings) -> Result<Vec<File>, Failure> {
     let mut files = Vec::new();
     let mut add = |name: String, text: String| files.push((PathBuf::from(name), text));
@@ -111,8 +111,8 @@ fn has_content(path: &Path) -> bool {
     path.metadata().is_ok_and(|metadata| metadata.is_dir() || metadata.len() > 0)
 }
 
-/// Makes the folders for `files`, hidden from git. It changes nothing if that would hide a person's files, or if one of
-/// ours could be committed.
+/// Creates the folders for `files`, ignored by git. It changes nothing if that would hide the user's files, or if one
+/// of ours could be committed.
 fn prepare(root: &Path, files: &[File], has_public_files: bool) -> Result<(), Diagnostic> {
     let is_used = |folder: &Path| {
         let mut entries = folder.read_dir().into_iter().flatten().flatten();
@@ -133,7 +133,7 @@ fn prepare(root: &Path, files: &[File], has_public_files: bool) -> Result<(), Di
         return Err(finding.help("add the line `/talosconfig` to it, or give `-o` another folder"));
     }
 
-    // A folder that has other things in it must not be hidden from git whole.
+    // A folder that has other files in it must not be ignored by git as a whole.
     if !is_hidden && (is_used(root) || has_public_files) {
         fs::create_dir_all(root).map_err(|error| cannot_write(root, &error))?;
         write_private(&ignore, "/talosconfig\n", Overwrite::Durably)?;
@@ -145,7 +145,7 @@ fn prepare(root: &Path, files: &[File], has_public_files: bool) -> Result<(), Di
     folders.iter().try_for_each(|folder| create_private_folder(folder))
 }
 
-/// What lies beside the `written` files in the folders under `root`. It is not deleted, since it may be a person's.
+/// Reports other files beside the `written` ones in the folders under `root`. They may be the user's, so they are kept.
 fn left_behind(root: &Path, written: &[String]) -> Option<Diagnostic> {
     let written: BTreeSet<&Path> = written.iter().map(Path::new).collect();
     let folders: BTreeSet<&Path> = written.iter().filter_map(|file| file.parent()).filter(|it| *it != root).collect();

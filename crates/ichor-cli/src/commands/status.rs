@@ -42,7 +42,7 @@ pub(super) async fn run(mut project: Project, selection: &Selection, printer: &P
     let unread = unread.into_iter().chain(skipped).map(|finding| finding.with_severity(Severity::Warning));
     let found: Findings = nodes.iter().filter_map(stranger).chain(unread).collect();
     let healthy = api == "ready" && nodes.iter().all(is_healthy) && addons.iter().all(show::addons::is_healthy);
-    // Add-ons that were not looked at may be broken, so the answer is then unknown.
+    // Add-ons that were skipped may be broken, so the answer is then unknown.
     let skipped_addons = project.partial.as_ref().is_some_and(|partial| partial.has_addons);
     let healthy = if healthy && skipped_addons { None } else { Some(healthy) };
     let addons = show::addons::json(&addons);

@@ -25,7 +25,7 @@ pub(super) async fn run(project: Project, local: &LocalPorts, printer: &Printer)
             .help("use it with `eval \"$(ichor env)\"`, or stop it first"),
         false => finding,
     })?;
-    // Before anything is written, so that no signal leaves it behind.
+    // Signals are handled before the credentials are written, so that no signal leaves them behind.
     let kinds = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
     let [mut interrupt, mut terminate, mut hangup] = kinds.map(|kind| signal(kind).ok());
     let ports = (local.kubernetes_port.unwrap_or(0), local.talos_port.unwrap_or(0));

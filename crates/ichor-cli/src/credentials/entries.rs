@@ -34,7 +34,7 @@ fn update(theirs: &mut Node, ours: &Node) {
     }
 }
 
-/// Returns the context's name. One with our name is ours only if it has our CA.
+/// Returns the context's name. An existing context with our name is ours only if it has our CA.
 pub(super) fn merge_talosconfig(theirs: &mut Node, ours: &Node) -> String {
     let own_name = ours.str_at("context").unwrap_or_default();
     let own = ours.get("contexts").and_then(|contexts| contexts.get(own_name)).cloned().unwrap_or_else(Node::null);
@@ -130,7 +130,7 @@ fn find<'a>(files: &'a [Node], section: &str, name: &str) -> Option<(usize, &'a 
     })
 }
 
-/// Replaces the entry of that name where it stands, or adds it at the end.
+/// Replaces the entry of that name in place, or adds it at the end.
 fn put(file: &mut Node, section: &str, entry: Node) {
     if file.as_map().is_some_and(Map::is_empty) {
         *file = ichor_yaml::map! { "apiVersion" => "v1", "kind" => "Config" };

@@ -22,7 +22,7 @@ pub(crate) fn into_file(client: Client, ours: &Node, given: Option<&Path>) -> Re
         })?],
         None => usual_files(client)?,
     };
-    // Which files have to change shows only once they are read, and one that does not may be read-only.
+    // Which files have to change is known only once they are read, and a file that need not change may be read-only.
     let mut locks: Vec<FileLock> = Vec::new();
     loop {
         let before = paths.iter().map(|path| read(client, path)).collect::<Result<Vec<Node>, _>>()?;
@@ -52,7 +52,7 @@ pub(crate) fn into_file(client: Client, ours: &Node, given: Option<&Path>) -> Re
     }
 }
 
-/// The file's one true name, so that a link into a dotfiles folder stays a link. `None` for a pipe or a device.
+/// The file's canonical path, so that a link into a dotfiles folder stays a link. `None` for a pipe or a device.
 fn file_at(path: &Path) -> Result<Option<PathBuf>, Diagnostic> {
     match Destination::of(path)? {
         Destination::File(file) => Ok(Some(file.canonicalize().unwrap_or(file))),
@@ -60,7 +60,7 @@ fn file_at(path: &Path) -> Result<Option<PathBuf>, Diagnostic> {
     }
 }
 
-/// Where the tool itself looks, in its order, passing over what `ichor env` pointed it at. There is at least one.
+/// The files that kubectl or talosctl reads, in order, except those that `ichor env` set. There is at least one.
 fn usual_files(client: Client) -> Result<Vec<PathBuf>, Diagnostic> {
     let variable = std::env::var_os(client.variable()).unwrap_or_default();
     let (listed, folder) = match client {

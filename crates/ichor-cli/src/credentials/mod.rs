@@ -16,7 +16,7 @@ use crate::rules::BAD_ARGUMENT;
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
 pub(crate) const KEPT_FOR: Duration = Duration::from_secs(365 * DAY.as_secs());
-/// Renewed early, so that a file which is copied elsewhere is good for a long while yet.
+/// Certificates are renewed early, so that a copy of the file stays valid for a long time.
 const RENEWED_WITHIN: Duration = Duration::from_secs(180 * DAY.as_secs());
 
 #[derive(Clone, Copy)]
@@ -40,7 +40,7 @@ impl Client {
         }
     }
 
-    /// Needs no node.
+    /// This works offline.
     pub(crate) fn issue(self, cluster: &Cluster, secrets: &Secrets, ttl: Duration) -> Result<Node, Diagnostic> {
         Ok(self.config(cluster, &self.certify(secrets, ttl)?))
     }
@@ -81,7 +81,7 @@ impl Client {
                 let endpoint = [cluster.kubernetes.endpoint.host.to_string()];
                 ichor_talos_config::talosconfig(&cluster.name, &endpoint, &endpoint, certificate)
             }
-            // Never the VIP: it is gone just when talosctl is needed.
+            // The VIP is never an endpoint, since it is down exactly when talosctl is needed.
             Self::Talos(_) => {
                 let endpoints: Vec<String> = cluster.control_planes().map(address).collect();
                 let nodes: Vec<String> = cluster.nodes.iter().map(address).collect();
@@ -106,7 +106,7 @@ impl Client {
         without_addresses(self.config(cluster, &certificate)) == without_addresses(found.clone())
     }
 
-    /// Whether a kept file still fits the spec and the secrets. What `kubectl config` added to it does not count.
+    /// Whether a stored file still matches the spec and the secrets. What `kubectl config` added to it is ignored.
     fn is_current(self, kept: &Node, cluster: &Cluster, secrets: &Secrets) -> bool {
         let (certificate, addresses) = match self {
             Self::Kubernetes => (ClientCertificate::from_kubeconfig(kept), "clusters"),
@@ -130,7 +130,7 @@ fn without_addresses(mut config: Node) -> Node {
     config
 }
 
-/// Makes sure that the state folder has both files, and gives each one's variable and whole path.
+/// Makes sure that the state folder has both files, and returns each one's variable and absolute path.
 pub(crate) fn keep(cluster: &Cluster, secrets: &Secrets) -> Result<Vec<(&'static str, PathBuf)>, Diagnostic> {
     let folder = StateFolder::of(cluster);
     folder.create()?;

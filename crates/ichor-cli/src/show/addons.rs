@@ -1,4 +1,4 @@
-//! How add-ons are, and the values that their charts get.
+//! The status of add-ons, and the values that their charts get.
 
 use ichor_planner::{AddonState, AddonStatus};
 use ichor_spec::Chart;

@@ -1,4 +1,4 @@
-//! A live cluster's links as a tree, with each symptom under its cause.
+//! A live cluster's checks as a tree, with each symptom under its cause.
 
 use std::fmt::Write;
 
@@ -30,7 +30,7 @@ fn named<'a>(nodes: impl IntoIterator<Item = &'a Option<String>>) -> String {
     if names.len() > MOST_NAMED { counted(names.len(), "node") } else { names.join(", ") }
 }
 
-/// The first one's message, and where else the same is so.
+/// The first message, and the other nodes that have the same problem.
 fn summary<'a>(message: &str, others: impl IntoIterator<Item = &'a Option<String>>) -> String {
     let (message, others) = (message.lines().next().unwrap_or_default(), named(others));
     printable(&if others.is_empty() { message.to_owned() } else { format!("{message} (also on {others})") })
@@ -44,7 +44,7 @@ fn symptoms_at<'a>(diagnosis: &'a Diagnosis, state: &LinkState) -> impl Iterator
     diagnosis.causes.iter().flat_map(|cause| &cause.symptoms).filter(|symptom| symptom.link == state.link)
 }
 
-/// One word for a link, as JSON has it.
+/// One word for the state of a check, as it appears in JSON.
 fn verdict(diagnosis: &Diagnosis, state: &LinkState) -> &'static str {
     let own = diagnosis.causes.iter().filter(|cause| cause.link == state.link);
     match own.map(|cause| cause.finding.severity()).min() {
@@ -56,7 +56,7 @@ fn verdict(diagnosis: &Diagnosis, state: &LinkState) -> &'static str {
     }
 }
 
-/// What is said of a link: a line beside its name, and further ones below.
+/// The text for a check: a line beside its name, and further lines below.
 fn lines(diagnosis: &Diagnosis, state: &LinkState) -> Vec<String> {
     let mut lines = Vec::new();
     for causes in kinds_of_cause(diagnosis).into_iter().filter(|causes| causes[0].link == state.link) {

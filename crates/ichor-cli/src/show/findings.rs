@@ -20,7 +20,7 @@ pub(crate) fn distinct(found: &[Diagnostic]) -> impl Iterator<Item = &Diagnostic
     })
 }
 
-/// The finding's message without secrets, those in the files that it points at included.
+/// The finding's message without secrets, including those in the files that it points at.
 pub(crate) fn message(finding: &Diagnostic) -> String {
     for label in finding.labels() {
         ichor_secrecy::is_sensitive(label.span.source());

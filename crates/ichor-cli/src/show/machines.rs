@@ -25,7 +25,7 @@ pub(crate) fn text(machine: &Machine) -> String {
     format!("{BOLD}{}{BOLD:#}{}", machine.address, printable(&out))
 }
 
-/// An entry for a pool's `nodes`. A disk is named only where there is nothing to choose and no data is found.
+/// An entry for a pool's `nodes`. A disk is preselected only where it is the only choice and no data is found on it.
 pub(crate) fn entry(name: &str, machine: &Machine, indent: usize) -> String {
     let hardware = &machine.hardware;
     let comment = |text: &str| printable(text).replace(['\n', '\u{2028}', '\u{2029}'], " ");

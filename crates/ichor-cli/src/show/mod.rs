@@ -59,7 +59,7 @@ pub(crate) fn printable(text: &str) -> String {
     without_controls(&ichor_secrecy::scrub(text))
 }
 
-/// Machines name their own disks and links, and must not thereby steer the terminal.
+/// Machines name their own disks and links, and must not be able to control the terminal through those names.
 pub(crate) fn without_controls(text: &str) -> String {
     text.replace(|character: char| character.is_control() && character != '\n', "\u{fffd}")
 }

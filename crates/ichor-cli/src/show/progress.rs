@@ -17,7 +17,7 @@ const REMINDER: Duration = Duration::from_secs(30);
 /// What is said of a node that has nothing left to do.
 pub(crate) enum Finished<'a> {
     As(&'static str),
-    /// The run may have stopped waiting for it, so this gives the nodes that were seen in maintenance mode.
+    /// The run may have stopped waiting for a node, so this returns the nodes that were seen in maintenance mode.
     Reset {
         in_maintenance: &'a dyn Fn() -> BTreeSet<Subject>,
     },
@@ -31,9 +31,9 @@ pub(crate) struct Progress<'a> {
     width: usize,
     lines: BTreeMap<Subject, Line>,
     busy: BTreeSet<Subject>,
-    /// The drain or gates that each subject is trying again and again, which is said once.
+    /// The drain or gate check that each subject keeps retrying, which is printed only once.
     polling: BTreeMap<Subject, &'static str>,
-    /// The subject of each task in the plan that is still to come. A pause between two is not the end.
+    /// The subject of each planned step that is still to come, so that a pause between two steps is not shown as done.
     to_come: Vec<Subject>,
     api_is_ready: bool,
 }
@@ -125,7 +125,7 @@ impl<'a> Progress<'a> {
         for wait in waits {
             let name = &wait.subject;
             resting.remove(name);
-            // A fresh look follows every step, and takes no time worth a line.
+            // Every step is followed by a momentary wait, which is not worth a line.
             if !wait.awaited.is_momentary() && said.insert(name) {
                 self.say(name, &format!("waiting for {}", wait.awaited), None);
             }

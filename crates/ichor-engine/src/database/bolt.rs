@@ -26,7 +26,7 @@ pub(super) struct Entry<'a> {
     pub(super) value: &'a [u8],
 }
 
-/// What one of the two pages at the start of the file says of the last transaction that it recorded.
+/// One of the two meta pages at the start of the file, each of which describes a transaction.
 struct Meta {
     page_size: usize,
     root_page: usize,
@@ -70,7 +70,7 @@ fn read_tree<'a>(file: &'a [u8], meta: &Meta, root_page: usize) -> Result<Vec<En
     let mut is_visited = vec![false; meta.page_count];
     let mut to_visit = vec![root_page];
     while let Some(id) = to_visit.pop() {
-        // Pages that lead back to each other would never end.
+        // A cycle among the pages would make this loop endless.
         if is_visited.get(id) != Some(&false) {
             return Err(Damage::BadPage);
         }

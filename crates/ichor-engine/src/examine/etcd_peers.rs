@@ -1,4 +1,4 @@
-//! Trying to reach the members of etcd that no examined node accounts for.
+//! Probing the etcd members that match no examined node.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -31,7 +31,7 @@ pub(super) async fn probe(access: &Access, evidence: &Evidence) -> Vec<(u64, boo
         (member.id, answered.unwrap_or(false))
     });
     let mut answers = join_all(answers).await;
-    // A peer address may be on a network that only the nodes are on, so silence from here alone proves nothing.
+    // A peer address may be on a network that only the nodes are on, so no response from here proves nothing.
     let has_address = |id: u64| members.iter().any(|member| member.id == id && !member.addresses.is_empty());
     answers.retain(|(id, answered)| *answered || (relay.is_some() && has_address(*id)));
     answers
@@ -59,7 +59,8 @@ async fn answers(access: &Access, relay: Option<&Client>, member: &EtcdMember) -
     false
 }
 
-/// Asks its Talos API through a control plane, and dials etcd's peer port from here. The first answer counts.
+/// Queries the member's Talos API through a control plane, and connects to its peer port from here. Either answer
+/// counts.
 async fn answers_at(access: &Access, relay: Option<&Client>, address: IpAddr) -> bool {
     let through_relay = async {
         let services = relay?.relayed_to(&address.to_string()).ok()?.services().await.ok()?;

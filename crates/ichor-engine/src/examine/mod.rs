@@ -1,4 +1,4 @@
-//! One close look at a whole cluster, for the doctor. It only reads, and ends in time however many nodes are dead.
+//! Collects evidence about a whole cluster for the doctor. It only reads, and ends in time however many nodes are dead.
 
 mod etcd_peers;
 mod network_pods;
@@ -24,14 +24,14 @@ use crate::access::{Access, dial};
 use crate::driver::Driver;
 use crate::kubernetes::Kubernetes;
 
-/// From the start until everything has answered or is given up on.
+/// The deadline for the first round of requests, counted from the start.
 const FIRST_LOOK: Duration = Duration::from_secs(7);
-/// From the start until the questions that the first look raised are too.
+/// The deadline for the follow-up requests, also counted from the start.
 const SECOND_LOOK: Duration = Duration::from_secs(9);
 const TRUSTD_PORT: u16 = 50001;
 const ETCD_PORTS: [u16; 2] = [2379, 2380];
 
-/// Also gives what was seen in the form that the planner takes.
+/// Also returns the observations in the form that the planner takes.
 pub async fn examine(access: &Access, cluster: &Cluster) -> (Evidence, Observed) {
     let (start, provider) = (Instant::now(), &*access.provider);
     let deadline = start + FIRST_LOOK;
@@ -60,7 +60,7 @@ pub async fn examine(access: &Access, cluster: &Cluster) -> (Evidence, Observed)
     let mut checks = checks.unwrap_or_else(|_| vec![too_slow()]);
     match inventory {
         Ok(Ok(inventory)) => inventory.state.into_iter().for_each(|state| observed.saw_provider(state, Time::ZERO)),
-        // A provider that has judged itself knows better.
+        // The provider's own checks explain a failure better than this error would.
         _ if !checks.is_empty() => {}
         Ok(Err(finding)) if observed.machines().next().is_none() => checks.push(Check::cause(Link::Provider, finding)),
         Ok(Err(finding)) => checks.push(Check::aside(Link::Provider, finding)),
@@ -142,7 +142,7 @@ impl KubernetesView {
     }
 }
 
-/// Tries trustd's and etcd's ports, but only where a node seems to lack them: etcd logs each such connection.
+/// Probes trustd's and etcd's ports, but only if a node seems unable to reach them: etcd logs each such connection.
 async fn probe_ports(provider: &dyn Driver, evidence: &mut Evidence, deadline: Instant) {
     let is_control_plane = |node: &NodeEvidence| node.role == Some(Role::ControlPlane);
     let lacks_etcd =
@@ -162,7 +162,7 @@ async fn probe_ports(provider: &dyn Driver, evidence: &mut Evidence, deadline: I
         async |host: &Host, port| !matches!(timeout_at(deadline, dial(provider, host, port)).await, Ok(Ok(_)));
     let endpoint = evidence.endpoint_host().filter(|_| wants_trustd && evidence.api.nodes().is_some());
     let at_endpoint = async { is_closed(&endpoint?, TRUSTD_PORT).await.then_some(()) };
-    // One that was reached through another node, or through NAT, says nothing about its ports from here.
+    // The ports of a node that was reached through another node, or through NAT, cannot be probed from here.
     let is_direct = |node: &&mut NodeEvidence| {
         is_control_plane(node) && node.holds_its_address() && !node.details.certified_names.is_empty()
     };

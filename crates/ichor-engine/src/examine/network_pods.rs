@@ -1,4 +1,4 @@
-//! The pods that give other pods their network, and the pods that get none.
+//! The CNI, kube-proxy and DNS pods, and the pods whose sandbox could not be created.
 
 use std::collections::BTreeSet;
 
@@ -65,7 +65,7 @@ fn lacks_sandbox(pod: &Pod) -> bool {
     pod.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Pending") && status.pod_ip.is_none())
 }
 
-/// Each try names a new sandbox, so one pod has many events until Kubernetes begins to combine them.
+/// Each attempt names a new sandbox, so one pod has many events until Kubernetes begins to combine them.
 fn failures(mut events: Vec<Event>, pod_uids: &BTreeSet<String>) -> Vec<SandboxFailure> {
     events.retain(|event| event.involved_object.uid.as_ref().is_some_and(|uid| pod_uids.contains(uid)));
     events.sort_by_key(|event| (event.involved_object.uid.clone(), event.last_timestamp.clone()));

@@ -1,4 +1,4 @@
-//! A close look at one node, with whatever rights the client has.
+//! Examines one node, with whatever permissions the client has.
 
 use std::sync::Arc;
 
@@ -51,7 +51,7 @@ pub(super) async fn visit(address: Host, peer: Result<Peer, Answer>, deadline: I
 
 fn answer_for(error: Error) -> Answer {
     match error {
-        // A relaying node passes on what its own dial said.
+        // A relaying node passes on the error from its own connection attempt.
         Error::Lost(reason) if reason.contains("connection refused") => Answer::Silent(Silence::PortClosed),
         Error::Lost(reason) => {
             let deepest = reason.rsplit(": ").next().unwrap_or_default().trim_matches('"');

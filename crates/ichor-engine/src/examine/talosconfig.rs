@@ -1,4 +1,4 @@
-//! Examining a cluster of which there is only a talosconfig.
+//! Examining a cluster with only a talosconfig, and no spec.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ use crate::driver::Driver;
 use crate::kubernetes::Kubernetes;
 use crate::rules::TALOSCONFIG_UNUSABLE;
 
-/// How long the cluster has to name its other nodes, which leaves time to look at them.
+/// How long the cluster has to list its other nodes, which leaves time to examine them.
 const SURVEY: Duration = Duration::from_millis(3500);
 
 /// The current context of a talosconfig.
@@ -70,7 +70,7 @@ fn host_and_port(text: &str) -> Option<(Host, u16)> {
     text.trim_matches(['[', ']']).parse().ok().map(|host| (host, ichor_talos_api::PORT)).or_else(with_port)
 }
 
-/// Dials the talosconfig's addresses and the cluster's endpoint. Other nodes are asked through a control plane.
+/// Connects to the talosconfig's addresses and the cluster's endpoint. Other nodes are queried through a control plane.
 pub async fn examine_with_talosconfig(
     provider: Arc<dyn Driver>,
     talosconfig: &Talosconfig,
@@ -86,7 +86,8 @@ pub async fn examine_with_talosconfig(
     evidence.cluster.clone_from(&talosconfig.context);
     if let Some(flaw) = talosconfig.credentials.flaw() {
         let finding = TALOSCONFIG_UNUSABLE.finding(format!("the talosconfig's certificate {flaw}")).help(
-            "issue a new one: `ichor talosconfig`, or `talosctl gen config --with-secrets FILE -t talosconfig NAME URL`",
+            "issue a new one: `ichor talosconfig`, or `talosctl gen config --with-secrets FILE -t talosconfig NAME \
+             URL`",
         );
         evidence.checks.push(Check::cause(Link::TalosApi, finding));
         return Ok(evidence);
@@ -126,7 +127,7 @@ pub async fn examine_with_talosconfig(
     Ok(evidence)
 }
 
-/// A machine counts once, however many ways lead to it.
+/// A machine counts once, even if it was reached in several ways.
 fn merge(nodes: &mut Vec<NodeEvidence>, new: NodeEvidence) {
     let is_same = |known: &&mut NodeEvidence| {
         let identities =
@@ -149,7 +150,7 @@ struct Beyond {
     kubernetes: KubernetesView,
 }
 
-/// All that the first control plane to answer leads to.
+/// Examines everything that can be found through the first control plane to answer.
 async fn look_beyond(
     access: &Access,
     named: &[Host],
@@ -205,7 +206,7 @@ async fn kubernetes(access: &Access, control_plane: &Client) -> Option<(String, 
     Some((endpoint.to_owned(), Kubernetes::new(Arc::clone(&access.provider), endpoint, &admin).await.ok()?))
 }
 
-/// The nodes that somebody has named, each once.
+/// The nodes that the talosconfig, etcd, Kubernetes or discovery lists, each once.
 struct Roster(Vec<NodeEvidence>);
 
 impl Roster {

@@ -1,4 +1,4 @@
-//! A download that carries on where it was cut off.
+//! A resumable download.
 
 use std::path::Path;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use super::{Meter, failed};
 use crate::access::describe;
 use crate::factory;
 
-/// A factory builds an image when it is first asked for, and is silent meanwhile.
+/// A factory builds an image when it is first requested, and sends nothing meanwhile.
 const SILENCE: Duration = Duration::from_secs(300);
 const CONNECTING: Duration = Duration::from_secs(20);
 const MOST_ATTEMPTS: u32 = 5;
@@ -23,7 +23,8 @@ enum Trouble {
     Refused(Box<Response>),
 }
 
-/// `whole` appears only once all of it is on the disk. A refusal is quoted if `is_public`, as it may repeat the URL.
+/// `whole` appears only once the download is complete. An error body may repeat the URL, so it is quoted only if
+/// `is_public`.
 pub(super) async fn download(url: &str, is_public: bool, whole: &Path, meter: &Meter) -> Result<(), String> {
     let builder = Client::builder().connect_timeout(CONNECTING).read_timeout(SILENCE).user_agent("ichor");
     let client = builder.build().map_err(|error| describe(&error))?;
@@ -48,7 +49,7 @@ pub(super) async fn download(url: &str, is_public: bool, whole: &Path, meter: &M
     Ok(())
 }
 
-/// `version` holds the server's word for which file `part` is the start of. Without one, nothing is resumed.
+/// `version` holds the ETag or date of the file that `part` is the start of. Without one, nothing is resumed.
 async fn carry_on(client: &Client, url: &str, part: &Path, version: &Path, meter: &Meter) -> Result<(), Trouble> {
     // The URL may hold a token.
     let broken = |error: reqwest::Error| Trouble::Passing(describe(&error.without_url()));
@@ -93,7 +94,7 @@ fn header(reply: &Response, name: reqwest::header::HeaderName) -> Option<&str> {
     reply.headers().get(name)?.to_str().ok()
 }
 
-/// Where a partial reply starts, and how long the whole is.
+/// Where a partial reply starts, and the length of the whole file.
 fn range(reply: &Response) -> Option<(u64, u64)> {
     let (span, total) = header(reply, CONTENT_RANGE)?.strip_prefix("bytes ")?.split_once('/')?;
     Some((span.split_once('-')?.0.parse().ok()?, total.parse().ok()?))

@@ -16,7 +16,7 @@ use ichor_talos_config::ByteSize;
 
 use crate::access::describe;
 
-/// Data on the move.
+/// The progress of a download, an unpacking or an upload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Transfer {
     /// Such as "downloading".
@@ -25,7 +25,7 @@ pub struct Transfer {
     pub total: Option<u64>,
 }
 
-/// Where a transfer is told, for whoever looks.
+/// Shares the progress of a transfer with whoever displays it.
 #[derive(Clone, Debug, Default)]
 pub struct Meter(Arc<Mutex<Option<Transfer>>>);
 
@@ -39,7 +39,7 @@ impl Meter {
     }
 }
 
-/// An image in a file on this machine. While it is held, this user's other runs wait for it.
+/// An image in a file on this machine. While this value exists, the user's other runs wait for the image.
 #[derive(Debug)]
 pub struct LocalImage {
     pub path: PathBuf,
@@ -85,7 +85,8 @@ impl ImageCache {
                 let (format, size, length) = unpack::examine(&path, is_iso)?;
                 Ok(LocalImage { path, length, format, size, _lock: lock })
             });
-            // Whatever is no image must not be taken for one by the next run. What was unpacked is kept only so.
+            // Keep only the usable image: an invalid file would mislead the next run, and an unpacked download is
+            // redundant.
             let kept = image.as_ref().ok().map(|image| &image.path);
             for path in [&downloaded, &unpacked].into_iter().filter(|path| Some(*path) != kept) {
                 let _ = fs::remove_file(path);

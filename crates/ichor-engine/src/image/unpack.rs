@@ -1,4 +1,4 @@
-//! Telling what a file is by its content, and taking any compression off it.
+//! Detecting a file's format from its content, and decompressing it.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
@@ -13,7 +13,7 @@ use super::{Meter, failed};
 const BLOCK: usize = 1 << 16;
 static ZEROS: [u8; BLOCK] = [0; BLOCK];
 
-/// Gives `original` itself if it is not compressed.
+/// Returns `original` itself if it is not compressed.
 pub(super) fn unpack(original: &Path, unpacked: &Path, meter: &Meter) -> Result<PathBuf, String> {
     let file = File::open(original).map_err(failed(original))?;
     let total = file.metadata().map_err(failed(original))?.len();

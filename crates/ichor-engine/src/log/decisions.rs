@@ -17,13 +17,13 @@ pub(crate) struct DecisionLog {
 }
 
 impl DecisionLog {
-    /// Logs what is new in the decision. `before` is called first if anything is, to log what it rests on.
+    /// Logs what is new in the decision. If anything is, `before` is called first, to log the observations behind it.
     pub(crate) fn record(&mut self, decision: &Decision, before: impl FnOnce()) {
         if !tracing::enabled!(target: TARGET, tracing::Level::INFO) {
             return;
         }
         let mut reasons = BTreeSet::new();
-        // A fresh look follows every step, and the observation that it brings is logged.
+        // Every step is followed by a momentary wait, and the observation that ends it is logged anyway.
         for wait in decision.waits.iter().filter(|wait| !wait.awaited.is_momentary()) {
             reasons.insert(format!("{} waits for {}", wait.subject, wait.awaited));
         }

@@ -23,7 +23,7 @@ impl ObservationLog {
         }
     }
 
-    /// Logs all but the machines, each of which is logged as it is seen.
+    /// Logs everything but the machines, each of which is logged as it is observed.
     pub(crate) fn record_cluster(&self, observed: &Mutex<Observed>) {
         if is_on() {
             let cluster = observed.lock().unwrap_or_else(PoisonError::into_inner).without_machines();

@@ -20,10 +20,10 @@ use crate::kubernetes::Kubernetes;
 const API_SERVER: &str = "kube-apiserver";
 const COMPONENTS: [&str; 3] = [API_SERVER, "kube-controller-manager", "kube-scheduler"];
 const DEFAULT_PORT: u16 = 6443;
-/// A firewall may drop what is sent to a node's own API server, and each look then takes this much longer.
+/// A firewall may drop requests to a node's own API server, and each observation then takes this much longer.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Keeps its connection to the node's own API server from one look to the next.
+/// Keeps its connection to the node's own API server between observations.
 #[derive(Default)]
 pub(super) struct Reader {
     own: Option<(u16, Kubernetes)>,
@@ -66,7 +66,7 @@ fn secure_port(manifest: &StaticPodManifest) -> u16 {
     given.unwrap_or(DEFAULT_PORT)
 }
 
-/// An error is what the failure says of the API server that was asked.
+/// On failure, returns what the error implies about the state of that API server.
 async fn mirror_pods(server: &Kubernetes, node_name: &str) -> Result<Vec<Pod>, ApiServer> {
     let chosen = ListParams::default()
         .labels(&format!("k8s-app in ({})", COMPONENTS.join(",")))

@@ -1,4 +1,4 @@
-//! Noticing that a node is downloading an image, which no call of Talos tells for the pulls that it makes by itself.
+//! Detecting that a node is downloading an image. No Talos API reports the pulls that Talos makes by itself.
 
 use std::time::Duration;
 
@@ -17,9 +17,9 @@ pub(super) struct Downloads {
 }
 
 impl Downloads {
-    /// When a download on the node was last seen to have moved.
+    /// When a download on the node was last seen to make progress.
     pub(super) async fn progressed_at(&mut self, client: &Client, at: Time) -> Option<Time> {
-        // The first look is spared the call, since `plan` and `status` take only that one.
+        // The first observation skips this call, since `plan` and `status` make only one.
         let checked_at = *self.checked_at.get_or_insert(at);
         if at >= checked_at + PAUSE {
             self.checked_at = Some(at);

@@ -51,7 +51,7 @@ fn nic(link: api::Link, addresses: &[api::Address]) -> Nic {
 }
 
 fn drives(disks: Vec<api::Disk>, system_disk: Option<&str>, volumes: Option<&[api::DiscoveredVolume]>) -> Vec<Drive> {
-    // Talos may itself be on a RAID array or a multipath device, and then installs nothing.
+    // Talos may itself be on a RAID array or a multipath device, and then skips the install.
     let counts = |disk: &api::Disk| {
         system_disk == Some(&disk.dev_path) || !VIRTUAL_DISKS.iter().any(|kind| disk.id.starts_with(kind))
     };
@@ -65,7 +65,7 @@ fn drive(disk: api::Disk, system_disk: Option<&str>, volumes: Option<&[api::Disc
     // Ventoy keeps the ISO as a file, on a partition with its own label.
     let is_ventoy = |volume: &api::DiscoveredVolume| volume.label == "VTOYEFI" || volume.partition_label == "VTOYEFI";
     drive.is_boot_medium = own.iter().any(|volume| volume.format == "iso9660" || is_ventoy(volume));
-    // A disk that Talos has not examined yet is not thereby empty.
+    // A disk that Talos has not examined yet is not known to be empty.
     drive.contents = own.iter().any(|volume| volume.id == disk.id).then(|| {
         let used = own.iter().filter(|volume| !volume.format.is_empty() || !volume.parent.is_empty());
         used.map(|it| if it.format.is_empty() { "partition".to_owned() } else { it.format.clone() }).collect()

@@ -12,7 +12,7 @@ use super::optional;
 
 const ETCD_DATA: &str = "/var/lib/etcd/member";
 const KUBELET_CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
-/// Without a leader, etcd does not answer this question.
+/// Without a leader, etcd does not answer a request for its members.
 const MEMBER_LIST_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The configs last read, so that an unchanged one is not parsed, nor compared with the spec, again.
@@ -53,7 +53,7 @@ pub(super) async fn read(client: &Client, boot_id: &str, configs: &mut ConfigCac
     Ok(member)
 }
 
-/// All that a reader may see, and the running and the saved config from `configs`.
+/// Reads everything that the `os:reader` role may see. The running and the saved config come from `configs`.
 pub(crate) async fn read_with(
     client: &Client,
     configs: impl Future<Output = Result<(Arc<Config>, Option<Arc<Config>>), Error>>,
@@ -76,7 +76,7 @@ pub(crate) async fn read_with(
         Some(_) => Etcd::Unhealthy,
     };
 
-    // Asked only now, so that `runtime_up` vouches for what these find.
+    // These are read only now, so that `runtime_up` was determined before them.
     let (data, certificate, members, pods) = tokio::join!(
         async { if is_control_plane { client.path_exists(ETCD_DATA).await } else { Ok(false) } },
         client.path_exists(KUBELET_CERTIFICATE),

@@ -1,4 +1,4 @@
-//! Finding out how things are.
+//! Observing the live cluster.
 
 mod control_plane;
 mod downloads;
@@ -22,7 +22,7 @@ pub use watcher::Watcher;
 use crate::access::Access;
 use probe::Probe;
 
-/// Looks once at each address, and at nothing else.
+/// Probes each address once, and reads nothing else.
 pub async fn discover(access: &Access, addresses: Vec<Host>) -> Observed {
     let at_once = crate::open_files::spare_connections(0);
     let look = |address| async move { Probe::new(address).look(access, Time::ZERO).await };
@@ -34,7 +34,7 @@ pub async fn discover(access: &Access, addresses: Vec<Host>) -> Observed {
     observed
 }
 
-/// For what an older Talos, or maintenance mode, cannot tell. A broken connection is still an error.
+/// For what an older Talos, or maintenance mode, cannot report. A broken connection is still an error.
 fn optional<T>(result: Result<T, ichor_talos_api::Error>) -> Result<Option<T>, ichor_talos_api::Error> {
     match result {
         Err(lost @ ichor_talos_api::Error::Lost(_)) => Err(lost),

@@ -1,4 +1,4 @@
-//! Looking at one address, again and again.
+//! Probing one address repeatedly.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,7 +17,7 @@ use crate::access::Access;
 
 const READ_TIMEOUT: Duration = Duration::from_secs(8);
 
-/// What one look found.
+/// What one probe found.
 pub(super) enum Look {
     Machine(Box<Machine>),
     Other(Host, Answer, Time),
@@ -34,14 +34,15 @@ impl Look {
 
 pub(super) struct Probe {
     address: Host,
-    /// Kept only to a member. One to maintenance mode might go on answering after the node has moved on.
+    /// Kept only for a configured node. A connection to maintenance mode might keep answering after the node has left
+    /// it.
     connection: Option<Connection>,
     configs: ConfigCache,
     control_plane: control_plane::Reader,
     downloads: Downloads,
 }
 
-/// A connection lasts no longer than a boot, so what holds for a boot is read once.
+/// A connection lasts no longer than a boot, so whatever is constant during a boot is read once.
 struct Connection {
     client: Client,
     machine: Machine,
@@ -71,7 +72,7 @@ impl Probe {
         look
     }
 
-    /// Adds what Talos's own status does not tell, once the container runtime is up.
+    /// Adds what Talos's own status lacks: image downloads, and the state of the control plane.
     async fn look_closer(&mut self, access: &Access, member: &mut Member, at: Time) -> Result<(), Error> {
         let Some(Connection { client, .. }) = &self.connection else { return Ok(()) };
         member.downloaded_at = self.downloads.progressed_at(client, at).await;
@@ -104,7 +105,8 @@ impl Probe {
         read.map_or_else(|answer| Look::Other(self.address.clone(), answer, at), |it| Look::Machine(Box::new(it)))
     }
 
-    /// Returns when the member's status changes or its connection ends; never, if there is no member.
+    /// Returns when the node's status changes or its connection ends. It never returns for a node that is not
+    /// configured.
     pub(super) async fn changed(&mut self) {
         let Some(connection) = &mut self.connection else { return std::future::pending().await };
         let watch = match &mut connection.status_changes {

@@ -1,4 +1,4 @@
-//! Reading a member's volumes.
+//! Reading a configured node's volumes.
 
 use ichor_planner::Hardware;
 use ichor_talos_api::{Client, Error};
@@ -6,7 +6,7 @@ use ichor_talos_config::{VolumePhase, VolumeStatus};
 
 use super::optional;
 
-/// Empty before Talos 1.8, which does not tell.
+/// Empty before Talos 1.8, which does not report volumes.
 pub(super) async fn read(client: &Client, hardware: &Hardware) -> Result<Vec<VolumeStatus>, Error> {
     let mut volumes = Vec::new();
     for volume in optional(client.volume_statuses().await)?.unwrap_or_default() {

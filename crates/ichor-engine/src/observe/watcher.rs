@@ -25,9 +25,9 @@ use crate::log::ObservationLog;
 
 pub(crate) use self::lock::LockKeeping;
 
-/// The pause between looks at something that nothing waits for.
+/// The pause between observations of something that nothing waits for.
 const IDLE_PAUSE: Duration = Duration::from_secs(2);
-/// How long an address that nobody should hold is given to prove otherwise.
+/// How long an address that is expected to be unused is given to respond.
 const GRACE: Duration = Duration::from_millis(150);
 
 /// The pause between inventories, unless a step ends it. Each takes several logins.
@@ -54,7 +54,7 @@ struct Shared {
     wanted_vitals: watch::Sender<vitals::Wanted>,
 }
 
-/// What is waited for, and so is looked at often.
+/// What is waited for, and so is polled often.
 #[derive(Default)]
 struct Focus {
     on: BTreeSet<Option<Host>>,
@@ -62,7 +62,7 @@ struct Focus {
 }
 
 impl Watcher {
-    /// Returns once the first look at the cluster is complete.
+    /// Returns once the first observation of the cluster is complete.
     pub async fn start(access: Access, cluster: &Cluster) -> Result<Self, Diagnostic> {
         let inventory = access.provider.inventory().await?;
         let addresses: BTreeSet<Host> = inventory.addresses.into_iter().collect();
@@ -118,7 +118,7 @@ impl Watcher {
         self.shared.news.notified().await;
     }
 
-    /// Has these addresses looked at often, and at once if they were not. `None` is the API.
+    /// Polls these addresses often, starting at once for any that are new. `None` is the API.
     pub(crate) fn focus_on(&self, wanted: BTreeSet<Option<Host>>) {
         let mut focus = lock(&self.shared.focus);
         if focus.on != wanted {
@@ -127,7 +127,7 @@ impl Watcher {
         }
     }
 
-    /// Cuts short the pause before the next look.
+    /// Ends the pause before the next observation.
     pub(crate) fn nudge(&self, key: &Option<Host>) {
         if let Some(nudge) = self.shared.nudges.get(key) {
             nudge.notify_one();
@@ -138,8 +138,8 @@ impl Watcher {
         self.shared.inventory_nudge.notify_one();
     }
 
-    /// An address that nobody holds takes seconds to say so. Before a first `up`, the VIP and the nodes' final
-    /// addresses are such, and nothing depends on them yet.
+    /// Probing an unused address takes seconds to fail. Before the first `up`, the VIP and the nodes' final addresses
+    /// are unused, and nothing depends on them yet.
     async fn first_look(&self, cluster: &Cluster) {
         let is_complete = |observed: &Observed| {
             let is_tried = |key: &Option<Host>| match key {
@@ -171,7 +171,7 @@ impl Watcher {
 }
 
 impl Shared {
-    /// Short at first, and longer the longer nothing changes or the more is watched.
+    /// The pause is short at first, and grows with the time since the last change and with the number of addresses.
     async fn pause(&self, key: &Option<Host>) {
         let pause = match &*lock(&self.focus) {
             focus if focus.on.contains(key) => {

@@ -12,7 +12,7 @@ use crate::rules::BAD_ARGUMENT;
 
 const ENDINGS: [&str; 5] = ["yaml", "yml", "json", "sh", "bash"];
 
-/// The files, and why some that lay in a folder could not be read. One that was named must be readable.
+/// The files, and why some in a folder could not be read. A file that was named explicitly must be readable.
 pub(super) fn read(paths: &[PathBuf]) -> Result<(Vec<File>, Findings), Failure> {
     let (mut files, mut unread, mut failed) = (Vec::new(), Findings::new(), Findings::new());
     let mut seen = HashSet::new();
@@ -44,7 +44,7 @@ fn standard_input() -> Result<std::sync::Arc<Source>, Diagnostic> {
     Source::decode("<stdin>", &bytes)
 }
 
-/// What is worth opening in a folder, the last name first.
+/// The entries of a folder that are worth opening, in reverse order of their names.
 fn entries(folder: &Path) -> Result<Vec<PathBuf>, Diagnostic> {
     let listing = folder.read_dir().map_err(|error| {
         BAD_ARGUMENT.finding(format!("cannot list {}: {error}", folder.display())).help("pass its files instead")

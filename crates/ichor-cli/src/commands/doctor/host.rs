@@ -28,7 +28,7 @@ pub(super) async fn examine(guest: Guest<'_>, name: &str, options: &Doctor) -> R
     Ok(diagnose(&evidence))
 }
 
-/// What the nodes say themselves, or why they cannot be asked.
+/// The evidence from the nodes themselves, or why they cannot be queried.
 async fn nodes(visit: &Visit, given: Option<Talosconfig>) -> Result<Evidence, String> {
     let reason = |finding: Diagnostic| finding.message().to_owned();
     let kept = || Some(Source::decode("its talosconfig", visit.talosconfig.as_ref()?).and_then(|it| talosconfig(&it)));
@@ -41,7 +41,7 @@ async fn nodes(visit: &Visit, given: Option<Talosconfig>) -> Result<Evidence, St
     talosconfig.nodes.clear();
     let mut evidence =
         ichor_engine::examine_with_talosconfig(visit.provider.clone(), &talosconfig).await.map_err(reason)?;
-    // Nobody else dials a node by its VM's name, so a certificate that lacks it is no fault.
+    // Only ichor connects to a node by its VM's name, so a certificate that lacks that name is not a fault.
     for node in evidence.nodes.iter_mut().filter(|node| !node.details.certified_names.is_empty()) {
         node.details.certified_names.push(node.address.to_string());
     }

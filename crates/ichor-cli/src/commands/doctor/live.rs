@@ -24,7 +24,7 @@ pub(super) async fn of_spec(project: Project) -> Result<Diagnosis, Failure> {
         (Access::anonymous(provider), Secrets::placeholder())
     };
     let (mut evidence, observed) = ichor_engine::examine(&access, cluster).await;
-    // Why `up` would not set up a blank machine is why it is still blank.
+    // Whatever stops `up` from configuring a machine explains why it is still in maintenance mode.
     if project.partial.is_none() {
         let (desired, record) = (Desired::new(cluster.clone(), secrets), StateFolder::of(cluster).record());
         let plan = ichor_planner::plan(&desired, &Request::default(), &observed, &record, Time::ZERO);

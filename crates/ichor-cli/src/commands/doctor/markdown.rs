@@ -1,4 +1,4 @@
-//! Findings for a bug thread. No line of any file is quoted, and messages hold no secret.
+//! Findings for a bug report. No line of any file is quoted, and messages hold no secret.
 
 use std::path::Path;
 
@@ -25,7 +25,7 @@ pub(super) fn page<'a>(summary: &str, found: impl Iterator<Item = (&'a Diagnosti
     printable(&page)
 }
 
-/// A path from the root would tell the user's name, and a reader nothing.
+/// An absolute path would reveal the user's name, and tell a reader nothing.
 fn place(span: &Span) -> String {
     let path = Path::new(span.source().name());
     let name = path.file_name().filter(|_| path.is_absolute()).unwrap_or(path.as_os_str());

@@ -44,7 +44,7 @@ pub(super) fn run(options: &Init, file: Option<&Path>, printer: &Printer) -> Res
     }
     if !had_spec {
         let others = shared_secrets::specs_in(&folder);
-        // Beside another spec, the folder's name is taken, and so the file gives the name.
+        // If the folder has another spec, that one has the folder's name, so this cluster is named after its file.
         let has_bundle = folder.join(DEFAULT_BUNDLE).symlink_metadata().is_ok();
         let is_first = others.is_empty() && (!has_bundle || spec.ends_with(SPEC_NAME));
         let named_after = if is_first { folder.clone() } else { spec.with_extension("") };
@@ -58,7 +58,7 @@ pub(super) fn run(options: &Init, file: Option<&Path>, printer: &Printer) -> Res
             None if options.discover.is_empty() => starter::metal(&name),
             None => starter::discovered(&name, &options.discover)?,
         };
-        // A bundle that is there already may be that of a spec elsewhere, or of one that does not parse.
+        // An existing bundle may belong to a spec elsewhere, or to one that does not parse.
         let is_taken = |file: &str| {
             let path = folder.join(file);
             path.symlink_metadata().is_ok() || others.iter().any(|other| is_same_file(&other.secrets, &path))

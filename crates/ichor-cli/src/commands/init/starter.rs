@@ -14,7 +14,7 @@ const KUBERNETES: Version = Version::new(1, 36, 3);
 const METAL: &str = " metal # machines that you boot from a Talos image; `ichor image` prints its URL";
 pub(super) const SCHEMA_NAME: &str = "cluster.schema.json";
 
-/// The defaults that depend on other keys are written out, so that they cannot move under the cluster.
+/// The defaults that depend on other keys are written out, so that they cannot change on a running cluster.
 fn head(name: &str, provider: &str, talos: &Version, endpoint: Option<&str>, has_workers: bool) -> String {
     let newest = compatibility::newest_kubernetes(talos.minor());
     let kubernetes = if newest.minor() < KUBERNETES.minor() { newest } else { KUBERNETES };
@@ -65,12 +65,12 @@ pools: # `ichor discover 192.168.1.0/24 --yaml` prints entries for your machines
 "
 }
 
-/// For a provider that makes the machines.
+/// For a provider that creates the machines.
 pub(super) fn of_provider(Starter { name, provider, endpoint, rest }: Starter) -> String {
     head(&name, &provider, &TALOS, endpoint.as_deref(), true) + &rest
 }
 
-/// One control plane, since which address is free for a VIP cannot be known from here.
+/// The spec has one control plane, since ichor cannot know which address is free for a VIP.
 pub(super) fn discovered(name: &str, targets: &[String]) -> Result<String, Diagnostic> {
     let observed = discover::look(targets)?;
     let waiting = discover::waiting(&observed);

@@ -1,4 +1,4 @@
-//! Each add-on is looked at once when the API answers, and again only while something waits for it.
+//! Each add-on is observed once when the API answers, and again only while something waits for it.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use crate::addons::Addons;
 const PAUSE: Duration = Duration::from_secs(1);
 
 impl Watcher {
-    /// Returns once the first look is complete, if the API answers.
+    /// Returns once the first observation is complete, if the API answers.
     pub(super) async fn watch_addons(&mut self) {
         let Some(addons) = self.access.addons.clone() else { return };
         let (shared, mut awaited) = (Arc::clone(&self.shared), self.shared.awaited_addons.subscribe());

@@ -1,4 +1,4 @@
-//! Looking for the data that a run could destroy. Only a run that may erase something does.
+//! Finding the data that a run could destroy. Only a run that may erase something does this.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -31,7 +31,8 @@ impl Watcher {
         });
     }
 
-    /// Reads each control plane's database once, if the Kubernetes API is down. Returns once those in sight are read.
+    /// Reads each control plane's database once, if the Kubernetes API is down. Returns once the reachable ones are
+    /// read.
     pub async fn watch_databases(&mut self, intent: Intent) {
         let (shared, access) = (Arc::clone(&self.shared), self.access.clone());
         read_databases(&shared, &access, intent).await;
@@ -63,7 +64,7 @@ async fn read_databases(shared: &Shared, access: &Access, intent: Intent) {
     }
 }
 
-/// The address and the boot of each control plane whose database is still to be read.
+/// The address and the boot ID of each control plane whose database is still to be read.
 fn unread_databases(shared: &Shared, intent: Intent) -> Vec<(Host, String)> {
     let observed = lock(&shared.observed);
     let mut unread = Vec::new();
@@ -83,7 +84,7 @@ fn unread_databases(shared: &Shared, intent: Intent) -> Vec<(Host, String)> {
     unread
 }
 
-/// What the database holds, or why that cannot be told. `None` if it is worth trying again.
+/// What the database holds, or why it cannot be read. `None` if it is worth trying again.
 async fn read_database(access: &Access, address: &Host, boot_id: &str) -> Option<Result<EtcdContents, String>> {
     let Ok(Peer::Ours(client)) = access.talos(address).await else { return None };
     if client.boot_id().await.ok()? != boot_id {

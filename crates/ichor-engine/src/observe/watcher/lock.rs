@@ -1,4 +1,4 @@
-//! Keeping the cluster's lock, and [`Observed`](ichor_planner::Observed) told of it.
+//! Holding the cluster's lock, and recording its state in [`Observed`](ichor_planner::Observed).
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,7 +14,7 @@ use crate::lease::{Keeper, TRUSTED};
 
 const RENEWAL: Duration = Duration::from_secs(2);
 const RETRY: Duration = Duration::from_millis(300);
-/// For one try. It is short, so that a lock that cannot be renewed is given up in time.
+/// The timeout of one attempt. It is short, so that a lock that cannot be renewed is given up in time.
 const TIME_LIMIT: Duration = Duration::from_secs(8);
 
 /// Keeps trying for the lock, and renewing it, until it is dropped or released.
@@ -49,7 +49,7 @@ impl LockKeeping {
     }
 }
 
-/// Gives the pause before the next try.
+/// Takes or renews the lock, and returns the pause before the next attempt.
 async fn tend(shared: &Shared, keeper: &mut Keeper, renewed: &mut Option<Instant>) -> Duration {
     let began = Instant::now();
     let result =
@@ -62,7 +62,7 @@ async fn tend(shared: &Shared, keeper: &mut Keeper, renewed: &mut Option<Instant
             observed.saw_lock(state, shared.start.elapsed());
         }
         Err(_) if renewed.is_some_and(|at| at.elapsed() < TRUSTED) => {}
-        // Its holder may be why the API is down.
+        // The lock's holder may be why the API is down, so the lock still counts as theirs.
         Err(_) if matches!(observed.lock(), ClusterLock::Theirs { .. }) => {}
         Err(reason) => observed.saw_lock(ClusterLock::Failing(reason), shared.start.elapsed()),
     }

@@ -1,4 +1,4 @@
-//! Looking at the nodes that the cluster lists and the spec does not. They say whose the cluster is.
+//! Probing the nodes that the cluster lists and the spec does not. They show which cluster the API belongs to.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use super::{Probe, Watcher, lock};
 const PAUSE: Duration = Duration::from_millis(500);
 
 impl Watcher {
-    /// Looks once at those that are listed now.
+    /// Probes each orphan node that is listed now, once.
     pub async fn look_at_orphans(&self) {
         let mut addresses: BTreeSet<Host> = unwatched_addresses(&self.observed()).into_iter().collect();
         addresses.retain(|address| !self.shared.nudges.contains_key(&Some(address.clone())));
@@ -27,7 +27,7 @@ impl Watcher {
         }
     }
 
-    /// Returns once the first look at those that are listed now is complete.
+    /// Keeps probing the orphan nodes. Returns once each one that is listed now has been probed.
     pub async fn watch_orphans(&mut self) {
         let (shared, access) = (Arc::clone(&self.shared), self.access.clone());
         self.tasks.spawn(async move {

@@ -1,4 +1,4 @@
-//! Looking at the heartbeats and at the system pods, each only while the run waits for it.
+//! Polling the heartbeats and the system pods, each only while the run waits for it.
 
 use std::sync::Arc;
 use std::time::Duration;
