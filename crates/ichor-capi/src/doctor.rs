@@ -1,6 +1,6 @@
-//! What a spec asks for and is not there at all, so that no object can say why.
+//! Objects that the spec asks for and that do not exist, so that they have no status to say why.
 //!
-//! Each is only a symptom, since the host's objects may show what keeps it from being made.
+//! Each is only a symptom, since other objects on the host may show why it was not created.
 
 use ichor_doctor::live::{CLUSTER_ABSENT, Check, Link, VM_NOT_RUNNING};
 use ichor_spec::Cluster;

@@ -1,4 +1,5 @@
-//! Virtual machines that Cluster API makes with KubeVirt. Its controllers own them, and ichor asks and waits.
+//! Virtual machines that Cluster API creates with KubeVirt. Its controllers own them, and ichor applies objects and
+//! waits.
 //!
 //! Only `io` talks to the outside. The other modules are pure.
 

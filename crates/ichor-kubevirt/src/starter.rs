@@ -3,7 +3,7 @@
 use ichor_spec::provider::Starter;
 use ichor_yaml::emit_inline;
 
-/// One control plane: on the pod network, three survive less than one does if their host is a single machine.
+/// The spec has one control plane. On the pod network of a single-node host, three are less resilient than one.
 pub fn starter(name: &str) -> Starter {
     let context = context_line();
     let service = crate::config::Names::new(name).service();
@@ -30,7 +30,7 @@ pools:
     }
 }
 
-/// Written out, so that the cluster stays where it is when kubectl is pointed elsewhere.
+/// The context is written out, so that the cluster stays where it is when kubectl's current context changes.
 pub fn context_line() -> String {
     match crate::io::host::current_context() {
         Some(context) => format!("context: {}", emit_inline(&context.into())),

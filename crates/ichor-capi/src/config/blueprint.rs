@@ -87,7 +87,7 @@ impl Blueprint {
         Some(Self { hosted, infrastructure, cluster, pools, is_split: builder.options.infra_secret.is_some() })
     }
 
-    /// The cluster's bundle, where the bootstrap provider takes it for its own.
+    /// The cluster's bundle, in the Secret that the bootstrap provider would otherwise generate.
     pub fn secret(cluster: &Cluster, secrets: &Secrets) -> Option<Manifest> {
         let choices = Choices::default();
         let mut secret = Builder::of(cluster, &choices)?.object("v1", "Secret", &bundle_secret(&cluster.name));
@@ -95,13 +95,14 @@ impl Blueprint {
         Some(secret)
     }
 
-    /// In an order in which each can be applied.
+    /// All objects, in an order in which each can be applied.
     pub fn objects(&self) -> impl Iterator<Item = &Manifest> {
         let pools = self.pools.iter().flat_map(|pool| pool.templates().chain([&pool.owner]));
         self.hosted.iter().chain([&self.infrastructure, &self.cluster]).chain(pools)
     }
 
-    /// The objects by the cluster that they go to: the controllers', and the `infraCluster` if there is one.
+    /// The objects, grouped by the cluster that they go to: the management cluster, and the `infraCluster` if there is
+    /// one.
     pub fn files<T>(&self, [management, infra]: [T; 2]) -> Vec<(T, Vec<Manifest>)> {
         let apart = if self.is_split { self.hosted.len() } else { 0 };
         let mut files = vec![(management, self.objects().skip(apart).cloned().collect())];
@@ -159,7 +160,8 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// The endpoint is set, since the Service that the provider makes lacks the port at which workers get certificates.
+    /// The endpoint is set, since the Service that the provider creates lacks the port at which workers get
+    /// certificates.
     fn infrastructure(&self) -> Manifest {
         let endpoint = &self.cluster.kubernetes.endpoint;
         let mut spec = json!({
@@ -202,11 +204,12 @@ impl<'a> Builder<'a> {
                 let spec = json!({
                     "version": version,
                     "replicas": count,
-                    // It has the old shape under either API, and some releases stall without its namespace.
+                    // This reference has the v1beta1 form under either API, and some releases stall without its
+                    // namespace.
                     "infrastructureTemplate": self.reference(ApiVersion::V1Beta1, &machine_template),
                     "controlPlaneConfig": {"controlplane": self.config(node)},
                 });
-                // Not named after the pool, since another name would be another etcd.
+                // It is not named after the pool, since renaming the pool would then create a new etcd.
                 (None, self.with_spec(CONTROL_PLANE, "TalosControlPlane", &format!("{cluster}-control-plane"), spec))
             }
             Role::Worker => {
@@ -239,7 +242,7 @@ impl<'a> Builder<'a> {
         if let Some(metadata) = machine["metadata"].as_object_mut() {
             metadata.shift_remove("name");
         }
-        // The machine is the controller's to change and delete. Its pod keeps the label, for the Service.
+        // Only the controller may change or delete the VM. Its pod keeps the label, for the Service.
         if let Some(labels) = machine["metadata"]["labels"].as_object_mut() {
             labels.shift_remove(CLUSTER_LABEL);
         }

@@ -7,7 +7,7 @@ use super::rules::{NEEDS_UP, SECRET_IN_PATCH};
 
 const HEADING: &str = "# addons.manifests\n";
 
-/// Whether this is a patch that [`carried_manifests`] made.
+/// Whether this is a patch that [`carried_manifests`] generated.
 pub fn is_carrier(patch: &str) -> bool {
     patch.starts_with(HEADING)
 }
@@ -40,7 +40,8 @@ pub fn carried_manifests(cluster: &Cluster) -> (Option<String>, Findings) {
     ((!patch.is_null()).then(|| HEADING.to_owned() + &emit([&patch], Indent::Two)), found)
 }
 
-/// Talos has no namespace to offer an object that names none. The API server drops it where the kind takes none.
+/// Sets the namespace, since Talos has no default for an object without one. The API server drops it if the kind has
+/// none.
 fn placed(object: &Object, manifests: &Manifests) -> Node {
     let mut body = object.body.clone();
     let is_global = object.is_definition() || object.kind == "Namespace" || object.kind.starts_with("ClusterRole");
@@ -50,7 +51,7 @@ fn placed(object: &Object, manifests: &Manifests) -> Node {
     body
 }
 
-/// A secret that is told only by its name or its form may be waived.
+/// A secret that is detected only by its name or its form may be waived.
 fn holds_secret(cluster: &Cluster, url: &Node) -> bool {
     !cluster.waived(SECRET_IN_PATCH.code, None) && ichor_secrecy::holds_secret(url.spelling())
 }

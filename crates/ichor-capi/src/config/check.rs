@@ -11,7 +11,7 @@ use ichor_yaml::{Diagnostic, Findings, Node};
 use crate::config::rules::{ADDRESS_UNREPORTED, INEXPRESSIBLE, PER_NODE, SECRET_IN_PATCH, UNREACHABLE};
 use crate::config::{self, Capi};
 
-/// Leaves room in a host name for a template's hash and a machine's random ending.
+/// Leaves room in a host name for a template's hash and a machine's random suffix.
 const LONGEST_STEM: usize = 48;
 
 pub(super) fn check(cluster: &Cluster, pools: &Node, report: &Report) {
@@ -60,7 +60,7 @@ fn one_machines_own(cluster: &Cluster, node: &NodeSpec, config: &Config) -> Find
     };
     let named = config.hostname().filter(|it| it.value != node.name.as_str());
     let mut found: Findings = named.map(|it| shared("host name", &it.node, "remove it")).into_iter().collect();
-    // The pod network has its own word on that.
+    // On the pod network, the KubeVirt checks already report a static address.
     let fixed = config.static_addresses().into_iter().take(1).filter(|_| !cluster.provider.is_on_pod_network());
     found.extend(fixed.map(|it| shared("address", &it.node, "let the network's DHCP or IPAM assign addresses")));
     found.extend(node.recipe.hardware.iter().map(|it| shared("hardware address", it, "remove it")));
@@ -79,7 +79,7 @@ fn exposed(secret: &Node) -> Diagnostic {
     SECRET_IN_PATCH.finding("this secret would be stored in plain text in the management cluster").at(secret, "")
 }
 
-/// What came from an encrypted file, or from a variable that is secret. One finding for each patch.
+/// Secrets that came from an encrypted file, or from a secret variable. There is one finding for each patch.
 fn marked_secrets(cluster: &Cluster, node: &NodeSpec) -> Findings {
     let mut own = config::own_documents(cluster, node, &Bindings::default());
     let base = &cluster.recipe.base;
@@ -91,14 +91,14 @@ fn marked_secrets(cluster: &Cluster, node: &NodeSpec) -> Findings {
     patches.filter_map(|documents| first_secret(documents, |_| true)).map(|it| exposed(it).help(help)).collect()
 }
 
-/// What is written in plain text, and is a secret by its field or by its looks.
+/// A value that is written in plain text, and looks like a secret by its field or by its form.
 fn apparent_secret(cluster: &Cluster, node: &NodeSpec) -> Option<Diagnostic> {
     if !marked_secrets(cluster, node).is_empty() {
         return None;
     }
     let help =
         "deliver it another way, or use `provider: kubevirt`; if it is not secret, add `waive: [capi-secret-in-patch]`";
-    // The spec's own keys, such as `annotations`, travel as patches too.
+    // The spec's own keys, such as `annotations`, are sent as patches too.
     let mut own = config::own_documents(cluster, node, &Bindings::default());
     own.iter_mut().for_each(ichor_talos_config::mark_secrets);
     let shared_vm_patches = cluster.provider.config_or_base::<KubeVirt>().into_iter().flat_map(|host| &host.vm_patches);
@@ -117,7 +117,7 @@ fn apparent_secret(cluster: &Cluster, node: &NodeSpec) -> Option<Diagnostic> {
     for document in config.documents() {
         document.visit(&mut |node| generated.extend(node.secret.then(|| node.clone())));
     }
-    // After each, since one that a later patch removes travels all the same.
+    // Checked after each patch, since a secret that a later patch removes is still sent.
     node.recipe.patches.iter().find_map(|patch| {
         config.apply(patch, &mut Findings::new());
         let secret = first_secret(config.documents(), |secret| !generated.contains(secret))?;
@@ -154,11 +154,12 @@ fn reach(cluster: &Cluster, options: &Capi, node: &NodeSpec) -> Option<Diagnosti
             .finding("with masquerade, a node's certificate lacks the address that the controller connects to");
         return Some(finding.help("use `network: bridge`, which is the default"));
     }
-    // Of a schematic that is given by its ID, nothing is known.
+    // The extensions of a schematic that is given by its ID are unknown.
     let lacks_agent = node.image.schematic.as_ref().is_some_and(|it| !it.canonical().contains("qemu-guest-agent"));
     (!options.host.network.is_pod() && lacks_agent).then(|| {
         ADDRESS_UNREPORTED.finding("the machines are on a Multus network, and have no guest agent").help(
-            "add `image: {extensions: [qemu-guest-agent]}`; if the network has IPAM, add `waive: [capi-address-unreported]`",
+            "add `image: {extensions: [qemu-guest-agent]}`; if the network has IPAM, add `waive: \
+             [capi-address-unreported]`",
         )
     })
 }

@@ -1,6 +1,6 @@
-//! Clusters whose machines Cluster API makes, with its KubeVirt provider and Talos's two.
+//! Clusters whose machines Cluster API creates, with its KubeVirt provider and Talos's two providers.
 //!
-//! The controllers name the machines, so the nodes of such a [`Cluster`] only stand for their pools.
+//! The controllers name the machines, so the nodes of such a [`Cluster`] are only placeholders for their pools.
 
 mod blueprint;
 mod carried;
@@ -37,9 +37,9 @@ pub const CONTROL_PLANE: &str = "controlplane.cluster.x-k8s.io/v1alpha3";
 /// The options of the provider `capi`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Capi {
-    /// Leads to the cluster and the namespace that the controllers work in.
+    /// The cluster and the namespace that the controllers work in.
     pub management: KubeVirt,
-    /// Leads to the virtual machines: the same, unless there is an `infraCluster`.
+    /// Where the virtual machines run. It is the same as `management`, unless there is an `infraCluster`.
     pub host: KubeVirt,
     /// With an `infraCluster`, the Secret that holds the controllers' kubeconfig for it.
     pub infra_secret: Option<String>,
@@ -134,12 +134,12 @@ impl ProviderConfig for Capi {
     }
 }
 
-/// The Secret in which the bootstrap provider looks for a cluster's bundle before it makes one.
+/// The Secret in which the bootstrap provider looks for a cluster's bundle before it generates one.
 pub fn bundle_secret(cluster: &str) -> String {
     format!("{cluster}-talos")
 }
 
-/// What the names of a pool's objects start with. For a worker pool, it is its MachineDeployment's.
+/// The prefix of the names of a pool's objects. For a worker pool, it is the name of its MachineDeployment.
 pub fn stem(cluster: &str, pool: &str) -> String {
     format!("{cluster}-{pool}").to_lowercase().replace(['_', '.'], "-")
 }

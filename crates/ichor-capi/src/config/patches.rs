@@ -11,7 +11,7 @@ pub(crate) fn pools(cluster: &Cluster) -> Vec<(&NodeSpec, usize)> {
     nodes.chunk_by(|a, b| a.pool == b.pool).map(|pool| (pool[0], pool.len())).collect()
 }
 
-/// What the spec's keys give. The provider itself sets the host name, the endpoint, the subnets and the versions.
+/// The patch documents for the spec's keys. The provider itself sets the host name, endpoint, subnets and versions.
 pub(crate) fn own_documents(cluster: &Cluster, node: &NodeSpec, bindings: &Bindings) -> Vec<Node> {
     let mut base = map! { "machine" => map! { "install" => map! { "image" => &node.recipe.installer } } };
     if node.role == Role::ControlPlane && cluster.recipe.base.schedule_on_control_planes {
@@ -31,7 +31,7 @@ pub(super) fn texts(cluster: &Cluster, node: &NodeSpec, bindings: &Bindings) -> 
     own.iter().chain(written).filter(|it| !is_empty(it)).map(|it| emit([it], Indent::Two)).collect()
 }
 
-/// The config that the bootstrap provider makes of `patches`, with stand-ins for the secrets and with no host name.
+/// The config that the bootstrap provider generates from `patches`, with placeholder secrets and no host name.
 pub fn config<'a>(cluster: &Cluster, role: Role, patches: impl IntoIterator<Item = &'a str>) -> Config {
     let mut base = cluster.recipe.base.clone();
     (base.role, base.installer, base.install_disk, base.schedule_on_control_planes) = (role, None, None, false);

@@ -39,7 +39,7 @@ pub(super) fn options(written: Option<&Node>, name: &Node, files: &Files<'_>, sc
     }
 }
 
-/// Takes out static addressing, which the pod network has done already, and one cluster's Service from a template.
+/// Removes static addressing, which is already gone on the pod network, and from a template any one cluster's Service.
 pub(super) fn remove_unusable_keys(kubernetes: &mut Node, network: &mut Node, scope: &Scope<'_>) {
     if let Some(keys) = kubernetes.as_map_mut().filter(|_| scope.env.is_for_template()) {
         keys.retain(|key, value| key != "endpoint" || value.as_str().is_none_or(|url| !url.contains(".svc.")));

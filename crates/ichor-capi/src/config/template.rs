@@ -1,7 +1,7 @@
 //! The objects as a clusterctl template.
 //!
-//! The spec is read again with words of our own for its name and its namespace, which then give way to variables. So
-//! all that is derived from the two follows, down to the names in the certificates.
+//! The spec is read again with placeholders for its name and its namespace, which are then replaced by variables. That
+//! way everything derived from the two follows, down to the names in the certificates.
 
 use std::path::Path;
 
@@ -19,10 +19,10 @@ const NAME: &str = "zq0name0";
 pub(crate) const NAMESPACE: &str = "zq0space0";
 const VARIABLE: &str = "zq0variable";
 
-/// Each one's name and text.
+/// Each file's name and text.
 pub type Files = Vec<(&'static str, String)>;
 
-/// The template, and the warnings about it. It needs no secrets: the provider makes each cluster's.
+/// The template, and the warnings about it. It needs no secrets, since the provider generates each cluster's.
 pub fn template(spec: &Path, env: Environment) -> Result<(Files, Findings), Findings> {
     let loaded = ichor_spec::load(spec, &env.for_template(NAME));
     let cluster = loaded.cluster.ok_or(loaded.findings)?;

@@ -14,7 +14,7 @@ use crate::config::Pool;
 /// What an object that owns no machines needs.
 pub(super) fn of_object(cx: &PlanContext<'_>, wanted: &Manifest) -> Option<Operation> {
     let Some(live) = cx.live.live_object(wanted) else { return Some(Operation::new(wanted, ObjectChange::Create(0))) };
-    // The others cannot change, and most have their content in their names.
+    // Other kinds are immutable, and most have a digest of their content in their names.
     let can_change = matches!(wanted.kind(), "Service" | "KubevirtCluster" | "Cluster");
     (can_change && !holds(&live["spec"], &wanted["spec"])).then(|| Operation::new(wanted, ObjectChange::Update))
 }

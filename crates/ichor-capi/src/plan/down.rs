@@ -1,4 +1,4 @@
-//! Deleting the Cluster, and once its controllers have taken the machines away, all else that bears our labels.
+//! Deleting the Cluster and, once its controllers have deleted the machines, everything else that has our labels.
 
 use ichor_kubevirt::config::Manifest;
 use ichor_planner::{Decision, Record, WaitReason};
@@ -13,7 +13,7 @@ pub(super) fn decide(cx: &PlanContext<'_>, decision: &mut Decision) {
     if let Some(finding) = cluster.and_then(|it| preflight::taken(cx, it)).or_else(|| preflight::other_secrets(cx)) {
         return decision.add_finding(finding);
     }
-    // The controllers need the other objects to clean up, and would make machines anew while the Cluster stands.
+    // The controllers need the other objects to clean up, and would recreate machines while the Cluster exists.
     if let Some(cluster) = cluster {
         if !cluster.is_deleting() {
             return cx.offer(Operation::new(cluster, ObjectChange::Delete(machines.len())), decision);
@@ -27,7 +27,7 @@ pub(super) fn decide(cx: &PlanContext<'_>, decision: &mut Decision) {
         return decision.waits.push(cx.wait(cluster, WaitReason::Resource(what)));
     }
     decision.record = Record::default();
-    // The KubeVirt provider deletes them, and does not wait for them to stop.
+    // The KubeVirt provider deletes the VMs, and does not wait for them to stop.
     let is_its = |it: &&Manifest| it.kind() == "VirtualMachineInstance" && it.label(CLUSTER_NAME_LABEL) == Some(name);
     for instance in cx.live.objects.iter().filter(is_its) {
         decision.waits.push(cx.wait(instance, WaitReason::Resource("it to stop".to_owned())));

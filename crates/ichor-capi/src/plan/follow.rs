@@ -10,16 +10,16 @@ use super::machine::{Machine, MachineSpec, UnmetCondition};
 use super::{PlanContext, replicas};
 use crate::config::Pool;
 
-/// For one machine to come, or one to go.
+/// The timeout for one machine to be created or deleted.
 const TIME_LIMIT: Duration = Duration::from_secs(20 * 60);
-/// A controller tries again what has failed, and a webhook that was down may be back.
+/// A controller retries what has failed, and a webhook that was down may be back.
 const AFTER_FAILURE: Duration = Duration::from_secs(60);
 
 /// Whether nodes can be Ready yet.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Cni {
     Present,
-    /// An add-on of this run brings it, and is waited for.
+    /// An add-on of this run installs the CNI, and is waited for.
     Coming,
     Absent,
 }
@@ -78,7 +78,7 @@ pub(super) fn pool(cx: &PlanContext<'_>, pool: &Pool, owner: &Manifest, cni: Cni
     Some(PoolWait { wait: Wait { deadline, ..cx.wait(owner, awaited) }, is_failure: unmet.is_failure })
 }
 
-/// So it is spelled.
+/// The condition's type really does end in "Condition".
 pub(super) const ETCD: &str = "EtcdClusterHealthyCondition";
 
 fn lack(cx: &PlanContext<'_>, owner: &Manifest, machine: &Machine, cni: Cni) -> Option<UnmetCondition> {
@@ -94,7 +94,7 @@ fn lack(cx: &PlanContext<'_>, owner: &Manifest, machine: &Machine, cni: Cni) -> 
             None => because(format!("{name} to register with Kubernetes under that name"), None),
         });
     };
-    // That the API does not answer is the whole cluster's wait.
+    // An unreachable API is reported once, as the whole cluster's wait.
     match cx.situation.observed.api().nodes()?.iter().find(|listed| listed.name == *node) {
         None => Some(because(format!("{name} to register with Kubernetes again"), None)),
         Some(listed) if listed.ready || cni != Cni::Present => None,

@@ -4,7 +4,7 @@ use ichor_kubevirt::config::Manifest;
 use serde_json::Value;
 
 const CLONED_FROM: &str = "cluster.x-k8s.io/cloned-from-name";
-/// The reasons for which a controller has tried and failed, rather than waits.
+/// The condition reasons that mean a controller has tried and failed, as opposed to waiting.
 const FAILURES: [&str; 7] = [
     "DataSecretGenerationFailed",
     "VMCreateFailed",
@@ -17,7 +17,7 @@ const FAILURES: [&str; 7] = [
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Machine {
-    /// That of its KubevirtMachine, its virtual machine and its Node.
+    /// The name of its KubevirtMachine, its virtual machine and its Node.
     pub(super) name: String,
     pub(super) is_control_plane: bool,
     pub(super) deployment: Option<String>,
@@ -29,7 +29,7 @@ pub(super) struct Machine {
     pub(super) unmet: Option<UnmetCondition>,
 }
 
-/// What a machine is made from. When its owner asks for another, it is replaced.
+/// What a machine is created from. When its owner asks for something else, the machine is replaced.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct MachineSpec {
     pub(super) version: String,
@@ -93,7 +93,7 @@ impl MachineSpec {
         }
     }
 
-    /// Like the controllers, it takes a part that it cannot find yet to fit.
+    /// Like the controllers, this assumes that a part that cannot be found yet matches.
     pub(super) fn fits(&self, wanted: &Self) -> bool {
         self.version == wanted.version
             && (self.machine_template.is_none() || self.machine_template == wanted.machine_template)
@@ -117,7 +117,7 @@ impl UnmetCondition {
     }
 }
 
-/// Those that we set. A webhook adds empty ones.
+/// Only the fields that we set. A webhook adds empty ones.
 fn config_fields(spec: &Value) -> Value {
     let fields = [&spec["talosVersion"], &spec["hostname"]["source"], &spec["strategicPatches"]];
     fields.into_iter().cloned().collect()

@@ -11,7 +11,7 @@ use ichor_talos_config::{Role, Version};
 use super::machine::Machine;
 use crate::config::{ApiVersion, CLUSTER_NAME_LABEL, Capi, stem};
 
-/// The objects in the cluster's namespace, ours and those that could be in their way, and what is installed.
+/// The objects in the cluster's namespace, ours and those that could conflict with them, and what is installed.
 #[derive(Clone, Debug, Default)]
 pub struct Management {
     /// The versions of Cluster API's own kinds that are served.
@@ -24,7 +24,7 @@ pub struct Management {
     pub keys: Option<String>,
     /// The cluster that runs the virtual machines.
     pub host_info: HostInfo,
-    /// How long ago the newest Machine was made.
+    /// How long ago the newest Machine was created.
     pub last_birth: Option<Duration>,
     /// The addresses that a load balancer gave our Service.
     pub(crate) balanced: Vec<Host>,
@@ -40,11 +40,11 @@ pub enum Part {
     ControlPlane,
 }
 
-/// Each `None` means unknown: it takes rights outside the namespace to tell.
+/// Each `None` means unknown, since finding out needs permissions outside the namespace.
 #[derive(Clone, Debug)]
 pub struct Component {
     pub part: Part,
-    /// Whether its kinds are.
+    /// Whether the API server serves its kinds.
     pub is_served: bool,
     pub version: Option<Version>,
     pub is_running: Option<bool>,
@@ -71,7 +71,7 @@ impl Component {
 }
 
 impl Management {
-    /// Machines, KubevirtMachines and TalosConfigs are boiled down, and are not among [`Self::objects`].
+    /// Machines, KubevirtMachines and TalosConfigs are summarised, and are not among [`Self::objects`].
     #[must_use]
     pub fn with_objects(self, cluster: &str, objects: Vec<Manifest>) -> Self {
         let is_one_machines = |it: &Manifest| matches!(it.kind(), "Machine" | "KubevirtMachine" | "TalosConfig");
@@ -83,14 +83,14 @@ impl Management {
         Self { machines: machines.collect(), balanced, objects, ..self }
     }
 
-    /// The version to speak: the spec's, or else the newest.
+    /// The API version to use: the spec's, or else the newest.
     pub fn api(served: &[ApiVersion], cluster: &Cluster) -> Option<ApiVersion> {
         let asked = cluster.provider.config::<Capi>().and_then(|options| options.api_version);
         let is_served = |version: &ApiVersion| served.contains(version);
         asked.filter(is_served).or_else(|| ApiVersion::ALL.iter().copied().find(is_served))
     }
 
-    /// `cluster` with its machines for nodes. A pool that has too few keeps as many of those that stand for it.
+    /// `cluster` with its machines as nodes. A pool with too few machines is filled up with its placeholder nodes.
     pub(super) fn populate(&self, cluster: &Cluster) -> Cluster {
         let of_pool = |nodes: &Vec<&NodeSpec>| {
             let mut names: Vec<&str> =
@@ -114,12 +114,12 @@ impl Management {
         pools(cluster).into_iter().map(count).filter(|(_, has, wants)| has < wants).collect()
     }
 
-    /// What the machine of this name has for now.
+    /// The current address of the machine of this name.
     pub fn machine_address(&self, name: &str) -> Option<Host> {
         instance_address(self.find("VirtualMachineInstance", name)?).map(Host::Ip)
     }
 
-    /// Whether any virtual machine of the cluster is switched on.
+    /// Whether any virtual machine of the cluster is powered on.
     pub fn has_instances(&self) -> bool {
         self.objects.iter().any(|object| object.kind() == "VirtualMachineInstance")
     }
@@ -134,20 +134,20 @@ impl Management {
         self.find(wanted.kind(), wanted.name())
     }
 
-    /// What this provider made for the cluster. The provider `kubevirt` does not set Cluster API's label, and a
-    /// machine's instance, which has both, belongs to its controller.
+    /// What this provider created for the cluster. The provider `kubevirt` does not set Cluster API's label, and a
+    /// machine's instance, which has both labels, belongs to its controller.
     pub(super) fn ours<'a>(&'a self, cluster: &'a str) -> impl Iterator<Item = &'a Manifest> {
         let is_marked = move |it: &&Manifest| it.is_of(cluster) && it.label(CLUSTER_NAME_LABEL) == Some(cluster);
         self.objects.iter().filter(is_marked).filter(|it| it.label(ROLE_LABEL).is_none())
     }
 
-    /// Those of this node's pool.
+    /// The machines of this node's pool.
     fn machines_like(&self, cluster: &Cluster, node: &NodeSpec) -> Vec<&Machine> {
         let deployment = (node.role == Role::Worker).then(|| stem(&cluster.name, &node.pool));
         self.machines_of(deployment.as_deref()).collect()
     }
 
-    /// Those of a MachineDeployment, or with `None` the control planes.
+    /// The machines of a MachineDeployment, or with `None` the control planes.
     pub(super) fn machines_of<'a>(&'a self, deployment: Option<&str>) -> impl Iterator<Item = &'a Machine> {
         self.machines.iter().filter(move |machine| match deployment {
             Some(name) => machine.deployment.as_deref() == Some(name),

@@ -28,7 +28,7 @@ pub use management::{Component, Management, Part};
 pub use operation::Operation;
 pub use rules::RULES;
 
-/// What to do about a permission that is lacking.
+/// The help text for a missing permission.
 pub const GRANT: &str = "ask for those permissions; docs/capi.md has a Role with everything that ichor needs";
 
 /// A situation on a management cluster.
@@ -57,7 +57,7 @@ impl ProviderState for Management {
         }
     }
 
-    /// Anything counts that holds the cluster's keys.
+    /// Any object that holds the cluster's keys counts.
     fn has_machines_of(&self, cluster: &str) -> bool {
         self.keys.is_some() || self.find("Cluster", cluster).is_some() || !self.machines.is_empty()
     }
@@ -111,7 +111,7 @@ impl<'a> PlanContext<'a> {
         ichor_planner::provider::offer(self.situation, operation.step(), decision);
     }
 
-    /// While the management cluster does not answer, that is all there is to say. The deadline stays as it was.
+    /// While the management cluster does not answer, the wait reports that instead, with the same deadline.
     fn wait(&self, object: &Manifest, awaited: WaitReason) -> Wait {
         let subject = operation::subject(object);
         let deadline = self.situation.wait_for(&subject, awaited.clone()).deadline;

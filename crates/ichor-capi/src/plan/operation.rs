@@ -44,7 +44,7 @@ impl ProviderOperation for Operation {
     fn effect(&self) -> Effect {
         match self.change {
             ObjectChange::Create(0) if self.object.kind() == "DataVolume" => Effect::Creates,
-            // It may have machines by the time that it is deleted.
+            // The object may own machines by the time that it is deleted.
             ObjectChange::Delete(_) if matches!(self.object.kind(), "Cluster" | "MachineDeployment") => Effect::Deletes,
             ObjectChange::Create(0) | ObjectChange::Update | ObjectChange::Delete(0) => Effect::Harmless,
             ObjectChange::Scale { from, to } if to < from => Effect::Deletes,

@@ -1,4 +1,4 @@
-//! What the controllers make of an operation, when all goes well.
+//! What the management cluster looks like once the controllers have acted on an operation.
 
 use std::sync::Arc;
 
@@ -71,7 +71,7 @@ fn machines(owner: &Manifest) -> impl Iterator<Item = Machine> {
     })
 }
 
-/// With the status that its kind ends up with.
+/// The object with the status that its kind ends up with.
 fn settled(object: &Manifest) -> Manifest {
     let mut settled = object.clone();
     settled.0["status"] = match object.kind() {

@@ -1,4 +1,4 @@
-//! All that speaks against applying anything.
+//! The checks that run before anything is applied.
 
 use ichor_kubevirt::config::Manifest;
 use ichor_kubevirt::plan::rules::{HOST_FORBIDS, VM_REJECTED};
@@ -26,7 +26,7 @@ pub(super) fn check(cx: &PlanContext<'_>, blueprint: &Blueprint, decision: &mut 
     found.extend(selected().find_map(|pool| fixed_in_config(cx, pool)));
     found.into_iter().filter(|it| !cx.situation.desired.waives(it)).for_each(|finding| decision.add_finding(finding));
 
-    // Not to be waived: these would have us touch what is not ours, or break what runs.
+    // These cannot be waived, since they would have us touch what is not ours, or break a running cluster.
     let live = blueprint.objects().filter_map(|wanted| cx.live.live_object(wanted));
     let theirs: Findings = live.filter_map(|object| taken(cx, object)).chain(directly_made(cx)).collect();
     let is_ours = theirs.is_empty();
@@ -48,7 +48,7 @@ fn host(cx: &PlanContext<'_>) -> Findings {
     found
 }
 
-/// The permissions that are lacking, once there is something to do. Following a cluster takes only `portforward`.
+/// The missing permissions, once there is something to do. A run that only observes needs only `portforward`.
 pub(super) fn forbidden(cx: &PlanContext<'_>, decision: &Decision) -> Option<Diagnostic> {
     let (is_up, acts) = (cx.situation.request.intent == Intent::Up, !decision.steps.is_empty());
     let denied = cx.live.host_info.denied.iter().filter(|it| match it.resource.ends_with("/portforward") {
@@ -69,7 +69,7 @@ pub(super) fn taken(cx: &PlanContext<'_>, object: &Manifest) -> Option<Diagnosti
     })
 }
 
-/// They would sit behind the same Service, with the same keys.
+/// VMs from the provider `kubevirt` would sit behind the same Service, with the same keys.
 fn directly_made(cx: &PlanContext<'_>) -> Option<Diagnostic> {
     let is_it = |it: &&Manifest| it.kind() == "VirtualMachine" && it.label(CLUSTER_NAME_LABEL).is_none();
     let machine = cx.live.objects.iter().filter(|it| it.is_of(&cx.cluster.name)).find(is_it)?;
@@ -109,7 +109,7 @@ fn flags(cx: &PlanContext<'_>) -> Option<Diagnostic> {
     Some(finding.help("leave it out; to have a machine replaced, run `kubectl delete machine NAME`"))
 }
 
-/// Every machine has these in its config, and none of them starts a rollout.
+/// Every machine has these settings in its config, and changing them starts no rollout.
 fn fixed(cx: &PlanContext<'_>, blueprint: &Blueprint) -> Option<Diagnostic> {
     let fields = [
         (&blueprint.cluster, "/spec/clusterNetwork/pods/cidrBlocks", "`kubernetes.podSubnets`"),
@@ -129,7 +129,7 @@ fn fixed(cx: &PlanContext<'_>, blueprint: &Blueprint) -> Option<Diagnostic> {
     })
 }
 
-/// A rollout makes new machines, but they join the cluster of the old ones.
+/// A rollout creates new machines, but they join the cluster of the old ones.
 fn fixed_in_config(cx: &PlanContext<'_>, pool: &Pool) -> Option<Diagnostic> {
     let (live, wanted) = (changes::live_config(cx, pool)?, changes::wanted_config(pool));
     if changes::patches(live).eq(changes::patches(wanted)) {
@@ -165,12 +165,12 @@ fn implicit(cx: &PlanContext<'_>, control_planes: &Pool) -> Findings {
 fn kubernetes_jump(cx: &PlanContext<'_>, blueprint: &Blueprint, pool: &Pool) -> Option<Diagnostic> {
     let wanted = &cx.cluster.kubernetes.version;
     let running = |pool: &Pool| -> Vec<Version> {
-        // One that never became a Node holds nothing that a version could harm.
+        // A machine that never became a Node holds nothing that a version change could harm.
         let machines = cx.machines(&pool.owner).into_iter().filter(|machine| machine.node.is_some());
         machines.filter_map(|machine| machine.made_from.version.parse().ok()).collect()
     };
     let jump = |message: String, help: String| Some(VERSION_JUMP.finding(message).help(help));
-    // What was asked for already is under way, or was waived.
+    // A version that was already applied is rolling out, or its check was waived.
     if cx.live.live_object(&pool.owner).is_some_and(|live| MachineSpec::of(live).version == wanted.to_string()) {
         return None;
     }

@@ -1,4 +1,4 @@
-//! Whether the four controllers are there, and go together.
+//! Whether the four controllers are installed, and compatible.
 
 use ichor_talos_config::{Minor, Version};
 use ichor_yaml::{Diagnostic, Findings};
@@ -7,14 +7,14 @@ use super::rules::{PROVIDER_MISMATCH, PROVIDER_MISSING};
 use super::{Component, Part, PlanContext};
 use crate::config::ApiVersion;
 
-/// The first bootstrap provider for each contract. None before these can name a host after its KubevirtMachine.
+/// The oldest bootstrap provider for each contract. Older ones cannot name a host after its KubevirtMachine.
 const BOOTSTRAP: [(Minor, Version); 4] = [
     (Minor::v1(10), Version::new(0, 6, 8)),
     (Minor::v1(11), Version::new(0, 6, 10)),
     (Minor::v1(12), Version::new(0, 6, 11)),
     (Minor::v1(13), Version::new(0, 6, 12)),
 ];
-/// The first that hands that host name on.
+/// The oldest control plane provider that passes that host name on.
 const OLDEST_CONTROL_PLANE: Version = Version::new(0, 5, 9);
 const CONTROL_PLANE: Version = Version::new(0, 5, 12);
 /// The first release series of Talos's providers that can do without v1beta1.
@@ -53,7 +53,8 @@ pub(super) fn findings(cx: &PlanContext<'_>) -> Findings {
 fn stopped(cx: &PlanContext<'_>, component: &Component) -> Option<Diagnostic> {
     (component.is_running == Some(false)).then(|| {
         PROVIDER_MISSING.finding(format!("{} has no pod that is ready", title(component.part))).help(format!(
-            "look at `kubectl get pods -A -l cluster.x-k8s.io/provider={}`; if it was removed, run `clusterctl init {}`",
+            "look at `kubectl get pods -A -l cluster.x-k8s.io/provider={}`; if it was removed, run `clusterctl init \
+             {}`",
             component.part.label(),
             flags(cx, &[component.part]),
         ))
@@ -81,7 +82,7 @@ fn too_old(cx: &PlanContext<'_>, component: &Component) -> Option<Diagnostic> {
 
 /// clusterctl adds the core by itself, and installs kubeadm's providers where no others are named.
 fn flags(cx: &PlanContext<'_>, parts: &[Part]) -> String {
-    // Its later releases declare a contract that only a Cluster API with v1beta2 takes.
+    // Later releases of the KubeVirt provider declare a contract that only a Cluster API with v1beta2 accepts.
     let is_old = cx.live.served == [ApiVersion::V1Beta1];
     let flag = |part: &Part| match part {
         Part::Core => None,

@@ -33,7 +33,7 @@ pub(super) fn keep(cx: &PlanContext<'_>, blueprint: &mut Blueprint, decision: &m
     }
 }
 
-/// It comes last: a pool's pods need somewhere to go, and a rollout needs the old templates until it ends.
+/// This comes last: a pool's pods need somewhere to go, and a rollout needs the old templates until it ends.
 pub(super) fn remove(cx: &PlanContext<'_>, blueprint: &Blueprint, decision: &mut Decision) {
     let is_busy = |decision: &Decision| {
         !decision.steps.is_empty() || !decision.waits.is_empty() || cx.situation.progress.in_flight().next().is_some()

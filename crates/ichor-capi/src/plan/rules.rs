@@ -1,5 +1,5 @@
 ichor_yaml::rules! {
-    /// What the planner finds when it holds the spec against a Cluster API management cluster.
+    /// The findings from checking the spec against a Cluster API management cluster.
     pub static RULES;
 
     PROVIDER_MISSING = Error "capi-not-installed" "Cluster API or one of its providers is not installed, or is not \
@@ -10,8 +10,8 @@ ichor_yaml::rules! {
 
     PROVIDER_MISMATCH = Error "capi-version-mismatch" "A Cluster API provider's version is incompatible with the \
         cluster",
-        "The bootstrap provider generates configs with the Talos library that it was built with, so it must be at least \
-         as new as `talos.contract`. Talos's providers also need Cluster API to serve v1beta1.";
+        "The bootstrap provider generates configs with the Talos library that it was built with, so it must be at \
+         least as new as `talos.contract`. Talos's providers also need Cluster API to serve v1beta1.";
 
     INFRA_SECRET_MISSING = Error "capi-infra-secret" "The controllers have no kubeconfig for the `infraCluster`",
         "The KubeVirt provider creates the VMs with its own kubeconfig, which it reads from a Secret. ichor does not \

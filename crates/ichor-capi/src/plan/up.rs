@@ -1,4 +1,4 @@
-//! Applying the objects in the order in which they need each other, and following what comes of them.
+//! Applying the objects in dependency order, and waiting for the result.
 
 use ichor_kubevirt::config::{Manifest, Objects};
 use ichor_kubevirt::plan::import_state;
@@ -44,7 +44,7 @@ pub(super) fn decide(cx: &PlanContext<'_>, decision: &mut Decision) {
                 if cx.is_rolling(pool) { ControlPlaneState::Rolling } else { ControlPlaneState::Coming };
         }
     }
-    // helm does not survive an API server that goes away under it.
+    // helm fails if the API server goes away while it runs.
     ichor_planner::provider::decide_addons(
         cx.situation,
         (control_plane_state == ControlPlaneState::Rolling).then_some(Blocker::ControlPlanes),
@@ -76,7 +76,7 @@ pub(super) fn decide(cx: &PlanContext<'_>, decision: &mut Decision) {
     }
 }
 
-/// Such a pool's disks are clones of an image of 6 GiB. They are not replaced unasked.
+/// Such a pool's disks are clones of a 6 GiB image. Its machines are not replaced for that alone.
 fn small_disks(cx: &PlanContext<'_>, pool: &str) -> Option<Diagnostic> {
     let node = cx.cluster.nodes.iter().find(|node| node.pool == pool)?;
     let disk = node.vm.as_ref()?.disk;
@@ -86,7 +86,7 @@ fn small_disks(cx: &PlanContext<'_>, pool: &str) -> Option<Diagnostic> {
     (disk > ByteSize::gib(6) && !cx.situation.desired.waives(&finding)).then_some(finding)
 }
 
-/// What is read back from the live objects, so that it changes nothing.
+/// The choices that are read back from the live objects, so that they cause no change.
 fn choices(cx: &PlanContext<'_>) -> Choices {
     // A cluster that began from rendered manifests would otherwise have its control planes replaced.
     let control_plane = cx.live.ours(&cx.cluster.name).filter(|object| object.kind() == "TalosControlPlane");
@@ -109,9 +109,9 @@ fn choices(cx: &PlanContext<'_>) -> Choices {
     choices
 }
 
-/// All but the pools' owners. True once it is there.
+/// Applies everything but the pools' owners. Returns true once all of it exists.
 fn apply_shared_objects(cx: &PlanContext<'_>, blueprint: &Blueprint, decision: &mut Decision) -> bool {
-    // Such as after a `down` that was cut short.
+    // This happens, for example, after an interrupted `down`.
     if let Some(going) = blueprint.objects().filter_map(|it| cx.live.live_object(it)).find(|it| it.is_deleting()) {
         decision.waits.push(cx.wait(going, WaitReason::Resource("its deletion to finish".to_owned())));
         return false;
@@ -129,7 +129,7 @@ fn apply_shared_objects(cx: &PlanContext<'_>, blueprint: &Blueprint, decision: &
     let is_used = |object: &&Manifest| object.kind() != "DataVolume" || pools().any(|pool| pool.image == object.name());
     let first =
         blueprint.hosted.iter().filter(is_used).chain(secret.iter().flatten()).chain([&blueprint.infrastructure]);
-    // The bootstrap provider makes secrets of its own unless ours are there before the Cluster.
+    // The bootstrap provider generates its own secrets unless ours exist before the Cluster.
     let is_applied = provide(namespace.iter().collect())
         && provide(first.chain(pools().flat_map(Pool::templates)).collect())
         && provide(vec![&blueprint.cluster]);
@@ -165,7 +165,7 @@ fn advance(
         Some(operation) if control_plane_state == ControlPlaneState::Rolling => {
             decision.waits.push(turn(Blocker::ControlPlanes).holding(operation.step()))
         }
-        // New machines can wait for their image. Old ones are not given up for one that may never come.
+        // New machines can wait for their image. Old machines are not replaced until the image is ready.
         Some(operation) if image.is_some() && matches!(operation.change, ObjectChange::Replace { .. }) => {
             decision.waits.push(turn(Blocker::Resource("the image")).holding(operation.step()));
         }
@@ -173,7 +173,7 @@ fn advance(
         None => {
             let pool_wait = cx.live.live_object(&pool.owner).and_then(|owner| follow::pool(cx, pool, owner, cni));
             let Some(pool_wait) = pool_wait else { return image.is_none() };
-            // Short of a failure of its own, the wait that it stands behind tells more.
+            // Unless the pool itself has failed, the wait that it is queued behind is more informative.
             let is_behind =
                 !pool_wait.is_failure && (image.is_some() || control_plane_state != ControlPlaneState::Settled);
             decision.waits.push(if is_behind { pool_wait.wait.behind_others() } else { pool_wait.wait });
@@ -201,12 +201,12 @@ fn cni(cx: &PlanContext<'_>, blueprint: &Blueprint) -> Cni {
 }
 
 impl PlanContext<'_> {
-    /// Its machines have no names in the spec, so any of its nodes stands for the pool.
+    /// A pool's machines have no names in the spec, so selecting any of its nodes selects the pool.
     pub(super) fn selects(&self, pool: &Pool) -> bool {
         self.cluster.nodes.iter().any(|node| node.pool == pool.name && self.situation.request.selects(node))
     }
 
-    /// Whether any of its machines is yet to be replaced or removed.
+    /// Whether any of the pool's machines is yet to be replaced or removed.
     fn is_rolling(&self, pool: &Pool) -> bool {
         let (wanted, machines) = (MachineSpec::of(&pool.owner), self.machines(&pool.owner));
         machines.len() > replicas(&pool.owner)

@@ -23,7 +23,7 @@ pub(super) fn check(cx: &PlanContext<'_>, blueprint: &Blueprint, decision: &mut 
     check_volumes(cx.situation, &erasures, Time::ZERO, decision)
 }
 
-/// Holds back the steps that delete machines. The API is often away for a moment while the control planes roll.
+/// Holds back the steps that delete machines. The API is often briefly down while the control planes roll.
 pub(super) fn await_list(cx: &PlanContext<'_>, decision: &mut Decision) {
     let deletes = |step: &mut Step| matches!(&step.action, Action::Provide(it) if it.effect() == Effect::Deletes);
     for step in decision.steps.extract_if(.., deletes) {
@@ -32,7 +32,7 @@ pub(super) fn await_list(cx: &PlanContext<'_>, decision: &mut Decision) {
     }
 }
 
-/// Cluster API chooses which machines go when a pool shrinks, so all of that pool's count.
+/// Cluster API chooses which machines to delete when a pool shrinks, so all of that pool's machines are at risk.
 fn machines_at_risk<'a>(cx: &PlanContext<'a>, blueprint: &Blueprint) -> Vec<&'a Machine> {
     let mut machines = Vec::new();
     for pool in blueprint.pools.iter().filter(|pool| cx.selects(pool)) {

@@ -57,7 +57,7 @@ pub(super) fn check(cluster: &Cluster, pools: &Node, report: &Report) {
         report.add(finding.at(pools, "").help(help), None);
     }
     let (host, own) = (cluster.kubernetes.endpoint.host.to_string(), options.names_of(&service));
-    // Only a Service that is open to the outside can have another name or address in front of it.
+    // Only a Service that is exposed outside the host cluster can have another name or address in front of it.
     let is_inside = options.service_type == ServiceType::ClusterIp || host.split('.').nth(2) == Some("svc");
     if cluster.provider.config::<KubeVirt>().is_some() && is_inside && !own.contains(&host) {
         let finding = ENDPOINT_UNSERVED.finding(format!("the endpoint is {host}, which is not this cluster's Service"));
@@ -72,10 +72,10 @@ pub(super) fn check(cluster: &Cluster, pools: &Node, report: &Report) {
     }
 }
 
-/// The config's say on addresses and DNS, both of which are the host's on the pod network.
+/// Checks the config's addresses and DNS servers. On the pod network, both must come from the host.
 pub(super) fn config_on_pod_network(cluster: &Cluster, options: &KubeVirt, config: &Config, found: &mut Findings) {
     let (statics, vips) = (config.static_addresses(), config.vips());
-    // One beside DHCP is on a second card, which a VM patch adds.
+    // A static address beside DHCP is on a second NIC, which a VM patch adds.
     let fixed = statics.iter().map(|it| &it.node).filter(|_| !config.uses_dhcp()).chain(vips.iter().map(|it| &it.node));
     found.extend(fixed.take(1).map(|written| {
         let finding = VM_UNFIT
@@ -129,7 +129,7 @@ fn hardware(cluster: &Cluster, node: &NodeSpec) -> Findings {
 fn run_strategy(cluster: &Cluster, machine: &Manifest) -> Option<Diagnostic> {
     let fault = match machine.text("/spec/runStrategy").filter(|_| machine["spec"].get("running").is_none()) {
         Some("Always") => return None,
-        // Cluster API replaces a machine, where we delete its instance and count on KubeVirt to start another.
+        // Cluster API replaces a machine, whereas we delete its instance and count on KubeVirt to start another.
         Some("RerunOnFailure") if cluster.provider.is_delegated() => return None,
         Some("RerunOnFailure") => "with `RerunOnFailure`, a machine that is stopped for a change would stay off",
         _ => "a VM patch stops the VM from starting automatically",

@@ -13,7 +13,8 @@ use super::{Binding, Manifest, Objects};
 const GRACE_SECONDS: u32 = 120;
 
 impl Objects<'_> {
-    /// A machine for any node of this one's pool: with no identity and no config, and its disks' names unprefixed.
+    /// A VirtualMachine for any node of this node's pool. It has no identity and no config, and its disks' names have
+    /// no prefix.
     pub fn template(&self, node: &NodeSpec) -> Manifest {
         let Some(vm) = &node.vm else { return Manifest::default() };
         let mut machine = self.object("kubevirt.io/v1", "VirtualMachine", &vm.name);
@@ -31,7 +32,7 @@ impl Objects<'_> {
             "domain": {"firmware": {"uuid": vm.uuid}, "devices": {"disks": [{"name": "config", "disk": {"bus": "virtio"}}]}},
             "volumes": [{"name": "config", "cloudInitNoCloud": secret}],
         });
-        // On the pod network it takes its pod's MAC, since some CNIs drop frames from any other.
+        // On the pod network the VM takes its pod's MAC, since some CNIs drop frames from any other.
         if !self.options.network.is_pod() || node.link.mac.is_some() {
             own["domain"]["devices"]["interfaces"] = json!([{"name": "default", "macAddress": vm.mac.to_string()}]);
         }
@@ -41,7 +42,7 @@ impl Objects<'_> {
         let mut machine = self.patched(machine, vm, labels);
         prefix_disks(&mut machine, &vm.name);
 
-        // The disks' own definitions are left out: they count only when a disk is made.
+        // The disks' own definitions are left out, since they matter only when a disk is created.
         let shape = short_digest(&[&canonical(&machine["spec"]["template"]).to_string()]);
         let mut definition = machine.0.clone();
         merge(&mut definition, &json!({"spec": {"dataVolumeTemplates": null}}));
@@ -64,7 +65,7 @@ impl Objects<'_> {
         labels
     }
 
-    /// Our names and labels go on last, so that no patch makes the machine somebody else's.
+    /// Our names and labels are applied last, so that no patch can change who owns the machine.
     fn patched(&self, mut machine: Manifest, vm: &Vm, labels: Value) -> Manifest {
         self.options.vm_patches.iter().chain(&vm.patches).for_each(|patch| merge(&mut machine, patch));
         merge(&mut machine, &self.object("kubevirt.io/v1", "VirtualMachine", &vm.name));
@@ -111,7 +112,7 @@ impl Objects<'_> {
             "volumes": volumes,
         });
         if node.image.arch == Arch::Arm64 {
-            // Left unsaid, Secure Boot is on.
+            // KubeVirt enables Secure Boot by default.
             instance["domain"]["firmware"] = json!({"bootloader": {"efi": {"secureBoot": false}}});
         }
         if !self.options.node_selector.is_empty() {
@@ -123,7 +124,7 @@ impl Objects<'_> {
         json!({"runStrategy": "Always", "dataVolumeTemplates": templates, "template": {"spec": instance}})
     }
 
-    /// Only preferred, so that a host of one machine still takes three control planes.
+    /// The anti-affinity is only preferred, so that a single-node host can still run three control planes.
     fn spread(&self) -> Value {
         let peers =
             json!({"matchLabels": {CLUSTER_LABEL: self.cluster.name, ROLE_LABEL: Role::ControlPlane.to_string()}});
@@ -152,7 +153,7 @@ fn prefix_disks(machine: &mut Value, prefix: &str) {
     used.filter(|name| own.contains(name)).for_each(|name| drop(renamed(name)));
 }
 
-/// So that reordering a patch's keys restarts nothing.
+/// Keys are sorted, so that reordering a patch's keys restarts nothing.
 fn canonical(value: &Value) -> Value {
     let mut value = value.clone();
     value.sort_all_objects();

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::names::{CLUSTER_LABEL, MANAGER, MANAGER_LABEL};
 
-/// It shows only its kind and name, since a Secret is one too.
+/// It is displayed as only its kind and name, since it may be a Secret.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Manifest(pub Value);
 
@@ -43,7 +43,7 @@ impl Manifest {
         self.items("/status/conditions").iter().find(|condition| condition["type"] == kind)
     }
 
-    /// The same data as a tree, with no places.
+    /// The same data as a YAML tree, with no source locations.
     pub fn to_node(&self) -> Node {
         tree(self)
     }
@@ -53,7 +53,7 @@ impl Manifest {
         self.text("/metadata/deletionTimestamp").is_some()
     }
 
-    /// Whether it bears the labels of the cluster of this name.
+    /// Whether it has the labels of the cluster of this name.
     pub fn is_of(&self, cluster: &str) -> bool {
         self.label(MANAGER_LABEL) == Some(MANAGER) && self.label(CLUSTER_LABEL) == Some(cluster)
     }
@@ -85,7 +85,7 @@ impl fmt::Debug for Manifest {
     }
 }
 
-/// One document for each.
+/// One YAML document for each manifest.
 pub fn to_yaml(manifests: &[Manifest]) -> String {
     let documents: Vec<Node> = manifests.iter().map(|manifest| tree(manifest)).collect();
     ichor_yaml::emit(&documents, Indent::Two)

@@ -1,4 +1,4 @@
-//! The options of the providers that run on KubeVirt, and the objects that a cluster is made of there.
+//! The options of the providers that run on KubeVirt, and the objects that make up a cluster there.
 
 mod check;
 pub mod keys;
@@ -27,7 +27,7 @@ pub(crate) use objects::IMAGE_SIZE;
 pub use objects::{Objects, quantity, render};
 pub(crate) use rules::{MASQUERADE_SHARED, RULES, SERVICE_UNRESOLVED};
 
-/// Clear of what Talos, kubeadm, kind, k3s and Calico give a host by default.
+/// These defaults avoid what Talos, kubeadm, kind, k3s and Calico give a host cluster by default.
 pub(crate) const POD_SUBNET: &str = "10.243.0.0/16";
 pub(crate) const SERVICE_SUBNET: &str = "10.95.0.0/16";
 pub(crate) const DNS_DOMAIN: &str = "cluster.internal";
@@ -67,15 +67,15 @@ impl KubeVirt {
     }
 }
 
-/// How a machine is plugged into the host's network.
+/// How a VM is attached to the host's network.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Binding {
-    /// It takes its pod's address, which is new at each start.
+    /// The VM takes its pod's address, which changes at each start.
     #[default]
     Bridge,
-    /// It is 10.0.2.2, behind its pod's address.
+    /// The VM has the address 10.0.2.2, behind its pod's address.
     Masquerade,
-    /// It is on the network of this NetworkAttachmentDefinition, and not on the pods'.
+    /// The VM is on the network of this NetworkAttachmentDefinition, and not on the pod network.
     Multus(String),
 }
 
@@ -104,7 +104,7 @@ impl fmt::Display for ServiceType {
 }
 
 impl KubeVirt {
-    /// Each name that leads to this Service inside the host cluster, the whole one last.
+    /// Each DNS name of this Service inside the host cluster, with the fully qualified one last.
     pub fn names_of(&self, service: &str) -> [String; 4] {
         let Self { namespace, host_domain, .. } = self;
         [

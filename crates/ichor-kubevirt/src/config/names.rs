@@ -1,4 +1,4 @@
-//! What things are called on the host, and the labels that make them ours.
+//! The names of objects on the host, and the labels that mark them as ours.
 
 use ichor_spec::{Source, short_digest};
 use ichor_talos_config::ByteSize;
@@ -8,9 +8,9 @@ use super::objects::{IMAGE_SIZE, quantity};
 
 pub const CLUSTER_LABEL: &str = "ichor/cluster";
 pub const ROLE_LABEL: &str = "ichor/role";
-/// On all that belongs to one machine. Its value is the machine's name.
+/// The label on everything that belongs to one machine. Its value is the machine's name.
 pub const NODE_LABEL: &str = "ichor/node";
-/// A fingerprint of the secrets that a machine was made with.
+/// A fingerprint of the secrets that a machine was created with.
 pub const KEYS_ANNOTATION: &str = "ichor/keys";
 /// A digest of a machine's definition. Its running instance keeps the one that it was started with.
 pub const SHAPE_ANNOTATION: &str = "ichor/shape";
@@ -29,7 +29,7 @@ impl Names {
         Self { cluster: cluster.to_owned(), prefix: cluster.to_lowercase().replace(['_', '.'], "-") }
     }
 
-    /// The cluster's name as an object's name can have it.
+    /// The cluster's name, in a form that is valid in an object's name.
     pub fn prefix(&self) -> &str {
         &self.prefix
     }
@@ -42,7 +42,7 @@ impl Names {
         }
     }
 
-    /// A DataVolume's source and size cannot change, so each image has its own for each size.
+    /// A DataVolume's source and size cannot change, so there is one for each image and size.
     pub(super) fn image(&self, source: &Source, size: ByteSize) -> String {
         let id = if size == IMAGE_SIZE { source.id.clone() } else { short_digest(&[&source.id, &quantity(size)]) };
         format!("{}-image-{id:.10}", self.prefix)

@@ -9,9 +9,9 @@ use serde_json::{Value, json};
 use super::names::{CLUSTER_LABEL, NODE_LABEL, Names, ROLE_LABEL};
 use super::{KubeVirt, Manifest, to_yaml};
 
-/// Holds the disk in any Talos image.
+/// Large enough for the disk in any Talos image.
 pub(crate) const IMAGE_SIZE: ByteSize = ByteSize::gib(6);
-/// What Talos takes for the lack of a config.
+/// User data that Talos treats as no config.
 const NO_CONFIG: &str = "#cloud-config\n";
 const PORTS: [(&str, u16); 3] = [("kubernetes", 6443), ("talos", 50000), ("trustd", 50001)];
 
@@ -64,7 +64,7 @@ impl<'a> Objects<'a> {
             ImageLocation::File { .. } => source.to_string(),
         };
         let mut image = self.object("cdi.kubevirt.io/v1beta1", "DataVolume", &self.names.image(&source, size));
-        // No machine ever uses it, so a class that waits for a first consumer would wait for ever.
+        // No VM ever mounts the image, so a class that waits for a first consumer would wait forever.
         image["metadata"]["annotations"] = json!({"cdi.kubevirt.io/storage.bind.immediate.requested": "true"});
         image["spec"] = self.data_volume(json!({"http": {"url": url}}), size);
         Some(image)
@@ -80,7 +80,7 @@ impl<'a> Objects<'a> {
         json!({"source": source, "storage": storage})
     }
 
-    /// Leads to the control planes on the pod network.
+    /// The Service in front of the control planes on the pod network.
     pub fn service(&self) -> Manifest {
         let mut service = self.object("v1", "Service", &self.names.service());
         service["spec"] = json!({
@@ -100,11 +100,11 @@ impl<'a> Objects<'a> {
         secret
     }
 
-    /// The annotation by which a Secret says, unread, whether it holds a config.
+    /// The annotation that says whether a Secret holds a config, so that its data need not be read.
     pub const HOLDS_CONFIG: &'static str = "ichor/holds-config";
 }
 
-/// As Kubernetes itself would write it.
+/// Formats a size as Kubernetes itself would.
 pub fn quantity(size: ByteSize) -> String {
     let units = [("Ti", 40), ("Gi", 30), ("Mi", 20)];
     match units.into_iter().find(|(_, bits)| size.bytes().is_multiple_of(1 << bits)) {

@@ -79,7 +79,7 @@ fn vm_patch(patch: &Node, scope: &Scope<'_>) -> Option<Value> {
     None
 }
 
-/// Gives the `kubernetes` and `network` keys a guest's defaults, and takes out what the pod network has no place for.
+/// Gives the `kubernetes` and `network` keys a guest's defaults, and removes what cannot apply on the pod network.
 pub(super) fn apply_defaults(
     options: &KubeVirt,
     name: &Node,

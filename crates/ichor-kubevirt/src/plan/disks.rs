@@ -12,9 +12,10 @@ use super::{Operation, PlanContext};
 use crate::config::{Manifest, Names, SHAPE_ANNOTATION};
 use crate::plan::rules::DISK_TOO_SMALL;
 
-/// On a VM's template, and so on its instance: the sizes that its disks had grown to when it started.
+/// The annotation on a VM's template, and so on its instance, with the sizes that its disks had grown to when it
+/// started.
 const GROWN_ANNOTATION: &str = "ichor/grown-disks";
-/// On file storage a disk is a file, for which CDI and KubeVirt leave this many hundredths of the volume.
+/// On file storage a disk is a file, for which CDI and KubeVirt leave this percentage of the volume.
 const USABLE_PERCENT: u64 = 94;
 
 /// A disk of a VM that exists.
@@ -23,7 +24,7 @@ struct Disk<'a> {
     /// `None` for the system disk.
     serial: Option<&'a str>,
     wanted: ByteSize,
-    /// The size that it was made with.
+    /// The size that it was created with.
     made: ByteSize,
     claim: Option<&'a Manifest>,
 }
@@ -79,7 +80,7 @@ impl Disk<'_> {
     }
 }
 
-/// Where the classes may not be read, the API server's answer to the request tells.
+/// If the storage classes may not be read, the resize is attempted and the API server decides.
 fn can_expand(cx: &PlanContext<'_>, claim: &Manifest) -> bool {
     let Some(classes) = &cx.inventory.host_info().storage_classes else { return true };
     let is_its = |class: &&Manifest| Some(class.name()) == claim.text("/spec/storageClassName");
@@ -156,7 +157,7 @@ fn noted_in_template(machine: &Manifest) -> Option<&str> {
     machine["spec"]["template"]["metadata"]["annotations"][GROWN_ANNOTATION].as_str()
 }
 
-/// The growth that an update of the VM takes up, in words.
+/// Describes the disk growth that takes effect with this update of the VM.
 pub(super) fn change(instance: Option<&Manifest>, live: &Manifest, wanted: &Manifest) -> Option<String> {
     let runs = instance.map_or_else(|| noted_in_template(live), |instance| instance.annotation(GROWN_ANNOTATION));
     let note = noted_in_template(wanted)?;

@@ -5,13 +5,13 @@ use ichor_planner::provider::{DataDisks, HowTo, Work};
 use super::{Operation, PlanContext, shared};
 use crate::config::{Manifest, Names};
 
-/// Deletes one machine with its disks and its Secret, and then waits until the host has let go of them all.
+/// Deletes one machine with its disks and its Secret, and then waits until they are all gone.
 pub(super) fn delete_machine(cx: &PlanContext<'_>, name: &str, data_disks: DataDisks) -> HowTo {
     let all = cx.inventory.parts_of(name);
     let mut parts = Vec::new();
     let mut kept_disks = Vec::new();
     for &part in &all {
-        // A claim goes with its DataVolume.
+        // A claim is deleted along with its DataVolume.
         if part.is_deleting() || part.kind() == "PersistentVolumeClaim" {
             continue;
         }

@@ -1,4 +1,4 @@
-//! What the host cluster is, and whether a guest can live in it.
+//! Facts about the host cluster, and whether a guest cluster can run in it.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -23,7 +23,7 @@ pub struct HostInfo {
     /// Of `KubeVirt` and `CDI`, those whose kinds are not served.
     pub missing: Vec<&'static str>,
     pub has_namespace: Option<bool>,
-    /// The subnets and single addresses that it is known to use, each with what for.
+    /// The subnets and single addresses that the host is known to use, each with its purpose.
     pub subnets: Vec<(IpNet, String)>,
     pub dns_domain: Option<String>,
     pub storage_classes: Option<Vec<Manifest>>,
@@ -33,7 +33,7 @@ pub struct HostInfo {
     /// Whether KubeVirt's own settings allow `bridge` on the pod network.
     pub permits_bridge: Option<bool>,
     pub denied: Vec<Permission>,
-    /// What the host said against a machine in a dry run, by the machine's name.
+    /// The host's error from a dry run of each machine, by the machine's name.
     pub rejected: BTreeMap<String, String>,
 }
 
@@ -54,7 +54,7 @@ impl fmt::Display for Permission {
     }
 }
 
-/// What speaks against making this cluster's machines there.
+/// The problems with creating this cluster's machines on the host.
 pub fn host_findings(cluster: &Cluster, host_info: &HostInfo) -> Findings {
     let Some(options) = cluster.provider.config_or_base::<KubeVirt>() else { return Findings::new() };
     let lacks = |what: String, help: &str| HOST_LACKS.finding(what).help(help);

@@ -7,11 +7,11 @@ use std::sync::Arc;
 use super::HostInfo;
 use crate::config::{CLUSTER_LABEL, Manifest, NODE_LABEL, Names};
 
-/// In the order in which they can be deleted without any being made again.
+/// In the order in which they can be deleted without any being recreated.
 const MACHINE_PARTS: [&str; 5] =
     ["VirtualMachine", "VirtualMachineInstance", "DataVolume", "PersistentVolumeClaim", "Secret"];
 
-/// Our objects, and those that could be in their way. Of a Secret it has only the metadata.
+/// Our objects, and those that could conflict with them. For a Secret, this has only the metadata.
 #[derive(Clone, Debug, Default)]
 pub struct NamespaceInventory {
     cluster: String,
@@ -41,7 +41,7 @@ impl NamespaceInventory {
         self.objects.get(kind)?.get(name)
     }
 
-    /// Only if it has our labels.
+    /// The object of this name, if it has our labels.
     pub fn own(&self, kind: &str, name: &str) -> Option<&Manifest> {
         self.find(kind, name).filter(|object| object.is_of(&self.cluster))
     }
@@ -54,7 +54,7 @@ impl NamespaceInventory {
         self.objects.get_mut(object.kind()).map(|named| named.remove(object.name()));
     }
 
-    /// CDI copies our labels to a claim, but names itself as the manager. A claim goes with its DataVolume.
+    /// CDI copies our labels to a claim, but names itself as the manager. A claim is deleted along with its DataVolume.
     fn parts(&self) -> impl Iterator<Item = (&str, &Manifest)> {
         let is_ours = |object: &&Manifest| match object.kind() {
             "PersistentVolumeClaim" => object.label(CLUSTER_LABEL) == Some(&self.cluster) && is_bound_to_go(object),
@@ -64,7 +64,7 @@ impl NamespaceInventory {
         objects.filter_map(|object| Some((object.label(NODE_LABEL)?, object)))
     }
 
-    /// Each machine of ours of which anything is there, whether the spec names it or not.
+    /// Each machine of ours that has any object left, whether or not it is in the spec.
     pub fn machine_names(&self) -> BTreeSet<&str> {
         self.parts().map(|(machine, _)| machine).collect()
     }
@@ -73,7 +73,7 @@ impl NamespaceInventory {
         self.parts().filter(|(name, _)| *name == machine).map(|(_, object)| object).collect()
     }
 
-    /// Our DataVolumes that are no machine's.
+    /// Our DataVolumes that belong to no machine.
     pub(super) fn images(&self) -> impl Iterator<Item = &Manifest> {
         self.all("DataVolume").filter(|volume| volume.is_of(&self.cluster) && volume.label(NODE_LABEL).is_none())
     }
@@ -114,12 +114,12 @@ pub fn is_running(instance: &Manifest) -> bool {
     instance.text("/status/phase") == Some("Running") && !instance.is_deleting() && !is_paused
 }
 
-/// Where the host's network has a VirtualMachineInstance now.
+/// The current address of a VirtualMachineInstance on the host's network.
 pub fn instance_address(instance: &Manifest) -> Option<IpAddr> {
     instance.text("/status/interfaces/0/ipAddress")?.parse().ok()
 }
 
-/// How far a DataVolume has got, and what CDI says is in its way. `None` once it is whole.
+/// How far a DataVolume has got, and what CDI says is blocking it. `None` once it is complete.
 pub fn import_state(volume: &Manifest) -> Option<String> {
     let phase = volume.text("/status/phase").unwrap_or("CDI has not processed it yet");
     let progress = volume.text("/status/progress").filter(|progress| progress.ends_with('%'));

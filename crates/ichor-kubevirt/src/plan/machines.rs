@@ -1,4 +1,4 @@
-//! Making, starting and changing machines.
+//! Creating, starting and changing machines.
 
 use std::sync::Arc;
 
@@ -36,7 +36,7 @@ pub(super) fn create(
     if !shared::has_namespace(cx) {
         return HowTo::After("the namespace");
     }
-    // What a deleted machine owned is about to be collected, and must not be taken for a disk with data.
+    // What a deleted machine owned is about to be garbage-collected, and must not be mistaken for a disk with data.
     for part in cx.inventory.parts_of(&vm.name) {
         let stays = match part.kind() {
             "PersistentVolumeClaim" => cx.inventory.own("DataVolume", part.name()).is_some(),
@@ -108,7 +108,7 @@ fn update(cx: &PlanContext<'_>, node: &NodeSpec, live: &Manifest) -> Option<Oper
     if is_defined && !is_halted && instance.is_none() {
         return None;
     }
-    // A disk is made once, so what it was made from stays, whatever the spec says today.
+    // A disk is created only once, so its template keeps its original source, whatever the spec says now.
     let disks = machine.pointer_mut("/spec/dataVolumeTemplates").and_then(Value::as_array_mut).into_iter().flatten();
     for disk in disks {
         let is_it = |made: &&Value| made["metadata"]["name"] == disk["metadata"]["name"];
@@ -129,7 +129,7 @@ fn update(cx: &PlanContext<'_>, node: &NodeSpec, live: &Manifest) -> Option<Oper
 
 pub(super) fn changes(old: &Value, new: &Value) -> Vec<String> {
     let shown = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-    // KubeVirt's webhook respells a quantity: 4000000000 comes back as 4G.
+    // KubeVirt's webhook normalises quantities: 4000000000 comes back as 4G.
     let amount = |value: &Value| shown(value).parse::<ByteSize>().map_err(|_| shown(value));
     let sized =
         [("cpus", "/domain/cpu/cores"), ("memory", "/domain/memory/guest")].into_iter().filter_map(|(what, at)| {

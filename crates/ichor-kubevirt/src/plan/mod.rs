@@ -76,7 +76,7 @@ impl ProviderState for NamespaceInventory {
         instance_address(self.own("VirtualMachineInstance", &node.vm.as_ref()?.name)?).map(Host::Ip)
     }
 
-    /// Inside the host cluster, and then outside it.
+    /// The addresses inside the host cluster, and then those outside it.
     fn service_addresses(&self) -> Vec<Host> {
         let Some(service) = self.service() else { return Vec::new() };
         let outside = service.items("/status/loadBalancer/ingress").iter().flat_map(|it| [&it["ip"], &it["hostname"]]);

@@ -8,7 +8,7 @@ use ichor_talos_config::{ByteSize, Config};
 
 use crate::config::Manifest;
 
-/// Objects are applied or deleted in the order given, and only if no namesake without our labels is there.
+/// Objects are applied or deleted in the order given, and never over an object of that name that lacks our labels.
 #[derive(Clone, Debug)]
 pub enum Operation {
     CreateNamespace {
@@ -28,7 +28,7 @@ pub enum Operation {
         secret: Manifest,
         machine: Manifest,
         config: Arc<Config>,
-        /// No disk is left of an earlier one.
+        /// Whether no disk is left of an earlier VM.
         is_blank: bool,
         summary: String,
     },
@@ -37,14 +37,14 @@ pub enum Operation {
         secret: Manifest,
         is_new: bool,
     },
-    /// Apply it. Then delete `instance` and wait until that is gone, so that KubeVirt starts another.
+    /// Apply `machine`. Then delete `instance` and wait until that is gone, so that KubeVirt starts another.
     UpdateMachine {
         machine: Manifest,
         instance: Option<Manifest>,
         is_running: bool,
         summary: String,
     },
-    /// Raise the request of the claim behind a disk, so that the disk can be `to`.
+    /// Raise the request of the claim behind a disk, so that the disk can grow to the size `to`.
     GrowDisk {
         claim: Manifest,
         to: ByteSize,

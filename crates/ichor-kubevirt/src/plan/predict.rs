@@ -10,7 +10,7 @@ use serde_json::json;
 use super::{NamespaceInventory, Operation};
 use crate::config::{Manifest, quantity};
 
-/// Stands in a plan for an address that the host has yet to give.
+/// A placeholder in a plan for an address that the host has yet to assign.
 const TO_BE_GIVEN: &str = "address-of-the-service";
 
 pub(super) fn after(

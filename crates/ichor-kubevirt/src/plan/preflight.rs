@@ -1,4 +1,4 @@
-//! Holding the spec against the host and what is in the namespace, before anything changes.
+//! Checking the spec against the host and what is in the namespace, before anything changes.
 
 use ichor_planner::Intent;
 use ichor_planner::provider::{Mark, ProviderState};
@@ -10,10 +10,10 @@ use super::{PlanContext, host_findings, host_info};
 use crate::config::{CLUSTER_LABEL, KEYS_ANNOTATION, Manifest, Names};
 use crate::plan::rules::{HOST_FORBIDS, VM_REJECTED};
 
-/// What a user who knows better may waive.
+/// Problems that the user may waive.
 pub(super) fn findings(cx: &PlanContext<'_>) -> Findings {
     let mut found = Findings::new();
-    // A cluster that runs has shown that it can.
+    // If all the VMs exist already, the host has shown that it can run them.
     if selected(cx).any(|(node, _)| cx.machine(node).is_none()) {
         found = host_findings(cx.cluster, cx.inventory.host_info());
         let own = cx.inventory.service_addresses().into_iter().filter_map(|address| address.ip());
@@ -74,7 +74,7 @@ pub(super) fn marks(cx: &PlanContext<'_>) -> Vec<Mark> {
     marks
 }
 
-/// The permissions that are lacking. Following a cluster takes only `portforward`.
+/// The missing permissions. A run that only observes the cluster needs only `portforward`.
 pub(super) fn forbidden(cx: &PlanContext<'_>, makes_changes: bool) -> Option<Diagnostic> {
     let intent = cx.run.request.intent;
     let verbs: &[&str] = if intent == Intent::Down { &["delete"] } else { &["get", "create", "patch"] };

@@ -1,4 +1,4 @@
-//! What the machines stand on: the namespace, the Service and the images.
+//! The resources that the VMs share: the namespace, the Service and the images.
 
 use ichor_planner::Subject;
 use ichor_planner::provider::Work;
@@ -38,7 +38,7 @@ pub(super) fn has_namespace(cx: &PlanContext<'_>) -> bool {
         || cx.inventory.find("Namespace", &cx.options.namespace).is_some()
 }
 
-/// It comes before any machine, since its addresses go into the control planes' certificates.
+/// The Service comes before any machine, since its addresses go into the control planes' certificates.
 fn service(cx: &PlanContext<'_>, work: &mut Work) {
     let service = cx.objects.service();
     let Some(live) = cx.inventory.service() else {
@@ -55,7 +55,7 @@ fn service(cx: &PlanContext<'_>, work: &mut Work) {
     }
 }
 
-/// Whether `live` says all that `wanted` does. It may say more, as the API server's defaults do.
+/// Whether `live` has every field of `wanted`. It may have more, such as the API server's defaults.
 pub fn holds(live: &Value, wanted: &Value) -> bool {
     match (live, wanted) {
         (_, Value::Object(wanted)) => wanted.iter().all(|(key, value)| holds(&live[key], value)),
@@ -64,7 +64,7 @@ pub fn holds(live: &Value, wanted: &Value) -> bool {
     }
 }
 
-/// Whether the node's image is ready. If not, `work` gets what it takes.
+/// Whether the node's image is ready. If not, the step or the wait for it is added to `work`.
 pub(super) fn image(cx: &PlanContext<'_>, node: &NodeSpec, work: &mut Work) -> bool {
     let (Some(image), Some(source)) = (cx.objects.image(node), cx.cluster.boot_source(node)) else { return false };
     let name = image.name().to_owned();
@@ -79,7 +79,7 @@ pub(super) fn image(cx: &PlanContext<'_>, node: &NodeSpec, work: &mut Work) -> b
     false
 }
 
-/// An image that neither the spec nor a machine names would hold its space, or retry its download, for ever.
+/// An image that neither the spec nor a machine uses would take up space, or retry its download, forever.
 pub(super) fn sweep_images(cx: &PlanContext<'_>, work: &mut Work) {
     let images = cx.cluster.nodes.iter().filter_map(|node| cx.objects.image(node));
     let disks = cx.inventory.all("VirtualMachine").flat_map(|machine| machine.items("/spec/dataVolumeTemplates"));

@@ -28,7 +28,7 @@ impl<'a> Domain<'a> {
         Some(Self { node, vm, source: cluster.boot_source(node)?, cluster, options })
     }
 
-    /// libvirt's name for an architecture, and the kind of machine that is made of it.
+    /// libvirt's name for an architecture, and the machine type that is used for it.
     pub fn machine(arch: Arch) -> (&'static str, &'static str) {
         match arch {
             Arch::Amd64 => ("x86_64", "q35"),
@@ -36,7 +36,7 @@ impl<'a> Domain<'a> {
         }
     }
 
-    /// With its volumes in `folder`.
+    /// The domain's XML, with its volumes in `folder`.
     pub fn xml(&self, folder: &str, accelerator: Accelerator, secrets: &Secrets) -> String {
         let (kind, cpu) = match accelerator {
             Accelerator::Kvm => ("kvm", "host-passthrough"),
@@ -98,7 +98,7 @@ impl<'a> Domain<'a> {
                 .child(element("readonly"))
         };
         if self.source.is_iso {
-            // Second, since Talos halts when it boots from an ISO and finds itself installed.
+            // The ISO boots second, since Talos halts when it boots from an ISO and finds itself installed.
             let target = element("target").with("dev", "sda").with("bus", "scsi");
             disks.push(read_only("cdrom", path(Names::image(&self.source)), target).child(boot(2)));
             disks.push(element("controller").with("type", "scsi").with("model", "virtio-scsi"));
@@ -153,7 +153,7 @@ fn writable(path: &str, target: &str) -> Element {
     disk("disk", path, driver).child(virtio(target))
 }
 
-/// By path: AppArmor gives QEMU no access to a disk of the type `volume`.
+/// Disks are given by path, since AppArmor gives QEMU no access to a disk of the type `volume`.
 fn disk(device: &str, path: &str, driver: Element) -> Element {
     element("disk")
         .with("type", "file")

@@ -1,4 +1,4 @@
-//! The libvirt provider's options, and the objects that a cluster is made of there.
+//! The libvirt provider's options, and the libvirt objects that make up a cluster.
 
 mod check;
 mod domain;
@@ -32,19 +32,19 @@ pub struct Libvirt {
     pub(crate) prefers_uefi: bool,
 }
 
-/// What the machines are plugged into.
+/// The network that the VMs are attached to.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Attachment {
     #[default]
     Nat,
     Routed,
-    /// A libvirt network that somebody else keeps.
+    /// A libvirt network that somebody else manages.
     Existing(String),
     Bridge(String),
 }
 
 impl Attachment {
-    /// Whether ichor makes the network.
+    /// Whether ichor creates the network.
     pub fn is_own(&self) -> bool {
         matches!(self, Self::Nat | Self::Routed)
     }
@@ -55,7 +55,7 @@ impl Libvirt {
         self.pool.as_deref().unwrap_or(OWN_POOL)
     }
 
-    /// The network or bridge that the machines of this cluster are plugged into.
+    /// The network or bridge that this cluster's VMs are attached to.
     pub fn attachment(&self, cluster: &str) -> String {
         match &self.network {
             Attachment::Nat | Attachment::Routed => Names::new(cluster).network(),
@@ -76,7 +76,7 @@ impl ProviderConfig for Libvirt {
     fn capabilities(&self) -> Capabilities {
         Capabilities {
             longest_vm_name: LONGEST_VM_NAME,
-            // That is libvirt's dnsmasq, which resolves as the host does.
+            // The gateway is libvirt's dnsmasq, which resolves names as the host does.
             gateway_is_nameserver: self.network.is_own(),
             sets_up_secure_boot: true,
             ..Capabilities::VIRTUAL_MACHINES

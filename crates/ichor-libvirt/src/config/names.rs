@@ -1,4 +1,4 @@
-//! What things are called. Volumes and pools cannot carry metadata, so their names and UUIDs are their marks.
+//! The names of libvirt objects. Volumes and pools cannot carry metadata, so their names and UUIDs mark them as ours.
 
 use ichor_spec::{ImageFormat, Source, derived_uuid, short_digest};
 use ichor_talos_config::ByteSize;
@@ -53,7 +53,7 @@ impl Names {
         format!("{domain}{}serial.log", self.mark)
     }
 
-    /// The domain that a volume was made for, if it was made for this cluster.
+    /// The domain that a volume was created for, if it belongs to this cluster.
     pub fn domain_of<'a>(&self, volume: &'a str) -> Option<&'a str> {
         volume.split_once(&self.mark).map(|(domain, _)| domain)
     }
@@ -69,7 +69,7 @@ impl Names {
     }
 }
 
-/// Volumes cannot be renamed, so an empty one that is named like this says that an upload has ended.
+/// Volumes cannot be renamed, so an empty marker volume records that an image's upload is complete.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct WholeImage {
     pub volume: String,

@@ -11,13 +11,13 @@ use super::{Attachment, Libvirt, Names};
 
 /// The subnet and VIP of a cluster whose spec gives neither.
 pub fn default_network(cluster: &str) -> (Ipv4Net, Ipv4Addr) {
-    // Clear of the defaults for pods and Services, and of those of Docker, libvirt and most home routers.
+    // This avoids the default subnets for pods and Services, and those of Docker, libvirt and most home routers.
     let [second, third, ..] = digest(&["subnet", cluster]);
     let vip = Ipv4Addr::new(10, 128 + second % 64, third, ichor_spec::VIP_OFFSET);
     (Ipv4Net::new_assert(vip, 24).trunc(), vip)
 }
 
-/// A lease that only one machine gets. With it, a node in maintenance mode is where it is when it is configured.
+/// A DHCP reservation, which gives a node the same address in maintenance mode as when it is configured.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reservation {
     pub mac: Mac,

@@ -37,7 +37,7 @@ static ATTACHMENTS: &[Key] = &[
     Key::new("bridge", Formatted(&LINK_NAME), "A bridge on the host."),
 ];
 
-/// What libvirt calls a pool or a network. It is never taken for an option.
+/// The name of a pool or a network. It cannot start with `-`, so virsh never takes it for an option.
 static OBJECT: Format = Format {
     what: "a name",
     check: |text| {

@@ -69,7 +69,7 @@ impl FromStr for Uri {
             ));
         }
         let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        // Both become arguments of ssh.
+        // The host and the user both become arguments of ssh.
         let is_word = |word: &str| !word.starts_with('-') && !word.contains('%');
         if url.path() != "/system" || (needs_host && host.is_empty()) || !is_word(host) || !is_word(url.username()) {
             return Err(malformed);

@@ -9,7 +9,7 @@ use super::names::{OWN_POOL, OWN_POOL_FOLDER, OWN_POOL_UUID};
 /// The namespace of the mark in a domain's or a network's metadata.
 pub const NAMESPACE: &str = "urn:ichor:libvirt:1";
 
-/// That of the note that cidata holds a config. Metadata is removed by namespace, and this goes alone.
+/// The namespace of the note that cidata holds a config. Metadata is removed by namespace, so the note has its own.
 pub const SEED_NAMESPACE: &str = "urn:ichor:libvirt:1:seed";
 
 pub(super) struct Element {
@@ -28,7 +28,7 @@ pub(super) fn mark(cluster: &str) -> Element {
 }
 
 pub fn own_pool_xml() -> String {
-    // Others may enter, as QEMU must, and may not list.
+    // Others may enter the folder, as QEMU must, but may not list it.
     let permissions = element("permissions").child(element("mode").text("0711"));
     element("pool")
         .with("type", "dir")

@@ -80,7 +80,7 @@ fn delete_images(cx: &PlanContext<'_>, work: &mut Work) {
         let is_marker =
             |it: &&Volume| WholeImage::from_marker(&it.name).is_some_and(|whole| whole.volume == image.name);
         let mut volumes: Vec<Volume> = in_pool().filter(is_marker).cloned().collect();
-        // One that is not whole, and that this spec does not name, may be another cluster's upload.
+        // An incomplete image that this spec does not use may be another cluster's upload in progress.
         if !is_used && (!volumes.is_empty() || named.contains(&image.name)) {
             volumes.push(image.clone());
             work.offer(shared::image_subject(&image.name), Operation::DeleteImage { volumes });

@@ -10,18 +10,18 @@ use crate::config::{Accelerator, Names, OWN_POOL_UUID, Reservation, WholeImage};
 /// Each `None` means unknown.
 #[derive(Clone, Debug, Default)]
 pub struct Hypervisor {
-    /// The best that it has for each architecture of the spec. One that it cannot run is missing.
+    /// The best accelerator for each architecture in the spec. An architecture that the host cannot run is missing.
     pub accelerators: BTreeMap<Arch, Accelerator>,
     pub has_uefi: BTreeSet<Arch>,
     pub has_tpm: BTreeSet<Arch>,
     pub total_memory: Option<ByteSize>,
     pub available_memory: Option<ByteSize>,
-    /// Where ichor's own pool would be.
+    /// The free space where ichor's own pool would be.
     pub free_space: Option<ByteSize>,
     pub routes: Vec<Route>,
     pub links: Option<Vec<String>>,
     pub pools: Vec<Pool>,
-    /// Those of every pool in which ichor has any.
+    /// The volumes of every pool in which ichor has any.
     pub volumes: Vec<Volume>,
     pub networks: Vec<Network>,
     pub domains: Vec<Domain>,
@@ -50,7 +50,7 @@ pub struct Volume {
     pub name: String,
     pub path: String,
     pub capacity: ByteSize,
-    /// The path of the image under it.
+    /// The path of its backing image.
     pub backing: Option<String>,
 }
 
@@ -59,7 +59,7 @@ pub struct Volume {
 pub struct Mark {
     pub cluster: String,
     pub address: String,
-    /// The fingerprint of the secrets that it was made with.
+    /// The fingerprint of the secrets that it was created with.
     pub keys: String,
 }
 
@@ -85,7 +85,7 @@ pub enum Power {
     Running,
 }
 
-/// As it runs, or as it would start.
+/// A domain as it runs, or as it would start.
 #[derive(Clone, Debug, Default)]
 pub struct Domain {
     pub name: String,
@@ -103,7 +103,7 @@ pub struct Domain {
     pub memory: ByteSize,
     pub disks: Vec<Disk>,
     pub macs: Vec<String>,
-    /// The networks and bridges that it is plugged into.
+    /// The networks and bridges that it is attached to.
     pub attachments: Vec<String>,
 }
 
@@ -143,7 +143,7 @@ impl Hypervisor {
         self.volumes.iter().find(|volume| volume.name == name)
     }
 
-    /// An image in this pool whose upload has ended.
+    /// An image in this pool whose upload is complete.
     pub(super) fn whole_image(&self, pool: &str, volume: &str) -> Option<WholeImage> {
         let mut in_pool = self.volumes.iter().filter(|it| it.pool == pool);
         in_pool.clone().find(|it| it.name == volume)?;

@@ -1,4 +1,4 @@
-//! Making and starting machines.
+//! Creating and starting machines.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -81,7 +81,7 @@ fn creation(
     Operation::CreateMachine {
         uuid: vm.uuid.clone(),
         xml: wanted.xml(folder, accelerator, cx.run.desired.secrets()),
-        // A disk that is there may hold a node's data.
+        // An existing disk may hold a node's data, so it is kept.
         disks: [system].into_iter().chain(data).filter(|disk| cx.host.volume(&disk.name).is_none()).collect(),
         seed,
         summary: format!("{}, cpus {}, memory {}, disk {}", node.address, vm.cpus, vm.memory, vm.disk),

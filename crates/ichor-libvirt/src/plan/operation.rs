@@ -1,4 +1,4 @@
-//! What libvirt can be asked to do. Networks and domains are named by UUID, so that a namesake is never hit.
+//! What libvirt can be asked to do. Networks and domains are addressed by UUID, never by a name that another may have.
 
 use std::fmt;
 use std::sync::Arc;
@@ -32,12 +32,12 @@ pub enum Operation {
         remove: Vec<Reservation>,
         add: Vec<Reservation>,
     },
-    /// Download, and upload in place of whatever an earlier try left.
+    /// Download the image, and upload it over whatever an earlier attempt left.
     LoadImage {
         pool: String,
         source: Source,
     },
-    /// Make the disks that are missing and cidata, then define the domain and start it.
+    /// Create the missing disks and cidata, then define the domain and start it.
     CreateMachine {
         uuid: String,
         xml: String,
@@ -61,7 +61,7 @@ pub enum Operation {
         shape: Shape,
         summary: String,
     },
-    /// With no `uuid`, only volumes are left of it.
+    /// With no `uuid`, only the VM's volumes are left.
     DeleteMachine {
         uuid: Option<String>,
         is_active: bool,
@@ -74,7 +74,7 @@ pub enum Operation {
         uuid: String,
         is_active: bool,
     },
-    /// In this order.
+    /// The volumes are deleted in order.
     DeleteImage {
         volumes: Vec<Volume>,
     },
@@ -95,7 +95,7 @@ pub struct NewDisk {
 pub struct Seed {
     pub pool: String,
     pub name: String,
-    /// The size of the one that is there, all of which must be overwritten or deleted.
+    /// The size of the existing volume, all of which must be overwritten or deleted.
     pub existing: Option<ByteSize>,
     pub hostname: String,
     pub config: Option<Arc<Config>>,

@@ -1,4 +1,4 @@
-//! All that can be known against a run before it makes anything.
+//! The checks that run before anything is created.
 
 use std::collections::BTreeSet;
 
@@ -15,7 +15,7 @@ use crate::config::{self, Accelerator, Attachment, Names, OWN_POOL};
 
 const SPACE_PER_NODE: ByteSize = ByteSize::gib(2);
 
-/// What a user who knows better may waive.
+/// Problems that the user may waive.
 pub(super) fn findings(cx: &PlanContext<'_>) -> Findings {
     let mut found: Findings = clashes(cx).chain(dropped_disks(cx)).collect();
     let arches: BTreeSet<Arch> = to_create(cx).map(|(node, _)| node.image.arch).collect();
@@ -26,7 +26,7 @@ pub(super) fn findings(cx: &PlanContext<'_>) -> Findings {
              the host's architecture",
         ));
     }
-    // Later, our own machines are what has used the memory up.
+    // Once the run has started, our own VMs are what has used up the memory.
     if !cx.run.has_started {
         found.extend(memory(cx).into_iter().chain(space(cx)));
     }
@@ -64,7 +64,7 @@ fn clashes(cx: &PlanContext<'_>) -> impl Iterator<Item = Diagnostic> {
     let networks = others.flat_map(|other| {
         other.gateways.iter().map(|gateway| (gateway.trunc(), format!("the libvirt network {}", other.name)))
     });
-    // Shorter ones are default routes, or the halves of one that a VPN sets.
+    // Shorter prefixes are default routes, or the two halves of one that a VPN sets.
     let routes = cx.host.routes.iter().filter(|route| route.to.prefix_len() >= 8);
     let routes = routes.filter(move |route| own.is_none_or(|own| own.bridge != route.link));
     let taken: Vec<(IpNet, String)> =

@@ -1,4 +1,4 @@
-//! What the machines stand on: the pool, the network and the images.
+//! The resources that the VMs share: the pool, the network and the images.
 
 use ichor_planner::Subject;
 use ichor_planner::provider::Work;
