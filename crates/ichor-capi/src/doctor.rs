@@ -1,6 +1,6 @@
-//! What a spec asks for and is not there at all, so that no object can say why.
+//! Objects that the spec asks for and that do not exist, so that they have no status to say why.
 //!
-//! Each is only a symptom, since the host's objects may show what keeps it from being made.
+//! Each is only a symptom, since other objects on the host may show why it was not created.
 
 use ichor_doctor::live::{CLUSTER_ABSENT, Check, Link, VM_NOT_RUNNING};
 use ichor_spec::Cluster;
@@ -14,7 +14,7 @@ pub(crate) fn missing_machines(cluster: &Cluster, management: &Management) -> Ve
     {
         let finding = CLUSTER_ABSENT
             .finding(format!("there is no Cluster {} in the namespace {}", cluster.name, options.management.namespace))
-            .help("run `ichor up`; if it was made already, check the provider's `context` and `namespace`");
+            .help("run `ichor up`; if it was already created, check the provider's `context` and `namespace`");
         return vec![Check::symptom(Link::ClusterApi, finding)];
     }
     let short = |(pool, has, wants)| {

@@ -23,7 +23,7 @@ impl Live {
         Ok(Self { desired: Desired::new(cluster, secrets), watcher })
     }
 
-    /// With no secrets yet, stand-ins serve for the plan, provided that there is no cluster which they should open.
+    /// With no secrets yet, the plan uses placeholders, provided that no cluster exists that needs the real ones.
     pub(crate) async fn of(project: &Project) -> Result<Self, Failure> {
         let cluster = project.cluster.clone();
         if project.has_secrets() {
@@ -38,7 +38,7 @@ impl Live {
             };
             let has_machines = observed.has_machines_of(&cluster.name);
             cluster.nodes.iter().find_map(|node| match answers(node) {
-                _ if node.vm.is_some() => has_machines.then_some((node, "may be on a VM that exists already")),
+                _ if node.vm.is_some() => has_machines.then_some((node, "may be on an existing VM")),
                 answers if matches!(answers.first(), Some(Answer::Foreign(_))) => Some((node, "is configured")),
                 answers if answers.iter().any(|answer| matches!(answer, Answer::Machine(_))) => None,
                 _ => Some((node, "does not answer, so it may be configured")),
@@ -48,14 +48,16 @@ impl Live {
             return Err(SECRETS_LOST
                 .finding(format!("{} does not exist, and {} {doubt}", cluster.secrets.display(), node.name))
                 .help(
-                    "restore the file, or point `secrets` at the cluster's bundle; for a new cluster, run `ichor init`",
+                    "restore the file, or point `secrets` at the cluster's secrets file; for a new cluster, run `ichor \
+                     init`",
                 )
                 .into());
         }
         Ok(Self { desired: Desired::new(cluster, Secrets::placeholder()), watcher })
     }
 
-    /// Machines can be deleted when their secrets are lost. Secrets that are there must open, and say whose they are.
+    /// Machines can be deleted when their secrets are lost. If the secrets exist, they must decrypt, and prove
+    /// ownership.
     pub(crate) async fn to_delete(project: &Project) -> Result<Self, Failure> {
         let cluster = project.cluster.clone();
         if project.has_secrets() {
@@ -65,7 +67,7 @@ impl Live {
         Ok(Self { desired: Desired::new(cluster, Secrets::placeholder()), watcher })
     }
 
-    /// The plan, with what the Image Factory says against it among its refusals.
+    /// The plan, with the findings of the checks that need I/O, such as those at the Image Factory.
     pub(crate) async fn plan(&mut self, request: &Request) -> Plan {
         if self.desired.cluster().provider.lifecycle() != Lifecycle::Delegated {
             if request.prune || request.intent == Intent::Down {
@@ -115,7 +117,7 @@ impl Live {
             }
             _ => false,
         };
-        // Its steps are a pool's or the cluster's.
+        // Under Cluster API, steps belong to a pool or to the cluster, and not to a node.
         let cluster = self.desired.cluster();
         if cluster.provider.lifecycle() == Lifecycle::Delegated {
             return cluster.nodes.iter().filter(|_| plan.steps().any(|step| needs_image(&step))).collect();

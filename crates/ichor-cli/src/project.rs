@@ -33,14 +33,15 @@ impl Project {
         Self::load_with(file, ichor_spec::load)
     }
 
-    /// For a command that builds no config. It goes on, with a note, past errors in what it does not need.
+    /// For a command that builds no config. Errors in parts of the spec that it does not need only print a note.
     pub(crate) fn load_needed(file: Option<&Path>, need: Need, printer: &Printer) -> Result<Self, Failure> {
         let project = Self::load_with(file, |path, environment| ichor_spec::load_needed(path, environment, need))?;
         if let Some(errors) = project.partial.as_ref().map(|partial| &partial.errors)
             && let Some(first) = errors.first()
         {
             printer.note(format_args!(
-                "note: skipped configs and add-ons, which this command does not need; `ichor check` shows their {} ({})",
+                "note: skipped configs and add-ons, which this command does not need; `ichor check` shows their {} \
+                 ({})",
                 counted(errors.len(), "error"),
                 first.code()
             ));
@@ -59,7 +60,7 @@ impl Project {
         }
     }
 
-    /// A file that cannot be looked at, as in a folder that may not be entered, is not a missing one.
+    /// A file that is inaccessible, for example because of its folder's permissions, does not count as missing.
     pub(crate) fn has_secrets(&self) -> bool {
         !self.cluster.secrets.symlink_metadata().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound)
     }
@@ -113,14 +114,14 @@ fn in_folder(path: &Path) -> PathBuf {
     if path.is_dir() { path.join(SPEC_NAME) } else { path.to_owned() }
 }
 
-/// As a path from here, which keeps findings short.
+/// Returns a relative path, which keeps findings short.
 fn nearest_spec() -> Result<PathBuf, Diagnostic> {
     let levels = std::env::current_dir().map_or(1, |here| here.ancestors().count());
     let mut candidates = (0..levels).map(|level| std::iter::repeat_n("..", level).collect::<PathBuf>().join(SPEC_NAME));
     candidates.find(|path| path.exists()).ok_or_else(|| {
         NO_SPEC
-            .finding(format!("there is no {SPEC_NAME} in this folder or above it"))
-            .help("name the spec with `-f FILE`, or start one with `ichor init`")
+            .finding(format!("there is no {SPEC_NAME} in this folder or its parents"))
+            .help("pass the spec with `-f FILE`, or create one with `ichor init`")
     })
 }
 
@@ -135,7 +136,8 @@ pub(crate) fn create_secrets(path: &Path, contract: Minor, printer: &Printer) ->
     printer.note(format_args!("Wrote {} (encrypted; commit it)", path.display()));
     if let Some(key) = encrypted.new_key {
         printer.alert(format_args!(
-            "Made an age key in {}\nBack it up now: without it nobody can open the secrets, or manage the cluster.",
+            "Created an age key in {}\nBack it up now: without it nobody can decrypt the secrets, or manage the \
+             cluster.",
             key.display()
         ));
     }

@@ -18,14 +18,14 @@ pub(crate) const NO_EFFECT: &str = "it had no effect";
 struct Policy {
     first_pause: Duration,
     longest_pause: Duration,
-    /// Added after a lost reply, so that the other side has time to show that it did get the request.
+    /// Added after a lost reply, so that the effect of a request that did arrive has time to show.
     after_lost_reply: Duration,
     limit: Limit,
 }
 
 enum Limit {
     Attempts(u32),
-    /// From the end of the first try. `--timeout` replaces it.
+    /// Counted from the end of the first attempt. `--timeout` replaces it.
     Time(Duration),
 }
 
@@ -41,10 +41,10 @@ const POLL: Policy = Policy { longest_pause: Duration::from_secs(10), after_lost
 fn policy(kind: ActionKind) -> Policy {
     let minutes = |count: u64| Limit::Time(Duration::from_secs(60 * count));
     match kind {
-        // A provider's failures seldom pass, but an interrupted run may still be finishing its last command.
+        // A provider's failures are seldom transient, but an interrupted run may still be finishing its last command.
         ActionKind::Provide(_) => Policy { limit: Limit::Attempts(3), ..REQUEST },
         ActionKind::Drain => Policy { limit: minutes(10), ..POLL },
-        // Storage may have much to copy after a node was away.
+        // Replicated storage may take long to resync after a node was down.
         ActionKind::Gates => Policy { limit: minutes(30), ..POLL },
         // A new cluster may not be ready for an add-on yet, as when a webhook's pod is still starting.
         ActionKind::Addon(_) => Policy { first_pause: Duration::from_secs(1), limit: minutes(10), ..POLL },
@@ -58,7 +58,7 @@ pub(crate) enum Retry {
     Never(Diagnostic),
 }
 
-/// Starts the step, or says why not.
+/// Adds the step to the decision, or else a wait or an error that says why it cannot start.
 pub fn offer(situation: &Situation<'_>, step: Step, decision: &mut Decision) {
     if matches!(step.action, Action::Provide(_))
         && let Some(last) = situation.progress.last(&step.subject)
@@ -78,7 +78,7 @@ pub fn offer(situation: &Situation<'_>, step: Step, decision: &mut Decision) {
     }
 }
 
-/// Judges a step by its subject's last one, if that was of the same kind.
+/// Applies the retry policy if the subject's last step was of the same kind.
 pub(crate) fn of(situation: &Situation<'_>, step: &Step) -> Retry {
     match situation.progress.last(&step.subject) {
         Some(last) if last.step.action.kind() == step.action.kind() => after(situation, last),
@@ -89,7 +89,7 @@ pub(crate) fn of(situation: &Situation<'_>, step: &Step) -> Retry {
 /// Whether a step that is still needed after this attempt is tried again.
 pub(crate) fn after(situation: &Situation<'_>, last: &Attempt) -> Retry {
     let give_up = |reason: &str| Retry::Never(failure(situation, last, reason));
-    let Some((ended_at, outcome)) = &last.end else { return give_up("it is still under way") };
+    let Some((ended_at, outcome)) = &last.end else { return give_up("it is still in progress") };
     let mut policy = policy(last.step.action.kind());
     let mut pause = policy.first_pause.saturating_mul(2u32.saturating_pow(last.count - 1)).min(policy.longest_pause);
     let reason = match outcome {
@@ -137,30 +137,32 @@ pub(crate) fn failure(situation: &Situation<'_>, last: &Attempt, reason: &str) -
             span = None;
             PROVIDER_FAILED
                 .finding(format!("{subject}: could not {action}: {reason}"))
-                .help("fix that and run the command again; it continues from here")
+                .help("fix the cause and run the command again; it continues from here")
         }
         Action::Addon(_) => {
             let addon = cluster.addons.iter().find(|addon| addon.name == subject.to_string());
             span = addon.and_then(|addon| addon.span.clone());
             ADDON_FAILED
                 .finding(format!("could not {} {subject}: {reason}", action.name()))
-                .help("fix that and run this again; it continues from this add-on")
+                .help("fix the cause and run the command again; it continues from this add-on")
         }
         Action::Drain { .. } if !last.is_done() => {
             DRAIN_TIMED_OUT.finding(format!("{subject} could not be drained: {reason}")).help(
-                "let those pods move, and run this again; `--timeout` waits longer, and `--no-drain` stops them where \
-                 they are",
+                "unblock those pods, and run the command again; pass `--timeout` to wait longer, or `--no-drain` to \
+                 stop them without evicting them",
             )
         }
-        Action::Gates(_) if !last.is_done() => GATE_CLOSED
-            .finding(format!("a gate holds up {subject}: {reason}"))
-            .help("let that settle or correct the gate, and run this again; `--timeout` waits longer"),
-        Action::CopyDatabase { .. } => step_failed().help("nothing was wiped for it; run this again"),
-        Action::Backup(_) if situation.request.intent == Intent::Up => {
-            step_failed().help("fix that and run this again; `up --no-backup` goes on without one")
+        Action::Gates(_) if !last.is_done() => {
+            GATE_CLOSED.finding(format!("a gate is blocking {subject}: {reason}")).help(
+                "wait for the gate to pass, or correct it, and run the command again; pass `--timeout` to wait longer",
+            )
         }
-        Action::Backup(_) => step_failed().help("fix that and run this again"),
-        _ => step_failed().help("fix what the node reports and run this again; its console shows more"),
+        Action::CopyDatabase { .. } => step_failed().help("the node was not wiped; run the command again"),
+        Action::Backup(_) if situation.request.intent == Intent::Up => {
+            step_failed().help("fix the cause and run the command again; or skip the backup with `up --no-backup`")
+        }
+        Action::Backup(_) => step_failed().help("fix the cause and run the command again"),
+        _ => step_failed().help("fix what the node reports and run the command again; its console shows more"),
     };
     finding.at(span, "").object(subject.to_string())
 }

@@ -1,4 +1,4 @@
-//! All that speaks against applying anything.
+//! The checks that run before anything is applied.
 
 use ichor_kubevirt::config::Manifest;
 use ichor_kubevirt::plan::rules::{HOST_FORBIDS, VM_REJECTED};
@@ -26,7 +26,7 @@ pub(super) fn check(cx: &PlanContext<'_>, blueprint: &Blueprint, decision: &mut 
     found.extend(selected().find_map(|pool| fixed_in_config(cx, pool)));
     found.into_iter().filter(|it| !cx.situation.desired.waives(it)).for_each(|finding| decision.add_finding(finding));
 
-    // Not to be waived: these would have us touch what is not ours, or break what runs.
+    // These cannot be waived, since they would have us touch what is not ours, or break a running cluster.
     let live = blueprint.objects().filter_map(|wanted| cx.live.live_object(wanted));
     let theirs: Findings = live.filter_map(|object| taken(cx, object)).chain(directly_made(cx)).collect();
     let is_ours = theirs.is_empty();
@@ -39,16 +39,16 @@ fn host(cx: &PlanContext<'_>) -> Findings {
     let mut found = ichor_kubevirt::plan::host_findings(cx.cluster, host_info);
     if cx.options.infra_secret.is_some() && host_info.has_namespace == Some(false) {
         let finding = HOST_LACKS.finding(format!("{} does not exist", host_info.place));
-        found.push(finding.help("make it, or name another as `infraCluster.namespace`"));
+        found.push(finding.help("create it, or set `infraCluster.namespace` to another"));
     }
     found.extend(host_info.rejected.iter().map(|(pool, why)| {
-        let finding = VM_REJECTED.finding(format!("the host would refuse the VMs of the pool {pool}: {why}"));
+        let finding = VM_REJECTED.finding(format!("the host cluster would reject the VMs of the pool {pool}: {why}"));
         finding.help("correct `vmPatches`; `ichor render` writes the template as it would be sent")
     }));
     found
 }
 
-/// The permissions that are lacking, once there is something to do. Following a cluster takes only `portforward`.
+/// The missing permissions, once there is something to do. A run that only observes needs only `portforward`.
 pub(super) fn forbidden(cx: &PlanContext<'_>, decision: &Decision) -> Option<Diagnostic> {
     let (is_up, acts) = (cx.situation.request.intent == Intent::Up, !decision.steps.is_empty());
     let denied = cx.live.host_info.denied.iter().filter(|it| match it.resource.ends_with("/portforward") {
@@ -62,16 +62,19 @@ pub(super) fn forbidden(cx: &PlanContext<'_>, decision: &Decision) -> Option<Dia
 pub(super) fn taken(cx: &PlanContext<'_>, object: &Manifest) -> Option<Diagnostic> {
     let name = &cx.cluster.name;
     (!object.is_of(name) || object.label(CLUSTER_NAME_LABEL) != Some(name)).then(|| {
-        let finding = NAME_TAKEN.finding(format!("the {object} exists, and the provider `capi` did not make it"));
-        finding.help("give this cluster another `name` or `namespace`, or delete that one the way it was made")
+        let finding = NAME_TAKEN.finding(format!("the {object} exists, and the provider `capi` did not create it"));
+        finding.help(
+            "give this cluster another `name` or `namespace`, or delete that object with the tool that created it",
+        )
     })
 }
 
-/// They would sit behind the same Service, with the same keys.
+/// VMs from the provider `kubevirt` would sit behind the same Service, with the same keys.
 fn directly_made(cx: &PlanContext<'_>) -> Option<Diagnostic> {
     let is_it = |it: &&Manifest| it.kind() == "VirtualMachine" && it.label(CLUSTER_NAME_LABEL).is_none();
     let machine = cx.live.objects.iter().filter(|it| it.is_of(&cx.cluster.name)).find(is_it)?;
-    let finding = NAME_TAKEN.finding(format!("the {machine} is this cluster's, from the provider `kubevirt`"));
+    let finding = NAME_TAKEN
+        .finding(format!("the {machine} belongs to this cluster, but was created by the provider `kubevirt`"));
     Some(finding.help("a cluster cannot change its provider: run `ichor down` with that one, or choose another `name`"))
 }
 
@@ -81,7 +84,7 @@ pub(super) fn other_secrets(cx: &PlanContext<'_>) -> Option<Diagnostic> {
     cx.live.find("Secret", &name)?;
     (cx.live.keys != Some(ichor_spec::fingerprint(secrets))).then(|| {
         OTHER_SECRETS
-            .finding(format!("the Secret {name} holds other secrets than {}", cx.cluster.secrets.display()))
+            .finding(format!("the Secret {name} holds different secrets from {}", cx.cluster.secrets.display()))
             .help(format!(
                 "if that cluster is this one, point `secrets` at what `kubectl get secret -n {namespace} {name} -o \
                  jsonpath='{{.data.bundle}}' | base64 -d` prints; if not, choose another `name`"
@@ -102,11 +105,11 @@ fn infra_secret(cx: &PlanContext<'_>) -> Option<Diagnostic> {
 fn flags(cx: &PlanContext<'_>) -> Option<Diagnostic> {
     let request = cx.situation.request;
     let flag = request.bootstrap.as_ref().map(|_| "--bootstrap").or(request.replace.first().map(|_| "--replace"))?;
-    let finding = NOT_OURS_TO_DO.finding(format!("`{flag}` has no meaning where Cluster API owns the machines"));
+    let finding = NOT_OURS_TO_DO.finding(format!("`{flag}` is not supported when Cluster API owns the machines"));
     Some(finding.help("leave it out; to have a machine replaced, run `kubectl delete machine NAME`"))
 }
 
-/// Every machine has these in its config, and none of them starts a rollout.
+/// Every machine has these settings in its config, and changing them starts no rollout.
 fn fixed(cx: &PlanContext<'_>, blueprint: &Blueprint) -> Option<Diagnostic> {
     let fields = [
         (&blueprint.cluster, "/spec/clusterNetwork/pods/cidrBlocks", "`kubernetes.podSubnets`"),
@@ -121,12 +124,12 @@ fn fixed(cx: &PlanContext<'_>, blueprint: &Blueprint) -> Option<Diagnostic> {
         let [old, new] = [live, wanted].map(|it| it.pointer(pointer).cloned().unwrap_or_default());
         (old != new).then(|| {
             let finding = CHANGE_NOT_IN_PLACE.finding(format!("{what} cannot change from {old} to {new}"));
-            finding.help("put it back, or make the cluster anew with `ichor down` and `ichor up`")
+            finding.help("revert the change, or recreate the cluster with `ichor down` and `ichor up`")
         })
     })
 }
 
-/// A rollout makes new machines, but they join the cluster of the old ones.
+/// A rollout creates new machines, but they join the cluster of the old ones.
 fn fixed_in_config(cx: &PlanContext<'_>, pool: &Pool) -> Option<Diagnostic> {
     let (live, wanted) = (changes::live_config(cx, pool)?, changes::wanted_config(pool));
     if changes::patches(live).eq(changes::patches(wanted)) {
@@ -136,7 +139,7 @@ fn fixed_in_config(cx: &PlanContext<'_>, pool: &Pool) -> Option<Diagnostic> {
     let impact = old.impact(&new, cx.cluster.talos.version.minor(), &[]);
     let fixed = impact.fixed.iter().find(|fixed| fixed.setting.is_of_cluster())?;
     let finding = CHANGE_NOT_IN_PLACE.finding(format!("the {} cannot change in a running cluster", fixed.subject()));
-    Some(finding.help("put it back, or build a new cluster with `ichor down` and `ichor up`"))
+    Some(finding.help("revert the change, or create a new cluster with `ichor down` and `ichor up`"))
 }
 
 fn implicit(cx: &PlanContext<'_>, control_planes: &Pool) -> Findings {
@@ -144,7 +147,7 @@ fn implicit(cx: &PlanContext<'_>, control_planes: &Pool) -> Findings {
     let Some(live) = changes::live_config(cx, control_planes) else { return found };
     let moved = |key: &str, old: &str| {
         IMPLICIT_CHANGE
-            .finding(format!("the default of `{key}` has moved, which would replace the control planes"))
+            .finding(format!("the default of `{key}` has changed, which would replace the control planes"))
             .help(format!("to keep the cluster as it is, add `{key}: {old}`; to change it, write the new value"))
     };
     let contract = live["talosVersion"].as_str().filter(|old| *old != cluster.talos.contract.to_string());
@@ -162,18 +165,18 @@ fn implicit(cx: &PlanContext<'_>, control_planes: &Pool) -> Findings {
 fn kubernetes_jump(cx: &PlanContext<'_>, blueprint: &Blueprint, pool: &Pool) -> Option<Diagnostic> {
     let wanted = &cx.cluster.kubernetes.version;
     let running = |pool: &Pool| -> Vec<Version> {
-        // One that never became a Node holds nothing that a version could harm.
+        // A machine that never became a Node holds nothing that a version change could harm.
         let machines = cx.machines(&pool.owner).into_iter().filter(|machine| machine.node.is_some());
         machines.filter_map(|machine| machine.made_from.version.parse().ok()).collect()
     };
     let jump = |message: String, help: String| Some(VERSION_JUMP.finding(message).help(help));
-    // What was asked for already is under way, or was waived.
+    // A version that was already applied is rolling out, or its check was waived.
     if cx.live.live_object(&pool.owner).is_some_and(|live| MachineSpec::of(live).version == wanted.to_string()) {
         return None;
     }
     let control_planes = blueprint.pools.first()?;
     if let Some(newest) = running(pool).into_iter().max().filter(|newest| newest > wanted) {
-        let message = format!("the pool {} runs Kubernetes {newest}, and the spec says {wanted}", pool.name);
+        let message = format!("the pool {} runs Kubernetes {newest}, but the spec says {wanted}", pool.name);
         return jump(message, format!("write `version: {newest}`; to downgrade, add `waive: [capi-version-jump]`"));
     }
     let oldest = running(control_planes).into_iter().min()?;
@@ -195,7 +198,7 @@ fn talos_downgrade(cx: &PlanContext<'_>, pool: &Pool) -> Option<Diagnostic> {
     let (old, new) = (talos(changes::live_machine_template(cx, pool)?)?, talos(&pool.machine_template)?);
     (new < old && cx.machines(&pool.owner).iter().any(|machine| machine.node.is_some())).then(|| {
         VERSION_JUMP
-            .finding(format!("the pool {} runs Talos {old}, and the spec says {new}", pool.name))
+            .finding(format!("the pool {} runs Talos {old}, but the spec says {new}", pool.name))
             .help(format!("write `version: {old}`; to downgrade, add `waive: [capi-version-jump]`"))
     })
 }

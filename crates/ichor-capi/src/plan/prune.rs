@@ -22,7 +22,10 @@ pub(super) fn keep(cx: &PlanContext<'_>, blueprint: &mut Blueprint, decision: &m
         let live = cx.live.live_object(&pool.owner).map_or(0, replicas);
         if live > pool.count {
             pool.owner["spec"]["replicas"] = json!(live);
-            warn(format!("the pool {} keeps its {live} machines, though the spec counts {}", pool.name, pool.count));
+            warn(format!(
+                "the pool {} keeps its {live} machines, although the spec asks for {}",
+                pool.name, pool.count
+            ));
         }
     }
     for deployment in spare(cx, blueprint, &["MachineDeployment"]).filter(|it| !it.is_deleting()) {
@@ -30,7 +33,7 @@ pub(super) fn keep(cx: &PlanContext<'_>, blueprint: &mut Blueprint, decision: &m
     }
 }
 
-/// It comes last: a pool's pods need somewhere to go, and a rollout needs the old templates until it ends.
+/// This comes last: a pool's pods need somewhere to go, and a rollout needs the old templates until it ends.
 pub(super) fn remove(cx: &PlanContext<'_>, blueprint: &Blueprint, decision: &mut Decision) {
     let is_busy = |decision: &Decision| {
         !decision.steps.is_empty() || !decision.waits.is_empty() || cx.situation.progress.in_flight().next().is_some()

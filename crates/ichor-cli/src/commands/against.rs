@@ -1,4 +1,4 @@
-//! `plan --against`: the spec against configs that exist, which is how an import is proved.
+//! `plan --against`: compares the spec with existing configs, which is how an import is verified.
 
 use std::fmt::Write;
 use std::path::Path;
@@ -44,7 +44,8 @@ pub(super) fn run(
     if !differing.is_empty() {
         printer.text(format_args!("{out}The spec changes {} of {compared}.\n", differing.len()));
     } else if matches!(exit, Exit::Success) {
-        printer.text(format_args!("No changes: for {compared}, the spec gives the configs in {}.\n", path.display()));
+        printer
+            .text(format_args!("No changes: for {compared}, the spec generates the configs in {}.\n", path.display()));
     }
     let node = |it: &Compared| {
         let changes: Value =

@@ -21,7 +21,9 @@ pub(super) fn request(project: &Project, goal: &Goal) -> Result<Request, Diagnos
     let mut request = Request::default();
     request.only = project.select(&goal.selection)?;
     if goal.prune && request.only.is_some() && project.cluster.provider.lifecycle() != Lifecycle::Delegated {
-        let finding = BAD_ARGUMENT.finding("`--prune` removes nodes that are in no pool of the spec");
+        let finding = BAD_ARGUMENT.finding(
+            "`--prune` applies to nodes that are not in the spec, so it cannot be limited to some nodes or pools",
+        );
         return Err(finding.help("leave out `--node` and `--pool`"));
     }
     (request.prune, request.allow_downgrade, request.no_drain) = (goal.prune, goal.allow_downgrade, goal.no_drain);
@@ -34,14 +36,14 @@ pub(super) fn request(project: &Project, goal: &Goal) -> Result<Request, Diagnos
     if let Some(node) = goal.bootstrap.as_deref().map(|name| project.node(name)).transpose()? {
         if node.role != Role::ControlPlane {
             let finding = BAD_ARGUMENT.finding(format!("{} is a worker, and runs no etcd", node.name));
-            return Err(finding.help("give `--bootstrap` a control plane"));
+            return Err(finding.help("pass a control plane node to `--bootstrap`"));
         }
         request.bootstrap = Some(node.name.clone());
     }
     Ok(request)
 }
 
-/// Fetches the manifests that the run needs. One for some nodes only leaves add-ons alone.
+/// Fetches the manifests that the run needs. A run with `--node` or `--pool` leaves add-ons alone.
 async fn gather(project: &mut Project, request: &Request) -> Result<(), Failure> {
     if request.only.is_some() {
         project.cluster.addons.retain(|addon| addon.is_cni);
@@ -61,7 +63,7 @@ pub(super) async fn plan(
     project.warnings.extend(shared_secrets_warning(&project));
     let mut live = Live::of(&project).await?;
     let plan = live.plan(&request).await;
-    // Of a node that cannot be seen, it cannot be said that it needs nothing.
+    // An unreachable node cannot be reported as needing no changes.
     let is_blind = |wait: &&Wait| {
         wait.deadline.is_some() && matches!(wait.awaited, WaitReason::Answer { .. } | WaitReason::Usable(_))
             || matches!(wait.awaited, WaitReason::Addon(_)) && wait.held.is_none()
@@ -104,7 +106,7 @@ pub(super) async fn up(mut project: Project, goal: &Goal, pace: &Pace, printer: 
     run.prepare(&live, &plan).await?;
 
     let what = match run.request.only {
-        Some(_) => format!("The chosen nodes of {} match", cluster.name),
+        Some(_) => format!("The selected nodes of {} match", cluster.name),
         None => format!("{} matches", cluster.name),
     };
     let needs_tunnel = crate::providers::driver(cluster).needs_tunnel();
@@ -121,7 +123,7 @@ pub(super) async fn up(mut project: Project, goal: &Goal, pace: &Pace, printer: 
 }
 
 pub(super) async fn down(mut project: Project, pace: &Pace, printer: &Printer) -> Result<Exit, Failure> {
-    // They go with the cluster, and need no look.
+    // Add-ons are destroyed with the cluster, so they need not be observed.
     project.cluster.addons.clear();
     let mut request = Request::default();
     request.intent = Intent::Down;

@@ -20,7 +20,7 @@ pub(crate) fn distinct(found: &[Diagnostic]) -> impl Iterator<Item = &Diagnostic
     })
 }
 
-/// The finding's message without secrets, those in the files that it points at included.
+/// The finding's message without secrets, including those in the files that it points at.
 pub(crate) fn message(finding: &Diagnostic) -> String {
     for label in finding.labels() {
         ichor_secrecy::is_sensitive(label.span.source());
@@ -55,7 +55,7 @@ pub(crate) fn with_notes(finding: &Diagnostic, notes: Vec<String>) -> String {
         group = group.element(Snippet::source(source.text()).path(source.name()).annotation(annotation));
     }
     group = group.elements(notes.iter().map(|note| Level::NOTE.message(super::printable(note))));
-    let pointer = || finding.is_error().then(|| format!("`ichor explain {}` tells more", finding.code()));
+    let pointer = || finding.is_error().then(|| format!("run `ichor explain {}` for details", finding.code()));
     if let Some(help) = finding.help_text().map(super::printable).or_else(pointer) {
         group = group.element(Level::HELP.message(help));
     }

@@ -17,7 +17,7 @@ const REMINDER: Duration = Duration::from_secs(30);
 /// What is said of a node that has nothing left to do.
 pub(crate) enum Finished<'a> {
     As(&'static str),
-    /// The run may have stopped waiting for it, so this gives the nodes that were seen in maintenance mode.
+    /// The run may have stopped waiting for a node, so this returns the nodes that were seen in maintenance mode.
     Reset {
         in_maintenance: &'a dyn Fn() -> BTreeSet<Subject>,
     },
@@ -31,9 +31,9 @@ pub(crate) struct Progress<'a> {
     width: usize,
     lines: BTreeMap<Subject, Line>,
     busy: BTreeSet<Subject>,
-    /// The drain or gates that each subject is trying again and again, which is said once.
+    /// The drain or gate check that each subject keeps retrying, which is printed only once.
     polling: BTreeMap<Subject, &'static str>,
-    /// The subject of each task in the plan that is still to come. A pause between two is not the end.
+    /// The subject of each planned step that is still to come, so that a pause between two steps is not shown as done.
     to_come: Vec<Subject>,
     api_is_ready: bool,
 }
@@ -125,7 +125,7 @@ impl<'a> Progress<'a> {
         for wait in waits {
             let name = &wait.subject;
             resting.remove(name);
-            // A fresh look follows every step, and takes no time worth a line.
+            // Every step is followed by a momentary wait, which is not worth a line.
             if !wait.awaited.is_momentary() && said.insert(name) {
                 self.say(name, &format!("waiting for {}", wait.awaited), None);
             }
@@ -144,7 +144,7 @@ impl<'a> Progress<'a> {
                         if seen.get_or_insert_with(in_maintenance).contains(&name) {
                             self.say(&name, "in maintenance mode", Some("✓"));
                         } else {
-                            self.say(&name, "reset, and not seen since", Some("!"));
+                            self.say(&name, "reset, but not seen since", Some("!"));
                         }
                     }
                 },
@@ -174,7 +174,7 @@ impl Reporter for Progress<'_> {
                     self.to_come.swap_remove(place);
                 }
                 if let Outcome::Unknown(reason) = outcome {
-                    self.say(&step.subject, &format!("checking whether that happened ({reason})"), None);
+                    self.say(&step.subject, &format!("checking whether the step took effect ({reason})"), None);
                 }
             }
             Event::Api(is_ready) => self.api_is_ready = is_ready,
@@ -194,7 +194,7 @@ impl Reporter for Progress<'_> {
                 "This was not in the plan:\n{}",
                 plan::steps_text(steps, self.printer.secrets()).trim_end()
             ));
-            self.agrees_to_all || self.printer.ask("Go on?") == Some(true)
+            self.agrees_to_all || self.printer.ask("Continue?") == Some(true)
         })
     }
 }

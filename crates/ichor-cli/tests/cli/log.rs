@@ -43,7 +43,7 @@ fn a_run_leaves_its_calls_observations_decisions_and_child_processes() {
         assert_has_line(&log, &["ichor::observe", "192.168.1.11: member.etcd:", "-> Healthy"]);
         assert_has_line(&log, &["ichor::observe", "cluster: api", "ready: true"]);
         assert_has_line(&log, &["ichor::decide", "cp1 waits for"]);
-        assert_has_line(&log, &["ichor::decide", "cp1 ends `bootstrap`: Lost"]);
+        assert_has_line(&log, &["ichor::decide", "cp1 ends `bootstrap`: Unknown"]);
 
         // A run that finds nothing to do leaves no file, and a damaged record is not passed over in silence.
         project.write(".ichor/lab/record.json", "{");

@@ -1,4 +1,4 @@
-//! A close look at one node, with whatever rights the client has.
+//! Examines one node, with whatever permissions the client has.
 
 use std::sync::Arc;
 
@@ -51,7 +51,7 @@ pub(super) async fn visit(address: Host, peer: Result<Peer, Answer>, deadline: I
 
 fn answer_for(error: Error) -> Answer {
     match error {
-        // A relaying node passes on what its own dial said.
+        // A relaying node passes on the error from its own connection attempt.
         Error::Lost(reason) if reason.contains("connection refused") => Answer::Silent(Silence::PortClosed),
         Error::Lost(reason) => {
             let deepest = reason.rsplit(": ").next().unwrap_or_default().trim_matches('"');
@@ -66,9 +66,9 @@ async fn read_configured(client: &Client, address: &Host, details: &mut NodeDeta
         let reason = match client.machine_config(ConfigSlot::Running).await {
             Ok(Some(text)) => match Config::parse("the node's config", text.as_bytes()) {
                 Ok(config) => return Ok((Arc::new(config), None)),
-                Err(_) => "its config is not understood",
+                Err(_) => "its config cannot be parsed",
             },
-            Ok(None) => "it shows no config",
+            Ok(None) => "it reports no config",
             Err(lost @ Error::Lost(_)) => return Err(lost),
             Err(_) => "only `os:admin` may read its config",
         };

@@ -1,4 +1,4 @@
-//! Examining a cluster of which there is only a talosconfig.
+//! Examining a cluster with only a talosconfig, and no spec.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ use crate::driver::Driver;
 use crate::kubernetes::Kubernetes;
 use crate::rules::TALOSCONFIG_UNUSABLE;
 
-/// How long the cluster has to name its other nodes, which leaves time to look at them.
+/// How long the cluster has to list its other nodes, which leaves time to examine them.
 const SURVEY: Duration = Duration::from_millis(3500);
 
 /// The current context of a talosconfig.
@@ -36,14 +36,15 @@ impl Talosconfig {
         let unusable = |why: &str| TALOSCONFIG_UNUSABLE.finding(format!("the talosconfig {why}"));
         let context = file.str_at("context").unwrap_or_default();
         let entry = file.get("contexts").and_then(|contexts| contexts.get(context)).ok_or_else(|| {
-            unusable("has no current context").help("name the file that talosctl uses, often ~/.talos/config")
+            unusable("has no current context").help("pass the file that talosctl uses, usually ~/.talos/config")
         })?;
         let client = ClientCertificate::from_talosconfig(file);
         let credentials =
             client.and_then(|it| Credentials::from_pem(it.ca().text(), it.certificate().text(), it.key().text()).ok());
         let credentials = credentials.ok_or_else(|| {
-            unusable(&format!("has no whole `ca`, `crt` and `key` in its context {context:?}")).help(
-                "issue a new one from the cluster's secrets; a context that signs in through a service will not do",
+            unusable(&format!("lacks a valid `ca`, `crt` or `key` in its context {context:?}")).help(
+                "issue a new one from the cluster's secrets; a context that signs in through a service is not \
+                 supported",
             )
         })?;
         let listed = |key: &str| {
@@ -69,7 +70,7 @@ fn host_and_port(text: &str) -> Option<(Host, u16)> {
     text.trim_matches(['[', ']']).parse().ok().map(|host| (host, ichor_talos_api::PORT)).or_else(with_port)
 }
 
-/// Dials the talosconfig's addresses and the cluster's endpoint. Other nodes are asked through a control plane.
+/// Connects to the talosconfig's addresses and the cluster's endpoint. Other nodes are queried through a control plane.
 pub async fn examine_with_talosconfig(
     provider: Arc<dyn Driver>,
     talosconfig: &Talosconfig,
@@ -78,14 +79,15 @@ pub async fn examine_with_talosconfig(
     let others = talosconfig.nodes.iter().filter(|node| talosconfig.endpoints.iter().all(|(host, _)| host != *node));
     given.extend(others.map(|node| (node.clone(), ichor_talos_api::PORT)));
     if given.is_empty() {
-        let finding = TALOSCONFIG_UNUSABLE.finding("the talosconfig names no endpoint and no node");
+        let finding = TALOSCONFIG_UNUSABLE.finding("the talosconfig has no endpoints and no nodes");
         return Err(finding.help("run `talosctl config endpoint ADDRESS...` with the control planes' addresses"));
     }
     let mut evidence = Evidence::default();
     evidence.cluster.clone_from(&talosconfig.context);
     if let Some(flaw) = talosconfig.credentials.flaw() {
         let finding = TALOSCONFIG_UNUSABLE.finding(format!("the talosconfig's certificate {flaw}")).help(
-            "issue a new one: `ichor talosconfig`, or `talosctl gen config --with-secrets FILE -t talosconfig NAME URL`",
+            "issue a new one: `ichor talosconfig`, or `talosctl gen config --with-secrets FILE -t talosconfig NAME \
+             URL`",
         );
         evidence.checks.push(Check::cause(Link::TalosApi, finding));
         return Ok(evidence);
@@ -125,7 +127,7 @@ pub async fn examine_with_talosconfig(
     Ok(evidence)
 }
 
-/// A machine counts once, however many ways lead to it.
+/// A machine counts once, even if it was reached in several ways.
 fn merge(nodes: &mut Vec<NodeEvidence>, new: NodeEvidence) {
     let is_same = |known: &&mut NodeEvidence| {
         let identities =
@@ -148,7 +150,7 @@ struct Beyond {
     kubernetes: KubernetesView,
 }
 
-/// All that the first control plane to answer leads to.
+/// Examines everything that can be found through the first control plane to answer.
 async fn look_beyond(
     access: &Access,
     named: &[Host],
@@ -204,7 +206,7 @@ async fn kubernetes(access: &Access, control_plane: &Client) -> Option<(String, 
     Some((endpoint.to_owned(), Kubernetes::new(Arc::clone(&access.provider), endpoint, &admin).await.ok()?))
 }
 
-/// The nodes that somebody has named, each once.
+/// The nodes that the talosconfig, etcd, Kubernetes or discovery lists, each once.
 struct Roster(Vec<NodeEvidence>);
 
 impl Roster {

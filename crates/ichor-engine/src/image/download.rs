@@ -1,4 +1,4 @@
-//! A download that carries on where it was cut off.
+//! A resumable download.
 
 use std::path::Path;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use super::{Meter, failed};
 use crate::access::describe;
 use crate::factory;
 
-/// A factory builds an image when it is first asked for, and is silent meanwhile.
+/// A factory builds an image when it is first requested, and sends nothing meanwhile.
 const SILENCE: Duration = Duration::from_secs(300);
 const CONNECTING: Duration = Duration::from_secs(20);
 const MOST_ATTEMPTS: u32 = 5;
@@ -23,12 +23,13 @@ enum Trouble {
     Refused(Box<Response>),
 }
 
-/// `whole` appears only once all of it is on the disk. A refusal is quoted if `is_public`, as it may repeat the URL.
+/// `whole` appears only once the download is complete. An error body may repeat the URL, so it is quoted only if
+/// `is_public`.
 pub(super) async fn download(url: &str, is_public: bool, whole: &Path, meter: &Meter) -> Result<(), String> {
     let builder = Client::builder().connect_timeout(CONNECTING).read_timeout(SILENCE).user_agent("ichor");
     let client = builder.build().map_err(|error| describe(&error))?;
     let (part, version) = (whole.with_extension("part"), whole.with_extension("version"));
-    meter.set("asking for it", 0, None);
+    meter.set("requesting the image", 0, None);
     let mut attempts = 1;
     while let Err(trouble) = carry_on(&client, url, &part, &version, meter).await {
         match trouble {
@@ -48,7 +49,7 @@ pub(super) async fn download(url: &str, is_public: bool, whole: &Path, meter: &M
     Ok(())
 }
 
-/// `version` holds the server's word for which file `part` is the start of. Without one, nothing is resumed.
+/// `version` holds the ETag or date of the file that `part` is the start of. Without one, nothing is resumed.
 async fn carry_on(client: &Client, url: &str, part: &Path, version: &Path, meter: &Meter) -> Result<(), Trouble> {
     // The URL may hold a token.
     let broken = |error: reqwest::Error| Trouble::Passing(describe(&error.without_url()));
@@ -65,7 +66,7 @@ async fn carry_on(client: &Client, url: &str, part: &Path, version: &Path, meter
         (StatusCode::OK, _) => (0, reply.content_length()),
         (StatusCode::PARTIAL_CONTENT | StatusCode::RANGE_NOT_SATISFIABLE, _) => {
             let _ = fs::remove_file(part).await;
-            return Err(Trouble::Passing("the server sent the wrong part".to_owned()));
+            return Err(Trouble::Passing("the server sent the wrong byte range".to_owned()));
         }
         (status, _) if status.is_server_error() => {
             return Err(Trouble::Passing(format!("the server answered {status}")));
@@ -84,7 +85,7 @@ async fn carry_on(client: &Client, url: &str, part: &Path, version: &Path, meter
         meter.set("downloading", done, total);
     }
     if total.is_some_and(|total| total != done) {
-        return Err(Trouble::Passing("the download was cut short".to_owned()));
+        return Err(Trouble::Passing("the download was truncated".to_owned()));
     }
     file.sync_all().await.map_err(unwritable)
 }
@@ -93,7 +94,7 @@ fn header(reply: &Response, name: reqwest::header::HeaderName) -> Option<&str> {
     reply.headers().get(name)?.to_str().ok()
 }
 
-/// Where a partial reply starts, and how long the whole is.
+/// Where a partial reply starts, and the length of the whole file.
 fn range(reply: &Response) -> Option<(u64, u64)> {
     let (span, total) = header(reply, CONTENT_RANGE)?.strip_prefix("bytes ")?.split_once('/')?;
     Some((span.split_once('-')?.0.parse().ok()?, total.parse().ok()?))

@@ -1,4 +1,4 @@
-//! Telling what a file is by its content, and taking any compression off it.
+//! Detecting a file's format from its content, and decompressing it.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
@@ -13,7 +13,7 @@ use super::{Meter, failed};
 const BLOCK: usize = 1 << 16;
 static ZEROS: [u8; BLOCK] = [0; BLOCK];
 
-/// Gives `original` itself if it is not compressed.
+/// Returns `original` itself if it is not compressed.
 pub(super) fn unpack(original: &Path, unpacked: &Path, meter: &Meter) -> Result<PathBuf, String> {
     let file = File::open(original).map_err(failed(original))?;
     let total = file.metadata().map_err(failed(original))?.len();
@@ -89,7 +89,7 @@ pub(super) fn examine(path: &Path, is_iso: bool) -> Result<(ImageFormat, ByteSiz
     let needs_other_files = number(8) != 0 || (has(4, &[0, 0, 0, 3]) && number(72) & 4 != 0);
     match (has(0x8001, b"CD001"), is_iso) {
         (true, true) => Ok((ImageFormat::Iso, ByteSize(length), length)),
-        (_, true) => Err("it is named like an ISO, and is none".to_owned()),
+        (_, true) => Err("its name ends in `.iso`, but it is not an ISO".to_owned()),
         _ if has(0, b"QFI\xfb") && needs_other_files => {
             Err("it refers to other files; flatten it with `qemu-img convert`".to_owned())
         }

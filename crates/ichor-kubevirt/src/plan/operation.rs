@@ -8,7 +8,7 @@ use ichor_talos_config::{ByteSize, Config};
 
 use crate::config::Manifest;
 
-/// Objects are applied or deleted in the order given, and only if no namesake without our labels is there.
+/// Objects are applied or deleted in the order given, and never over an object of that name that lacks our labels.
 #[derive(Clone, Debug)]
 pub enum Operation {
     CreateNamespace {
@@ -28,7 +28,7 @@ pub enum Operation {
         secret: Manifest,
         machine: Manifest,
         config: Arc<Config>,
-        /// No disk is left of an earlier one.
+        /// Whether no disk is left of an earlier VM.
         is_blank: bool,
         summary: String,
     },
@@ -37,14 +37,14 @@ pub enum Operation {
         secret: Manifest,
         is_new: bool,
     },
-    /// Apply it. Then delete `instance` and wait until that is gone, so that KubeVirt starts another.
+    /// Apply `machine`. Then delete `instance` and wait until that is gone, so that KubeVirt starts another.
     UpdateMachine {
         machine: Manifest,
         instance: Option<Manifest>,
         is_running: bool,
         summary: String,
     },
-    /// Raise the request of the claim behind a disk, so that the disk can be `to`.
+    /// Raise the request of the claim behind a disk, so that the disk can grow to the size `to`.
     GrowDisk {
         claim: Manifest,
         to: ByteSize,
@@ -99,11 +99,11 @@ impl fmt::Display for Operation {
                 let kind = service.text("/spec/type").unwrap_or_default();
                 write!(f, "{} {} ({kind})", if *is_new { "create" } else { "update" }, service.name())
             }
-            Self::ImportImage { source, .. } => write!(f, "have the host import {source}"),
+            Self::ImportImage { source, .. } => write!(f, "import {source} into the host cluster"),
             Self::CreateMachine { summary, .. } => write!(f, "create the VM ({summary})"),
-            Self::ApplySecret { is_new: true, .. } => f.write_str("create again, as the VM cannot start without it"),
+            Self::ApplySecret { is_new: true, .. } => f.write_str("recreate, as the VM cannot start without it"),
             Self::ApplySecret { .. } => {
-                f.write_str("erase the first config (the VM's cloud-init disk keeps its copy until the VM restarts)")
+                f.write_str("erase the initial config (the VM's cloud-init disk keeps its copy until the VM restarts)")
             }
             Self::UpdateMachine { instance: Some(_), summary, .. } => {
                 write!(f, "change and restart the VM ({summary})")

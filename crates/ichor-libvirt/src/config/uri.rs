@@ -64,10 +64,12 @@ impl FromStr for Uri {
             return Err(InvalidUri("leave the password out, and log in with an SSH key"));
         }
         if url.path() == "/session" {
-            return Err(InvalidUri("write `/system`: a user's own session cannot make networks, or reach its guests"));
+            return Err(InvalidUri(
+                "use `/system`: a `/session` connection cannot create networks, or reach its guests",
+            ));
         }
         let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        // Both become arguments of ssh.
+        // The host and the user both become arguments of ssh.
         let is_word = |word: &str| !word.starts_with('-') && !word.contains('%');
         if url.path() != "/system" || (needs_host && host.is_empty()) || !is_word(host) || !is_word(url.username()) {
             return Err(malformed);

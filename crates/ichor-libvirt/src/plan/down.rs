@@ -57,10 +57,10 @@ fn delete_network(cx: &PlanContext<'_>, work: &mut Work) {
         Some(guest) => work.findings.push(
             LEFT_IN_PLACE
                 .finding(format!(
-                    "the network {} is kept, since the VM {} is plugged into it",
+                    "the network {} is kept, because the VM {} is attached to it",
                     network.name, guest.name
                 ))
-                .help("unplug that VM, and run `ichor down` again"),
+                .help("detach that VM, and run `ichor down` again"),
         ),
         None => {
             let operation = Operation::DeleteNetwork { uuid: network.uuid.clone(), is_active: network.is_active };
@@ -80,7 +80,7 @@ fn delete_images(cx: &PlanContext<'_>, work: &mut Work) {
         let is_marker =
             |it: &&Volume| WholeImage::from_marker(&it.name).is_some_and(|whole| whole.volume == image.name);
         let mut volumes: Vec<Volume> = in_pool().filter(is_marker).cloned().collect();
-        // One that is not whole, and that this spec does not name, may be another cluster's upload.
+        // An incomplete image that this spec does not use may be another cluster's upload in progress.
         if !is_used && (!volumes.is_empty() || named.contains(&image.name)) {
             volumes.push(image.clone());
             work.offer(shared::image_subject(&image.name), Operation::DeleteImage { volumes });

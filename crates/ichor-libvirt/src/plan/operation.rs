@@ -1,4 +1,4 @@
-//! What libvirt can be asked to do. Networks and domains are named by UUID, so that a namesake is never hit.
+//! What libvirt can be asked to do. Networks and domains are addressed by UUID, never by a name that another may have.
 
 use std::fmt;
 use std::sync::Arc;
@@ -32,12 +32,12 @@ pub enum Operation {
         remove: Vec<Reservation>,
         add: Vec<Reservation>,
     },
-    /// Download, and upload in place of whatever an earlier try left.
+    /// Download the image, and upload it over whatever an earlier attempt left.
     LoadImage {
         pool: String,
         source: Source,
     },
-    /// Make the disks that are missing and cidata, then define the domain and start it.
+    /// Create the missing disks and cidata, then define the domain and start it.
     CreateMachine {
         uuid: String,
         xml: String,
@@ -61,7 +61,7 @@ pub enum Operation {
         shape: Shape,
         summary: String,
     },
-    /// With no `uuid`, only volumes are left of it.
+    /// With no `uuid`, only the VM's volumes are left.
     DeleteMachine {
         uuid: Option<String>,
         is_active: bool,
@@ -74,7 +74,7 @@ pub enum Operation {
         uuid: String,
         is_active: bool,
     },
-    /// In this order.
+    /// The volumes are deleted in order.
     DeleteImage {
         volumes: Vec<Volume>,
     },
@@ -95,7 +95,7 @@ pub struct NewDisk {
 pub struct Seed {
     pub pool: String,
     pub name: String,
-    /// The size of the one that is there, all of which must be overwritten or deleted.
+    /// The size of the existing volume, all of which must be overwritten or deleted.
     pub existing: Option<ByteSize>,
     pub hostname: String,
     pub config: Option<Arc<Config>>,
@@ -150,7 +150,7 @@ impl NewDisk {
 
 impl fmt::Display for Operation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const WITH_THE_HOST: &str = "set to start with the host";
+        const WITH_THE_HOST: &str = "enable autostart";
         match self {
             Self::StartPool { xml: Some(_), .. } => write!(f, "create in {}", crate::config::OWN_POOL_FOLDER),
             Self::StartPool { is_active: true, .. }
@@ -166,7 +166,7 @@ impl fmt::Display for Operation {
             Self::CreateMachine { summary, .. } => write!(f, "create and start the VM ({summary})"),
             Self::StartMachine { power: super::Power::Paused, .. } => f.write_str("resume the VM"),
             Self::StartMachine { .. } => f.write_str("start the VM"),
-            Self::RetireSeed { .. } => f.write_str("erase the first config, which the node has saved"),
+            Self::RetireSeed { .. } => f.write_str("erase the initial config, which the node has now saved"),
             Self::Resize { is_running: true, summary, .. } => {
                 write!(f, "shut down, resize and start the VM ({summary})")
             }
@@ -175,7 +175,7 @@ impl fmt::Display for Operation {
                 f.write_str("delete the VM and its system disk, keeping its data disks")
             }
             Self::DeleteMachine { uuid: Some(_), .. } => f.write_str("delete the VM and its disks"),
-            Self::DeleteMachine { .. } => f.write_str("delete the disks that are left of the VM"),
+            Self::DeleteMachine { .. } => f.write_str("delete the VM's leftover disks"),
             Self::DeleteNetwork { .. } => f.write_str("delete"),
             Self::DeleteImage { .. } => f.write_str("delete, as no VM uses it"),
             Self::DeletePool => f.write_str("delete, as it is empty"),

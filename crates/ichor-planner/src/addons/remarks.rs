@@ -1,4 +1,4 @@
-//! What is worth knowing before an add-on changes a running cluster.
+//! Warnings to show before an add-on changes a running cluster.
 
 use ichor_spec::Addon;
 use ichor_talos_config::{Cni, Minor, Version};
@@ -26,7 +26,7 @@ pub(super) fn skipped_minor(addon: &Addon, step: &Step, decision: &mut Decision)
     let (Ok(to), Ok(from)) = (to.parse::<Version>(), from.parse::<Version>()) else { return };
     let between = (0..100).map(Minor::v1).find(|minor| from.minor() < *minor && *minor < to.minor());
     if let Some(between) = between.filter(|_| chart.release == "cilium") {
-        let finding = CILIUM_MINOR_SKIPPED.finding(format!("Cilium would go from {from} to {to} at once"));
+        let finding = CILIUM_MINOR_SKIPPED.finding(format!("Cilium would be upgraded directly from {from} to {to}"));
         decision.findings.push(finding.at(addon.span.clone(), "").help(format!("upgrade to {between} first")));
     }
 }

@@ -1,4 +1,4 @@
-//! How a member differs from the spec, and what it takes to change that.
+//! How a configured node differs from the spec, and what it takes to change that.
 
 use std::sync::Arc;
 
@@ -19,14 +19,14 @@ pub(crate) struct MemberAssessment {
     pub(crate) changes: Arc<[Change]>,
     pub(crate) method: Method,
     pub(crate) impact: Arc<Impact>,
-    /// Talos cannot try a change that reboots. So where the change also touches the network, that part comes first.
+    /// Talos has no try mode for a change that reboots, so the network part of such a change is applied first.
     pub(crate) network_first: Option<NetworkChange>,
-    /// Whether the config for the next boot is the wanted one, as far as the node tells.
+    /// Whether the config for the next boot is the wanted one, as far as the node reports.
     pub(crate) is_saved: bool,
-    /// Whether only the Talos that the node is to be upgraded to understands the config.
+    /// Whether the config needs the Talos version that the node will be upgraded to.
     pub(crate) is_too_new: bool,
     pub(crate) talos_skew: Option<TalosSkew>,
-    /// The version of each part of Kubernetes in its running config, and those that are not the spec's.
+    /// The version of each Kubernetes component in the running config.
     pub(crate) versions: Vec<(Component, Version)>,
     pub(crate) component_skews: Vec<Arc<ComponentSkew>>,
     pub(crate) findings: Findings,
@@ -39,7 +39,7 @@ pub(crate) struct NetworkChange {
     pub(crate) impact: Arc<Impact>,
 }
 
-/// What an assessment may read of a member.
+/// The parts of a configured node that an assessment may read.
 pub(crate) struct MemberConfig<'a> {
     pub(crate) running: &'a Arc<Config>,
     pub(crate) saved: Option<&'a Arc<Config>>,
@@ -119,7 +119,7 @@ fn network_change(
     wanted: &Config,
     whole: &Impact,
 ) -> Option<NetworkChange> {
-    // A new endpoint, for one, belongs with a new VIP.
+    // A risky change may depend on the network change, as a new endpoint depends on a new VIP.
     if !whole.risks.is_empty() {
         return None;
     }
@@ -141,7 +141,7 @@ fn network_change(
     Some(NetworkChange { config: Arc::new(config), changes, impact: Arc::new(impact) })
 }
 
-/// The node's earlier choices, unless `installDisk` now names a disk that Talos is not on.
+/// The values that were chosen for the node earlier, unless `installDisk` now names a disk that Talos is not on.
 fn bindings(desired: &Desired, node: &NodeSpec, machine: &Machine, live: &Config) -> Bindings {
     let mut bindings = desired.cluster().bindings_in(node, live);
     bindings.service.clone_from(&machine.service);
@@ -153,7 +153,7 @@ fn bindings(desired: &Desired, node: &NodeSpec, machine: &Machine, live: &Config
     bindings
 }
 
-/// A value that a patch wrote has a place, and so is not implicit.
+/// Finds defaults that would change on a running cluster. A value that a patch sets is not a default.
 fn implicit_changes(desired: &Desired, node: &NodeSpec, live: &Config, wanted: &Config) -> Findings {
     let cluster = desired.cluster();
     let mut moved = Vec::new();
@@ -180,7 +180,9 @@ fn implicit_changes(desired: &Desired, node: &NodeSpec, live: &Config, wanted: &
     let finding = |(what, section, key, old, new): (&str, &str, &str, Node, Node)| {
         let (old, new) = (emit_inline(&old), emit_inline(&new));
         IMPLICIT_CHANGE
-            .finding(format!("{what} is a default, and would change from {old} to {new} under the running cluster"))
+            .finding(format!(
+                "{what} is not set in the spec, and its default would change from {old} to {new} on the running cluster"
+            ))
             .help(format!("under `{section}`, add `{key}: {old}` to keep it, or `{key}: {new}` to change it"))
     };
     moved.into_iter().map(finding).collect()

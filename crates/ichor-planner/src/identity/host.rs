@@ -1,4 +1,4 @@
-//! Whether the host cluster behind a kubectl context is the one that this cluster was made in.
+//! Whether the host cluster behind a kubectl context is the one that this cluster was created in.
 
 use ichor_yaml::Diagnostic;
 use serde::{Deserialize, Serialize};
@@ -37,26 +37,30 @@ fn has_machines(situation: &Situation<'_>) -> bool {
 pub(super) fn other_host(situation: &Situation<'_>) -> Option<Diagnostic> {
     let here = situation.observed.provider()?.host_location()?;
     let name = &situation.desired.cluster().name;
-    // Machines that are here are judged by their marks, however the way to them has changed.
+    // If the VMs are here, their ownership marks decide, even if the context or the server URL has changed.
     if has_machines(situation) {
         return None;
     }
     let message = match &situation.record.host {
         Some(made) if made.is_same_place(here) => return None,
         Some(made) if made.context == here.context && made.namespace == here.namespace => {
-            format!("the context {} leads to another cluster than the one that {name} was made in", here.context)
+            format!(
+                "the context {} now points to a different cluster than the one that {name} was created in",
+                here.context
+            )
         }
         Some(made) => {
-            format!("{name} was made in {made}, and is not in {here}")
+            format!("{name} was created in {made}, and is not in {here}")
         }
-        // The record knows of a cluster, and does not say where. `down` passes through that state.
+        // The record shows that a cluster exists, but not where. That is also briefly true during `down`.
         None if situation.record.bootstrapped && situation.progress.is_empty() => {
-            format!("{name} was made from this folder, and is not in {here}")
+            format!("{name} was created from this directory, and is not in {here}")
         }
         None => return None,
     };
     Some(OTHER_HOST.finding(message).help(format!(
-        "give the provider the cluster's `context` and `namespace`; if that cluster is gone, delete .ichor/{name}"
+        "set the provider's `context` and `namespace` to where the cluster is; if that cluster is gone, delete \
+         .ichor/{name}"
     )))
 }
 
@@ -67,13 +71,13 @@ pub(super) fn remember(situation: &Situation<'_>, decision: &mut Decision) {
         return;
     }
     let is_new = !has_machines(situation);
-    // Until a machine is made, and once the last is deleted, the cluster is free to go elsewhere.
+    // Before the first VM is created, and after the last is deleted, the cluster may move to another host.
     let is_making = decision.steps.iter().chain(situation.progress.in_flight()).any(|step| step.action.adds_node());
     decision.record.host = (!is_new || is_making).then(|| here.clone());
     if is_new && situation.request.intent != Intent::Down && state.follows_current_context() {
         let context = &here.context;
         let finding =
-            CONTEXT_NOT_PINNED.finding(format!("the cluster is made in {context}, kubectl's current context"));
+            CONTEXT_NOT_PINNED.finding(format!("the cluster will be created in {context}, kubectl's current context"));
         decision.findings.push(finding.help(format!("add `context: {context}` to the provider")));
     }
 }

@@ -1,6 +1,7 @@
-//! `ichor reboot`: each selected node in its turn, and no other change.
+//! `ichor reboot`: a rolling reboot of the selected nodes, and no other change.
 //!
-//! The record keeps which boots a run has ended until it is through, so that the same command carries on after a kill.
+//! Until the run finishes, the record keeps the boot ID of each node that was told to reboot, so that the same command
+//! can resume after being killed.
 
 use super::bootstrap::BootstrapState;
 use super::state::is_node_change;
@@ -19,10 +20,10 @@ pub(crate) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
     let earlier = situation.selected().filter(|node| node.latest(is_node_change).is_none() && is_done(situation, node));
     let earlier: Vec<&str> = earlier.map(|node| node.spec.name.as_str()).collect();
     if !earlier.is_empty() {
-        let finding = REBOOT_RESUMED.finding(format!("an interrupted run has rebooted {} already", earlier.join(", ")));
-        decision
-            .findings
-            .push(finding.help("this run does the rest; for all of them anew, run it once more after that"));
+        let finding = REBOOT_RESUMED.finding(format!("an interrupted run has already rebooted {}", earlier.join(", ")));
+        decision.findings.push(
+            finding.help("this run reboots the rest; to reboot all of them, run the command once more afterwards"),
+        );
     }
     let _ = roll::decide(situation, roll::Pace::default(), decision);
     ready::decide(situation, &BootstrapState::judge(situation), decision);
