@@ -133,19 +133,23 @@ fn is_from_other_ca(error: &(dyn Error + 'static)) -> bool {
 fn kube_node(node: Node) -> KubeNode {
     let status = node.status.unwrap_or_default();
     let ready = status.conditions.into_iter().flatten().find(|condition| condition.type_ == "Ready");
-    let mut seen = KubeNode::default();
-    seen.name = node.metadata.name.unwrap_or_default();
-    seen.addresses = status.addresses.iter().flatten().filter_map(|address| address.address.parse().ok()).collect();
-    seen.ready = ready.as_ref().is_some_and(|condition| condition.status == "True");
-    seen.reason = ready.and_then(|condition| condition.message).unwrap_or_else(|| "no status yet".to_owned());
-    let (info, notes) = (status.node_info.unwrap_or_default(), node.metadata.annotations.unwrap_or_default());
-    (seen.kubelet_version, seen.uuid, seen.boot_id) = (info.kubelet_version, info.system_uuid, info.boot_id);
-    seen.is_talos = info.os_image.starts_with("Talos");
-    (seen.has_turn, seen.awaits_manifests) = (notes.contains_key(TURN), notes.contains_key(STALE_MANIFESTS));
-    seen.installing_in = notes.get(INSTALLING).cloned();
-    seen.has_edited_manifests = notes.contains_key(EDITED_MANIFESTS);
-    seen.has_applied_manifests = notes.contains_key(APPLIED_MANIFESTS);
-    seen
+    let info = status.node_info.unwrap_or_default();
+    let annotations = node.metadata.annotations.unwrap_or_default();
+    KubeNode {
+        name: node.metadata.name.unwrap_or_default(),
+        addresses: status.addresses.iter().flatten().filter_map(|address| address.address.parse().ok()).collect(),
+        ready: ready.as_ref().is_some_and(|condition| condition.status == "True"),
+        reason: ready.and_then(|condition| condition.message).unwrap_or_else(|| "no status yet".to_owned()),
+        kubelet_version: info.kubelet_version,
+        uuid: info.system_uuid,
+        boot_id: info.boot_id,
+        is_talos: info.os_image.starts_with("Talos"),
+        has_turn: annotations.contains_key(TURN),
+        awaits_manifests: annotations.contains_key(STALE_MANIFESTS),
+        installing_in: annotations.get(INSTALLING).cloned(),
+        has_edited_manifests: annotations.contains_key(EDITED_MANIFESTS),
+        has_applied_manifests: annotations.contains_key(APPLIED_MANIFESTS),
+    }
 }
 
 /// A provider's stream in the form that hyper's connection pool takes.

@@ -18,18 +18,22 @@ use crate::show::{self, GREEN, counted};
 use crate::{Exit, Failure};
 
 pub(super) fn request(project: &Project, goal: &Goal) -> Result<Request, Diagnostic> {
-    let mut request = Request::default();
-    request.only = project.select(&goal.selection)?;
-    if goal.prune && request.only.is_some() && project.cluster.provider.lifecycle() != Lifecycle::Delegated {
+    let only = project.select(&goal.selection)?;
+    if goal.prune && only.is_some() && project.cluster.provider.lifecycle() != Lifecycle::Delegated {
         let finding = BAD_ARGUMENT.finding(
             "`--prune` applies to nodes that are not in the spec, so it cannot be limited to some nodes or pools",
         );
         return Err(finding.help("leave out `--node` and `--pool`"));
     }
-    (request.prune, request.allow_downgrade, request.no_drain) = (goal.prune, goal.allow_downgrade, goal.no_drain);
-    request.backup_to =
-        (!goal.no_backup).then(|| super::day_two::snapshot_in(&project.cluster.backups.folder, project));
-    request.discard_data = goal.discard_data.iter().cloned().collect();
+    let mut request = Request {
+        only,
+        prune: goal.prune,
+        allow_downgrade: goal.allow_downgrade,
+        no_drain: goal.no_drain,
+        backup_to: (!goal.no_backup).then(|| super::day_two::snapshot_in(&project.cluster.backups.folder, project)),
+        discard_data: goal.discard_data.iter().cloned().collect(),
+        ..Request::default()
+    };
     for name in &goal.replace {
         request.replace.insert(project.node(name)?.name.clone());
     }
@@ -125,8 +129,7 @@ pub(super) async fn up(mut project: Project, goal: &Goal, pace: &Pace, printer: 
 pub(super) async fn down(mut project: Project, pace: &Pace, printer: &Printer) -> Result<Exit, Failure> {
     // Add-ons are destroyed with the cluster, so they need not be observed.
     project.cluster.addons.clear();
-    let mut request = Request::default();
-    request.intent = Intent::Down;
+    let request = Request { intent: Intent::Down, ..Request::default() };
     let mut run = Run::begin(&project, request, pace, printer)?;
     let deletes = project.cluster.provider.lifecycle() != Lifecycle::Preexisting;
     let mut live = if deletes { Live::to_delete(&project).await? } else { Live::of(&project).await? };

@@ -68,8 +68,7 @@ async fn backup_to_stream(project: Project, stream: &Destination, printer: &Prin
 }
 
 async fn take_snapshot(project: Project, path: &Path, success: &str, printer: &Printer) -> Result<Exit, Failure> {
-    let mut request = Request::default();
-    (request.intent, request.backup_to) = (Intent::Backup, Some(path.to_owned()));
+    let request = Request { intent: Intent::Backup, backup_to: Some(path.to_owned()), ..Request::default() };
     let pace = Pace { timeout: Some(Duration::from_secs(60)), yes: false };
     run(project, request, &pace, success, printer).await
 }

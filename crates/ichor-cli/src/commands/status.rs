@@ -13,8 +13,7 @@ use crate::show::{self, BOLD, counted, printable, table};
 use crate::{Exit, Failure};
 
 pub(super) async fn run(mut project: Project, selection: &Selection, printer: &Printer) -> Result<Exit, Failure> {
-    let mut request = Request::default();
-    request.only = project.select(selection)?;
+    let request = Request { only: project.select(selection)?, ..Request::default() };
     let unread = ichor_engine::gather_manifests(&mut project.cluster).await;
     let live = Live::of(&project).await?;
     let observed = live.watcher.observed().clone();

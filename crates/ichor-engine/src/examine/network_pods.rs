@@ -29,11 +29,14 @@ fn network_pod(pod: Pod) -> Option<NetworkPod> {
     if pod.metadata.deletion_timestamp.is_some() || matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")) {
         return None;
     }
-    let mut seen = NetworkPod::default();
-    (seen.namespace, seen.name) = (pod.metadata.namespace?, pod.metadata.name?);
-    seen.component = (*component).to_owned();
-    seen.node = pod.spec.and_then(|spec| spec.node_name);
-    seen.is_ready = status.conditions.iter().flatten().any(|it| it.type_ == "Ready" && it.status == "True");
+    let mut seen = NetworkPod {
+        namespace: pod.metadata.namespace?,
+        name: pod.metadata.name?,
+        component: (*component).to_owned(),
+        node: pod.spec.and_then(|spec| spec.node_name),
+        is_ready: status.conditions.iter().flatten().any(|it| it.type_ == "Ready" && it.status == "True"),
+        ..NetworkPod::default()
+    };
     // While an init container fails, the others only say that the pod is initializing.
     for container in status.init_container_statuses.into_iter().chain(status.container_statuses).flatten() {
         seen.restarts = seen.restarts.max(container.restart_count.try_into().unwrap_or_default());
@@ -73,10 +76,12 @@ fn failures(mut events: Vec<Event>, pod_uids: &BTreeSet<String>) -> Vec<SandboxF
     for of_one_pod in events.chunk_by(|one, other| one.involved_object.uid == other.involved_object.uid) {
         let Some(last) = of_one_pod.last() else { continue };
         let pod = last.involved_object.clone();
-        let mut failure = SandboxFailure::default();
-        failure.pod = format!("{}/{}", pod.namespace.unwrap_or_default(), pod.name.unwrap_or_default());
-        failure.node = last.source.clone().and_then(|source| source.host).unwrap_or_default();
-        failure.message = last.message.clone().unwrap_or_default();
+        let mut failure = SandboxFailure {
+            pod: format!("{}/{}", pod.namespace.unwrap_or_default(), pod.name.unwrap_or_default()),
+            node: last.source.clone().and_then(|source| source.host).unwrap_or_default(),
+            message: last.message.clone().unwrap_or_default(),
+            attempts: 0,
+        };
         for event in of_one_pod {
             failure.attempts = failure.attempts.saturating_add(event.count.unwrap_or(1).unsigned_abs());
         }

@@ -25,8 +25,7 @@ async fn pod(
     statuses: &[StaticPodStatus],
     containers: Option<&[PodContainer]>,
 ) -> Option<Pod> {
-    let mut pod = Pod::default();
-    component.clone_into(&mut pod.component);
+    let mut pod = Pod { component: component.to_owned(), ..Pod::default() };
 
     let status = statuses.iter().find(|status| status.id.starts_with(&format!("kube-system/{component}-")));
     if let Some(status) = status {
@@ -60,10 +59,8 @@ async fn pod(
 pub(super) async fn service_exits(client: &Client) -> Vec<ServiceExit> {
     let mut exits = Vec::new();
     for reported in client.service_exits().await.unwrap_or_default() {
-        let mut exit = ServiceExit::default();
-        exit.log = client.service_log(&reported.service, LOG_LINES).await.unwrap_or_default();
-        (exit.service, exit.count, exit.message) = (reported.service, reported.count, reported.message);
-        exits.push(exit);
+        let log = client.service_log(&reported.service, LOG_LINES).await.unwrap_or_default();
+        exits.push(ServiceExit { service: reported.service, count: reported.count, message: reported.message, log });
     }
     exits
 }

@@ -21,22 +21,23 @@ pub(crate) async fn read(client: &Client) -> Result<Hardware, Error> {
     );
     let (system, addresses) = (optional(system)?.flatten(), addresses?);
     let (system_disk, volumes) = (optional(system_disk)?.flatten(), optional(volumes)?);
-    let mut hardware = Hardware::default();
-    hardware.nics = links?.into_iter().map(|link| nic(link, &addresses)).collect();
-    hardware.nameservers = optional(nameservers)?.unwrap_or_default();
-    hardware.drives = drives(disks?, system_disk.as_deref(), volumes.as_deref());
-    let macs = hardware.nics.iter().filter(|nic| nic.link.physical).filter_map(Nic::mac);
-    hardware.identity = Identity::new(system.as_ref().map_or("", |system| &system.uuid), macs);
-    hardware.product = system.map(|it| format!("{} {}", it.manufacturer, it.product).trim().into()).unwrap_or_default();
-    Ok(hardware)
+    let nics: Vec<Nic> = links?.into_iter().map(|link| nic(link, &addresses)).collect();
+    let macs = nics.iter().filter(|nic| nic.link.physical).filter_map(Nic::mac);
+    let identity = Identity::new(system.as_ref().map_or("", |system| &system.uuid), macs);
+    Ok(Hardware {
+        identity,
+        nics,
+        nameservers: optional(nameservers)?.unwrap_or_default(),
+        drives: drives(disks?, system_disk.as_deref(), volumes.as_deref()),
+        product: system.map(|it| format!("{} {}", it.manufacturer, it.product).trim().into()).unwrap_or_default(),
+    })
 }
 
 fn nic(link: api::Link, addresses: &[api::Address]) -> Nic {
-    let mut nic = Nic::default();
     let held = addresses.iter().filter(|address| address.link == link.name).map(|address| address.address.addr());
     let is_link_local = |ip: &std::net::IpAddr| matches!(ip, std::net::IpAddr::V6(ip) if ip.is_unicast_link_local());
-    nic.addresses = held.filter(|ip| !is_link_local(ip)).collect();
-    nic.link = Link {
+    let addresses = held.filter(|ip| !is_link_local(ip)).collect();
+    let link = Link {
         name: link.name,
         alt_names: link.aliases,
         mac: link.mac.parse().ok(),
@@ -47,7 +48,7 @@ fn nic(link: api::Link, addresses: &[api::Address]) -> Nic {
         physical: link.physical,
         up: link.up,
     };
-    nic
+    Nic { link, addresses }
 }
 
 fn drives(disks: Vec<api::Disk>, system_disk: Option<&str>, volumes: Option<&[api::DiscoveredVolume]>) -> Vec<Drive> {
@@ -60,17 +61,16 @@ fn drives(disks: Vec<api::Disk>, system_disk: Option<&str>, volumes: Option<&[ap
 
 fn drive(disk: api::Disk, system_disk: Option<&str>, volumes: Option<&[api::DiscoveredVolume]>) -> Drive {
     let own: Vec<_> = volumes.iter().copied().flatten().filter(|it| it.id == disk.id || it.parent == disk.id).collect();
-    let mut drive = Drive::default();
-    drive.is_system = system_disk == Some(&disk.dev_path);
+    let is_system = system_disk == Some(&disk.dev_path);
     // Ventoy keeps the ISO as a file, on a partition with its own label.
     let is_ventoy = |volume: &api::DiscoveredVolume| volume.label == "VTOYEFI" || volume.partition_label == "VTOYEFI";
-    drive.is_boot_medium = own.iter().any(|volume| volume.format == "iso9660" || is_ventoy(volume));
+    let is_boot_medium = own.iter().any(|volume| volume.format == "iso9660" || is_ventoy(volume));
     // A disk that Talos has not examined yet is not known to be empty.
-    drive.contents = own.iter().any(|volume| volume.id == disk.id).then(|| {
+    let contents = own.iter().any(|volume| volume.id == disk.id).then(|| {
         let used = own.iter().filter(|volume| !volume.format.is_empty() || !volume.parent.is_empty());
         used.map(|it| if it.format.is_empty() { "partition".to_owned() } else { it.format.clone() }).collect()
     });
-    drive.disk = Disk {
+    let disk = Disk {
         dev_path: disk.dev_path,
         symlinks: disk.symlinks,
         size: ByteSize(disk.size),
@@ -85,7 +85,7 @@ fn drive(disk: api::Disk, system_disk: Option<&str>, volumes: Option<&[api::Disc
         readonly: disk.readonly,
         cdrom: disk.cdrom,
     };
-    drive
+    Drive { disk, is_system, is_boot_medium, contents }
 }
 
 #[cfg(test)]

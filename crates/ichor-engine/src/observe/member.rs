@@ -117,19 +117,19 @@ fn missing_api_server(pods: &[api::StaticPodStatus], config: &Config) -> Option<
     if pods.iter().any(|pod| pod.id.starts_with("kube-system/kube-apiserver-")) || awaits_approval() {
         return None;
     }
-    let mut condition = Condition::default();
-    (condition.name, condition.reason) = ("staticPods".to_owned(), "kube-apiserver has not started".to_owned());
-    Some(condition)
+    Some(Condition { name: "staticPods".to_owned(), reason: "kube-apiserver has not started".to_owned() })
 }
 
 fn static_pod(reported: api::StaticPodStatus) -> Option<StaticPod> {
     let is_own =
         |container: &api::ContainerStatus| reported.id.starts_with(&format!("kube-system/{}-", container.name));
     let container = reported.containers.iter().find(|container| is_own(container))?;
-    let mut pod = StaticPod::default();
-    (pod.name, pod.image, pod.ready) = (container.name.clone(), container.image.clone(), reported.ready);
-    pod.container_id.clone_from(&container.id);
-    Some(pod)
+    Some(StaticPod {
+        name: container.name.clone(),
+        image: container.image.clone(),
+        ready: reported.ready,
+        container_id: container.id.clone(),
+    })
 }
 
 fn stage(stage: api::Stage) -> Stage {
@@ -146,17 +146,17 @@ fn stage(stage: api::Stage) -> Stage {
 }
 
 fn condition(unmet: api::UnmetCondition) -> Condition {
-    let mut condition = Condition::default();
-    (condition.name, condition.reason) = (unmet.name, unmet.reason);
-    condition
+    Condition { name: unmet.name, reason: unmet.reason }
 }
 
 fn service_state(reported: api::Service) -> Service {
-    let mut service = Service::default();
-    service.detail = detail(&reported.state, reported.last_event, reported.health_message);
-    (service.id, service.state, service.healthy) = (reported.id, reported.state, reported.healthy);
-    service.health_changed = reported.health_changed;
-    service
+    Service {
+        detail: detail(&reported.state, reported.last_event, reported.health_message),
+        id: reported.id,
+        state: reported.state,
+        healthy: reported.healthy,
+        health_changed: reported.health_changed,
+    }
 }
 
 /// Health checks go on failing while a service is down, and only its last event says why it is.
@@ -166,10 +166,12 @@ fn detail(state: &str, last_event: String, health_message: String) -> String {
 
 fn etcd_member(listed: api::EtcdMember) -> EtcdMember {
     let address = |url: &String| url.parse::<http::Uri>().ok()?.host()?.trim_matches(['[', ']']).parse().ok();
-    let mut member = EtcdMember::default();
-    member.addresses = listed.peer_urls.iter().filter_map(address).collect();
-    (member.id, member.hostname, member.is_learner) = (listed.id, listed.hostname, listed.is_learner);
-    member
+    EtcdMember {
+        addresses: listed.peer_urls.iter().filter_map(address).collect(),
+        id: listed.id,
+        hostname: listed.hostname,
+        is_learner: listed.is_learner,
+    }
 }
 
 #[cfg(test)]
@@ -185,10 +187,11 @@ mod tests {
             (Some(true), &["apid"], true, false),
             (Some(true), &["apid"], false, true),
         ] {
-            let service = |id: &str, state: &str, healthy| {
-                let mut service = Service::default();
-                (service.id, service.state, service.healthy) = (id.into(), state.into(), healthy);
-                service
+            let service = |id: &str, state: &str, healthy| Service {
+                id: id.into(),
+                state: state.into(),
+                healthy,
+                ..Service::default()
             };
             let others = others.iter().map(|id| service(id, "Waiting", None));
             let services: Vec<_> = others.chain([service("cri", "Running", cri_healthy)]).collect();

@@ -151,7 +151,7 @@ fn difference(old: Option<&Node>, new: Option<&Node>, key: &str, way: Way) -> (O
         (_, Some(new)) => return (None, Some(new.clone())),
         (_, None) => return (Some(delete()), None),
     };
-    let anew = (Some(delete()), Some(new.clone()));
+    let replacement = (Some(delete()), Some(new.clone()));
     match (&old.value, &new.value) {
         (Value::Map(before), Value::Map(after)) => {
             let (mut deleted, mut set) = (Map::new(), Map::new());
@@ -170,7 +170,7 @@ fn difference(old: Option<&Node>, new: Option<&Node>, key: &str, way: Way) -> (O
                         let entries = item.as_map().into_iter().flat_map(Map::iter);
                         items.push([("name", name)].into_iter().chain(entries).collect::<Map>().into());
                     }
-                    _ => return anew,
+                    _ => return replacement,
                 }
             }
             (None, Some(Node::list(items.iter().chain(&after[before.len()..]))))
@@ -181,6 +181,6 @@ fn difference(old: Option<&Node>, new: Option<&Node>, key: &str, way: Way) -> (O
         {
             (None, Some(new.clone()))
         }
-        _ => anew,
+        _ => replacement,
     }
 }

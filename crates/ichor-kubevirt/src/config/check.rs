@@ -48,8 +48,7 @@ pub(super) fn check(cluster: &Cluster, pools: &Node, report: &Report) {
         let finding = POD_NETWORK_QUORUM.finding(format!(
             "on the pod network, etcd loses its quorum if {most} control planes' VMs restart at once"
         ));
-        let help =
-            "use `network: {multus: NAME}`; or, since `ichor restore` can recover it, add `waive: [pod-network-quorum]`";
+        let help = "use `network: {multus: NAME}`; or, since `ichor restore` can recover it, add `waive: [pod-network-quorum]`";
         report.add(finding.at(pools, "").help(help), None);
     }
     let (host, own) = (cluster.kubernetes.endpoint.host.to_string(), options.names_of(&service));

@@ -127,13 +127,7 @@ impl World {
         for (name, version) in STATIC_PODS.into_iter().zip(config.kubernetes.iter().flatten()) {
             let ready = !crashes || name != STATIC_PODS[0];
             let container_id = if old.is_some() { "old" } else { "new" }.to_owned();
-            pods.push(StaticPod {
-                name: name.into(),
-                image: format!("{name}:{version}"),
-                ready,
-                container_id,
-                ..Default::default()
-            });
+            pods.push(StaticPod { name: name.into(), image: format!("{name}:{version}"), ready, container_id });
         }
         pods
     }

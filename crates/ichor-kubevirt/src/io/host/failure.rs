@@ -65,9 +65,10 @@ impl Failure {
             Self::Refused(error) if error.status() == Some(401) => {
                 (&HOST_KUBECONFIG, format!("log in again, and {try_it}"))
             }
-            Self::Forbidden { .. } => {
-                (&HOST_REFUSED, "have it granted; docs/kubevirt.md has a Role with all that ichor needs".to_owned())
-            }
+            Self::Forbidden { .. } => (
+                &HOST_REFUSED,
+                "ask for this permission; docs/kubevirt.md has a Role with everything that ichor needs".to_owned(),
+            ),
             Self::Refused(_) | Self::NotOurs(_) => (&HOST_REFUSED, try_it.to_owned()),
         };
         rule.finding(self.to_string()).help(help)
