@@ -155,6 +155,18 @@ impl Project {
         self.command(binary()).args(arguments.split_whitespace()).spawn().unwrap()
     }
 
+    /// Runs the command until the condition holds, and kills it. Unlike a short `--timeout`, this suits a busy machine.
+    #[track_caller]
+    pub(crate) fn run_until(&self, arguments: &str, condition: impl Fn() -> bool) {
+        let mut run = self.start(arguments);
+        ichor_testbed::wait_until(&format!("`{arguments}` to get far enough"), || {
+            condition() || run.try_wait().unwrap().is_some()
+        });
+        let _ = run.kill();
+        let ran = Ran::of(run);
+        assert!(condition(), "{}", ran.stderr);
+    }
+
     pub(crate) fn run(&self, arguments: &str) -> Ran {
         let ran = Ran::of(self.start(arguments));
         // What another program prints is not ichor's doing.

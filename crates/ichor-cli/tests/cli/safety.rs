@@ -79,8 +79,9 @@ fn a_dead_worker_is_reported_and_blocks_nobody() {
     isolated(|| {
         let (project, testbed) = (Project::new(FIVE_NODES), Testbed::light(five_machines()));
         testbed.node(3).power_off();
-        project.run("up --yes --timeout 8s").fails("node-unreachable").says("wk1 does not answer at 192.168.1.21");
-        assert_eq!(counts(&testbed, |node| node.ready.into()), [1, 1, 1, 0, 1]);
+        project.run_until("up --yes", || counts(&testbed, |node| node.ready.into()) == [1, 1, 1, 0, 1]);
+        project.run("up --yes --node wk2 --pool cp").succeeds();
+        project.run("up --yes --timeout 5s").fails("node-unreachable").says("wk1 does not answer at 192.168.1.21");
         project.run("up --node wk2 --pool cp").succeeds().says("No changes");
 
         testbed.node(3).power_on();
@@ -96,7 +97,8 @@ fn a_dead_control_plane_takes_the_users_word() {
         testbed.node(0).power_off();
         project.run("up --yes --timeout 1s").fails("node-unreachable");
         assert_eq!(counts(&testbed, |node| node.applies), [0; 5]);
-        project.run("up --yes --bootstrap cp3 --timeout 8s").fails("node-unreachable");
+        project.run_until("up --yes --bootstrap cp3", || counts(&testbed, |node| node.ready.into()) == [0, 1, 1, 1, 1]);
+        project.run("up --yes --timeout 5s").fails("node-unreachable");
         assert_eq!(testbed.etcd_clusters(), [["cp2", "cp3"]]);
     });
 }
@@ -119,11 +121,9 @@ fn a_narrowed_run_changes_only_its_nodes() {
 fn a_wait_that_runs_out_names_its_cause() {
     isolated(|| {
         let testbed = Testbed::light([Machine::new("192.168.1.11/24")]);
-        let _no_time_server = testbed.hold(Point::Phase(ichor_testbed::Phase::TimeSync));
-        Project::new(&one_node(""))
-            .run("up --yes --timeout 5s")
-            .fails("node-clock")
-            .says("timeServers")
-            .never_says("API answers");
+        let no_time_server = testbed.hold(Point::Phase(ichor_testbed::Phase::TimeSync));
+        let project = Project::new(&one_node(""));
+        project.run_until("up --yes", || !no_time_server.arrivals().is_empty());
+        project.run("up --yes --timeout 5s").fails("node-clock").says("timeServers").never_says("API answers");
     });
 }

@@ -49,7 +49,9 @@ fn a_tenant_with_the_documented_role_gets_a_cluster_that_the_real_tools_reach() 
         project.run("exec -- ichor status").succeeds().says(&first);
         project.run("console lab-wk-1").succeeds().says("stand-in for Talos v1.12.6");
 
-        let mut following = project.start(&format!("exec -- talosctl dmesg -f -n {first}"));
+        // The stand-in's log ends, so something else has to keep the command running until the signal.
+        project.write("follow.sh", &format!("talosctl dmesg -f -n {first}\nexec sleep 600\n"));
+        let mut following = project.start("exec -- sh follow.sh");
         let mut lines = BufReader::new(following.stdout.take().unwrap()).lines();
         assert!(lines.any(|line| line.unwrap().contains("founded an etcd cluster")));
         project.shell(&format!("kill {}", following.id())).succeeds();

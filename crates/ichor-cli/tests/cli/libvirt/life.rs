@@ -73,6 +73,7 @@ fn the_smallest_spec_gives_a_cluster_even_if_up_is_killed_on_the_way() {
         assert_eq!(up_as_planned(&project, ""), [""; 0]);
         project.run("console lab-wk-1").succeeds().says("guest: booted");
         assert_eq!(everything(&host), before);
+        assert!(!host.virsh("pool-list --all --name").contains("ichor-logs"));
 
         fs::remove_file(project.path("secrets.yaml")).unwrap();
         project.forget();

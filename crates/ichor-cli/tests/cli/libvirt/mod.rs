@@ -72,13 +72,15 @@ fn up_as_planned(project: &Project, flags: &str) -> Vec<String> {
 }
 
 /// Every domain, network, pool, image file and serial log on the host.
+///
+/// The transient pool for reading logs is left out. A run that ends during a read leaves it for the next read to close.
 fn everything(host: &LibvirtHost) -> Vec<String> {
     let listed = ["list", "net-list", "pool-list"].map(|list| host.virsh(&format!("{list} --all --name")));
     let find = "find /var/lib/libvirt/images /var/log/libvirt/qemu/*serial* -type f -o -name ichor";
     let files =
         String::from_utf8(std::process::Command::new("sh").args(["-c", find]).output().unwrap().stdout).unwrap();
     let lines = listed.iter().chain([&files]).flat_map(|list| list.lines()).map(str::trim);
-    let mut all: Vec<String> = lines.filter(|line| !line.is_empty()).map(str::to_owned).collect();
+    let mut all: Vec<String> = lines.filter(|line| !["", "ichor-logs"].contains(line)).map(str::to_owned).collect();
     all.sort();
     all
 }

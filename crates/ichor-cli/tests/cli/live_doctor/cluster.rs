@@ -3,9 +3,7 @@
 use ichor_test_support::tool;
 use ichor_testbed::{Link, Phase, Point, Testbed, isolated};
 
-use super::{
-    apply_by_hand, both_name, codes, examine, finds_nothing, lone_machine, names, running, start, talosctl, up_until,
-};
+use super::{apply_by_hand, both_name, codes, examine, finds_nothing, lone_machine, names, running, start, talosctl};
 use crate::project::{FIVE_NODES, Project, five_machines, one_node};
 
 const CONTROL_PLANES: [(&str, &str); 3] = [("cp1", "192.168.1.11"), ("cp2", "192.168.1.12"), ("cp3", "192.168.1.13")];
@@ -39,7 +37,7 @@ fn a_control_plane_that_cannot_reach_etcds_ports_is_named() {
     isolated(|| {
         let (project, testbed) = (Project::new(FIVE_NODES), start(five_machines()));
         testbed.node(0).change_machine(|machine| machine.filtered_ports = vec![2380]);
-        up_until(&project, || testbed.node(0).inspect().ready);
+        project.run_until("up --yes", || testbed.node(0).inspect().ready);
         let report = both_name(&testbed, &project, "etcd-not-joining", &["cp2", "on cp1", "on 2380"]);
         assert_eq!(codes(&report["findings"]), ["etcd-not-joining"; 2]);
         testbed.node(0).change_machine(|machine| machine.filtered_ports.clear());
@@ -104,7 +102,7 @@ fn an_endpoint_that_leads_nowhere_is_named() {
         testbed.node(0).replace(lone_machine());
         let spec = one_node("").replace("v1.34.3", "v1.34.3, endpoint: 'https://192.168.1.11'");
         let project = Project::new(&format!("{spec}waive: [endpoint-port]\n"));
-        up_until(&project, || testbed.node(0).inspect().ready);
+        project.run_until("up --yes", || testbed.node(0).inspect().ready);
         both_name(&testbed, &project, "api-unreachable", &["https://192.168.1.11:6443"]);
     });
 }

@@ -10,7 +10,7 @@ use ichor_testbed::{Machine, Mode, Options, Testbed, isolated, wait_until};
 use serde_json::Value;
 
 use crate::examining::{begins_with, codes, report};
-use crate::project::{FIVE_NODES, Project, Ran, counts, five_machines, one_node};
+use crate::project::{FIVE_NODES, Project, counts, five_machines, one_node};
 
 /// With nothing but what talosctl has.
 const WITHOUT_SPEC: &str = "--talosconfig .ichor/lab/talosconfig";
@@ -28,15 +28,6 @@ fn running() -> (Project, Testbed) {
     let (project, testbed) = (Project::new(FIVE_NODES), start(five_machines()));
     project.run("up --yes").succeeds();
     (project, testbed)
-}
-
-/// Runs `up` until `done`, and kills it.
-fn up_until(project: &Project, done: impl Fn() -> bool) {
-    let mut up = project.start("up --yes");
-    wait_until("`up` to get far enough", || done() || up.try_wait().unwrap().is_some());
-    let _ = up.kill();
-    let ran = Ran::of(up);
-    assert!(done(), "{}", ran.stderr);
 }
 
 /// Has talosctl send each node its rendered config, as somebody without ichor's checks would.

@@ -10,7 +10,6 @@ use ichor_testbed::{Disk, Machine, Stage, isolated};
 
 use super::{
     WITHOUT_SPEC, apply_by_hand, both_name, codes, finds_nothing, lone_machine, names, running, start, talosctl,
-    up_until,
 };
 use crate::project::{FIVE_NODES, Project, one_node};
 
@@ -56,7 +55,9 @@ fn firmware_that_boots_the_iso_again_is_suspected_or_named() {
     isolated(|| {
         let testbed = start([Machine { boots_iso_first: true, ..lone_machine() }]);
         let project = Project::new(&one_node(""));
-        up_until(&project, || testbed.node(0).inspect().console.iter().any(|line| line.contains("another media")));
+        project.run_until("up --yes", || {
+            testbed.node(0).inspect().console.iter().any(|line| line.contains("another media"))
+        });
         names(&testbed, &project, "", "node-unreachable", &["booted the ISO again"]);
 
         testbed.node(0).replace(Machine { boots_iso_first: true, ..lone_machine().with_talos("v1.7.6") });
