@@ -155,6 +155,11 @@ fn a_network_change_is_tried_before_the_reboot_that_the_same_edit_needs() {
         let seen = testbed.node(4).inspect();
         let saved = seen.saved_config.unwrap();
         assert!(saved.contains("10.9.0.0/16") && saved.contains("/var/note") && seen.boots == boots[4] + 1);
+
+        // Without its `advertisedSubnets`, etcd could move to the new address.
+        let link = "{apiVersion: v1alpha1, kind: DummyLinkConfig, name: storage, addresses: [{address: 10.0.0.11/24}]}";
+        project.patch(&format!("cluster: {{etcd: {{advertisedSubnets: [192.168.1.0/24]}}}}\n---\n{link}"));
+        project.run("plan --node cp1").succeeds().says("apply it separately");
     });
 }
 

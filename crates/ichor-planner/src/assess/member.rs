@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use ichor_spec::{Bindings, NodeSpec};
-use ichor_talos_config::{Change, Config, Impact, Role, Target, Version};
+use ichor_talos_config::{Change, Config, Impact, Role, Version};
 use ichor_yaml::{Findings, Node, emit_inline};
 
+use super::network_first::{NetworkChange, network_change};
 use super::versions::{self, TalosSkew};
 use super::{concerning, disk, fixed, installer, link, render_beside, too_old};
 use crate::desired::Desired;
@@ -30,13 +31,6 @@ pub(crate) struct MemberAssessment {
     pub(crate) versions: Vec<(Component, Version)>,
     pub(crate) component_skews: Vec<Arc<ComponentSkew>>,
     pub(crate) findings: Findings,
-}
-
-/// The running config, with only its network changed.
-pub(crate) struct NetworkChange {
-    pub(crate) config: Arc<Config>,
-    pub(crate) changes: Arc<[Change]>,
-    pub(crate) impact: Arc<Impact>,
 }
 
 /// The parts of a configured node that an assessment may read.
@@ -109,36 +103,6 @@ pub(crate) fn member(
         component_skews,
         findings,
     }
-}
-
-/// The network's part of a change, if it can stand alone and leaves nothing of the network to the rest.
-fn network_change(
-    node: &NodeSpec,
-    machine: &Machine,
-    live: &Config,
-    wanted: &Config,
-    whole: &Impact,
-) -> Option<NetworkChange> {
-    // A risky change may depend on the network change, as a new endpoint depends on a new VIP.
-    if !whole.risks.is_empty() {
-        return None;
-    }
-    let talos = machine.talos.as_ref().unwrap_or(&node.image.version);
-    let config = live.with_network_of(wanted);
-    let errors = |config: &Config| {
-        let mut found = Findings::new();
-        config.check_fields(talos.minor(), &mut found);
-        config.check(&Target::new(talos), &mut found);
-        found.iter().filter(|finding| finding.is_error()).count()
-    };
-    let impact = live.impact(&config, talos.minor(), &machine.volumes);
-    let rest = config.impact(wanted, talos.minor(), &machine.volumes);
-    let is_separable = !impact.needs_reboot && impact.fixed.is_empty() && !rest.touches_network;
-    if !is_separable || errors(&config) > errors(live).min(errors(wanted)) {
-        return None;
-    }
-    let changes = live.diff(&config).into();
-    Some(NetworkChange { config: Arc::new(config), changes, impact: Arc::new(impact) })
 }
 
 /// The values that were chosen for the node earlier, unless `installDisk` now names a disk that Talos is not on.

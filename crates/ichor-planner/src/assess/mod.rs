@@ -6,6 +6,7 @@ mod fixed;
 mod installer;
 mod link;
 mod member;
+mod network_first;
 mod versions;
 
 use ichor_spec::{Bindings, Host, NodeSpec};
