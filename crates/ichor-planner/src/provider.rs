@@ -79,6 +79,8 @@ pub trait Controllers {
     fn resolve_nodes(&self, cluster: &Cluster) -> Cluster;
 
     fn has_machine(&self, name: &str) -> bool;
+
+    fn is_deleting(&self, name: &str) -> bool;
 }
 
 /// Everything that a [`MachineProvider`] is told. It sees no node's state, so it cannot judge whether a step is safe.

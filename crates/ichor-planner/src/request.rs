@@ -68,11 +68,17 @@ impl Request {
 
     /// Refuses commands that do not apply where controllers own the machines.
     pub(crate) fn refusal(&self, cluster: &Cluster) -> Option<Diagnostic> {
-        if self.intent != Intent::Reboot || !cluster.provider.is_delegated() {
-            return None;
-        }
-        let finding =
-            NOT_OURS_TO_DO.finding(format!("`ichor reboot` does not work with the provider {}", cluster.provider));
-        Some(finding.help("change the spec and run `ichor up`, or act on the objects in the management cluster"))
+        let (what, help) = match self.intent {
+            _ if !cluster.provider.is_delegated() => return None,
+            Intent::Reboot => (
+                "`ichor reboot`",
+                "change the spec and run `ichor up`, or act on the objects in the management cluster",
+            ),
+            Intent::Restore if !self.replace.is_empty() => {
+                ("`ichor restore --replace`", "to restore without a lost node, pass `--bootstrap` with a working one")
+            }
+            _ => return None,
+        };
+        Some(NOT_OURS_TO_DO.finding(format!("{what} does not work with the provider {}", cluster.provider)).help(help))
     }
 }

@@ -99,6 +99,10 @@ impl Controllers for Management {
     fn has_machine(&self, name: &str) -> bool {
         self.machines.iter().any(|machine| machine.name == name)
     }
+
+    fn is_deleting(&self, name: &str) -> bool {
+        self.machines.iter().any(|machine| machine.name == name && machine.is_deleting)
+    }
 }
 
 impl<'a> PlanContext<'a> {

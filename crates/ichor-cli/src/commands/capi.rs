@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use ichor_capi::config::{Blueprint, Choices, Files, carried_manifests};
 use ichor_engine::{Overwrite, cannot_write};
 use ichor_kubevirt::config::{CLUSTER_LABEL, to_yaml};
+use ichor_planner::provider::Controllers;
+use ichor_spec::{Cluster, NodeSpec};
 use ichor_talos_config::Secrets;
 use ichor_yaml::{Diagnostic, Node, Source};
 use serde_json::json;
@@ -20,13 +22,29 @@ use crate::{Exit, Failure};
 const SECRET_FILE: &str = "secrets.sops.yaml";
 
 /// Replaces the spec's nodes with the existing machines, since the controllers do not use the spec's node names.
-pub(super) fn with_machines(mut project: Project) -> Result<Project, Failure> {
+pub(super) fn with_machines(project: Project) -> Result<Project, Failure> {
+    resolve(project, |controllers, cluster| controllers.resolve_nodes(cluster))
+}
+
+/// The same, without placeholders for the machines that a pool lacks, so that nothing waits for those.
+pub(super) fn with_only_machines(project: Project) -> Result<Project, Failure> {
+    resolve(project, |controllers, cluster| {
+        let mut resolved = controllers.resolve_nodes(cluster);
+        let exists = |node: &NodeSpec| controllers.has_machine(node.name.as_str());
+        if resolved.control_planes().any(exists) {
+            resolved.nodes.retain(exists);
+        }
+        resolved
+    })
+}
+
+fn resolve(mut project: Project, nodes: impl Fn(&dyn Controllers, &Cluster) -> Cluster) -> Result<Project, Failure> {
     let cluster = &project.cluster;
     if cluster.provider.is_delegated()
         && let Some(state) = super::block_on(crate::providers::driver(cluster).inventory())??.state
         && let Some(controllers) = state.controllers()
     {
-        project.cluster = controllers.resolve_nodes(cluster);
+        project.cluster = nodes(controllers, cluster);
     }
     Ok(project)
 }

@@ -57,11 +57,11 @@ pub(crate) fn run(args: Args, printer: &Printer) -> Result<Exit, Failure> {
             block_on(day_two::reboot(project()?, &Goal { selection, no_drain, ..Goal::default() }, &pace, printer))?
         }
         Command::Backup { output } => {
-            block_on(day_two::backup(capi::with_machines(needed(Need::Backup)?)?, output, printer))?
+            block_on(day_two::backup(capi::with_only_machines(needed(Need::Backup)?)?, output, printer))?
         }
         Command::Restore { snapshot, replace, bootstrap, discard_data, pace } => {
             let goal = Goal { replace, bootstrap, discard_data, ..Goal::default() };
-            block_on(day_two::restore(capi::with_machines(project()?)?, snapshot, &goal, &pace, printer))?
+            block_on(day_two::restore(capi::with_only_machines(project()?)?, snapshot, &goal, &pace, printer))?
         }
         Command::Kubeconfig(issue) => credentials::issue(&access()?, Client::Kubernetes, &issue, printer),
         Command::Talosconfig { issue, role } => credentials::issue(&access()?, Client::Talos(role), &issue, printer),

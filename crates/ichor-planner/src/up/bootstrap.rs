@@ -116,7 +116,11 @@ pub(super) fn left_out<'s, 'a>(situation: &'s Situation<'a>) -> Option<&'s Node<
 fn bootstrap_node<'s, 'a>(situation: &'s Situation<'a>) -> Option<&'s Node<'a>> {
     let named =
         || situation.control_planes().find(|node| situation.request.bootstrap.as_ref() == Some(&node.spec.name));
-    asked_before(situation).or_else(named).or_else(|| situation.control_planes().next())
+    // The controllers would delete such a machine, and the restored etcd with it, as soon as they can.
+    let stays = |node: &&Node<'_>| {
+        situation.observed.controllers().is_none_or(|controllers| !controllers.is_deleting(node.spec.name.as_str()))
+    };
+    asked_before(situation).or_else(named).or_else(|| situation.control_planes().find(stays))
 }
 
 /// An unreachable worker may just be waiting for the cluster, but one not yet observed may show that a cluster exists.

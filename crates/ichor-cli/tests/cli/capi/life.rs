@@ -126,6 +126,9 @@ fn control_planes_that_all_restart_on_new_addresses_are_restored_with_every_writ
         start(&host, &control_planes);
         assert!(control_planes.iter().all(|name| !host.node(name).unwrap().inspect().etcd_healthy));
 
+        project.run(&format!("restore --yes --replace {}", control_planes[0])).fails("not-ours-to-do");
+        // The spec is ahead of the cluster, and no machine will come for the second worker.
+        project.edit("worker, count: 1", "worker, count: 2");
         project.run("restore --yes").succeeds();
         assert_eq!(host.testbed.etcd_clusters().iter().map(Vec::len).collect::<Vec<_>>(), [3]);
         project.run("exec -- kubectl get lease last-write").succeeds();
