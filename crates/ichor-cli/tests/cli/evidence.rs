@@ -158,7 +158,8 @@ fn a_network_change_is_tried_before_the_reboot_that_the_same_edit_needs() {
 
         // Without its `advertisedSubnets`, etcd could move to the new address.
         let link = "{apiVersion: v1alpha1, kind: DummyLinkConfig, name: storage, addresses: [{address: 10.0.0.11/24}]}";
-        project.patch(&format!("cluster: {{etcd: {{advertisedSubnets: [192.168.1.0/24]}}}}\n---\n{link}"));
+        project.write("cp.yaml", &format!("cluster: {{etcd: {{advertisedSubnets: [192.168.1.0/24]}}}}\n---\n{link}"));
+        project.edit("cp1: {", "cp1: {patches: [cp.yaml], ");
         project.run("plan --node cp1").succeeds().says("apply it separately");
     });
 }

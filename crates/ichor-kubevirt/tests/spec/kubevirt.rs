@@ -139,7 +139,6 @@ fn what_cannot_work_is_found_offline() {
         ("defaults: {image: {source: talos.raw}}", "vm-unfit"),
         ("defaults: {image: {source: 'https://images.test/talos.iso'}}", "vm-unfit"),
         ("defaults: {image: {source: 'https://me:hunter2@images.test/talos.raw'}}", "vm-unfit"),
-        ("provider: libvirt\ndefaults: {vmPatches: [{spec: {}}]}", "spec-no-effect"),
     ] {
         let found = loaded(&spec(text)).findings;
         assert_eq!(found.first().map(|finding| finding.code()), Some(code), "{text}: {found:#?}");

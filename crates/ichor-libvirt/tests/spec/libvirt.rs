@@ -54,6 +54,7 @@ fn a_source_is_shown_without_its_credentials() {
 fn what_cannot_work_is_found_offline() {
     let bridge = "provider: {libvirt: {network: {bridge: br0}}}";
     for (text, code) in [
+        ("defaults: {vmPatches: [{spec: {}}]}", "spec-no-effect"),
         ("provider: {libvirt: {uri: 'qemu:///session'}}", "spec-invalid-value"),
         ("provider: {libvirt: {uri: 'qemu+ssh://-oProxyCommand=x/system'}}", "spec-invalid-value"),
         ("provider: {libvirt: {uri: 'xen:///system'}}", "spec-invalid-value"),

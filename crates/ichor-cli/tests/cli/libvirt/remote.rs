@@ -43,6 +43,8 @@ fn an_iso_installs_behind_the_nat_of_another_host() {
             format!("AuthorizedKeysFile={folder}/user.pub"),
             format!("HostKey={folder}/host"),
             "ListenAddress=127.0.0.1:2222".to_owned(),
+            // Otherwise each login runs this user's own shell profile, which may be slow or hang.
+            format!("SetEnv=HOME={folder}"),
             "StrictModes=no".to_owned(),
             "KexAlgorithms=curve25519-sha256".to_owned(),
         ];
