@@ -32,6 +32,7 @@ pub enum Rpc {
     Reboot,
     Reset,
     ServiceList,
+    Shutdown,
     Upgrade,
     Version,
     Watch,
@@ -58,7 +59,7 @@ pub enum Phase {
     BackingOff,
     /// Its kubelet reaches the API, and has not registered yet.
     RegisteringNode,
-    /// It has agreed to reboot, and is still up.
+    /// It has agreed to reboot or to shut down, and is still up.
     Rebooting,
     /// It has agreed to reset, and has neither left etcd nor wiped anything.
     Resetting,

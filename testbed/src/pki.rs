@@ -5,11 +5,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rcgen::{CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, Issuer, KeyPair, PublicKeyData};
-use rustls::crypto::aws_lc_rs;
+use rustls::client::danger::HandshakeSignatureValid;
+use rustls::crypto::{WebPkiSupportedAlgorithms, aws_lc_rs};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
 use rustls::server::WebPkiClientVerifier;
+use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::time_provider::TimeProvider;
-use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, ServerConfig};
 use sha2::{Digest, Sha256};
 use time::OffsetDateTime;
 
@@ -23,6 +25,8 @@ pub(crate) struct PemPair {
 /// A CA that can sign.
 pub(crate) struct Authority {
     pub(crate) certificate: String,
+    /// The CAs that its owner accepts, this one among them.
+    pub(crate) trusted: String,
     issuer: Issuer<'static, KeyPair>,
 }
 
@@ -45,7 +49,15 @@ impl<'a> Subject<'a> {
 impl Authority {
     pub(crate) fn load(pair: &PemPair) -> Result<Self> {
         let issuer = Issuer::from_ca_cert_pem(&pair.certificate, load_key(&pair.key)?)?;
-        Ok(Self { certificate: pair.certificate.clone(), issuer })
+        Ok(Self::new(pair.certificate.clone(), issuer))
+    }
+
+    fn new(certificate: String, issuer: Issuer<'static, KeyPair>) -> Self {
+        Self { trusted: certificate.clone(), certificate, issuer }
+    }
+
+    pub(crate) fn trusting(self, trusted: String) -> Self {
+        Self { trusted, ..self }
     }
 
     /// The CA of maintenance mode: new at each boot, with an empty subject.
@@ -54,7 +66,7 @@ impl Authority {
         params.distinguished_name = DistinguishedName::new();
         params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
         let key = ed25519_key()?;
-        Ok(Self { certificate: params.self_signed(&key)?.pem(), issuer: Issuer::new(params, key) })
+        Ok(Self::new(params.self_signed(&key)?.pem(), Issuer::new(params, key)))
     }
 
     /// A new CA, for a cluster that has no config to take one from.
@@ -62,7 +74,7 @@ impl Authority {
         let (mut params, key) = (CertificateParams::default(), KeyPair::generate()?);
         params.distinguished_name.push(DnType::CommonName, name);
         params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
-        Ok(Self { certificate: params.self_signed(&key)?.pem(), issuer: Issuer::new(params, key) })
+        Ok(Self::new(params.self_signed(&key)?.pem(), Issuer::new(params, key)))
     }
 
     /// A certificate for a new P-256 key.
@@ -92,7 +104,9 @@ impl Authority {
 /// Whether a TLS server asks for a client certificate, and from which CA.
 pub(crate) enum ClientAuth<'a> {
     None,
-    Optional(&'a str),
+
+    /// Any certificate passes the handshake, as at kube-apiserver, and is judged later by [`is_trusted`].
+    Unchecked,
     Required(&'a str),
 }
 
@@ -106,7 +120,8 @@ pub(crate) fn server_tls(
     let verifier = |ca| anyhow::Ok(WebPkiClientVerifier::builder_with_provider(roots(ca)?, provider.clone()));
     let verifier = match clients {
         ClientAuth::None => WebPkiClientVerifier::no_client_auth(),
-        ClientAuth::Optional(ca) => verifier(ca)?.allow_unauthenticated().build()?,
+
+        ClientAuth::Unchecked => Arc::new(AnyClient(provider.signature_verification_algorithms)),
         ClientAuth::Required(ca) => verifier(ca)?.build()?,
     };
     let mut config = ServerConfig::builder_with_details(provider, Arc::new(Clock(skew)))
@@ -121,10 +136,61 @@ pub(crate) fn client_tls(authority: &Authority, subject: Subject<'_>) -> Result<
     let own = authority.issue(subject)?;
     let mut config = ClientConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
         .with_safe_default_protocol_versions()?
-        .with_root_certificates(roots(&authority.certificate)?)
+        .with_root_certificates(roots(&authority.trusted)?)
         .with_client_auth_cert(vec![certificate_der(&own.certificate)?], key_der(&own.key)?)?;
     config.alpn_protocols = vec![b"h2".to_vec()];
     Ok(Arc::new(config))
+}
+
+pub(crate) fn is_trusted(client: &CertificateDer<'_>, trusted: &str) -> bool {
+    let provider = Arc::new(aws_lc_rs::default_provider());
+    let verifier =
+        roots(trusted).ok().and_then(|roots| WebPkiClientVerifier::builder_with_provider(roots, provider).build().ok());
+    verifier.is_some_and(|verifier| verifier.verify_client_cert(client, &[], UnixTime::now()).is_ok())
+}
+
+#[derive(Debug)]
+struct AnyClient(WebPkiSupportedAlgorithms);
+
+impl ClientCertVerifier for AnyClient {
+    fn client_auth_mandatory(&self) -> bool {
+        false
+    }
+
+    fn root_hint_subjects(&self) -> &[rustls::DistinguishedName] {
+        &[]
+    }
+
+    fn verify_client_cert(
+        &self,
+        _: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: UnixTime,
+    ) -> Result<ClientCertVerified, rustls::Error> {
+        Ok(ClientCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer<'_>,
+        _: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        Err(rustls::Error::General("only TLS 1.3 is served".to_owned()))
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        rustls::crypto::verify_tls13_signature(message, certificate, signature, &self.0)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<rustls::SignatureScheme> {
+        self.0.supported_schemes()
+    }
 }
 
 #[derive(Debug)]
@@ -142,7 +208,9 @@ fn now(skew: i64) -> OffsetDateTime {
 
 fn roots(ca: &str) -> Result<Arc<RootCertStore>> {
     let mut roots = RootCertStore::empty();
-    roots.add(certificate_der(ca)?)?;
+    for block in pem::parse_many(ca)? {
+        roots.add(block.into_contents().into())?;
+    }
     Ok(Arc::new(roots))
 }
 

@@ -27,7 +27,7 @@ impl World {
             let differ = |old: Option<String>, new: Option<String>| old.zip(new).filter(|(old, new)| old != new);
             if let Some((old, new)) = differ(old.cluster_name(), new.cluster_name()) {
                 self.violation(index, format!("a node of cluster {old} was sent a config of cluster {new}"));
-            } else if old.talos_ca().certificate != new.talos_ca().certificate {
+            } else if !old.talos_trust().contains(&new.talos_ca().certificate) {
                 self.violation(index, "it was sent a config of another cluster, with another CA");
             } else if let Some((old, new)) = differ(old.hostname(), new.hostname()) {
                 self.violation(index, format!("{old} was sent the config of {new}"));

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::node::Shared;
 use crate::node::status::api_server_ready;
-use crate::pki::{self, Authority, Subject};
+use crate::pki::{self, Subject};
 use crate::testbed::Testbed;
 use crate::transport::Connection;
 use crate::waiting::wait_until;
@@ -24,7 +24,7 @@ fn request(shared: &Shared, method: &str, path: &str, body: &Value) -> Result<(u
         world.nodes.iter().find(|node| api_server_ready(&world, node)).and_then(|node| node.boot.config.clone())
     };
     let config = config.context("no API server is ready")?;
-    let tls = pki::client_tls(&Authority::load(&config.kubernetes_ca())?, Subject::client("test", "system:masters"))?;
+    let tls = pki::client_tls(&config.kubernetes_authority()?, Subject::client("test", "system:masters"))?;
     let host = config.endpoint_host().context("no endpoint")?;
     let exchange =
         async { Connection::open(&host, config.api_server_port(), tls).await?.json(method, path, body).await };

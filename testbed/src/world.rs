@@ -68,6 +68,7 @@ pub enum Stage {
     Maintenance,
     Running,
     Rebooting,
+    ShuttingDown,
     Resetting,
     Upgrading,
 }
@@ -99,6 +100,8 @@ pub(crate) struct NodeState {
     /// On the EPHEMERAL partition, like the kubelet's certificate.
     pub(crate) etcd_data: Option<EtcdData>,
     pub(crate) kubelet_certificate: bool,
+    /// The CA that signed that certificate.
+    pub(crate) kubelet_issuer: Option<String>,
     pub(crate) images: Images,
     pub(crate) uploaded_snapshot: Option<Vec<u8>>,
     /// Faults that strike once.
@@ -233,6 +236,7 @@ pub(crate) enum Etcd {
 #[derive(Clone)]
 pub(crate) enum Sequence {
     Reboot { actor: String },
+    Shutdown { actor: String },
     Reset { actor: String, request: ichor_talos_api::proto::machine::ResetRequest },
     Upgrade { actor: String, image: String, wipes: bool },
 }
@@ -283,6 +287,7 @@ impl NodeState {
             saved: None,
             etcd_data: None,
             kubelet_certificate: false,
+            kubelet_issuer: None,
             images: Images::default(),
             uploaded_snapshot: None,
             upgrade_failure: None,

@@ -13,6 +13,10 @@ pub(crate) fn run() -> Result<()> {
         Support::Installed(folder) => folders.push((pods::VARIABLE, folder)),
         Support::Lacks(need) => eprintln!("xtask: the tests with real pods are skipped: they need {need}"),
     }
+    match tools::s3_server()? {
+        Some(program) => folders.push(("ICHOR_S3_SERVER", program)),
+        None => eprintln!("xtask: the tests with an S3 server are skipped: they need micromamba, mamba or conda"),
+    }
     // Most tests spend their time waiting for a cluster.
     let threads = std::thread::available_parallelism().map_or(2, |cores| 2 * cores.get()).to_string();
     let threads = std::env::var("RUST_TEST_THREADS").unwrap_or(threads);

@@ -98,6 +98,18 @@ pub(crate) fn provide(first: &[PathBuf]) -> Result<OsString> {
     Ok(env::join_paths(folders.chain(env::split_paths(&inherited)))?)
 }
 
+/// SeaweedFS. Its own releases publish no SHA-256, so it comes only from conda-forge.
+pub(crate) fn s3_server() -> Result<Option<PathBuf>> {
+    const VERSION: &str = "4.18";
+    let prefix = root()?.join(format!("seaweedfs-{VERSION}"));
+    let program = prefix.join("bin/weed");
+    if !program.exists() {
+        let Some(installer) = conda() else { return Ok(None) };
+        create_environment(installer, &prefix, &[format!("seaweedfs={VERSION}")])?;
+    }
+    Ok(Some(program))
+}
+
 /// `target/tools`.
 pub(crate) fn root() -> Result<PathBuf> {
     Ok(env::current_exe()?.ancestors().nth(2).context("finding target/")?.join("tools"))

@@ -17,8 +17,12 @@ pub(crate) struct Live {
 }
 
 impl Live {
-    pub(crate) async fn open(cluster: Cluster, secrets: Secrets) -> Result<Self, Failure> {
-        let access = Access::new(crate::providers::driver(&cluster), &cluster, &secrets).await?;
+    pub(crate) async fn open(project: &Project, secrets: Secrets) -> Result<Self, Failure> {
+        let access = crate::rotation_file::access(project, &secrets).await?;
+        Self::with(access, project.cluster.clone(), secrets).await
+    }
+
+    pub(crate) async fn with(access: Access, cluster: Cluster, secrets: Secrets) -> Result<Self, Failure> {
         let watcher = Watcher::start(access, &cluster).await?;
         Ok(Self { desired: Desired::new(cluster, secrets), watcher })
     }
@@ -27,7 +31,7 @@ impl Live {
     pub(crate) async fn of(project: &Project) -> Result<Self, Failure> {
         let cluster = project.cluster.clone();
         if project.has_secrets() {
-            return Self::open(cluster, project.secrets()?).await;
+            return Self::open(project, project.secrets()?).await;
         }
         let watcher = Watcher::start(Access::anonymous(crate::providers::driver(&cluster)), &cluster).await?;
         let doubt = {
@@ -61,7 +65,7 @@ impl Live {
     pub(crate) async fn to_delete(project: &Project) -> Result<Self, Failure> {
         let cluster = project.cluster.clone();
         if project.has_secrets() {
-            return Self::open(cluster, project.secrets()?).await;
+            return Self::open(project, project.secrets()?).await;
         }
         let watcher = Watcher::start(Access::anonymous(crate::providers::driver(&cluster)), &cluster).await?;
         Ok(Self { desired: Desired::new(cluster, Secrets::placeholder()), watcher })
@@ -70,9 +74,9 @@ impl Live {
     /// The plan, with the findings of the checks that need I/O, such as those at the Image Factory.
     pub(crate) async fn plan(&mut self, request: &Request) -> Plan {
         if self.desired.cluster().provider.lifecycle() != Lifecycle::Delegated {
-            if request.prune || request.intent == Intent::Down {
-                self.watcher.watch_orphans().await;
-            } else if request.intent != Intent::Backup {
+            if request.prune || !request.rebuild.is_empty() || request.intent == Intent::Down {
+                self.watcher.watch_orphans(StateFolder::of(self.desired.cluster()).record().wiped_addresses()).await;
+            } else if !matches!(request.intent, Intent::Backup | Intent::Shutdown) {
                 self.watcher.look_at_orphans().await;
             }
         }
@@ -98,7 +102,7 @@ impl Live {
     /// Looks for the data that the run could destroy, or is to save.
     async fn watch_data(&mut self, request: &Request) {
         let replaces_machines = self.desired.cluster().provider.lifecycle() == Lifecycle::Delegated;
-        let removes_nodes = request.prune || !request.replace.is_empty();
+        let removes_nodes = request.prune || !request.replace.is_empty() || !request.rebuild.is_empty();
         if replaces_machines || removes_nodes || matches!(request.intent, Intent::Down | Intent::Restore) {
             self.watcher.watch_volumes().await;
         }

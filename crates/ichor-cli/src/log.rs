@@ -29,7 +29,11 @@ pub(crate) fn start(args: &Args, filter: Filter) -> Log {
         Command::Up { .. }
             | Command::Down(_)
             | Command::Reboot { .. }
-            | Command::Backup { .. }
+            | Command::Backup(_)
+            | Command::Drain { .. }
+            | Command::Uncordon { .. }
+            | Command::Shutdown { .. }
+            | Command::Rotate(_)
             | Command::Restore { .. }
     );
     let log = Log::install(filter, changes_cluster);

@@ -10,11 +10,13 @@ mod output;
 mod printer;
 mod project;
 mod providers;
+mod rotation_file;
 mod rules;
 mod run;
 mod shared_secrets;
 mod show;
 mod source_command;
+mod viewer;
 
 use std::process::ExitCode;
 
@@ -52,7 +54,7 @@ impl Exit {
 }
 
 fn main() -> ExitCode {
-    let args = Args::parse();
+    let args = Args::try_parse().unwrap_or_else(|error| args::with_hint(error).exit());
     let printer = Printer::new(&args);
     let exit = commands::run(args, &printer).unwrap_or_else(|Failure(findings)| {
         printer.conclude(serde_json::json!({}), &findings);

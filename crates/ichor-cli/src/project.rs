@@ -59,7 +59,7 @@ impl Project {
         Ok(project)
     }
 
-    fn load_with(
+    pub(crate) fn load_with(
         file: Option<&Path>,
         environment: Environment,
         load: impl FnOnce(&Path, &Environment) -> Loaded,
@@ -78,6 +78,16 @@ impl Project {
 
     pub(crate) fn secrets(&self) -> Result<Secrets, Failure> {
         self.cluster.load_secrets(&self.environment).map_err(Failure)
+    }
+
+    /// The secrets to issue a client's credentials from.
+    pub(crate) fn issuer(&self) -> Result<Secrets, Failure> {
+        crate::rotation_file::issuer(self, self.secrets()?)
+    }
+
+    /// For a command that renders the secrets into configs.
+    pub(crate) fn outside_rotation(self) -> Result<Self, Failure> {
+        crate::rotation_file::unfinished(&self.cluster).map_or(Ok(self), |finding| Err(finding.into()))
     }
 
     /// The node that a flag names.

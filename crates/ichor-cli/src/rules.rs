@@ -26,7 +26,29 @@ ichor_yaml::rules! {
          other, and Talos's discovery service introduces their nodes to each other. A new control plane node can then \
          join the other cluster's etcd.";
 
-    NOTHING_FOUND = Error "nothing-found" "No machine in maintenance mode was found",
+    ROTATION_UNFINISHED = Error "rotation-unfinished" "A rotation was begun and has not finished",
+        "While the file with the new secrets exists, some nodes may have the old credential and some the new. `up`, \
+         `plan` and `render` are refused, because they would put the old one back. Do not delete that file: it may \
+         have the only copy of a key that the nodes already use.";
+
+    CANNOT_ROTATE = Error "cannot-rotate" "This cannot be rotated, or not from this project",
+        "Talos has no overlap of old and new for the etcd CA or the cluster secret. A rotation also has to write the \
+         secrets file, and must not change the secrets of another cluster.";
+
+    CERTIFICATE_EXPIRING = Warning "certificate-expiring" "A CA or a client certificate expires soon",
+        "`status` warns a year before a CA expires, and 30 days before the certificate in a talosconfig does. Talos \
+         renews the nodes' own certificates, but never a CA.";
+
+    BAD_REVISION = Error "bad-revision" "The git revision cannot be read",
+        "`plan --against git:REV` runs git to get the project's files as they were. A shallow clone, which is the \
+         default in CI, may lack that revision.";
+
+    VALUES_MASKED = Info "encrypted-values-masked" "Encrypted values were compared without being decrypted",
+        "With no key, each encrypted value is replaced by a placeholder that changes when its ciphertext does. A \
+         changed number or boolean is not seen, and a file that was encrypted again looks changed everywhere.";
+
+
+NOTHING_FOUND = Error "nothing-found" "No machine in maintenance mode was found",
         "A machine booted from a Talos image gets an address from DHCP, shows it on its console, and waits for a \
          config on port 50000.";
 

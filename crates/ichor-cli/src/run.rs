@@ -11,7 +11,7 @@ use crate::live::Live;
 use crate::printer::Printer;
 use crate::project::Project;
 use crate::show::progress::{Finished, Progress};
-use crate::{Exit, Failure, credentials, show};
+use crate::{Exit, Failure, credentials, rotation_file, show};
 
 pub(crate) struct Run<'a> {
     pub(crate) request: Request,
@@ -58,7 +58,9 @@ impl<'a> Run<'a> {
             tracing::info!(target: "ichor::decide", printed = true, "planned for {}: {}", step.subject, step.action);
         }
         let text = show::plan::text(&self.project.cluster.name, plan, self.printer.secrets());
-        if self.agrees_to_all || !plan.steps().any(Step::is_destructive) {
+        // These erase nothing, and still cannot be taken back.
+        let is_drastic = matches!(self.request.intent, Intent::Rotate | Intent::Shutdown);
+        if self.agrees_to_all || !plan.steps().any(|step| is_drastic || step.is_destructive()) {
             if plan.steps().next().is_some() {
                 self.printer.note(text);
             }
@@ -86,12 +88,18 @@ impl<'a> Run<'a> {
             ));
         }
         // Credentials are written before the first step, so that talosctl works if a node gets stuck.
-        credentials::keep(cluster, live.desired.secrets())?;
+        credentials::keep(cluster, &rotation_file::issuer(self.project, live.desired.secrets().clone())?)?;
         Ok(())
     }
 
     /// Runs the steps. Unless the run fails, prints what `success` makes of the number of steps taken.
     pub(crate) async fn carry_out(mut self, live: &Live, plan: &Plan, success: impl FnOnce(usize) -> String) -> Exit {
+        let done = self.execute(live, plan).await;
+        self.conclude(&done, json!({}), success)
+    }
+
+    /// Runs the steps, and returns those that were taken.
+    pub(crate) async fn execute(&mut self, live: &Live, plan: &Plan) -> Vec<Step> {
         let cluster = &self.project.cluster;
         let subjects: Vec<String> = plan.steps().map(|step| step.subject.to_string()).collect();
         let names: Vec<&str> =
@@ -105,6 +113,7 @@ impl<'a> Run<'a> {
         let finished = match (self.request.intent, cluster.provider.lifecycle()) {
             (Intent::Down, Lifecycle::Created | Lifecycle::Delegated) => Finished::As("deleted"),
             (Intent::Down, _) => Finished::Reset { in_maintenance: &in_maintenance },
+            (Intent::Shutdown, _) => Finished::As("off"),
             (Intent::Up, _) if !self.request.prune => Finished::As("up to date"),
             _ => Finished::As("done"),
         };
@@ -116,20 +125,28 @@ impl<'a> Run<'a> {
                 .await;
         drop(progress);
         self.show_new(report.findings);
+        report.done
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        self.shown.iter().any(Diagnostic::is_error)
+    }
+
+    /// With `--json`, prints `report` with the steps and the findings added.
+    pub(crate) fn conclude(mut self, done: &[Step], mut report: Value, success: impl FnOnce(usize) -> String) -> Exit {
         if self.printer.wants_json() {
             self.shown.sort_by_key(Diagnostic::severity);
-            let steps: Value =
-                report.done.iter().map(|step| show::plan::step_json(step, self.printer.secrets())).collect();
-            self.printer.conclude(json!({"steps": steps}), &self.shown);
+            report["steps"] = done.iter().map(|step| show::plan::step_json(step, self.printer.secrets())).collect();
+            self.printer.conclude(report, &self.shown);
         }
         let exit = Exit::judging(&self.shown);
         if matches!(exit, Exit::Success) {
-            self.printer.note(success(report.done.len()));
+            self.printer.note(success(done.len()));
         }
         exit
     }
 
-    fn show_new(&mut self, mut new: Findings) {
+    pub(crate) fn show_new(&mut self, mut new: Findings) {
         new.retain(|it| !self.shown.iter().any(|old| old.code() == it.code() && old.message() == it.message()));
         self.printer.findings(&new);
         self.shown.extend(new);

@@ -8,13 +8,14 @@ use ichor_log::Call;
 use ichor_planner::{Answer, Silence};
 use ichor_spec::{Cluster, Host};
 use ichor_talos_api::{ConnectError, ConnectOptions, Credentials, Peer};
-use ichor_talos_config::{Secrets, TalosRole};
+use ichor_talos_config::{ClientCertificate, Rotation, Secrets, TalosRole};
 use ichor_yaml::Diagnostic;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::addons::Addons;
 pub(crate) use crate::cause::describe;
 use crate::driver::{Driver, Stream};
+use crate::examine::Talosconfig;
 use crate::kubernetes::Kubernetes;
 use crate::rules::CREDENTIALS_UNUSABLE;
 
@@ -33,33 +34,57 @@ pub struct Access {
     pub(crate) kubernetes: Option<Kubernetes>,
     pub(crate) addons: Option<Arc<Addons>>,
     pub(crate) cluster: Option<Arc<Cluster>>,
+    /// What the cluster's snapshots are marked with.
+    pub(crate) owner: Option<String>,
+    /// Set while a rotation is unfinished, with the Talos credentials of its new bundle.
+    pub(crate) rotation: Option<(Arc<Rotation>, Credentials)>,
 }
 
 impl Access {
     /// Without credentials, only machines in maintenance mode can be read. Every configured node looks foreign.
     pub fn anonymous(provider: Arc<dyn Driver>) -> Self {
-        Self { provider, talos: None, kubernetes: None, addons: None, cluster: None }
+        Self { provider, talos: None, kubernetes: None, addons: None, cluster: None, owner: None, rotation: None }
+    }
+
+    /// Connects to the Talos API with a talosconfig's certificate, and not to Kubernetes.
+    pub fn with_talosconfig(provider: Arc<dyn Driver>, talosconfig: &Talosconfig, cluster: Option<&Cluster>) -> Self {
+        Self {
+            talos: Some(talosconfig.credentials.clone()),
+            cluster: cluster.cloned().map(Arc::new),
+            ..Self::anonymous(provider)
+        }
     }
 
     /// Connects as the cluster's administrator.
     pub async fn new(provider: Arc<dyn Driver>, cluster: &Cluster, secrets: &Secrets) -> Result<Self, Diagnostic> {
-        let unusable = |error: &dyn std::fmt::Display| {
-            CREDENTIALS_UNUSABLE.finding(error.to_string()).help("restore the secrets file from your backup")
-        };
-        let now = SystemTime::now();
-        let (from, until) = (now - RUN_CERTIFICATE_MARGIN, now + RUN_CERTIFICATE_MARGIN);
-        let client = secrets.talos_client(TalosRole::Admin, from, until).map_err(|error| unusable(&error))?;
-        let talos = Credentials::from_pem(client.ca().text(), client.certificate().text(), client.key().text());
-        let admin = secrets.kubernetes_admin(from, until).map_err(|error| unusable(&error))?;
-        let kubernetes = Kubernetes::new(Arc::clone(&provider), &cluster.kubernetes.endpoint.url, &admin).await;
-        let kubernetes = kubernetes.map_err(|error| unusable(&error))?;
+        let (kubernetes, admin) = kubernetes_admin(&provider, cluster, secrets).await?;
         Ok(Self {
             addons: Addons::new(&provider, cluster, &kubernetes, admin),
             provider,
-            talos: Some(talos.map_err(|error| unusable(&error))?),
+            talos: Some(talos_admin(secrets, secrets.talos_ca().text())?),
             kubernetes: Some(kubernetes),
             cluster: Some(Arc::new(cluster.clone())),
+            owner: Some(crate::tasks::owner_mark(secrets.talos_ca())),
+            rotation: None,
         })
+    }
+
+    /// Connects as the administrator of a cluster whose nodes may be in any phase of the rotation.
+    pub async fn during(
+        provider: Arc<dyn Driver>,
+        cluster: &Cluster,
+        rotation: Arc<Rotation>,
+    ) -> Result<Self, Diagnostic> {
+        let [old, new] = rotation.issuers();
+        let mut access = Self::new(provider, cluster, &old).await?;
+        let (fallback, _) = kubernetes_admin(&access.provider, cluster, &new).await?;
+        access.kubernetes = access.kubernetes.map(|kubernetes| kubernetes.or_else_as(fallback));
+        access.rotation = Some((rotation, talos_admin(&new, new.talos_ca().text())?));
+        Ok(access)
+    }
+
+    pub fn driver(&self) -> Arc<dyn Driver> {
+        Arc::clone(&self.provider)
     }
 
     /// A new connection to the Talos API, or the reason why there is none.
@@ -70,7 +95,12 @@ impl Access {
     /// Like [`Self::talos`], for any port and with a deadline.
     pub(crate) async fn talos_by(&self, deadline: Instant, address: &Host, port: u16) -> Result<Peer, Answer> {
         let call = Call::poll(ichor_log::Peer::Talos, format!("{} connect", address.with_port(port)));
-        let met = self.connect(deadline, address, port).await;
+        let mut met = self.connect(deadline, address, port, self.talos.as_ref()).await;
+        if let Some((_, new)) = &self.rotation
+            && is_refusal(&met)
+        {
+            met = self.connect(deadline, address, port, Some(new)).await;
+        }
         match &met {
             Ok(Peer::Maintenance { .. }) => call.end("a machine in maintenance mode"),
             Ok(Peer::Ours(_)) => call.end("a node of this cluster"),
@@ -80,7 +110,19 @@ impl Access {
         met
     }
 
-    async fn connect(&self, deadline: Instant, address: &Host, port: u16) -> Result<Peer, Answer> {
+    /// Like [`Self::talos`], with other credentials.
+    pub(crate) async fn talos_as(&self, address: &Host, credentials: &Credentials) -> Result<Peer, Answer> {
+        let deadline = Instant::now() + TUNNEL_TIMEOUT + HANDSHAKE_TIMEOUT;
+        self.connect(deadline, address, ichor_talos_api::PORT, Some(credentials)).await
+    }
+
+    async fn connect(
+        &self,
+        deadline: Instant,
+        address: &Host,
+        port: u16,
+        credentials: Option<&Credentials>,
+    ) -> Result<Peer, Answer> {
         let unreachable = |reason: String| Answer::Silent(Silence::Unreachable(reason));
         let dialled = timeout_at(deadline, dial(&*self.provider, address, port)).await;
         let stream =
@@ -88,7 +130,7 @@ impl Access {
                 io::ErrorKind::ConnectionRefused => Answer::Silent(Silence::PortClosed),
                 _ => unreachable(describe(&error)),
             })?;
-        let options = ConnectOptions::new(address.to_string(), self.talos.clone());
+        let options = ConnectOptions::new(address.to_string(), credentials.cloned());
         let deadline = deadline.min(Instant::now() + HANDSHAKE_TIMEOUT);
         match timeout_at(deadline, ichor_talos_api::connect(stream, &options)).await {
             Ok(Ok(peer)) => Ok(peer),
@@ -101,6 +143,36 @@ impl Access {
             Ok(Err(error)) => Err(Answer::Unusable(error.to_string())),
         }
     }
+}
+
+/// A node that rejects a client certificate may close the connection before its alert has been read.
+pub(crate) fn is_refusal(met: &Result<Peer, Answer>) -> bool {
+    matches!(met, Err(Answer::Unusable(_) | Answer::Silent(Silence::HandshakeFailed(_))))
+}
+
+fn unusable(error: impl std::fmt::Display) -> Diagnostic {
+    CREDENTIALS_UNUSABLE.finding(error.to_string()).help("restore the secrets file from your backup")
+}
+
+/// A client of the Talos CA in `secrets`, which trusts the servers of the CAs in `roots`.
+pub(crate) fn talos_admin(secrets: &Secrets, roots: &str) -> Result<Credentials, Diagnostic> {
+    let now = SystemTime::now();
+    let client = secrets
+        .talos_client(TalosRole::Admin, now - RUN_CERTIFICATE_MARGIN, now + RUN_CERTIFICATE_MARGIN)
+        .map_err(unusable)?;
+    Credentials::from_pem(roots, client.certificate().text(), client.key().text()).map_err(unusable)
+}
+
+pub(crate) async fn kubernetes_admin(
+    provider: &Arc<dyn Driver>,
+    cluster: &Cluster,
+    secrets: &Secrets,
+) -> Result<(Kubernetes, ClientCertificate), Diagnostic> {
+    let now = SystemTime::now();
+    let admin =
+        secrets.kubernetes_admin(now - RUN_CERTIFICATE_MARGIN, now + RUN_CERTIFICATE_MARGIN).map_err(unusable)?;
+    let kubernetes = Kubernetes::new(Arc::clone(provider), &cluster.kubernetes.endpoint.url, &admin).await;
+    Ok((kubernetes.map_err(unusable)?, admin))
 }
 
 /// Why [`Access::talos`] gave no connection.

@@ -13,7 +13,8 @@ use crate::access::{Access, why_unconnected};
 use crate::addons::Scope;
 use crate::observe::{read_hardware, running_config};
 use crate::step_error::{StepError, StepErrorKind};
-use crate::tasks::{self, gates, images, manifests, nodes, snapshot, vip};
+use crate::tasks::Sealing;
+use crate::tasks::{self, gates, images, manifests, nodes, rotation, snapshot, vip};
 
 pub(crate) const STEP_TIMEOUT: Duration = Duration::from_secs(20);
 /// Talos keeps trying to change etcd's membership for five minutes.
@@ -66,18 +67,28 @@ async fn attempt(access: &Access, step: &Step) -> Result<(), StepError> {
         }
         Action::Bootstrap { snapshot: None, .. } => call_node(STEP_TIMEOUT, bootstrap(&node().await?)).await,
         Action::Bootstrap { snapshot: Some(path), .. } => snapshot::restore(&node().await?, cluster()?, path).await,
-        Action::Reset => {
+        Action::Reset | Action::WipeSystemDisk => {
+            let wipe = if matches!(step.action, Action::Reset) { Wipe::StateAndEphemeral } else { Wipe::SystemDisk };
             // Not graceful: the last member cannot leave etcd, and there is nowhere to drain to.
-            let reset = Reset { graceful: false, reboot: true, wipe: Wipe::StateAndEphemeral };
+            let reset = Reset { graceful: false, reboot: true, wipe };
             call_node(STEP_TIMEOUT, node().await?.reset(&reset)).await
         }
         Action::Gates(gates) => gates::check(api()?, cluster()?, &step.subject, gates).await,
-        Action::Drain { node, is_for_removal } => nodes::drain(api()?, node, *is_for_removal).await,
+        Action::Drain { node, purpose } => nodes::drain(api()?, node, *purpose).await,
+        Action::ReturnToService(name) => nodes::return_to_service(api()?, name).await,
+        Action::Shutdown => call_node(STEP_TIMEOUT, node().await?.shutdown()).await,
+        Action::Stage { config } => send_config(config, apply(&node().await?, config, ApplyMode::Staged)).await,
+        Action::Rotation { task, addresses } => rotation::run(access, *task, addresses).await,
+        Action::RevokeTokens(ids) => rotation::revoke_tokens(api()?, ids).await,
         Action::Uncordon(name) => nodes::uncordon(api()?, name).await,
         Action::DeleteNode(name) => nodes::delete(api()?, name).await,
-        Action::Backup(path) => snapshot::take(&node().await?, cluster()?, path).await,
+        Action::Backup(path) => {
+            let owner = access.owner.as_deref();
+            snapshot::take(&node().await?, &Sealing::of(cluster()?, owner)?, path).await
+        }
         Action::CopyDatabase { path, revision } => {
-            snapshot::copy_database(&node().await?, cluster()?, path, *revision).await
+            let sealing = Sealing::of(cluster()?, access.owner.as_deref())?;
+            snapshot::copy_database(&node().await?, &sealing, path, *revision).await
         }
         Action::Pull(wanted) => {
             let client = node().await?;
@@ -133,7 +144,7 @@ async fn attempt(access: &Access, step: &Step) -> Result<(), StepError> {
     }
 }
 
-fn no_credentials() -> StepError {
+pub(crate) fn no_credentials() -> StepError {
     StepError::failed("there are no credentials")
 }
 

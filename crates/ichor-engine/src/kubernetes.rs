@@ -26,6 +26,8 @@ use crate::driver::{Driver, Stream};
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// The annotation on a Node from the start of its drain until it is uncordoned.
 pub(crate) const TURN: &str = "ichor/turn";
+/// The annotation on a Node from `ichor drain` until `ichor uncordon`.
+pub(crate) const DRAINED: &str = "ichor/drained";
 /// The annotation on a Node from a change of its Kubernetes version until Talos's manifests are applied.
 pub(crate) const STALE_MANIFESTS: &str = "ichor/stale-manifests";
 /// The annotation on a Node from the start of a Talos installer until it is uncordoned. Its value is the boot ID.
@@ -41,6 +43,8 @@ pub(crate) struct Kubernetes {
     provider: Arc<dyn Driver>,
     config: kube::Config,
     has_connected: Arc<AtomicBool>,
+    /// During a rotation, the credentials to try when an API server does not know the first ones.
+    fallback: Option<Box<Self>>,
 }
 
 impl Kubernetes {
@@ -61,7 +65,29 @@ impl Kubernetes {
         config.cluster_url = format!("https://{}", address.with_port(port)).parse()?;
         // Every API server's certificate has this name, but may lack the address that reaches it through NAT.
         config.tls_server_name = Some("kubernetes".to_owned());
-        Self::connect(Arc::clone(&self.provider), config)
+        let own = Self::connect(Arc::clone(&self.provider), config)?;
+        Ok(match &self.fallback {
+            Some(fallback) => own.or_else_as(fallback.at(address, port)?),
+            None => own,
+        })
+    }
+
+    /// Sends each request again with the credentials of `other` if it is refused as unauthenticated.
+    pub(crate) fn or_else_as(self, other: Self) -> Self {
+        let (first, second) = (self.client.clone(), other.client.clone());
+        let service = tower::service_fn(move |request: http::Request<kube::client::Body>| {
+            let (first, second) = (first.clone(), second.clone());
+            async move {
+                let (head, body) = request.into_parts();
+                let body = body.collect_bytes().await?;
+                let response = first.send(http::Request::from_parts(head.clone(), body.clone().into())).await?;
+                if response.status() != http::StatusCode::UNAUTHORIZED {
+                    return Ok(response);
+                }
+                second.send(http::Request::from_parts(head, body.into())).await
+            }
+        });
+        Self { client: kube::Client::new(service, "default"), fallback: Some(Box::new(other)), ..self }
     }
 
     fn connect(provider: Arc<dyn Driver>, config: kube::Config) -> Result<Self, Box<dyn Error + Send + Sync>> {
@@ -85,7 +111,7 @@ impl Kubernetes {
             .layer(config.base_uri_layer())
             .layer(crate::LogRequests("cluster"))
             .service(transport);
-        Ok(Self { client: kube::Client::new(service, "default"), provider, config, has_connected })
+        Ok(Self { client: kube::Client::new(service, "default"), provider, config, has_connected, fallback: None })
     }
 
     pub(crate) async fn readyz(&self) -> kube::Result<http::StatusCode> {
@@ -145,6 +171,8 @@ fn kube_node(node: Node) -> KubeNode {
         boot_id: info.boot_id,
         is_talos: info.os_image.starts_with("Talos"),
         has_turn: annotations.contains_key(TURN),
+        is_cordoned: node.spec.is_some_and(|spec| spec.unschedulable == Some(true)),
+        is_drained: annotations.contains_key(DRAINED),
         awaits_manifests: annotations.contains_key(STALE_MANIFESTS),
         installing_in: annotations.get(INSTALLING).cloned(),
         has_edited_manifests: annotations.contains_key(EDITED_MANIFESTS),

@@ -107,3 +107,10 @@ impl Keeper {
         }
     }
 }
+
+/// Who is changing the cluster now. This is only shown, so it may go by this machine's clock.
+pub(crate) async fn holder(client: &Client) -> Option<String> {
+    let spec = ask(Api::<Lease>::namespaced(client.clone(), "kube-system").get_opt(NAME)).await.ok()??.spec?;
+    let age = jiff::Timestamp::now().as_second() - spec.renew_time?.0.as_second();
+    spec.holder_identity.filter(|_| age < 2 * i64::from(DURATION_SECONDS))
+}

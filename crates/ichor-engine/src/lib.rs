@@ -2,6 +2,7 @@
 
 mod access;
 mod addons;
+mod bucket;
 mod cause;
 mod console;
 mod converge;
@@ -14,6 +15,7 @@ mod factory;
 mod files;
 mod forward;
 mod image;
+mod inspect;
 mod kube_api;
 mod kubernetes;
 mod lease;
@@ -33,6 +35,7 @@ mod volumes;
 
 pub use access::{Access, prepare_tls};
 pub use addons::{check_charts, check_helm, gather_manifests};
+pub use bucket::Bucket;
 pub use cause::describe;
 pub use console::console;
 pub use converge::{Event, Report, Reporter, converge, not_confirmed};
@@ -43,6 +46,7 @@ pub use factory::{check_images, register_schematics};
 pub use files::{Destination, Overwrite, Readers, StagedFile, cannot_write, create_private_folder, write_private};
 pub use forward::Forward;
 pub use image::{ImageCache, LocalImage, Meter, Transfer};
+pub use inspect::{Inspector, Log};
 pub use kube::api::ListParams;
 pub use kube_api::{ApiError, Collection, DryRun, KubeClient, List};
 pub use log::LogRequests;
@@ -51,7 +55,9 @@ pub use open_files::raise_open_file_limit;
 pub use rules::{ALREADY_RUNNING, RULES};
 pub use state::{Lock, StateFolder};
 pub use step_error::{StepError, StepErrorKind};
-pub use tasks::{Recipients, check_snapshot, check_snapshot_owner};
+pub use tasks::{
+    Recipients, Sealing, check_snapshot, check_snapshot_owner, configured_recipients, owner_mark, snapshot_directly,
+};
 pub use tunnel::Tunnel;
 pub use upgrade_checks::check_kubernetes_upgrade;
 

@@ -58,7 +58,7 @@ impl Access {
     async fn relay(&self, relay: &Host, address: &Host) -> Result<Client, ()> {
         let Ok(Peer::Ours(control_plane)) = self.talos(relay).await else { return Err(()) };
         let client = control_plane.relayed_to(&address.to_string()).map_err(drop)?;
-        client.boot_id().await.map_err(drop)?;
+        client.version().await.map_err(drop)?;
         Ok(client)
     }
 }

@@ -2,7 +2,20 @@ ichor_yaml::rules! {
     /// What can go wrong around a run: on this machine, or at the Image Factory.
     pub static RULES;
 
-    CANNOT_WRITE = Error "cannot-write" "A file or folder cannot be written",
+    BACKUP_FAILED = Error "backup-failed" "A snapshot could not be taken with a talosconfig",
+        "With `--talosconfig`, ichor asks each control plane node in turn, and uses the first one whose etcd has a \
+         leader. The talosconfig needs the role `os:etcd:backup`, `os:operator` or `os:admin`.";
+
+    BUCKET_FAILED = Error "bucket-failed" "A snapshot could not be stored in, or read from, an S3 bucket",
+        "ichor takes the keys, the region and the server from AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_REGION \
+         and AWS_ENDPOINT_URL. It reads each upload back, and deletes no older snapshot unless that succeeds.";
+
+    LOG_UNAVAILABLE = Error "log-unavailable" "A node's log could not be read",
+        "Logs come from the node's Talos API, and need the role `os:reader`. For a VM whose API is down, `ichor \
+         console` shows the serial log.";
+
+
+CANNOT_WRITE = Error "cannot-write" "A file or folder cannot be written",
         "ichor writes each file under a temporary name and then renames it, so it needs write access to the directory. \
          An interrupted write leaves the old file unchanged.";
 

@@ -58,7 +58,7 @@ pub use request::{Intent, Request};
 pub use rules::RULES;
 pub use run::{Next, Run};
 pub use status::{NodeStatus, State, status};
-pub use step::{Action, ActionKind, Erase, Method, Step, TRIAL, Target};
+pub use step::{Action, ActionKind, DrainPurpose, Erase, Method, RotationTask, Step, TRIAL, Target};
 pub use subject::Subject;
 pub use up::{is_same_host, unwatched_addresses};
 pub use upgrade::{Component, ComponentSkew, Image, ImageUse, Upgrade, UpgradePath};
@@ -97,6 +97,10 @@ pub fn next(
         Intent::Reboot => up::reboot::decide(&situation, &mut decision),
         Intent::Backup => up::back_up(&situation, &mut decision),
         Intent::Restore => up::restore::decide(&situation, &mut decision),
+        Intent::Drain => up::maintenance::drain(&situation, &mut decision),
+        Intent::Uncordon => up::maintenance::uncordon(&situation, &mut decision),
+        Intent::Shutdown => up::shutdown::decide(&situation, &mut decision),
+        Intent::Rotate => up::rotate::decide(&situation, &mut decision),
     }
     if request.intent == Intent::Down {
         up::teardown::review(&situation, &mut decision);

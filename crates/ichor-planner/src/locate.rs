@@ -8,6 +8,7 @@ use crate::desired::Desired;
 use crate::guard::Guard;
 use crate::observed::{Answer, Machine, Member, Observed, Silence, Time};
 use crate::progress::Attempt;
+use crate::record::Record;
 use crate::request::Intent;
 use crate::rules::{FOREIGN_NODE, WRONG_MACHINE};
 use crate::step::Step;
@@ -77,6 +78,29 @@ pub(crate) fn locate<'a>(
             (home, _) => home,
         }),
     }
+}
+
+/// The wiped machine of a node that is being rebuilt. If the node's address was edited, it may wait at the old one.
+pub(crate) fn after_wipe<'a>(
+    desired: &Desired,
+    node: &NodeSpec,
+    observed: &'a Observed,
+    record: &Record,
+    last: Option<&Attempt>,
+) -> Option<&'a Machine> {
+    let not_before = last.and_then(Attempt::ended_at).unwrap_or_default();
+    let recorded = record.machines.get(node.name.as_str());
+    let mut nodes = observed.api().nodes().into_iter().flatten();
+    let listed = nodes.find(|listed| desired.node_name(node) == Some(&listed.name) && !listed.uuid.is_empty());
+    let is_it = |machine: &Machine| match (recorded, listed) {
+        (Some(recorded), _) => recorded.is_same_machine(&machine.hardware.identity),
+        (None, Some(listed)) => {
+            listed.uuid.eq_ignore_ascii_case(machine.hardware.identity.uuid())
+                && machine.address.ip().is_some_and(|address| listed.addresses.contains(&address))
+        }
+        (None, None) => false,
+    };
+    observed.machines().find(|machine| machine.member.is_none() && machine.at >= not_before && is_it(machine))
 }
 
 struct Search<'a> {
@@ -159,11 +183,10 @@ impl<'a> Search<'a> {
 
     fn foreign(&self, message: String) -> Found<'a> {
         Found::Conflict(
-            FOREIGN_NODE
-                .finding(message)
-                .at(self.node.span.clone(), "")
-                .object(self.node.name.as_str())
-                .help("correct the address, restore that cluster's secrets, or reset the machine with its own tools"),
+            FOREIGN_NODE.finding(message).at(self.node.span.clone(), "").object(self.node.name.as_str()).help(
+                "correct the address, restore that cluster's secrets, or reset the machine with its own tools; \
+ after `talosctl rotate-ca`, run `ichor rotate --adopt`",
+            ),
         )
     }
 

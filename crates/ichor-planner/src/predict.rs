@@ -4,6 +4,7 @@ mod task;
 
 use std::sync::Arc;
 
+use ichor_spec::Host;
 use ichor_talos_config::{Config, Role};
 
 use crate::desired::Desired;
@@ -46,8 +47,14 @@ pub fn after(desired: &Desired, observed: &mut Observed, step: &Step, now: Time)
             cured(member);
         }
         (Action::Keep { .. }, Some(member)) => member.saved_config = None,
-        (Action::Reset, member) => {
+        (Action::Reset | Action::WipeSystemDisk, member) => {
+            if matches!(step.action, Action::WipeSystemDisk) {
+                for drive in Arc::make_mut(&mut machine.hardware).drives.iter_mut().filter(|drive| drive.is_system) {
+                    (drive.is_system, drive.contents, drive.partitions) = (false, Some(Vec::new()), Vec::new());
+                }
+            }
             *member = None;
+            machine.volumes.clear();
             machine.address = node.boot_address.as_ref().unwrap_or(&node.address).clone();
         }
         _ => {}
@@ -159,4 +166,9 @@ pub(crate) fn meanwhile(observed: &mut Observed, is_lost: bool, now: Time) {
         observed.saw_machine(machine);
     }
     observed.saw_api(Api::Ready(in_kubernetes), now);
+}
+
+/// Records a machine that has been powered off.
+pub fn powered_off(observed: &mut Observed, address: &Host, now: Time) {
+    observed.saw(address.clone(), Answer::Silent(Silence::Unreachable("it is off".to_owned())), now);
 }

@@ -16,7 +16,7 @@ use crate::identity::HostLocation;
 pub use crate::machines::predict::{Boot, booted, booted_from_disk};
 use crate::observed::{Machine, Observed, Time};
 use crate::operation::Operation;
-pub use crate::predict::after as predict_step;
+pub use crate::predict::{after as predict_step, powered_off};
 use crate::request::Request;
 pub use crate::retry::offer;
 pub use crate::situation::Situation;
@@ -134,6 +134,11 @@ pub trait MachineProvider {
 
     /// Restarts a running VM to give it the size or the definition that the spec asks for.
     fn restart(&self, node: &NodeSpec) -> HowTo;
+
+    /// Stops a VM that the provider would start again if its guest powered off. `Done` leaves the shutdown to Talos.
+    fn stop(&self, _node: &NodeSpec) -> HowTo {
+        HowTo::Done
+    }
 
     /// What the provider calls the place where a VM's first config is, such as "cidata".
     fn first_config_name(&self) -> &'static str;

@@ -4,6 +4,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
+use ichor_spec::Host;
+use ichor_talos_config::RotatedField;
 use serde::{Deserialize, Serialize};
 
 use crate::identity::HostLocation;
@@ -34,6 +36,15 @@ pub struct Record {
     /// An unfinished `ichor reboot`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) reboots: Option<Reboots>,
+    /// Where each wiped machine of an unfinished rebuild waits, which may be an address that the spec no longer has.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) wiped_at: BTreeMap<String, String>,
+    /// The workers on which an unfinished rotation has staged the new trustd token.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) staged: BTreeSet<String>,
+    /// The CAs from which some node issues already in an unfinished rotation. Every node then accepts their clients.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) issuing: BTreeSet<String>,
     /// The host cluster in which the machines were last seen.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) host: Option<HostLocation>,
@@ -44,9 +55,16 @@ impl Record {
     pub fn has_cluster(&self) -> bool {
         self.bootstrapped || self.host.is_some()
     }
-}
 
-impl Record {
+    pub fn wiped_addresses(&self) -> Vec<Host> {
+        self.wiped_at.values().filter_map(|address| address.parse().ok()).collect()
+    }
+
+    /// Whether a client must come from the new CA of an unfinished rotation, to be sure that it is accepted.
+    pub fn issues_from_new(&self, authority: RotatedField) -> bool {
+        self.issuing.contains(&authority.to_string())
+    }
+
     /// The file that a restore which has not finished was going to restore from.
     pub fn interrupted_restore(&self) -> Option<PathBuf> {
         self.restoring_from.as_ref().filter(|_| self.restoring).map(PathBuf::from)

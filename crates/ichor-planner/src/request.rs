@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use ichor_spec::{Cluster, NodeName, NodeSpec};
-use ichor_talos_config::Role;
+use ichor_talos_config::{Role, Rotation};
 use ichor_yaml::Diagnostic;
 
 use crate::observed::EtcdContents;
@@ -24,6 +25,13 @@ pub enum Intent {
     Backup,
     /// Restore etcd from [`Request::snapshot`].
     Restore,
+    /// Move the pods off the nodes, which stay cordoned.
+    Drain,
+    Uncordon,
+    /// Power the nodes off.
+    Shutdown,
+    /// Carry out [`Request::rotation`].
+    Rotate,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -33,6 +41,9 @@ pub struct Request {
     pub only: Option<BTreeSet<NodeName>>,
     /// Known members that may be set up again on a blank machine.
     pub replace: BTreeSet<NodeName>,
+    /// Live members that may be wiped and set up again, for a change that cannot be made in place.
+    pub rebuild: BTreeSet<NodeName>,
+    pub rotation: Option<Arc<Rotation>>,
     /// The node to bootstrap etcd on. The user vouches that unreachable control planes have no etcd data.
     pub bootstrap: Option<NodeName>,
     /// Whether nodes that are gone from the spec may be removed.
@@ -57,8 +68,20 @@ pub struct Request {
 }
 
 impl Request {
+    /// Whether the run may change the node.
     pub fn selects(&self, node: &NodeSpec) -> bool {
+        self.names(node) && !self.leaves_alone(node)
+    }
+
+    /// Whether the node is among those that `--node` and `--pool` name.
+    pub(crate) fn names(&self, node: &NodeSpec) -> bool {
         self.only.as_ref().is_none_or(|only| only.contains(&node.name))
+    }
+
+    /// Whether the node is skipped because the spec has it in maintenance.
+    pub(crate) fn leaves_alone(&self, node: &NodeSpec) -> bool {
+        let is_asked_for = self.replace.contains(&node.name) || self.rebuild.contains(&node.name);
+        node.is_out_of_service && matches!(self.intent, Intent::Up | Intent::Reboot) && !is_asked_for
     }
 
     /// Whether a known member may be set up on a blank machine. A restore allows that for every control plane.
@@ -74,6 +97,16 @@ impl Request {
                 "`ichor reboot`",
                 "change the spec and run `ichor up`, or act on the objects in the management cluster",
             ),
+            Intent::Shutdown => {
+                ("`ichor shutdown`", "its controllers would replace the machines; scale the pools down instead")
+            }
+            Intent::Rotate => (
+                "`ichor rotate`",
+                "its controllers keep their own copies of the secrets, and would give the old ones to new machines",
+            ),
+            Intent::Up if !self.rebuild.is_empty() => {
+                ("`--rebuild`", "leave it out: `ichor up` replaces the machines whose config has changed")
+            }
             Intent::Restore if !self.replace.is_empty() => {
                 ("`ichor restore --replace`", "to restore without a lost node, pass `--bootstrap` with a working one")
             }

@@ -45,6 +45,8 @@ fn policy(kind: ActionKind) -> Policy {
         // A provider's failures are seldom transient, but an interrupted run may still be finishing its last command.
         ActionKind::Provide(_) => Policy { limit: Limit::Attempts(3), ..REQUEST },
         ActionKind::Drain => Policy { limit: minutes(10), ..POLL },
+        // A check fails until the nodes have acted on their new configs.
+        ActionKind::Rotation(_) => Policy { longest_pause: Duration::from_secs(4), limit: minutes(5), ..POLL },
         // Replicated storage may take long to resync after a node was down.
         ActionKind::Gates => Policy { limit: minutes(30), ..POLL },
         // A new cluster may not be ready for an add-on yet, as when a webhook's pod is still starting.
@@ -158,6 +160,9 @@ pub(crate) fn failure(situation: &Situation<'_>, last: &Attempt, reason: &str) -
                 "wait for the gate to pass, or correct it, and run the command again; pass `--timeout` to wait longer",
             )
         }
+        Action::Rotation { .. } => STEP_FAILED
+            .finding(format!("could not {action}: {reason}"))
+            .help("fix the cause and run the same command again; the rotation continues from here"),
         Action::Keep { config } if config.firewall().is_some() => step_failed().help(if_cut_off(config)),
         Action::CopyDatabase { .. } => step_failed().help("the node was not wiped; run the command again"),
         Action::Backup(_) if situation.request.intent == Intent::Up => {

@@ -7,7 +7,39 @@ ichor_yaml::rules! {
     PROVIDER_FAILED = Error "provider-failed" "The provider could not carry out a step",
         "The message comes from the provider. The next run finishes or replaces anything that was left half done.";
 
-    FOREIGN_NODE = Error "foreign-node" "An address in the spec belongs to another cluster",
+    NODE_IN_MAINTENANCE = Info "node-in-maintenance" "A node has `maintenance: true`, and is left alone",
+        "The node may be off. `up` and `reboot` do not change it, start its VM or wait for it. A control plane node \
+         still counts as an etcd member, so while it is off, no other control plane node is changed.";
+
+    NOTHING_TO_REBUILD = Info "nothing-to-rebuild" "`--rebuild` names a node that does not need it",
+        "A node is wiped only for a change that cannot be made in place, such as its name, address, install disk or \
+         encryption. The same command is therefore safe to run again after an interruption.";
+
+    REBUILD_UNSAFE = Error "rebuild-unsafe" "The only control plane node cannot be rebuilt",
+        "A rebuild wipes the node's etcd data, and the node gets it back from the other members when it joins again.";
+
+    NEEDS_BOOT_MEDIUM = Warning "rebuild-needs-boot-medium" "After the wipe, the machine must boot from the ISO or PXE",
+        "Talos does not install itself again while it runs from a disk. To move it to another disk, ichor wipes the \
+         whole system disk, and the machine then has no Talos of its own to boot.";
+
+    SHUTDOWN_UNSAFE = Error "shutdown-loses-quorum" "Shutting these nodes down would leave etcd without a quorum",
+        "The rest of the cluster would keep running without a Kubernetes API. Shut down fewer control plane nodes, \
+         or the whole cluster.";
+
+    NOT_SHUT_DOWN = Warning "not-shut-down" "A node could not be told to shut down",
+        "`shutdown` does not wait for a node that gives no answer, because power may be running out. The node may be \
+         off already. A machine in maintenance mode takes no such request, and has no data mounted.";
+
+    ROTATION_UNSAFE = Error "rotation-unsafe" "The credential cannot be rotated safely on this cluster",
+        "A rotation needs a time in which both the old and the new credential work, and it needs every node. A node \
+         that misses it is locked out for good.";
+
+    ROTATION_DISRUPTS = Warning "rotation-disrupts" "The rotation affects workloads or other clients",
+        "ichor restarts the CNI, kube-proxy and CoreDNS where they need it. It does not know your other workloads, or \
+         who holds a copy of the old credential.";
+
+
+FOREIGN_NODE = Error "foreign-node" "An address in the spec belongs to another cluster",
         "ichor treats a node as part of this cluster only if it trusts this cluster's CA and has this cluster's name. \
          It never touches any other node. If this is your cluster, the secrets file has been replaced: you need the \
          secrets that the cluster was created with.";

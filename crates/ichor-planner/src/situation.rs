@@ -11,7 +11,7 @@ use crate::assess::MemberAssessment;
 use crate::desired::Desired;
 use crate::guard::Guard;
 use crate::health::api_servers_are_hidden;
-use crate::locate::{Found, locate};
+use crate::locate::{Found, after_wipe, locate};
 use crate::machines::Machines;
 use crate::observed::{Answer, Etcd, Identity, Machine, Member, Observed, Silence, Stage, Time};
 use crate::progress::{Attempt, Progress};
@@ -68,7 +68,10 @@ impl<'a> Situation<'a> {
         let node = |spec: &'a NodeSpec| {
             let history = progress.history(&Subject::Node(spec.name.clone()));
             let last = history.last();
-            let found = locate(desired, spec, observed, last, request.intent);
+            let mut found = locate(desired, spec, observed, last, request.intent);
+            if request.rebuild.contains(&spec.name) && matches!(found, Found::Silent { .. } | Found::Unknown) {
+                found = after_wipe(desired, spec, observed, record, last).map_or(found, Found::Blank);
+            }
             Node { spec, found, last, history, selected: request.selects(spec), api_servers_are_hidden }
         };
         let mut nodes: Vec<Node<'a>> = desired.cluster().nodes.iter().map(node).collect();
@@ -107,6 +110,11 @@ impl<'a> Situation<'a> {
             }
             _ => None,
         })
+    }
+
+    /// The same, without the nodes that are in maintenance.
+    pub(crate) fn assessed_in_service(&self) -> impl Iterator<Item = (&Node<'a>, &'a Machine, Arc<MemberAssessment>)> {
+        self.assessed().filter(|(node, ..)| !self.request.leaves_alone(node.spec))
     }
 
     /// The state of a control plane's etcd, or `Unknown` if the observation is not good enough for a safety decision.
@@ -285,6 +293,9 @@ impl<'a> Situation<'a> {
                     self.record.machines.remove(name);
                 }
                 _ => {}
+            }
+            if node.member().is_some() {
+                self.record.wiped_at.remove(name);
             }
             // An installer that was refused, or that failed, has written nothing.
             let has_failed = |it: &Attempt| matches!(it.step.action, Action::Upgrade(_)) && !it.may_have_happened();

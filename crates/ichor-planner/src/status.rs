@@ -35,11 +35,11 @@ pub enum State {
     },
 }
 
-/// The nodes that `request` selects, each with the machine that it was recognised as.
+/// The nodes that `request` names, each with the machine that it was recognised as.
 pub fn status<'a>(desired: &'a Desired, request: &'a Request, observed: &'a Observed) -> Vec<NodeStatus<'a>> {
     static NO_PROGRESS: Progress = Progress::NONE;
     let situation = Situation::new(desired, request, observed, &Record::default(), &NO_PROGRESS, Time::ZERO);
-    let statuses = situation.selected().map(|node| {
+    let statuses = situation.nodes.iter().filter(|node| request.names(node.spec)).map(|node| {
         let unreachable = |reason: &str| (State::Unreachable(reason.to_owned()), None);
         let (state, machine) = match &node.found {
             Found::Busy(_) | Found::Unknown => unreachable("no answer yet"),

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use ichor_yaml::{Diagnostic, Node, Source, Value, parse_keeping_merge_keys, resolve_merge_keys};
+use sha2::{Digest, Sha256};
 
 use crate::age_key;
 use crate::cipher::{self, DataKey, Mac, Plain, each_scalar, is_sealed};
@@ -51,6 +52,35 @@ pub fn open(source: &Arc<Source>, keys: &Keys) -> Result<Vec<Node>, Diagnostic> 
         documents.iter_mut().try_for_each(resolve_merge_keys)?;
     }
     Ok(documents)
+}
+
+/// Like [`open`], with no key: each encrypted value is replaced by a secret placeholder of its type.
+///
+/// sops keeps the ciphertext of a value that an edit does not change, so the placeholder of a string changes with it.
+pub fn open_masked(source: &Arc<Source>) -> Result<Vec<Node>, Diagnostic> {
+    let mut documents = ichor_yaml::parse(source)?;
+    for document in &mut documents {
+        document.as_map_mut().and_then(|map| map.remove(metadata::KEY));
+        document.visit_mut(&mut |node| {
+            if let Some(items) = node.as_list_mut() {
+                items.retain(|item| !cipher::is_comment(item));
+            }
+            if is_sealed(node) {
+                *node = placeholder(node.spelling()).derived_from(node);
+                node.mark_secret();
+            }
+        });
+    }
+    Ok(documents)
+}
+
+fn placeholder(sealed: &str) -> Node {
+    match sealed.rsplit("type:").next() {
+        Some("int]" | "float]") => Node::plain("1"),
+        Some("bool]") => Node::from(false),
+        // Lower-case hex of this length passes as a name, a password and base64.
+        _ => Node::from(format!("e{}", &hex::encode(Sha256::digest(sealed))[..31])),
+    }
 }
 
 fn refuse_conflict(source: &Arc<Source>) -> Result<(), Diagnostic> {

@@ -9,7 +9,7 @@ use crate::cipher::{self, DataKey, Mac, Plain, each_scalar};
 use crate::creation::{self, Recipients};
 use crate::decrypt::open;
 use crate::keys::Keys;
-use crate::metadata;
+use crate::metadata::{self, Metadata};
 use crate::new_key::ensure_key;
 use crate::program::{INSTALL, Program};
 use crate::rules::{CONFIG, KEY_UNUSABLE, LOCKED_OUT, PROGRAM, RULE_WIDENED};
@@ -36,6 +36,25 @@ pub struct Encrypted {
 /// which is made if there is none. The file itself is not written.
 pub fn encrypt(document: &Node, path: &Path, keys: &Keys) -> Result<Encrypted, Diagnostic> {
     encrypt_only(None, document, path, keys)
+}
+
+/// Like [`encrypt`], for a text that is to replace the file at `path`, and keeps that file's age recipients.
+///
+/// It gets a new data key, since whoever could read the old file knows the old one.
+pub fn encrypt_like(document: &Node, path: &Path, keys: &Keys) -> Result<Encrypted, Diagnostic> {
+    let old = ichor_yaml::parse(&Source::read_sensitive(path)?)?;
+    let recipients: Vec<Node> = crate::recipients_of(path).into_iter().map(Node::from).collect();
+    let has_only_those = |block: &Node| {
+        let metadata = Metadata::read("", block);
+        metadata.is_ok_and(|it| it.other_keys().is_empty() && it.age().count() == recipients.len())
+    };
+    if recipients.is_empty() || !metadata::block(&old).is_some_and(has_only_those) {
+        return encrypt(document, path, keys);
+    }
+    let sealed = seal(document, &map! { selector::DEFAULT.0 => selector::DEFAULT.1 }, &recipients, |_| true)?;
+    let is_json = path.extension().is_some_and(|extension| extension == "json");
+    let text = if is_json { format!("{:#}\n", sealed.to_json()) } else { emit([&sealed], Indent::Four) };
+    Ok(Encrypted { text, new_key: None, findings: Findings::new() })
 }
 
 /// Like [`encrypt`], for a Kubernetes Secret: only its data is encrypted, so that Flux can tell what it is.

@@ -17,11 +17,11 @@ pub mod rules;
 mod selector;
 mod stream;
 
-pub use decrypt::{has_ciphertext, is_encrypted, open, read, read_secret};
+pub use decrypt::{has_ciphertext, is_encrypted, open, open_masked, read, read_secret};
 pub use edit::{Reencrypted, Unlocked};
-pub use encrypt::{Encrypted, encrypt, encrypt_secret};
+pub use encrypt::{Encrypted, encrypt, encrypt_like, encrypt_secret};
 pub use keys::Keys;
-pub use label::label_of;
+pub use label::{Label, label_of};
 pub use new_key::{OwnKey, ensure_key};
 pub use rules::RULES;
 pub use stream::{Sealer, is_recipient, is_sealed, recipients_of, unseal};

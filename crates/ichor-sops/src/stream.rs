@@ -9,7 +9,7 @@ use ichor_yaml::{Source, parse};
 
 use crate::age_key::{Identity, MAGIC, recipient};
 use crate::keys::Keys;
-use crate::label::Labelled;
+use crate::label::{Label, Labelled};
 use crate::metadata::{self, Metadata};
 
 /// Whether this is an age public key that needs no plugin.
@@ -30,11 +30,11 @@ pub struct Sealer<W: Write>(StreamWriter<W>);
 
 impl<W: Write> Sealer<W> {
     /// Fails with no recipient, or with post-quantum ones mixed with others. Anybody can read `label`.
-    pub fn new(recipients: &[String], label: &str, output: W) -> io::Result<Self> {
+    pub fn new(recipients: &[String], label: Label, output: W) -> io::Result<Self> {
         let parsed: Option<Vec<_>> = recipients.iter().map(|text| recipient(text)).collect();
         let mut parsed = parsed.ok_or_else(|| io::Error::other("a recipient is not an age public key"))?;
         if let Some(last) = parsed.pop() {
-            parsed.push(Box::new(Labelled { recipient: last, label: label.to_owned() }));
+            parsed.push(Box::new(Labelled { recipient: last, label }));
         }
         let encryptor = Encryptor::with_recipients(parsed.iter().map(|recipient| &**recipient));
         encryptor.map_err(|error| io::Error::other(error.to_string()))?.wrap_output(output).map(Self)
@@ -90,7 +90,8 @@ mod tests {
     fn only_a_recipient_opens_it_and_only_if_it_is_whole() {
         let [(ours, key), (_, other_key)] = [(); 2].map(|()| Identity::generate());
         let text = vec![7; 100_000];
-        let mut sealer = Sealer::new(&[ours], "lab", Vec::new()).unwrap();
+        let label = Label { name: "lab".to_owned(), owner: Some("0a1b".to_owned()) };
+        let mut sealer = Sealer::new(&[ours], label.clone(), Vec::new()).unwrap();
         sealer.write_all(&text).unwrap();
         let sealed = sealer.finish().unwrap();
         let open = |bytes: &[u8], key: &secrecy::SecretString| {
@@ -99,7 +100,7 @@ mod tests {
         };
         assert!(open(&sealed, &key).unwrap() == text && open(&text, &key).unwrap() == text);
         assert_eq!(open(&sealed, &other_key).unwrap_err().kind(), io::ErrorKind::PermissionDenied);
-        assert_eq!((crate::label_of(&sealed[..]).as_deref(), crate::label_of(&text[..])), (Some("lab"), None));
+        assert_eq!((crate::label_of(&sealed[..]), crate::label_of(&text[..])), (Some(label), None));
         assert!(open(&sealed[..sealed.len() - 1], &key).is_err());
     }
 }

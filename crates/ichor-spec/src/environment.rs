@@ -23,9 +23,14 @@ pub struct Environment {
     replaced: HashMap<PathBuf, Arc<Source>>,
     /// If unset, no command is run.
     runner: Option<CommandRunner>,
+    /// Whether encrypted files are read without their keys.
+    is_masked: bool,
     /// A command runs only once, since it may ask for a password.
-    outputs: Mutex<HashMap<SourceCommand, Result<Vec<Node>, Diagnostic>>>,
+    outputs: Mutex<Outputs>,
+    borrowed_outputs: Option<Outputs>,
 }
+
+type Outputs = HashMap<SourceCommand, Result<Vec<Node>, Diagnostic>>;
 
 impl Environment {
     pub fn new(variables: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>, keys: Keys) -> Self {
@@ -58,6 +63,19 @@ impl Environment {
         Self { runner: Some(runner), ..self }
     }
 
+    /// Runs no command, and answers one that `other` has run with its output there, in whichever folder it is named.
+    #[must_use]
+    pub fn with_outputs_of(self, other: &Self) -> Self {
+        let outputs = other.outputs.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        Self { runner: None, borrowed_outputs: Some(outputs), ..self }
+    }
+
+    /// Reads encrypted files without a key, with a placeholder for each encrypted value.
+    #[must_use]
+    pub fn masking_encrypted_values(self) -> Self {
+        Self { is_masked: true, ..self }
+    }
+
     /// Replaces the cluster's name with this word, so that a template can later substitute a variable for the word.
     #[must_use]
     pub fn for_template(self, name_placeholder: &'static str) -> Self {
@@ -81,6 +99,7 @@ impl Environment {
     pub(crate) fn read(&self, path: &Path) -> Result<Vec<Node>, Diagnostic> {
         match self.replacement(path) {
             Some(source) => ichor_sops::open(source, &self.keys),
+            None if self.is_masked => ichor_sops::open_masked(&Source::read(path)?),
             None => ichor_sops::read(path, &self.keys),
         }
     }
@@ -92,6 +111,15 @@ impl Environment {
     }
 
     fn run(&self, command: &SourceCommand) -> Result<Vec<Node>, Diagnostic> {
+        if let Some(outputs) = &self.borrowed_outputs {
+            let is_same = |it: &SourceCommand| (&it.program, &it.arguments) == (&command.program, &command.arguments);
+            let same = outputs.iter().find(|(it, _)| is_same(it));
+            return same.map(|(_, output)| output.clone()).unwrap_or_else(|| {
+                let finding =
+                    COMMAND_NOT_RUN.finding(format!("{command} is not run, since your own spec does not name it"));
+                Err(finding.help("compare with a revision that has the same commands"))
+            });
+        }
         let Some(runner) = self.runner else {
             let finding = COMMAND_NOT_RUN.finding(format!("this needs the output of {command}, and runs no commands"));
             return Err(finding.help("run `ichor talosconfig -o FILE`, and then `ichor doctor --talosconfig FILE`"));
@@ -153,7 +181,9 @@ impl Default for Environment {
             name_placeholder: None,
             replaced: HashMap::new(),
             runner: None,
+            is_masked: false,
             outputs: Mutex::default(),
+            borrowed_outputs: None,
         }
     }
 }

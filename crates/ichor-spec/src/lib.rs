@@ -37,9 +37,9 @@ pub use needs::Need;
 pub use provider::{Lifecycle, Provider, Providers};
 pub use read::{PatchOrigin, WrittenPatch, default_contract};
 pub use render::{NodeRecipe, Recipe};
-pub use rollout::{Backups, Gate, GateTest, ObjectGate, Rollout};
+pub use rollout::{Backups, BucketPath, Gate, GateTest, ObjectGate, Rollout};
 pub use rules::{RULES, all_rules};
 pub use vm::{
     Delivery, ImageFormat, ImageLocation, SYSTEM_DISK, Source, VIP_OFFSET, Vm, derived_uuid, digest, fingerprint,
-    short_digest,
+    has_fingerprint, short_digest,
 };

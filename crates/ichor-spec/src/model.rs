@@ -140,6 +140,8 @@ pub struct NodeSpec {
     pub fingerprint: Option<String>,
     /// Its SMBIOS UUID, in lower case.
     pub uuid: Option<String>,
+    /// The `maintenance` key. This is not Talos's maintenance mode.
+    pub is_out_of_service: bool,
     pub image: Image,
     /// The `installDisk` key. Also `None` if a patch sets the disk, since the patch takes precedence.
     pub install_disk: Option<DiskSelector>,

@@ -123,6 +123,7 @@ impl Cluster {
         if let Some(images) = &bindings.kubernetes_images {
             config.set_kubernetes_images(images);
         }
+        config.accept_retired_keys(secrets);
         Rendered { config, unbound }
     }
 

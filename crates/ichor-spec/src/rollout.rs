@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::path::PathBuf;
+use std::str::FromStr;
 
 /// The conditions for taking a node down.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,8 +44,48 @@ pub enum GateTest {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Backups {
     pub folder: PathBuf,
+    /// Where `ichor backup` uploads to, instead of writing to the folder.
+    pub to: Option<BucketPath>,
+    /// How many snapshots `ichor backup` leaves. `None` for all.
+    pub keep: Option<usize>,
     /// age public keys. If it is empty, the secrets file's recipients are used, or else the user's own key.
     pub recipients: Vec<String>,
+}
+
+/// A place in an S3 bucket.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BucketPath {
+    pub bucket: String,
+    /// Without a slash at either end. Empty for the bucket itself.
+    pub path: String,
+}
+
+impl FromStr for BucketPath {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let rest = text
+            .strip_prefix("s3://")
+            .ok_or("write `s3://BUCKET/PREFIX`; set AWS_ENDPOINT_URL for another server than AWS")?;
+        let (bucket, path) = rest.split_once('/').unwrap_or((rest, ""));
+        if bucket.is_empty() || !bucket.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte)) {
+            return Err(
+                "write only the bucket's name after `s3://`; the server and the keys come from AWS_* variables",
+            );
+        }
+        let path = path.trim_matches('/');
+        let is_plain = |part: &str| !matches!(part, "" | "." | "..") && !part.contains(char::is_control);
+        if !path.is_empty() && !path.split('/').all(is_plain) {
+            return Err("write a prefix without `//`, `.` or `..`");
+        }
+        Ok(Self { bucket: bucket.to_owned(), path: path.to_owned() })
+    }
+}
+
+impl fmt::Display for BucketPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "s3://{}/{}", self.bucket, self.path)
+    }
 }
 
 impl fmt::Display for Gate {

@@ -139,6 +139,14 @@ pub fn derived_uuid(parts: &[&str]) -> String {
 }
 
 /// Distinguishes two clusters with the same name, without revealing any secret. It is stored in each VM's metadata.
+///
+/// It is a digest of the etcd CA, which no rotation changes.
 pub fn fingerprint(secrets: &Secrets) -> String {
-    short_digest(&[secrets.talos_ca().text()])
+    short_digest(&[secrets.etcd_ca().text()])
+}
+
+/// Whether a stored fingerprint is of this cluster. Older VMs have a digest of the Talos CA of their time instead.
+pub fn has_fingerprint(secrets: &Secrets, stored: &str) -> bool {
+    let authorities = [secrets.etcd_ca(), secrets.talos_ca()].into_iter().chain(&secrets.retired().talos_cas);
+    authorities.map(|authority| short_digest(&[authority.text()])).any(|digest| digest == stored)
 }

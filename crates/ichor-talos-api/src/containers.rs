@@ -83,6 +83,7 @@ impl Client {
             namespace: namespace.into(),
             id: id.into(),
             driver: driver.into(),
+            follow: false,
             tail_lines: lines.into(),
         };
         let bytes = join(self.collect("/machine.MachineService/Logs", request).await?);

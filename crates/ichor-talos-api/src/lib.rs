@@ -17,6 +17,7 @@ mod handshake;
 mod kubelet;
 mod lifecycle;
 mod liveness;
+mod logs;
 mod network;
 #[doc(hidden)]
 pub mod proto;
@@ -36,6 +37,7 @@ pub use etcd::{EtcdMember, EtcdStatus};
 pub use handshake::{ConnectOptions, Peer, connect};
 pub use kubelet::StaticPodManifest;
 pub use lifecycle::{Applied, ApplyMode, ConfigSlot, RebootMode, Reset, Wipe};
+pub use logs::{LogLines, LogSource};
 pub use network::{Address, Hostname, Link};
 pub use snapshot::{Snapshot, SnapshotCheck};
 pub use status::{

@@ -153,6 +153,11 @@ impl Client {
         self.acknowledged("/machine.MachineService/Reboot", wire::RebootRequest { mode: mode.into() }).await
     }
 
+    /// Starts to power the machine off. The kubelet stops its pods first, and Talos does not drain the node.
+    pub async fn shutdown(&self) -> Result<(), Error> {
+        self.acknowledged("/machine.MachineService/Shutdown", wire::ShutdownRequest { force: true }).await
+    }
+
     /// Starts a reset. The answer does not say that it will succeed.
     ///
     /// Until the node has found or made its partitions, it is refused with [`Code::FailedPrecondition`].

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::str::FromStr;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use ichor_yaml::{Node, map};
 use rcgen::DnType::{self, CommonName, OrganizationName};
@@ -99,8 +99,13 @@ impl ClientCertificate {
     }
 
     pub fn expires(&self) -> SystemTime {
-        let seconds = self.certificate().certificate().map(|parsed| parsed.validity().not_after.timestamp());
-        SystemTime::UNIX_EPOCH + Duration::from_secs(seconds.and_then(|seconds| seconds.try_into().ok()).unwrap_or(0))
+        self.certificate().expires()
+    }
+
+    /// The Kubernetes user name.
+    fn common_name(&self) -> Option<String> {
+        let certificate = self.certificate().certificate()?;
+        certificate.subject().iter_common_name().next()?.as_str().ok().map(str::to_owned)
     }
 }
 
@@ -124,10 +129,25 @@ impl Secrets {
         issue(&self.kubernetes, &[(OrganizationName, "system:masters"), (CommonName, "admin")], not_before, not_after)
     }
 
-    /// Whether `client` trusts this cluster's Talos or Kubernetes CA, and was signed by that same CA.
+    /// A new certificate for the Kubernetes API, which may do what RBAC grants to that user or group.
+    pub fn kubernetes_user(
+        &self,
+        user: &str,
+        group: Option<&str>,
+        not_before: SystemTime,
+        not_after: SystemTime,
+    ) -> Result<ClientCertificate, CertificateError> {
+        let group = group.map(|group| (OrganizationName, group));
+        let subject: Vec<_> = group.into_iter().chain([(CommonName, user)]).collect();
+        issue(&self.kubernetes, &subject, not_before, not_after)
+    }
+
+    /// Whether `client` trusts this cluster's Talos or Kubernetes CA, current or retired, and was signed by that same CA.
     pub fn issued(&self, client: &ClientCertificate) -> bool {
+        let retired = self.retired.talos_cas.iter().chain(&self.retired.kubernetes_cas);
         [self.talos_ca(), self.kubernetes_ca()]
             .into_iter()
+            .chain(retired)
             .any(|ca| ca.der() == client.ca.der() && client.certificate().is_signed_by(ca))
     }
 }
@@ -154,11 +174,11 @@ pub fn talosconfig(name: &str, endpoints: &[String], nodes: &[String], client: &
     map! { "context" => name, "contexts" => map! { name => context } }
 }
 
-/// A kubeconfig for the cluster `name`. Its user and context are `admin@name`, as in Talos's own.
+/// A kubeconfig for the cluster `name`. Its user and context are `USER@name`, as in Talos's own.
 ///
 /// `tls_server_name` is the name to expect in the server's certificate, where `server` is a tunnel.
 pub fn kubeconfig(name: &str, server: &str, tls_server_name: Option<&str>, client: &ClientCertificate) -> Node {
-    let admin = format!("admin@{name}");
+    let identity = format!("{}@{name}", client.common_name().as_deref().unwrap_or("admin"));
     let mut cluster = map! { "server" => server, "certificate-authority-data" => client.ca.base64() };
     if let Some(tls_server_name) = tls_server_name {
         cluster.set("tls-server-name", tls_server_name);
@@ -167,13 +187,13 @@ pub fn kubeconfig(name: &str, server: &str, tls_server_name: Option<&str>, clien
         "client-certificate-data" => client.certificate().base64(),
         "client-key-data" => secret(client.key().base64()),
     };
-    let context = map! { "cluster" => name, "namespace" => "default", "user" => &admin };
+    let context = map! { "cluster" => name, "namespace" => "default", "user" => &identity };
     map! {
         "apiVersion" => "v1",
         "kind" => "Config",
         "clusters" => Node::list([map! { "name" => name, "cluster" => cluster }]),
-        "users" => Node::list([map! { "name" => &admin, "user" => user }]),
-        "contexts" => Node::list([map! { "name" => &admin, "context" => context }]),
-        "current-context" => &admin,
+        "users" => Node::list([map! { "name" => &identity, "user" => user }]),
+        "contexts" => Node::list([map! { "name" => &identity, "context" => context }]),
+        "current-context" => &identity,
     }
 }

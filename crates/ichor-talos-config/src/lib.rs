@@ -13,6 +13,7 @@ mod known_bugs;
 mod migration;
 mod moved;
 mod patch;
+mod rotation;
 pub mod rules;
 mod schematic;
 mod secrets;
@@ -39,9 +40,10 @@ pub use known_bugs::KnownBug;
 pub use migration::{Format, LEGACY_FIELDS, Legacy, Obstacle, Section};
 pub use patch::rules::PATCH_RULES;
 pub use patch::{DerivedPatch, Patch};
+pub use rotation::{Credential, RotatedField, Rotation, RotationPhase};
 pub use rules::{CONFIG_RULES, Target};
 pub use schematic::{SCHEMATIC_RULES, Schematic};
-pub use secrets::{CertificateError, Pem, SECRETS_RULES, Secrets};
+pub use secrets::{CertificateError, Pem, Retired, SECRETS_RULES, Secrets};
 pub use version::{InvalidVersion, Minor, Version};
 pub use view::{
     Cni, ComponentImage, Firewall, IpPort, KubernetesImages, Located, PASSES_TRUSTD_CHECK, POD_SECURITY_LABEL, PodSpec,

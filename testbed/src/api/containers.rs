@@ -2,6 +2,7 @@
 
 use std::time::SystemTime;
 
+use futures::StreamExt;
 use ichor_talos_api::proto::common::{ContainerDriver, Data};
 use ichor_talos_api::proto::machine as wire;
 use serde_json::Value;
@@ -132,10 +133,21 @@ pub(super) fn list(call: &Call) -> Result<Messages, Status> {
 /// Given no run's id, Talos takes whichever run the runtime lists first. Here that is the newest.
 pub(super) fn logs(call: &Call) -> Result<Messages, Status> {
     let request: wire::LogsRequest = call.request()?;
+    let so_far = log_so_far(call, &request)?;
+    Ok(if request.follow { so_far.chain(futures::stream::pending()).boxed() } else { so_far })
+}
+
+fn log_so_far(call: &Call, request: &wire::LogsRequest) -> Result<Messages, Status> {
     if request.id == "kubelet" {
         let error = call.node.read(|_, state| state.boot.kubelet_service.error.clone());
         let line = error.map(|error| last_words(&format!("failed to parse kubelet flag: {error}")));
         return Ok(messages(line.map(|line| Data { bytes: format!("{line}\n").into_bytes() })));
+    }
+    if request.namespace == "system" {
+        let service =
+            call.node.read(crate::node::status::services).into_iter().find(|service| service.id == request.id);
+        let service = service.ok_or_else(|| Status::unknown(format!("log {:?} was not registered", request.id)))?;
+        return Ok(messages([Data { bytes: format!("{}: {}\n", service.id, service.event).into_bytes() }]));
     }
     require_cri(call, &request.namespace, request.driver())?;
     let is_asked = |run: &Run| request.id == run.id() || request.id == format!("{}:{}", run.pod, run.name);

@@ -21,7 +21,9 @@ fn find_kind(call: &Call, namespace: &str, name: &str) -> Result<&'static Kind, 
     let minor = call.node.read(|_, state| state.minor());
     let kind = KINDS.iter().find(|kind| kind.name == name && kind.since <= minor);
     let kind = kind.ok_or_else(|| Status::permission_denied(format!("resource type {name:?} is not supported")))?;
-    let is_sensitive = kind.name == MACHINE_CONFIG || (minor >= 15 && SENSITIVE_FROM_1_15.contains(&kind.name));
+    let is_sensitive = kind.name == MACHINE_CONFIG
+        || kind.namespace == "secrets"
+        || (minor >= 15 && SENSITIVE_FROM_1_15.contains(&kind.name));
     if is_sensitive && !call.has_role(ADMIN) {
         return Err(not_authorized());
     }

@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Context as _;
+use futures::{StreamExt, stream};
 use ichor_talos_api::proto::common::Data;
 use ichor_talos_api::proto::machine as wire;
+use prost::Message;
 use tonic::Status;
 
 use super::Call;
@@ -14,7 +16,7 @@ use crate::node::images;
 use crate::node::kubelet_service::State;
 use crate::node::real_etcd::internal;
 use crate::node::status::{MOVABLE_VOLUMES, Service, services, started_kubelet};
-use crate::pki::{self, Authority, Subject};
+use crate::pki::{self, Subject};
 use crate::transport::{Messages, messages};
 use crate::world::{NodeState, Sequence, Stage, World};
 
@@ -75,9 +77,16 @@ pub(super) fn service_list(call: &Call) -> Messages {
     messages([wire::ServiceListResponse { messages: vec![wire::ServiceList { services }] }])
 }
 
-pub(super) fn dmesg(call: &Call) -> Messages {
-    let data = |line: &String| Data { bytes: format!("user: warning: [talos] {line}\n").into_bytes() };
-    call.node.read(|_, state| messages(state.tally.console[state.boot.console_start..].iter().map(data)))
+pub(super) fn dmesg(call: &Call) -> Result<Messages, Status> {
+    let follows = call.request::<wire::DmesgRequest>()?.follow;
+    let start = call.node.read(|_, state| state.boot.console_start);
+    let lines = stream::unfold((call.node.clone(), start), move |(node, next)| async move {
+        let line = |_: &World, state: &NodeState| state.tally.console.get(next).cloned();
+        let line = if follows { node.find(line).await } else { node.read(line)? };
+        let data = Data { bytes: format!("user: warning: [talos] {line}\n").into_bytes() };
+        Some((Ok(data.encode_to_vec().into()), (node, next + 1)))
+    });
+    Ok(lines.boxed())
 }
 
 /// The files that tell a client something. Before `/var` is mounted, nothing under it can be seen.
@@ -158,7 +167,7 @@ pub(super) fn kubeconfig(call: &Call) -> Result<Messages, Status> {
     require_control_plane(call, "kubeconfig")?;
     let archive = || {
         let config = call.node.read(|_, state| state.boot.config.clone()).context("no config")?;
-        let authority = Authority::load(&config.kubernetes_ca())?;
+        let authority = config.kubernetes_authority()?;
         let cluster = config.cluster_name().unwrap_or_default();
         let text =
             kubeconfig_text(&cluster, &config.endpoint(), &authority, Subject::client("admin", "system:masters"))?;
@@ -174,6 +183,15 @@ pub(super) fn kubeconfig(call: &Call) -> Result<Messages, Status> {
 
 pub(super) fn reboot(call: &Call) -> Messages {
     acknowledge(&call.node.update_world(|world| request_reboot(world, call.node.index)))
+}
+
+pub(super) fn shutdown(call: &Call) -> Messages {
+    let actor = pki::random_uuid();
+    call.node.update(|state| {
+        state.log("shutdown requested");
+        state.boot.sequence.get_or_insert(Sequence::Shutdown { actor: actor.clone() });
+    });
+    acknowledge(&actor)
 }
 
 /// Returns the actor id.

@@ -62,6 +62,7 @@ const ROUTES: &[(&str, Rpc, &[&str])] = &[
     ("/machine.MachineService/Reboot", Rpc::Reboot, OPERATOR),
     ("/machine.MachineService/Reset", Rpc::Reset, ADMIN),
     ("/machine.MachineService/ServiceList", Rpc::ServiceList, READER),
+    ("/machine.MachineService/Shutdown", Rpc::Shutdown, OPERATOR),
     ("/machine.MachineService/Version", Rpc::Version, READER),
     ("/storage.StorageService/Disks", Rpc::Disks, READER),
     ("/machine.ImageService/Pull", Rpc::ImageServicePull, OPERATOR),
@@ -109,7 +110,7 @@ pub(crate) async fn serve(node: Context) -> Result<()> {
 
 async fn listen(node: &Context, api: Api) -> Result<()> {
     let mut key = pki::ed25519_key()?;
-    let (authority, secure) = match api {
+    let (mut authority, secure) = match api {
         Api::Secure(authority) => (authority, true),
         _ => (Arc::new(Authority::throwaway()?), false),
     };
@@ -126,6 +127,13 @@ async fn listen(node: &Context, api: Api) -> Result<()> {
                 continue;
             }
         };
+        // New certificates apply to new connections only.
+        if let Api::Secure(current) = node.read(|_, state| state.boot.api.clone())
+            && secure
+            && !Arc::ptr_eq(&current, &authority)
+        {
+            (authority, issued) = (current, None);
+        }
         let hosts = node.read(|_, state| names(state, secure));
         let tls = match issued.take() {
             Some((named, tls)) if named == hosts => tls,
@@ -172,7 +180,7 @@ fn server_tls(
         node.read(|_, state| (state.fqdn(), state.machine.clock_skew, state.boot.version.clone()));
     let name = if secure { &fqdn } else { "maintenance-service.talos.dev" };
     let own = authority.certify(Subject { name, hosts, clock_skew, ..Subject::default() }, key)?;
-    let clients = if secure { ClientAuth::Required(&authority.certificate) } else { ClientAuth::None };
+    let clients = if secure { ClientAuth::Required(&authority.trusted) } else { ClientAuth::None };
     let selects_no_protocol =
         secure && (version.starts_with("v1.7.") || ["v1.8.0", "v1.8.1"].contains(&version.as_str()));
     pki::server_tls(&own, clients, if selects_no_protocol { &[] } else { &["h2"] }, clock_skew)
@@ -282,7 +290,7 @@ async fn answer(rpc: Rpc, call: &Call) -> Result<Messages, Status> {
         Rpc::Bootstrap => etcd::bootstrap(call).await,
         Rpc::Containers => containers::list(call),
         Rpc::Disks => Ok(hardware::disks_by_rpc(call)),
-        Rpc::Dmesg => Ok(machine::dmesg(call)),
+        Rpc::Dmesg => machine::dmesg(call),
         Rpc::EtcdForfeitLeadership => etcd::forfeit_leadership(call).await,
         Rpc::EtcdLeaveCluster => etcd::leave(call).await,
         Rpc::EtcdMemberList => etcd::member_list(call).await,
@@ -298,6 +306,7 @@ async fn answer(rpc: Rpc, call: &Call) -> Result<Messages, Status> {
         Rpc::Reboot => Ok(machine::reboot(call)),
         Rpc::Reset => machine::reset(call),
         Rpc::ServiceList => Ok(machine::service_list(call)),
+        Rpc::Shutdown => Ok(machine::shutdown(call)),
         Rpc::Version => Ok(machine::version(call)),
         Rpc::Watch => cosi::watch(call),
         Rpc::EtcdRecover => snapshot::receive(call),

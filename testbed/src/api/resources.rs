@@ -9,6 +9,7 @@ use super::spec::{Spec, free_form};
 use super::{diagnosis, hardware};
 use crate::kubernetes::manifests::workloads;
 use crate::node::status;
+use crate::pki::PemPair;
 use crate::world::{NodeState, Stage, World};
 
 /// Each resource's id and spec.
@@ -62,6 +63,8 @@ pub(super) static KINDS: &[Kind] = &[
     kind("runtime", "TimeStatuses.v1alpha1.talos.dev", 0, time),
     kind("runtime", "Versions.runtime.talos.dev", 10, version),
     kind("runtime", "VolumeStatuses.block.talos.dev", 8, hardware::volumes),
+    kind("secrets", "KubernetesRootSecrets.secrets.talos.dev", 0, kubernetes_root),
+    kind("secrets", "OSRootSecrets.secrets.talos.dev", 0, talos_root),
 ];
 
 /// talosctl resolves the names that people type through these.
@@ -93,6 +96,20 @@ fn machine_configs(_: &World, node: &NodeState) -> Listing {
         (id.into(), Spec::opaque(yaml, text.clone().into_bytes()))
     };
     slots.into_iter().filter_map(|(id, config)| Some((id, &config?.text))).map(entry).collect()
+}
+
+fn issuing_ca(id: &str, tag: u32, ca: &PemPair) -> (String, Spec) {
+    let pair = Spec::default().text("crt", 1, &ca.certificate).text("key", 2, &ca.key);
+    (id.into(), Spec::default().nested("issuingCA", tag, pair))
+}
+
+fn talos_root(_: &World, node: &NodeState) -> Listing {
+    node.boot.config.iter().map(|config| issuing_ca("os", 1, &config.talos_ca())).collect()
+}
+
+fn kubernetes_root(_: &World, node: &NodeState) -> Listing {
+    let configs = node.boot.config.iter().filter(|_| node.is_control_plane());
+    configs.map(|config| issuing_ca("k8s", 7, &config.kubernetes_ca())).collect()
 }
 
 fn etcd_member(world: &World, node: &NodeState) -> Listing {
@@ -184,6 +201,7 @@ pub(super) fn stage_on_wire(stage: Stage) -> (&'static str, u64) {
         Stage::Maintenance => ("maintenance", 3),
         Stage::Running => ("running", 4),
         Stage::Rebooting => ("rebooting", 5),
+        Stage::ShuttingDown => ("shutting down", 6),
         Stage::Resetting => ("resetting", 7),
         Stage::Upgrading => ("upgrading", 8),
     }

@@ -9,8 +9,7 @@ use super::{Config, is_true, text, text_map, texts};
 const UNKNOWN_FLAG: &str = "no-such-";
 
 /// What every static pod reads from the secrets that Talos renders for them.
-const STATIC_POD_SECRETS: [&str; 6] = [
-    "/cluster/acceptedCAs",
+const STATIC_POD_SECRETS: [&str; 5] = [
     "/cluster/aescbcEncryptionSecret",
     "/cluster/apiServer/certSANs",
     "/cluster/controlPlane",
@@ -39,7 +38,10 @@ impl Config {
                 inputs.push(document);
             }
         }
-        json!(inputs)
+        if component == "kubelet" {
+            return json!(inputs);
+        }
+        json!([inputs, self.kubernetes_secrets(), self.service_account_keys()])
     }
 
     /// The component's `extraArgs`, as its command line has them.

@@ -9,6 +9,7 @@ pub(crate) mod install;
 mod kubelet;
 pub(crate) mod network;
 mod troubles;
+mod trust;
 pub(crate) mod validate;
 mod volumes;
 

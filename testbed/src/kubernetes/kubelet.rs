@@ -11,8 +11,8 @@ use serde_json::{Value, json};
 use crate::config::Config;
 use crate::hooks::Phase;
 use crate::node::Context;
-use crate::node::static_pods::is_upstream;
-use crate::pki::{self, Authority, Subject};
+use crate::node::static_pods::{API_SERVER, is_upstream};
+use crate::pki::{self, Subject};
 use crate::transport::Connection;
 use crate::world::{NodeState, World};
 
@@ -73,6 +73,14 @@ pub(crate) async fn run(node: Context) -> Result<()> {
     }
 }
 
+/// A kubelet with no certificate gets one from the CA that the control plane issues from at that time.
+pub(crate) async fn note_issuer(node: Context) -> Result<()> {
+    loop {
+        let server = node.find(|world, state| state.kubelet_issuer.is_none().then(|| server(world, state))?).await;
+        node.update(|state| state.kubelet_issuer = Some(server.config.kubernetes_ca().certificate));
+    }
+}
+
 /// No pod runs, so a CNI counts as running once some DaemonSet mounts the folder that its config goes in.
 async fn until_cni(server: &Server) {
     let is_cni = |daemon_set: &Value| {
@@ -96,21 +104,28 @@ pub(super) async fn connect(server: &Server) -> Result<Connection> {
 
 /// `config` is that of the control plane at `host`.
 pub(super) async fn connect_to(host: &str, config: &Config) -> Result<Connection> {
-    let authority = Authority::load(&config.kubernetes_ca())?;
+    let authority = config.kubernetes_authority()?;
     let tls = pki::client_tls(&authority, Subject::client("stand-in-kubelet", "system:masters"))?;
     Connection::open(host, config.api_server_port(), tls).await
 }
 
 /// A control plane's kubelet also reaches its own API server, through KubePrism.
 pub(super) fn server(world: &World, state: &NodeState) -> Option<Server> {
-    let own =
-        state.boot.config.as_ref().filter(|_| state.boot.kubelet_service.is_healthy() && !state.boot.is_cut_off)?;
+    let own = state
+        .boot
+        .kubelet_service
+        .config
+        .as_ref()
+        .filter(|_| state.boot.kubelet_service.is_healthy() && !state.boot.is_cut_off)?;
     let mut ready =
         [state].into_iter().chain(world.control_planes_known_to(state)).filter(|node| is_upstream(world, state, node));
     ready.find_map(|node| {
-        let config = node.boot.config.clone()?;
-        let admitted = config.kubernetes_ca().certificate == own.kubernetes_ca().certificate
-            && (state.kubelet_certificate || config.bootstrap_token() == own.bootstrap_token());
+        let config = node.boot.static_pods.running.get(API_SERVER)?.config.clone();
+        let has_credentials = match &state.kubelet_issuer {
+            Some(issuer) => config.kubernetes_trust().contains(issuer),
+            None => config.bootstrap_token() == own.bootstrap_token(),
+        };
+        let admitted = has_credentials && own.kubernetes_trust().contains(&config.kubernetes_ca().certificate);
         admitted.then_some(Server { cluster: node.etcd_data?.cluster, address: node.address()?, config })
     })
 }

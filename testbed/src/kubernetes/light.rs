@@ -13,7 +13,7 @@ use tokio::task::JoinSet;
 use tonic::body::Body;
 
 use super::kubelet::{LEASES, NODES, modelled_leases};
-use super::manifests::{DAEMON_SETS, DEPLOYMENTS};
+use super::manifests::{DAEMON_SETS, DEPLOYMENTS, SECRETS};
 use super::store::{NOT_FOUND, Rejection, VOLUMES};
 use super::{Settings, announce_api_server, system_pods};
 use crate::node::Context;
@@ -27,7 +27,7 @@ const REMOVED_KIND: &str = "/apis/resource.k8s.io/v1alpha3/podschedulingcontexts
 const LEASE_GROUP: &str = "coordination.k8s.io/v1";
 
 pub(super) async fn serve(node: &Context, settings: &Settings, authority: &Authority) -> Result<()> {
-    let clients = ClientAuth::Optional(&authority.certificate);
+    let clients = ClientAuth::Unchecked;
     let tls = pki::server_tls(&settings.certificate(authority)?, clients, &["h2", "http/1.1"], 0)?;
     let listener = transport::listen(settings.port).await?;
     publish_authority(node, authority);
@@ -35,12 +35,13 @@ pub(super) async fn serve(node: &Context, settings: &Settings, authority: &Autho
     let mut connections = JoinSet::new();
     loop {
         let (acceptor, stream) = (tokio_rustls::TlsAcceptor::from(tls.clone()), transport::accept(&listener).await?);
-        let node = node.clone();
+        let (node, trusted) = (node.clone(), authority.trusted.clone());
         while connections.try_join_next().is_some() {}
         connections.spawn(async move {
             crate::node::troubles::pass_firewall(&node, &stream).await;
             let Ok(stream) = acceptor.accept(stream).await else { return };
-            let authenticated = stream.get_ref().1.peer_certificates().is_some();
+            let client = stream.get_ref().1.peer_certificates().and_then(|chain| chain.first());
+            let authenticated = client.map(|client| pki::is_trusted(client, &trusted));
             transport::serve_http(stream, move |head, body| {
                 answer(&node, authenticated, &head, &body).unwrap_or_else(reject)
             })
@@ -65,12 +66,13 @@ fn reject((code, reason): Rejection) -> Response {
     respond_json(code, &status)
 }
 
-fn answer(node: &Context, authenticated: bool, head: &Parts, body: &[u8]) -> Result<Response, Rejection> {
+/// `authenticated` is `None` for a client with no certificate.
+fn answer(node: &Context, authenticated: Option<bool>, head: &Parts, body: &[u8]) -> Result<Response, Rejection> {
     let (cluster, config) = node.read(|world, state| (world.healthy_in(state), state.boot.config.clone()));
     let config = config.ok_or((503, "ServiceUnavailable"))?;
     let path = head.uri.path();
     let is_health_check = ["/readyz", "/livez", "/healthz"].contains(&path);
-    if !(authenticated || is_health_check && config.allows_anonymous(path)) {
+    if !authenticated.unwrap_or_else(|| is_health_check && config.allows_anonymous(path)) {
         return Err((401, "Unauthorized"));
     }
     if let Some(document) = discovery(path, &config.version_of("kube-apiserver")) {
@@ -91,6 +93,9 @@ fn answer(node: &Context, authenticated: bool, head: &Parts, body: &[u8]) -> Res
             items.retain(|object| filter.passes(object));
         }
         return Ok(respond_json(200, &found));
+    }
+    if path == "/apis/authentication.k8s.io/v1/tokenreviews" {
+        return Ok(respond_json(201, &node.read(|world, _| review_token(world, cluster, body))));
     }
     let (collection, name) = locate(path).ok_or(NOT_FOUND)?;
     if name.is_none() && ["true", "1"].contains(&parameter("watch")) {
@@ -131,6 +136,14 @@ fn answer(node: &Context, authenticated: bool, head: &Parts, body: &[u8]) -> Res
     Ok(respond_json(code, &object))
 }
 
+/// It knows only bootstrap tokens.
+fn review_token(world: &World, cluster: usize, request: &[u8]) -> Value {
+    let request: Value = serde_json::from_slice(request).unwrap_or_default();
+    let (id, secret) = request["spec"]["token"].as_str().and_then(|token| token.split_once('.')).unwrap_or_default();
+    let stored = world.clusters[cluster].store.get(SECRETS, &format!("bootstrap-token-{id}"));
+    json!({"status": {"authenticated": stored.is_some_and(|it| it["data"]["token-secret"] == pki::base64(secret))}})
+}
+
 /// What controllers and kubelets would have written, worked out from the state of the machines.
 fn worked_out(world: &World, cluster: usize, path: &str) -> Option<Value> {
     let store = &world.clusters[cluster].store;
@@ -144,6 +157,11 @@ fn worked_out(world: &World, cluster: usize, path: &str) -> Option<Value> {
         }
         "/apis/apps/v1/deployments" | DEPLOYMENTS => {
             ("DeploymentList", "apps/v1", store.list(DEPLOYMENTS).map(with_status).collect())
+        }
+        "/api/v1/namespaces/kube-system/configmaps/kube-root-ca.crt" => {
+            let pod =
+                world.nodes.iter().find_map(|node| node.boot.static_pods.running.get("kube-controller-manager"))?;
+            return Some(json!({"data": {"ca.crt": pod.config.kubernetes_ca().certificate}}));
         }
         "/api/v1/events" => ("EventList", "v1", system_pods::events(world, cluster)),
         LEASES => ("LeaseList", LEASE_GROUP, modelled_leases(world, cluster)),
@@ -160,7 +178,7 @@ fn locate(path: &str) -> Option<(&str, Option<&str>)> {
     let is_collection = |path: &str| {
         let namespaced =
             path.strip_prefix("/apis/coordination.k8s.io/v1/namespaces/").and_then(|rest| rest.split_once('/'));
-        [NODES, VOLUMES, DAEMON_SETS, DEPLOYMENTS, CONFIG_MAPS, REMOVED_KIND].contains(&path)
+        [NODES, VOLUMES, DAEMON_SETS, DEPLOYMENTS, CONFIG_MAPS, SECRETS, REMOVED_KIND].contains(&path)
             || namespaced.is_some_and(|(_, rest)| rest == "leases")
     };
     if is_collection(path) {

@@ -12,6 +12,7 @@ use crate::node::Context;
 use crate::node::status::api_server_ready;
 
 pub(crate) const DAEMON_SETS: &str = "/apis/apps/v1/namespaces/kube-system/daemonsets";
+pub(crate) const SECRETS: &str = "/api/v1/namespaces/kube-system/secrets";
 pub(crate) const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/kube-system/deployments";
 
 /// Each manifest's ID, and of its objects the one that runs pods.
@@ -79,8 +80,13 @@ async fn create(node: &Context, config: &Config, cluster: usize) -> Result<()> {
     if node.shared.pods().is_some() {
         return super::pods::manifests::create_missing(config).await;
     }
-    for (_, object) in workloads(config) {
-        let collection = if object["kind"] == "DaemonSet" { DAEMON_SETS } else { DEPLOYMENTS };
+    let token = super::pods::manifests::bootstrap_token(config);
+    for object in workloads(config).into_iter().map(|(_, object)| object).chain([token]) {
+        let collection = match object["kind"].as_str() {
+            Some("DaemonSet") => DAEMON_SETS,
+            Some("Secret") => SECRETS,
+            _ => DEPLOYMENTS,
+        };
         if node.shared.programs.is_none() {
             let _ = node.shared.lock().clusters[cluster].store.create(collection, object);
             continue;

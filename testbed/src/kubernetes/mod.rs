@@ -93,7 +93,7 @@ async fn serve(node: &Context, config: &Config, booted_with: &Config, settings: 
         node.update(|state| state.boot.api_server_error.clone_from(&settings.error));
         return std::future::pending().await;
     }
-    let authority = Authority::load(&config.kubernetes_ca()).context("reading the Kubernetes CA")?;
+    let authority = config.kubernetes_authority().context("reading the Kubernetes CA")?;
     match &node.shared.programs {
         Some(programs) => real::serve(node, programs, config, booted_with, settings, &authority).await,
         None => light::serve(node, settings, &authority).await,
@@ -116,7 +116,7 @@ pub(crate) fn kubeconfig_text(
     let user = format!("{}@{cluster}", subject.name);
     let pair = authority.issue(subject)?;
     let (ca, certificate, key) =
-        (pki::base64(&authority.certificate), pki::base64(pair.certificate), pki::base64(pair.key));
+        (pki::base64(&authority.trusted), pki::base64(pair.certificate), pki::base64(pair.key));
     let kubeconfig = json!({
         "apiVersion": "v1",
         "kind": "Config",

@@ -34,8 +34,8 @@ pub(super) async fn serve(
         "--bind-address=:: --secure-port={port} --advertise-address={address} --endpoint-reconciler-type=none
          --allow-privileged=true --profiling=false
          --enable-admission-plugins=NodeRestriction --enable-bootstrap-token-auth=true --service-cluster-ip-range={services}
-         --service-account-key-file=service-account.key --service-account-signing-key-file=service-account.key
-         --client-ca-file=ca.crt --tls-cert-file=server.crt --tls-private-key-file=server.key
+         --service-account-key-file=accepted.keys --service-account-signing-key-file=service-account.key
+         --client-ca-file=accepted.crt --tls-cert-file=server.crt --tls-private-key-file=server.key
          --requestheader-client-ca-file=front-ca.crt --requestheader-allowed-names=front-proxy-client
          --requestheader-extra-headers-prefix=X-Remote-Extra- --requestheader-group-headers=X-Remote-Group
          --requestheader-username-headers=X-Remote-User --proxy-client-cert-file=front.crt --proxy-client-key-file=front.key
@@ -158,6 +158,8 @@ fn write_secrets(folder: &Path, config: &Config, settings: &Settings, authority:
         ("etcd-ca.crt", etcd_ca.certificate),
         ("front-ca.crt", front_ca.certificate),
         ("service-account.key", config.service_account_key()),
+        ("accepted.keys", config.service_account_keys()),
+        ("accepted.crt", config.kubernetes_trust()),
         ("encryption.json", encryption.to_string()),
         ("controller-manager.json", controller_manager),
         ("scheduler.json", scheduler),

@@ -15,10 +15,11 @@ use super::virsh;
 use crate::config::Config;
 use crate::config::validate::Refusal;
 use crate::handle::Node;
+use crate::hooks::Rpc;
 use crate::machine::{BootMedium, Disk, Link, Machine, minor};
 use crate::testbed::{Mode, Options, Testbed};
 use crate::wire;
-use crate::world::{NodeState, Power};
+use crate::world::{NodeState, Power, Stage};
 
 /// Where `init.sh` sends its report.
 const PORT: u16 = 7000;
@@ -54,6 +55,8 @@ struct Seat {
     uuid: Option<String>,
     /// QEMU's process, and the place of this boot among all.
     running: Option<(String, usize)>,
+    /// How many of its node's shutdowns have stopped the guest.
+    shutdowns: usize,
 }
 
 impl Guests {
@@ -63,7 +66,7 @@ impl Guests {
         let testbed = Testbed::start(Options::new(mode), spare)?;
         testbed.nodes().iter().for_each(Node::power_off);
         let mut seats: Vec<_> =
-            testbed.nodes().into_iter().map(|node| Seat { node, uuid: None, running: None }).collect();
+            testbed.nodes().into_iter().map(|node| Seat { node, uuid: None, running: None, shutdowns: 0 }).collect();
         let listener = TcpListener::bind(("0.0.0.0", PORT)).expect("a port for guests' reports");
         listener.set_nonblocking(true).expect("a listener that does not block");
         let (boots, stop) = (Arc::new(Mutex::new(Vec::new())), Arc::new(AtomicBool::new(false)));
@@ -100,6 +103,14 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 fn follow_power(seats: &mut [Seat], boots: &Mutex<Vec<GuestBoot>>) {
     let is_dead = |(process, _): &mut (String, usize)| fs::read_link(format!("/proc/{process}/exe")).is_err();
+    for seat in seats.iter_mut() {
+        let node = seat.node.inspect();
+        let shutdowns = node.calls.get(&Rpc::Shutdown).copied().unwrap_or_default();
+        if let Some(uuid) = seat.uuid.as_ref().filter(|_| node.stage == Stage::Off && shutdowns > seat.shutdowns) {
+            seat.shutdowns = shutdowns;
+            let _ = virsh(&format!("destroy {uuid}"));
+        }
+    }
     for index in 0..seats.len() {
         if let Some((_, boot)) = seats[index].running.take_if(is_dead) {
             let ready = seats.iter().filter(|seat| seat.running.is_some() && seat.node.inspect().ready).count();

@@ -120,6 +120,7 @@ async fn start(node: &Context) {
     } else {
         node.spawn("kubelet", kubernetes::kubelet::run);
     }
+    node.spawn("kubelet certificate", kubernetes::kubelet::note_issuer);
     if config.is_control_plane() {
         troubles::open_ports(node);
         node.spawn("etcd", etcd::run);
@@ -171,29 +172,41 @@ fn install(world: &mut World, index: usize, config: &Config) {
 }
 
 /// A control plane signs its own certificate. A worker has no API until a control plane's trustd does.
+///
+/// A worker asks again when its own CAs or token change, and keeps the certificate that it has until it gets an answer.
+/// Its API trusts the CAs in trustd's reply, and not those in its own config.
 async fn obtain_certificate(node: Context) -> Result<()> {
-    let config = node.config().await;
-    let ca = if config.is_control_plane() {
-        config.talos_ca()
-    } else {
-        node.log("waiting for a certificate from trustd");
-        node.find(|world, state| {
-            let own = state.boot.config.as_ref()?;
-            let trustd = world.control_planes_known_to(state).filter(|other| other.boot.cri && other.boot.time_synced);
-            let trustd = trustd.filter(|other| troubles::admits(other, &[troubles::TRUSTD_PORT]));
-            let trustd = trustd.filter(|other| own.accepts_trustd_of(other.minor()));
-            let mut configs = trustd.filter_map(|other| other.boot.config.as_ref());
-            let accepts = |theirs: &&Arc<Config>| {
-                theirs.machine_token() == own.machine_token()
-                    && theirs.talos_ca().certificate == own.talos_ca().certificate
-            };
-            configs.find(accepts).map(|theirs| theirs.talos_ca())
-        })
-        .await
+    let inputs = |config: &Config| (config.talos_trust(), config.machine_token());
+    loop {
+        let config = node.config().await;
+        let signer = if config.is_control_plane() {
+            config.clone()
+        } else {
+            node.log("waiting for a certificate from trustd");
+            node.find(trustd_for).await
+        };
+        let authority = Arc::new(Authority::load(&signer.talos_ca())?.trusting(signer.talos_trust()));
+        node.update(|state| state.boot.api = Api::Secure(authority));
+
+        let mut seen = config.clone();
+        while inputs(&seen) == inputs(&config) {
+            seen = node.find(|_, state| state.boot.config.clone().filter(|new| !Arc::ptr_eq(new, &seen))).await;
+        }
+        tokio::time::sleep(REPLY_GRACE).await;
+    }
+}
+
+/// The config of a control plane whose trustd signs this worker's request.
+fn trustd_for(world: &World, state: &NodeState) -> Option<Arc<Config>> {
+    let own = state.boot.config.as_ref()?;
+    let trustd = world.control_planes_known_to(state).filter(|other| other.boot.cri && other.boot.time_synced);
+    let trustd = trustd.filter(|other| troubles::admits(other, &[troubles::TRUSTD_PORT]));
+    let trustd = trustd.filter(|other| own.accepts_trustd_of(other.minor()));
+    let mut configs = trustd.filter_map(|other| other.boot.config.as_ref());
+    let accepts = |theirs: &&Arc<Config>| {
+        theirs.machine_token() == own.machine_token() && own.talos_trust().contains(&theirs.talos_ca().certificate)
     };
-    let authority = Arc::new(Authority::load(&ca)?);
-    node.update(|state| state.boot.api = Api::Secure(authority));
-    Ok(())
+    configs.find(accepts).cloned()
 }
 
 async fn synchronise_clock(node: Context) -> Result<()> {

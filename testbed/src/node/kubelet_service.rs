@@ -1,7 +1,7 @@
 //! The kubelet as one of Talos's services: started with a config, checked a little later, and restarted for a new one.
 
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 
@@ -55,12 +55,12 @@ pub(super) fn start(node: &Context) {
     }
 }
 
-/// Returns with a config that gives the kubelet other settings than `config` does.
-async fn next_settings(node: &Context, config: &Arc<Config>) -> Arc<Config> {
+/// Returns with a config in which `inputs` are not as in `config`.
+async fn next_change<T: PartialEq>(node: &Context, config: &Arc<Config>, inputs: impl Fn(&Config) -> T) -> Arc<Config> {
     let mut seen = config.clone();
     loop {
         seen = node.find(|_, state| state.boot.config.clone().filter(|new| !Arc::ptr_eq(new, &seen))).await;
-        if seen.inputs_of(KUBELET) != config.inputs_of(KUBELET) {
+        if inputs(&seen) != inputs(config) {
             return seen;
         }
     }
@@ -70,7 +70,7 @@ async fn write_spec(node: Context) -> Result<()> {
     let mut config = node.config().await;
     for version in 1.. {
         node.note(|state| state.boot.kubelet_service.spec = Some((version, SystemTime::now())));
-        config = next_settings(&node, &config).await;
+        config = next_change(&node, &config, |config| config.inputs_of(KUBELET)).await;
     }
     Ok(())
 }
@@ -81,8 +81,17 @@ pub(crate) async fn supervise(node: &Context, real: Option<&RealKubelet<'_>>) ->
         troubles::pull(node, |config| config.image(KUBELET)).await;
         let config = node.config().await;
         images::download(node, images::SERVICES, &config.image(KUBELET).unwrap_or_default()).await;
+        // Talos deletes a client certificate that the config no longer trusts, and the kubelet joins again.
+        let trusted = config.kubernetes_trust();
+        let dropped = node.update(|state| {
+            let is_wiped = !state.kubelet_certificate;
+            state.kubelet_issuer.take_if(|issuer| is_wiped || !trusted.contains(issuer.as_str()))
+        });
+        if let Some(kubelet) = real.filter(|_| dropped.is_some()) {
+            kubelet.forget_certificate();
+        }
         let replaced = async {
-            next_settings(node, &config).await;
+            next_change(node, &config, |config| (config.inputs_of(KUBELET), config.kubernetes_secrets())).await;
             // The old kubelet stays healthy while it shuts down.
             node.delay(|delays| delays.kubelet_stop).await;
         };
@@ -97,6 +106,8 @@ pub(crate) async fn supervise(node: &Context, real: Option<&RealKubelet<'_>>) ->
             result = running => result?,
         }
         node.update(|state| stop(state, State::Stopped));
+        // talosctl watches for the service to go away before it waits for it to be healthy again.
+        tokio::time::sleep(Duration::from_millis(50)).await;
     }
 }
 

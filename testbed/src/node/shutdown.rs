@@ -1,4 +1,4 @@
-//! Rebooting, resetting, and the upgrade that a node carries through by itself.
+//! Rebooting, shutting down, resetting, and the upgrade that a node carries through by itself.
 
 use std::time::Duration;
 
@@ -14,6 +14,7 @@ use crate::world::{NodeState, Power, Sequence, Stage};
 pub(super) async fn run(node: &Context, sequence: Sequence) {
     let (name, stage, phase, actor) = match &sequence {
         Sequence::Reboot { actor } => ("reboot", Stage::Rebooting, Phase::Rebooting, actor),
+        Sequence::Shutdown { actor } => ("shutdown", Stage::ShuttingDown, Phase::Rebooting, actor),
         Sequence::Reset { actor, .. } => ("reset", Stage::Resetting, Phase::Resetting, actor),
         Sequence::Upgrade { actor, .. } => ("upgrade", Stage::Upgrading, Phase::Upgrading, actor),
     };
@@ -49,6 +50,9 @@ pub(super) async fn run(node: &Context, sequence: Sequence) {
     tokio::time::sleep(if is_followed { Duration::from_secs(3) } else { REPLY_GRACE }).await;
     if let Some(request) = reset {
         node.update(|state| wipe(state, request));
+    }
+    if matches!(sequence, Sequence::Shutdown { .. }) {
+        node.update(|state| state.switch(Power::Off));
     }
 }
 

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod hints;
 mod options;
 mod values;
 
@@ -7,8 +8,13 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
+pub(crate) use hints::with_hint;
 use ichor_talos_config::TalosRole;
-pub(crate) use options::{Doctor, Goal, Import, Init, Issue, LocalPorts, Migrate, OldTool, Pace, Selection, Shell};
+pub(crate) use options::{
+    Backup, Doctor, Goal, Import, Init, Issue, LimitedAccess, LocalPorts, Logs, Migrate, OldTool, Pace, Rotatable,
+    Rotate, Selection, Shell, Status,
+};
+pub(crate) use values::{Against, Place};
 
 /// Create and maintain a Talos Linux Kubernetes cluster from one file, cluster.yaml (the spec).
 #[derive(Parser)]
@@ -92,7 +98,8 @@ pub(crate) enum Command {
     },
 
     /// Show what `up` would do, without changing anything
-    #[command(after_help = "Examples:\n  ichor plan --exit-code\n  ichor plan --against clusterconfig/")]
+    #[command(after_help = "Examples:\n  ichor plan --exit-code\n  ichor plan --against clusterconfig/\n  \
+ ichor plan --against git:main --markdown")]
     Plan {
         #[command(flatten)]
         goal: Goal,
@@ -101,11 +108,14 @@ pub(crate) enum Command {
         #[arg(long)]
         exit_code: bool,
 
-        /// Compare the spec with the machine configs in this directory or file, without contacting any node
-        #[arg(long, value_name = "DIR", conflicts_with_all = ["replace", "bootstrap"])]
-        against: Option<PathBuf>,
+        /// Compare the spec with the machine configs in this directory or file, or with its own revision `git:REV`,
+        /// without contacting any node
+        #[arg(long, value_name = "DIR|git:REV", conflicts_with_all = ["replace", "bootstrap", "rebuild"], value_parser = values::against())]
+        against: Option<Against>,
+        /// Print the plan as Markdown, for a comment on a pull request
+        #[arg(long, conflicts_with_all = ["json", "show_secrets"])]
+        markdown: bool,
     },
-
     /// Create, update or upgrade the cluster so that it matches the spec
     #[command(after_help = "Examples:\n  ichor up\n  ichor up --pool wk --yes\n  ichor up --prune")]
     Up {
@@ -117,8 +127,24 @@ pub(crate) enum Command {
     },
 
     /// Show each node's health, versions and config drift
-    #[command(after_help = "Example:\n  ichor status --pool cp")]
-    Status(Selection),
+    #[command(
+        after_help = "Examples:\n  ichor status --watch\n  ichor status --talosconfig reader.talosconfig --exit-code"
+    )]
+    Status(Status),
+    /// Print a node's kernel log, or the log of one of its services or containers
+    #[command(
+        after_help = "Examples:\n  ichor logs cp1\n  ichor logs cp1 kubelet --follow\n  ichor logs cp1 kube-apiserver"
+    )]
+    Logs(Logs),
+    /// Collect the doctor's report, logs and configs in one archive for a bug report, without secrets
+    #[command(after_help = "Example:\n  ichor support -o support.tar.gz")]
+    Support {
+        /// A new .tar.gz file, or `-` for standard output
+        #[arg(short, long, value_name = "FILE", value_parser = values::local_path())]
+        output: PathBuf,
+        #[command(flatten)]
+        access: LimitedAccess,
+    },
 
     /// Destroy the cluster: delete its VMs and all their disks, or reset its bare-metal nodes
     ///
@@ -142,23 +168,56 @@ pub(crate) enum Command {
         pace: Pace,
     },
 
-    /// Back up etcd to a verified, encrypted snapshot
-    #[command(after_help = "Example:\n  ichor backup -o /mnt/nas/home.snapshot.age")]
-    Backup {
-        /// A new file, a directory, or `-` for standard output [default: backups/, next to the spec]
-        #[arg(short, long, value_name = "PATH", value_parser = values::local_path())]
-        output: Option<PathBuf>,
+    /// Check a node's gates, cordon it and evict its pods; it stays cordoned until `ichor uncordon`
+    #[command(after_help = "Example:\n  ichor drain wk1")]
+    Drain {
+        #[arg(required = true, value_name = "NODE")]
+        nodes: Vec<String>,
+        #[command(flatten)]
+        pace: Pace,
     },
-
+    /// Let pods be scheduled on a node again, once it is healthy
+    #[command(after_help = "Example:\n  ichor uncordon wk1")]
+    Uncordon {
+        #[arg(required = true, value_name = "NODE")]
+        nodes: Vec<String>,
+        #[command(flatten)]
+        pace: Pace,
+    },
+    /// Power off the cluster or some nodes, keeping all data; `ichor up` brings them back
+    ///
+    /// The whole cluster stops without a drain: all workers at once, then all control plane nodes. With --node or --pool,
+    /// each node is drained first, and etcd must keep its quorum.
+    #[command(after_help = "Examples:\n  ichor shutdown --yes\n  ichor shutdown --node wk1")]
+    Shutdown {
+        #[command(flatten)]
+        selection: Selection,
+        /// Do not drain nodes before shutting them down
+        #[arg(long)]
+        no_drain: bool,
+        #[command(flatten)]
+        pace: Pace,
+    },
+    /// Replace a CA, the tokens or a key on the running cluster and in the secrets file
+    ///
+    /// If it is interrupted, run it again: it continues from what the nodes have.
+    #[command(after_help = "Examples:\n  ichor rotate talos-ca\n  ichor rotate talos-ca kubernetes-ca tokens\n  \
+        ichor rotate --adopt --talosconfig talosconfig")]
+    Rotate(Rotate),
+    /// Back up etcd to a verified, encrypted snapshot
+    #[command(
+        after_help = "Examples:\n  ichor backup -o /mnt/nas/home.snapshot.age\n  ichor backup -o s3://backups/etcd --keep 14"
+    )]
+    Backup(Backup),
     /// Restore etcd from a snapshot, or recover from a lost quorum
     #[command(
         after_help = "Examples:\n  ichor restore\n  ichor restore backups/home-20260301T120000.000Z.snapshot.age"
     )]
     Restore {
-        /// A snapshot from `ichor backup` or `talosctl etcd snapshot` [default: the newest etcd data on a surviving
-        /// control plane node]
-        snapshot: Option<PathBuf>,
-
+        /// A snapshot from `ichor backup` or `talosctl etcd snapshot`: a file, an s3:// URL, or an s3:// prefix for the
+        /// newest one there [default: the newest etcd data on a surviving control plane node]
+        #[arg(value_parser = values::place())]
+        snapshot: Option<Place>,
         /// Also replace this dead node. Not needed for control plane nodes that are in maintenance mode
         #[arg(long, value_name = "NODE", value_delimiter = ',')]
         replace: Vec<String>,
@@ -175,10 +234,20 @@ pub(crate) enum Command {
         pace: Pace,
     },
 
-    /// Print an admin kubeconfig
-    #[command(after_help = "Examples:\n  ichor kubeconfig --merge\n  ichor kubeconfig --ttl 8h -o ci.kubeconfig")]
-    Kubeconfig(Issue),
-
+    /// Print a kubeconfig, for an administrator or for a user with only the permissions that RBAC grants
+    #[command(
+        after_help = "Examples:\n  ichor kubeconfig --merge\n  ichor kubeconfig --user alice --group viewers --ttl 30d -o alice.kubeconfig"
+    )]
+    Kubeconfig {
+        #[command(flatten)]
+        issue: Issue,
+        /// Kubernetes user name [default: admin, in the group system:masters]
+        #[arg(long, value_name = "NAME", value_parser = values::subject)]
+        user: Option<String>,
+        /// The user's group
+        #[arg(long, value_name = "NAME", requires = "user", value_parser = values::subject)]
+        group: Option<String>,
+    },
     /// Print a talosconfig, with endpoints and nodes filled in
     #[command(after_help = "Example:\n  ichor talosconfig --role reader --ttl 30d -o reader.talosconfig")]
     Talosconfig {

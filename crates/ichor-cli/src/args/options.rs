@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::ValueEnum;
 use ichor_doctor::files::StatedVersion;
 
-use super::values::{assignment, duration, local_folder, local_path, object_name};
+use super::values::{Place, assignment, duration, local_folder, local_path, object_name, place, recipient};
 
 #[derive(clap::Args)]
 pub(crate) struct Init {
@@ -141,6 +141,9 @@ pub(crate) struct Goal {
     #[arg(long, value_name = "NODE", value_delimiter = ',')]
     pub(crate) replace: Vec<String>,
 
+    /// Wipe this running node and set it up again, to change its name, address, role, install disk or encryption
+    #[arg(long, value_name = "NODE", value_delimiter = ',', conflicts_with_all = ["prune", "replace", "bootstrap"])]
+    pub(crate) rebuild: Vec<String>,
     /// Bootstrap etcd on this control plane node. Use only if none of the unreachable ones has etcd data
     #[arg(long, value_name = "NODE")]
     pub(crate) bootstrap: Option<String>,
@@ -229,4 +232,98 @@ pub(crate) struct Migrate {
     /// Show secrets in the diff, and the values and comments of encrypted files
     #[arg(long)]
     pub(crate) show_secrets: bool,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct LimitedAccess {
+    /// Use this talosconfig instead of the cluster's secrets; needs no spec and no age key
+    #[arg(long, value_name = "FILE")]
+    pub(crate) talosconfig: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Status {
+    #[command(flatten)]
+    pub(crate) selection: Selection,
+    /// Show a live, full-screen view, with each node's services and logs
+    #[arg(short, long, conflicts_with_all = ["json", "exit_code", "verbose"])]
+    pub(crate) watch: bool,
+    /// Exit with status 3 unless the cluster is known to be healthy
+    #[arg(long)]
+    pub(crate) exit_code: bool,
+    #[command(flatten)]
+    pub(crate) access: LimitedAccess,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Logs {
+    pub(crate) node: String,
+    /// A Talos service such as kubelet or etcd, or a container such as kube-apiserver [default: the kernel log]
+    pub(crate) service: Option<String>,
+    /// Keep printing new lines, until Ctrl-C
+    #[arg(long)]
+    pub(crate) follow: bool,
+    /// Start with the last N lines of a service or container [default: all]
+    #[arg(long, value_name = "N", requires = "service")]
+    pub(crate) tail: Option<u16>,
+    #[command(flatten)]
+    pub(crate) access: LimitedAccess,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Backup {
+    /// A new file, a directory, s3://BUCKET/PREFIX, or `-` for standard output [default: the spec's `backup.to`, or else
+    /// backups/, next to the spec]
+    #[arg(short, long, value_name = "PATH", value_parser = place())]
+    pub(crate) output: Option<Place>,
+    /// Afterwards, delete all but the newest N snapshots of this cluster there [default: `backup.keep`, unless -o is given]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub(crate) keep: Option<u32>,
+    /// Encrypt to this age public key instead of the spec's; can be repeated
+    #[arg(long = "recipient", value_name = "KEY", value_parser = recipient)]
+    pub(crate) recipients: Vec<String>,
+    #[command(flatten)]
+    pub(crate) access: LimitedAccess,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Rotate {
+    /// What to replace [default: whatever an interrupted rotation was replacing]
+    #[arg(value_enum, value_name = "CREDENTIAL")]
+    pub(crate) credentials: Vec<Rotatable>,
+    /// Take up the CAs that `talosctl rotate-ca` has put on the nodes, instead of making new ones
+    #[arg(long, conflicts_with = "credentials")]
+    pub(crate) adopt: bool,
+    /// With --adopt, the talosconfig that talosctl wrote; needed if it rotated the Talos CA
+    #[arg(long, value_name = "FILE", requires = "adopt")]
+    pub(crate) talosconfig: Option<PathBuf>,
+    /// Do not drain nodes before rebooting them, which `tokens` does before Talos 1.14
+    #[arg(long)]
+    pub(crate) no_drain: bool,
+    /// Skip the etcd snapshot that is taken first
+    #[arg(long)]
+    pub(crate) no_backup: bool,
+    #[command(flatten)]
+    pub(crate) pace: Pace,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum Rotatable {
+    /// The CA of the Talos API, which revokes every talosconfig
+    TalosCa,
+    /// The CA of the Kubernetes API, which revokes every kubeconfig
+    KubernetesCa,
+    /// The tokens with which a machine joins the cluster
+    Tokens,
+    /// The key that signs service account tokens; needs Talos 1.14
+    ServiceAccount,
+    /// The key that encrypts Secrets in etcd; needs Talos 1.14
+    Secretbox,
+    // These are accepted so that the refusal can give its reason.
+    #[value(hide = true)]
+    EtcdCa,
+    #[value(hide = true)]
+    AggregatorCa,
+    #[value(hide = true, alias = "cluster-id")]
+    ClusterSecret,
 }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{PathBufValueParser, TypedValueParser};
+use ichor_spec::BucketPath;
 
 /// A path to write to. `s3://bucket/x` is a valid relative path, and nobody means it as one.
 pub(super) fn local_path() -> impl TypedValueParser<Value = PathBuf> {
@@ -15,6 +16,46 @@ pub(super) fn local_path() -> impl TypedValueParser<Value = PathBuf> {
         }
         Ok(path)
     })
+}
+
+/// Where a snapshot is, or is to go.
+#[derive(Clone)]
+pub(crate) enum Place {
+    Local(PathBuf),
+    Bucket(BucketPath),
+}
+
+pub(super) fn place() -> impl TypedValueParser<Value = Place> {
+    PathBufValueParser::new().try_map(|path| match path.to_str().filter(|text| text.contains("://")) {
+        Some(url) => url.parse().map(Place::Bucket),
+        None => Ok(Place::Local(path)),
+    })
+}
+
+/// What `plan` compares the spec with.
+#[derive(Clone)]
+pub(crate) enum Against {
+    Configs(PathBuf),
+    Revision(String),
+}
+
+pub(super) fn against() -> impl TypedValueParser<Value = Against> {
+    PathBufValueParser::new().map(|path| match path.to_str().and_then(|text| text.strip_prefix("git:")) {
+        Some(revision) => Against::Revision(revision.to_owned()),
+        None => Against::Configs(path),
+    })
+}
+
+pub(super) fn recipient(text: &str) -> Result<String, &'static str> {
+    ichor_sops::is_recipient(text)
+        .then(|| text.to_owned())
+        .ok_or("expected the `age1...` line that `age-keygen -y` prints")
+}
+
+/// A user or a group, as a certificate holds it.
+pub(super) fn subject(text: &str) -> Result<String, &'static str> {
+    let fits = (1..=64).contains(&text.chars().count()) && text.trim() == text && !text.contains(char::is_control);
+    if fits && !text.contains(',') { Ok(text.to_owned()) } else { Err("expected one name of up to 64 characters") }
 }
 
 pub(super) fn local_folder() -> impl TypedValueParser<Value = PathBuf> {

@@ -22,12 +22,12 @@ use crate::{Exit, Failure};
 const SECRET_FILE: &str = "secrets.sops.yaml";
 
 /// Replaces the spec's nodes with the existing machines, since the controllers do not use the spec's node names.
-pub(super) fn with_machines(project: Project) -> Result<Project, Failure> {
+pub(crate) fn with_machines(project: Project) -> Result<Project, Failure> {
     resolve(project, |controllers, cluster| controllers.resolve_nodes(cluster))
 }
 
 /// The same, without placeholders for the machines that a pool lacks, so that nothing waits for those.
-pub(super) fn with_only_machines(project: Project) -> Result<Project, Failure> {
+pub(crate) fn with_only_machines(project: Project) -> Result<Project, Failure> {
     resolve(project, |controllers, cluster| {
         let mut resolved = controllers.resolve_nodes(cluster);
         let exists = |node: &NodeSpec| controllers.has_machine(node.name.as_str());

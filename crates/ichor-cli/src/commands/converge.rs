@@ -30,12 +30,20 @@ pub(super) fn request(project: &Project, goal: &Goal) -> Result<Request, Diagnos
         prune: goal.prune,
         allow_downgrade: goal.allow_downgrade,
         no_drain: goal.no_drain,
-        backup_to: (!goal.no_backup).then(|| super::day_two::snapshot_in(&project.cluster.backups.folder, project)),
+        backup_to: (!goal.no_backup)
+            .then(|| project.cluster.backups.folder.join(super::backup::new_name(&project.cluster.name))),
         discard_data: goal.discard_data.iter().cloned().collect(),
         ..Request::default()
     };
     for name in &goal.replace {
         request.replace.insert(project.node(name)?.name.clone());
+    }
+    for name in &goal.rebuild {
+        let name = &project.node(name)?.name;
+        request.rebuild.insert(name.clone());
+        if let Some(only) = &mut request.only {
+            only.insert(name.clone());
+        }
     }
     if let Some(node) = goal.bootstrap.as_deref().map(|name| project.node(name)).transpose()? {
         if node.role != Role::ControlPlane {
@@ -60,6 +68,7 @@ pub(super) async fn plan(
     mut project: Project,
     goal: &Goal,
     exit_code: bool,
+    as_markdown: bool,
     printer: &Printer,
 ) -> Result<Exit, Failure> {
     let request = request(&project, goal)?;
@@ -79,14 +88,18 @@ pub(super) async fn plan(
     found.extend(project.warnings);
     let has_steps = plan.steps().next().is_some();
     let exit = Exit::judging(&found);
+    let mut text = String::new();
     if has_steps && plan.refusals.is_empty() {
-        printer.text(show::plan::text(&project.cluster.name, &plan, printer.secrets()));
+        text = show::plan::text(&project.cluster.name, &plan, printer.secrets());
     } else if matches!(exit, Exit::Success) {
-        printer.text(format_args!("No changes: {} matches the spec.\n", project.cluster.name));
+        let is_partial = project.cluster.nodes.iter().any(|node| node.is_out_of_service);
+        let apart = if is_partial { ", apart from the nodes in maintenance" } else { "" };
+        text = format!("No changes: {} matches the spec{apart}.\n", project.cluster.name);
         for wait in plan.waits.iter().filter(|wait| wait.deadline.is_some()) {
-            printer.text(format_args!("`up` would wait: {} is waiting for {}.\n", wait.subject, wait.awaited));
+            text += &format!("`up` would wait: {} is waiting for {}.\n", wait.subject, wait.awaited);
         }
     }
+    printer.text(if as_markdown { show::markdown::plan(&project.cluster.name, &text, &found) } else { text });
     printer.conclude(show::plan::json(&plan, printer.secrets()), &found);
     Ok(if matches!(exit, Exit::Success) && exit_code && has_steps { Exit::ChangesPending } else { exit })
 }
@@ -105,12 +118,15 @@ pub(super) async fn up(mut project: Project, goal: &Goal, pace: &Pace, printer: 
     run.agree(&plan)?;
     if let Some(path) = missing_secrets {
         let secrets = create_secrets(path, cluster.talos.contract, printer)?;
-        live = Live::open(cluster.clone(), secrets).await?;
+        live = Live::open(&project, secrets).await?;
     }
     run.prepare(&live, &plan).await?;
 
     let what = match run.request.only {
         Some(_) => format!("The selected nodes of {} match", cluster.name),
+        None if cluster.nodes.iter().any(|node| !run.request.selects(node)) => {
+            format!("Apart from the nodes in maintenance, {} matches", cluster.name)
+        }
         None => format!("{} matches", cluster.name),
     };
     let needs_tunnel = crate::providers::driver(cluster).needs_tunnel();

@@ -22,9 +22,18 @@ use crate::project::Project;
 use crate::rules::{BAD_ARGUMENT, CANNOT_RUN};
 use crate::{Exit, Failure};
 
-pub(super) fn issue(project: &Project, client: Client, issue: &Issue, printer: &Printer) -> Result<Exit, Failure> {
-    let secrets = project.secrets()?;
-    let config = client.issue(&project.cluster, &secrets, issue.ttl)?;
+pub(super) fn issue(
+    project: &Project,
+    client: Client,
+    user: Option<(&str, Option<&str>)>,
+    issue: &Issue,
+    printer: &Printer,
+) -> Result<Exit, Failure> {
+    let secrets = project.issuer()?;
+    let config = match user {
+        Some(user) => Client::issue_for_user(&project.cluster, &secrets, user, issue.ttl)?,
+        None => client.issue(&project.cluster, &secrets, issue.ttl)?,
+    };
     match &issue.output {
         _ if issue.merge => {
             let (path, context) = merge::into_file(client, &config, issue.output.as_deref())?;
@@ -45,7 +54,7 @@ pub(super) fn issue(project: &Project, client: Client, issue: &Issue, printer: &
 
 pub(super) fn env(project: &Project, shell: Shell, printer: &Printer) -> Result<Exit, Failure> {
     let cluster = &project.cluster;
-    let mut files = keep(cluster, &project.secrets()?)?;
+    let mut files = keep(cluster, &project.issuer()?)?;
     if cluster.provider.is_on_pod_network() {
         files = files_in(&tunnel_folder(cluster));
         if !files.iter().all(|(_, path)| path.exists()) {
@@ -92,7 +101,7 @@ fn export(shell: Shell, name: &str, value: &str) -> String {
 
 /// Where no tunnel is needed, the command replaces this process, so that its signals and exit status are its own.
 pub(super) fn exec(project: &Project, command: &[OsString]) -> Result<Exit, Failure> {
-    let (cluster, secrets) = (&project.cluster, project.secrets()?);
+    let (cluster, secrets) = (&project.cluster, project.issuer()?);
     let variables = keep(cluster, &secrets)?;
     let Some((program, arguments)) = command.split_first() else { return Ok(Exit::Success) };
     let mut command = Command::new(program);

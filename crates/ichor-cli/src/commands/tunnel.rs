@@ -18,7 +18,7 @@ pub(super) async fn run(project: Project, local: &LocalPorts, printer: &Printer)
             BAD_ARGUMENT.finding(format!("the nodes of {} are directly reachable, and need no tunnel", cluster.name));
         return Err(finding.help("run `eval \"$(ichor env)\"`").into());
     }
-    let (secrets, folder) = (project.secrets()?, tunnel_folder(cluster));
+    let (secrets, folder) = (project.issuer()?, tunnel_folder(cluster));
     let _lock = folder.lock().map_err(|finding| match finding.is(&ichor_engine::ALREADY_RUNNING) {
         true => CANNOT_LISTEN
             .finding(format!("a tunnel to {} is already open", cluster.name))

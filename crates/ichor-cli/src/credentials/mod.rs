@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use ichor_engine::StateFolder;
 use ichor_spec::{Cluster, NodeSpec};
-use ichor_talos_config::{ClientCertificate, Secrets, TalosRole};
+use ichor_talos_config::{CertificateError, ClientCertificate, Secrets, TalosRole};
 use ichor_yaml::{Diagnostic, Indent, Node, Source};
 
 use crate::output::documents_in;
@@ -47,13 +47,31 @@ impl Client {
 
     /// The certificate is backdated by a day, for nodes whose clocks are behind.
     pub(crate) fn certify(self, secrets: &Secrets, ttl: Duration) -> Result<ClientCertificate, Diagnostic> {
-        let now = SystemTime::now();
-        let (from, until) = (now - DAY, now.checked_add(ttl).unwrap_or(now - DAY));
-        let certificate = match self {
+        self.certify_with(ttl, |from, until| match self {
             Self::Kubernetes => secrets.kubernetes_admin(from, until),
             Self::Talos(role) => secrets.talos_client(role, from, until),
-        };
-        certificate.map_err(|error| {
+        })
+    }
+
+    /// A kubeconfig for a user who is not the administrator.
+    pub(crate) fn issue_for_user(
+        cluster: &Cluster,
+        secrets: &Secrets,
+        (user, group): (&str, Option<&str>),
+        ttl: Duration,
+    ) -> Result<Node, Diagnostic> {
+        let certificate =
+            Self::Kubernetes.certify_with(ttl, |from, until| secrets.kubernetes_user(user, group, from, until))?;
+        Ok(Self::Kubernetes.config(cluster, &certificate))
+    }
+
+    fn certify_with(
+        self,
+        ttl: Duration,
+        sign: impl FnOnce(SystemTime, SystemTime) -> Result<ClientCertificate, CertificateError>,
+    ) -> Result<ClientCertificate, Diagnostic> {
+        let now = SystemTime::now();
+        sign(now - DAY, now.checked_add(ttl).unwrap_or(now - DAY)).map_err(|error| {
             BAD_ARGUMENT
                 .finding(format!("cannot issue a {}: {error}", self.file_name()))
                 .help("ask for a shorter `--ttl`")
@@ -114,6 +132,7 @@ impl Client {
         };
         certificate.is_some_and(|certificate| {
             secrets.issued(&certificate)
+                && [secrets.talos_ca(), secrets.kubernetes_ca()].contains(&certificate.ca())
                 && certificate.expires() > SystemTime::now() + RENEWED_WITHIN
                 && self.config(cluster, &certificate).get(addresses) == kept.get(addresses)
         })

@@ -18,7 +18,7 @@ pub(crate) fn text(addons: &[AddonStatus<'_>]) -> String {
     if addons.is_empty() { String::new() } else { format!("\n{}", table(header, addons.iter().map(row))) }
 }
 
-pub(crate) fn json(addons: &[AddonStatus<'_>]) -> Value {
+pub(crate) fn json(addons: &[AddonStatus<'_>]) -> Vec<Value> {
     let addon = |addon: &AddonStatus<'_>| {
         json!({
             "name": addon.spec.name,

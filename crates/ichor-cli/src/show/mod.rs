@@ -4,6 +4,7 @@ pub(crate) mod addons;
 pub(crate) mod chain;
 pub(crate) mod findings;
 pub(crate) mod machines;
+pub(crate) mod markdown;
 pub(crate) mod plan;
 pub(crate) mod progress;
 

@@ -20,6 +20,8 @@ const FILES: [(&str, &str); 8] = [
     ("vars.sops.yaml", "{tailscaleKey: hunter2, mirrorPassword: hunter2, diskPassphrase: hunter2}"),
 ];
 
+const RECIPIENT: &str = "age1c5tmeuc99lzlpe2x4934xd7muh8tnn4a9p6awlct8ey45xqagppqt0vsyh";
+
 fn files_in(folder: &str) -> impl Iterator<Item = PathBuf> {
     fs::read_dir(repository().join(folder)).unwrap().map(|entry| entry.unwrap().path())
 }
@@ -108,7 +110,12 @@ fn every_spec_and_patch_in_the_manual_passes_check() {
 #[test]
 fn every_command_in_the_manual_is_understood() {
     let (project, mut checked) = (Project::empty(), 0);
-    for line in blocks("sh").concat().iter().flat_map(|block| block.lines()) {
+    let workflows = files_in("examples/automation").filter(|file| file.extension().is_some_and(|it| it == "yml"));
+    let steps = workflows.map(|file| fs::read_to_string(file).unwrap().replace("\"$RECIPIENT\"", RECIPIENT));
+    let steps = steps.map(|text| text.lines().filter(|line| line.contains("- run: ")).collect::<Vec<_>>().join("\n"));
+    let scripts: Vec<String> = blocks("sh").into_iter().flatten().chain(steps).collect();
+    for line in scripts.iter().flat_map(|script| script.lines()) {
+        let line = line.replace("age1...", RECIPIENT);
         let code = line.split(" #").next().unwrap();
         for (at, _) in code.match_indices("ichor ").filter(|(at, _)| *at == 0 || code[..*at].ends_with([' ', '('])) {
             let call = code[at..].split(['&', '|', '>', ')', '\\']).next().unwrap().split(" -- ").next().unwrap();
@@ -118,4 +125,18 @@ fn every_command_in_the_manual_is_understood() {
     }
     assert!(checked > 30, "only {checked} were found");
     project.run("up --no-such-flag --help").exits(2);
+}
+
+#[test]
+fn the_renovate_rule_finds_both_versions_in_a_new_project() {
+    let config = fs::read_to_string(repository().join("examples/automation/renovate.json")).unwrap();
+    let config: serde_json::Value = serde_json::from_str(&config).unwrap();
+    let pattern = regex::Regex::new(config["customManagers"][0]["matchStrings"][0].as_str().unwrap()).unwrap();
+    let project = Project::empty();
+    project.run("init --provider libvirt").succeeds();
+    let spec = project.read("cluster.yaml");
+    let found: Vec<_> = pattern.captures_iter(&spec).collect();
+    let names: Vec<_> = found.iter().map(|it| &it["depName"]).collect();
+    assert_eq!(serde_json::json!(names), config["packageRules"][0]["matchDepNames"]);
+    assert!(found.iter().all(|it| it["currentValue"].starts_with("v1.")), "{spec}");
 }

@@ -2,6 +2,7 @@
 
 mod addons;
 mod architecture;
+mod bucket;
 mod capi;
 mod carried_out;
 mod changes;
@@ -31,8 +32,10 @@ mod output;
 mod placeholders;
 mod pods;
 mod project;
+mod pull_requests;
 mod real_cluster;
 mod resume;
+mod rotation;
 mod safety;
 mod secrecy;
 mod snapshots;
@@ -40,3 +43,4 @@ mod sources;
 mod storage;
 mod terminal;
 mod upkeep;
+mod viewing;

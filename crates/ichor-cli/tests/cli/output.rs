@@ -78,9 +78,10 @@ fn a_url_or_a_dash_is_never_taken_for_a_folder() {
     let project = Project::new(FIVE_NODES);
     let names = || fs::read_dir(project.path("")).unwrap().count();
     let before = names();
-    for command in ["kubeconfig -o", "backup -o", "render -o", "init", "man", "import talosctl . -o"] {
+    for command in ["kubeconfig -o", "support -o", "render -o", "init", "man", "import talosctl . -o"] {
         project.run(&format!("{command} s3://bucket/x")).exits(2).says("this machine");
     }
+    project.run("backup -o https://example.com/x").exits(2);
     project.run("render -o -").exits(2);
     project.run("kubeconfig --merge -o -").fails("cannot-merge");
     project.edit("pools:", "backup: {folder: 's3://bucket/etcd'}\npools:");

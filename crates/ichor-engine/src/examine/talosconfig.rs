@@ -28,7 +28,8 @@ pub struct Talosconfig {
     pub context: String,
     pub endpoints: Vec<(Host, u16)>,
     pub nodes: Vec<Host>,
-    credentials: Credentials,
+    pub certificate: ClientCertificate,
+    pub(crate) credentials: Credentials,
 }
 
 impl Talosconfig {
@@ -39,9 +40,10 @@ impl Talosconfig {
             unusable("has no current context").help("pass the file that talosctl uses, usually ~/.talos/config")
         })?;
         let client = ClientCertificate::from_talosconfig(file);
-        let credentials =
-            client.and_then(|it| Credentials::from_pem(it.ca().text(), it.certificate().text(), it.key().text()).ok());
-        let credentials = credentials.ok_or_else(|| {
+        let credentials = client.and_then(|it| {
+            Some((Credentials::from_pem(it.ca().text(), it.certificate().text(), it.key().text()).ok()?, it))
+        });
+        let (credentials, certificate) = credentials.ok_or_else(|| {
             unusable(&format!("lacks a valid `ca`, `crt` or `key` in its context {context:?}")).help(
                 "issue a new one from the cluster's secrets; a context that signs in through a service is not \
                  supported",
@@ -57,7 +59,7 @@ impl Talosconfig {
             entry.items_at(key).iter().map(parse).collect::<Result<Vec<_>, _>>()
         };
         let nodes = listed("nodes")?.into_iter().map(|(host, _)| host).collect();
-        Ok(Self { context: context.to_owned(), endpoints: listed("endpoints")?, nodes, credentials })
+        Ok(Self { context: context.to_owned(), endpoints: listed("endpoints")?, nodes, certificate, credentials })
     }
 }
 
@@ -93,8 +95,7 @@ pub async fn examine_with_talosconfig(
         return Ok(evidence);
     }
 
-    let mut access = Access::anonymous(provider);
-    access.talos = Some(talosconfig.credentials.clone());
+    let access = Access::with_talosconfig(provider, talosconfig, None);
     let (access, start) = (&access, Instant::now());
     let (offer, relays) = mpsc::unbounded_channel();
     let direct = given.into_iter().map(move |(host, port)| {

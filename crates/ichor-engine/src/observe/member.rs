@@ -51,6 +51,7 @@ pub(super) async fn read(client: &Client, boot_id: &str, configs: &mut ConfigCac
     };
     let mut member = read_with(client, both).await?;
     member.boot_id = boot_id.to_owned();
+    member.config_changed = config_changed;
     let kubelet_checked = member.services.iter().find(|it| it.id == "kubelet").and_then(|it| it.health_changed);
     // The old kubelet passes its health checks for some seconds while it is being stopped.
     if let Some((config_changed, kubelet_checked)) = config_changed.zip(kubelet_checked)

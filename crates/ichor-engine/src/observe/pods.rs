@@ -23,7 +23,7 @@ pub(super) async fn heartbeats(client: &Client) -> Result<Vec<(String, String)>,
     Ok(leases.into_iter().filter_map(renewal).collect())
 }
 
-pub(super) async fn system_workloads(client: &Client) -> Result<Vec<Workload>, String> {
+pub(crate) async fn system_workloads(client: &Client) -> Result<Vec<Workload>, String> {
     let (daemon_sets, deployments) =
         (Api::<DaemonSet>::all(client.clone()), Api::<Deployment>::namespaced(client.clone(), SYSTEM));
     let everything = ListParams::default();

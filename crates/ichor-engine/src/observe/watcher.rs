@@ -104,6 +104,10 @@ impl Watcher {
         lock(&self.shared.observed)
     }
 
+    pub fn access(&self) -> Access {
+        self.access.clone()
+    }
+
     pub fn now(&self) -> Time {
         self.shared.start.elapsed()
     }

@@ -4,6 +4,7 @@ pub(crate) mod gates;
 pub(crate) mod images;
 pub(crate) mod manifests;
 pub(crate) mod nodes;
+pub(crate) mod rotation;
 pub(crate) mod snapshot;
 mod snapshot_owner;
 mod taints;
@@ -13,7 +14,7 @@ use std::time::Duration;
 
 use ichor_talos_api::{Client, Error};
 use ichor_talos_config::Impact;
-pub use snapshot::{Recipients, check_snapshot};
+pub use snapshot::{Recipients, Sealing, check_snapshot, configured_recipients, owner_mark, snapshot_directly};
 pub use snapshot_owner::check_snapshot_owner;
 use tokio::time::timeout;
 

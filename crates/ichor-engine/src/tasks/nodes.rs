@@ -1,6 +1,7 @@
 //! Cordoning, draining and deleting Node objects, and the annotations on them that outlive a run.
 
 use futures::StreamExt;
+use ichor_planner::DrainPurpose;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::{EvictParams, ListParams, Patch, PatchParams, PostParams};
@@ -8,7 +9,7 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 
 use crate::kube_api::{ApiError, ask, optional};
-use crate::kubernetes::{INSTALLING, STALE_MANIFESTS, TURN};
+use crate::kubernetes::{DRAINED, INSTALLING, STALE_MANIFESTS, TURN};
 use crate::step_error::{StepError, StepErrorKind};
 
 /// The values of [`TURN`]: whether ichor cordoned the Node, and so should uncordon it.
@@ -18,7 +19,7 @@ const AT_ONCE: usize = 8;
 const MOST_NAMED: usize = 3;
 
 /// Any status is retried: ichor builds these requests itself, and sends them while API servers are restarting.
-fn retry(error: ApiError) -> StepError {
+pub(super) fn retry(error: ApiError) -> StepError {
     StepError::from_source(StepErrorKind::Retryable, error)
 }
 
@@ -43,9 +44,15 @@ pub(crate) async fn annotate(client: &Client, name: &str, annotations: Value) ->
     Ok(())
 }
 
-/// Cordons the Node, and annotates it with [`TURN`].
-async fn cordon(client: &Client, name: &str) -> Result<Option<Node>, StepError> {
+/// Cordons the Node, and annotates it with [`TURN`] or [`DRAINED`].
+async fn cordon(client: &Client, name: &str, purpose: DrainPurpose) -> Result<Option<Node>, StepError> {
     let Some(node) = get(client, name).await? else { return Ok(None) };
+    if purpose == DrainPurpose::Maintenance {
+        // Without `TURN`, no later run takes the cordon for its own.
+        let annotations = json!({DRAINED: "true", TURN: null});
+        return patch(client, name, json!({"metadata": {"annotations": annotations}, "spec": {"unschedulable": true}}))
+            .await;
+    }
     let is_cordoned = node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true));
     if is_cordoned && node.annotations().contains_key(TURN) {
         return Ok(Some(node));
@@ -65,15 +72,20 @@ fn cordoned_at(node: &Node) -> Option<&Time> {
 }
 
 /// Tries once to evict each pod. The error names those that are still there.
-pub(crate) async fn drain(client: &Client, name: &str, is_for_removal: bool) -> Result<(), StepError> {
-    let Some(node) = cordon(client, name).await? else { return Ok(()) };
+pub(crate) async fn drain(client: &Client, name: &str, purpose: DrainPurpose) -> Result<(), StepError> {
+    let Some(node) = cordon(client, name, purpose).await? else { return Ok(()) };
     let on_node = ListParams::default().fields(&format!("spec.nodeName={name}"));
     let pods = ask(Api::<Pod>::all(client.clone()).list(&on_node)).await.map_err(retry)?;
     let since = cordoned_at(&node);
     let pods = pods.into_iter().filter(|pod| must_leave(pod, since));
-    let evictions: Vec<_> = pods.map(|pod| evict(client, pod, is_for_removal)).collect();
+    let evictions: Vec<_> = pods.map(|pod| evict(client, pod, purpose == DrainPurpose::Removal)).collect();
     let answers: Vec<_> = futures::stream::iter(evictions).buffered(AT_ONCE).collect().await;
     let mut remaining: Vec<RemainingPod> = answers.into_iter().flatten().collect();
+    // The pods of a node that is down are never reported as stopped.
+    let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    if purpose == DrainPurpose::Maintenance && conditions.any(|it| it.type_ == "Ready" && it.status == "Unknown") {
+        remaining.retain(|pod| !pod.is_terminating);
+    }
     if remaining.is_empty() {
         return Ok(());
     }
@@ -129,6 +141,13 @@ pub(crate) async fn uncordon(client: &Client, name: &str) -> Result<(), StepErro
         change["spec"] = json!({"unschedulable": null});
     }
     patch(client, name, change).await.map(drop)
+}
+
+pub(crate) async fn return_to_service(client: &Client, name: &str) -> Result<(), StepError> {
+    let annotations = json!({DRAINED: null, TURN: null});
+    patch(client, name, json!({"metadata": {"annotations": annotations}, "spec": {"unschedulable": null}}))
+        .await
+        .map(drop)
 }
 
 pub(crate) async fn delete(client: &Client, name: &str) -> Result<(), StepError> {

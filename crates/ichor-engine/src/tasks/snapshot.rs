@@ -4,20 +4,24 @@ use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::path::{Path, PathBuf};
 
+use aws_lc_rs::digest::{SHA256, digest};
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use ichor_planner::EtcdContents;
-use ichor_sops::{Keys, Sealer};
-use ichor_spec::Cluster;
-use ichor_talos_api::{Client, Error, SnapshotCheck};
+use ichor_sops::{Keys, Label, Sealer};
+use ichor_spec::{Cluster, Host};
+use ichor_talos_api::{Client, Error, Peer, SnapshotCheck};
+use ichor_talos_config::Pem;
 use ichor_yaml::Diagnostic;
 use tempfile::NamedTempFile;
 use tokio::time::timeout;
 
 use super::{TRANSFER_TIMEOUT, transfer};
-use crate::access::describe;
+use crate::access::{Access, describe, why_unconnected};
 use crate::database;
 use crate::execute::{STEP_TIMEOUT, call_node};
 use crate::files::{cannot_write, create_private_folder};
-use crate::rules::SNAPSHOT_UNUSABLE;
+use crate::rules::{BACKUP_FAILED, SNAPSHOT_UNUSABLE};
 use crate::step_error::{StepError, StepErrorKind};
 
 const PIECE: usize = 1 << 20;
@@ -45,11 +49,31 @@ impl Recipients {
 }
 
 /// The spec's recipients, or else those of the secrets file: anyone who can decrypt that can read all of etcd anyway.
-pub(super) fn configured_recipients(cluster: &Cluster) -> Vec<String> {
+pub fn configured_recipients(cluster: &Cluster) -> Vec<String> {
     if cluster.backups.recipients.is_empty() {
         return cluster.secrets.file().map(ichor_sops::recipients_of).unwrap_or_default();
     }
     cluster.backups.recipients.clone()
+}
+
+/// How a snapshot is encrypted and labelled.
+#[derive(Clone, Debug)]
+pub struct Sealing {
+    /// age public keys.
+    pub recipients: Vec<String>,
+    pub label: Label,
+}
+
+impl Sealing {
+    pub(crate) fn of(cluster: &Cluster, owner: Option<&str>) -> Result<Self, Diagnostic> {
+        let label = Label { name: cluster.name.clone(), owner: owner.map(str::to_owned) };
+        Ok(Self { recipients: Recipients::of(cluster)?.keys, label })
+    }
+}
+
+/// Tells a cluster's snapshots from those of another with the same name. A talosconfig is enough to compute it.
+pub fn owner_mark(talos_ca: &Pem) -> String {
+    URL_SAFE_NO_PAD.encode(&digest(&SHA256, talos_ca.der()).as_ref()[..12])
 }
 
 /// An encrypted file that appears under its name only once it is complete and synced to disk.
@@ -59,15 +83,14 @@ struct SnapshotFile<'a> {
 }
 
 impl<'a> SnapshotFile<'a> {
-    fn create(cluster: &Cluster, path: &'a Path) -> Result<Self, StepError> {
+    fn create(sealing: &Sealing, path: &'a Path) -> Result<Self, StepError> {
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
         // An existing folder belongs to the user, and gets no `.gitignore`.
         if !folder.exists() {
             create_private_folder(folder)?;
         }
-        let recipients = Recipients::of(cluster)?;
         let file = tempfile::Builder::new().prefix(".partial-snapshot-").tempfile_in(folder);
-        let sealer = file.and_then(|file| Sealer::new(&recipients.keys, &cluster.name, file));
+        let sealer = file.and_then(|file| Sealer::new(&sealing.recipients, sealing.label.clone(), file));
         Ok(Self { path, sealer: sealer.map_err(|error| unwritable(path, &error))? })
     }
 
@@ -98,9 +121,9 @@ async fn download(work: impl Future<Output = Result<(), StepError>>) -> Result<(
     }
 }
 
-pub(crate) async fn take(client: &Client, cluster: &Cluster, path: &Path) -> Result<(), StepError> {
+pub(crate) async fn take(client: &Client, sealing: &Sealing, path: &Path) -> Result<(), StepError> {
     download(async {
-        let mut file = SnapshotFile::create(cluster, path)?;
+        let mut file = SnapshotFile::create(sealing, path)?;
         let mut snapshot = client.etcd_snapshot().await.map_err(interrupted)?;
         let mut check = SnapshotCheck::default();
         while let Some(piece) = snapshot.next().await.map_err(interrupted)? {
@@ -115,13 +138,41 @@ pub(crate) async fn take(client: &Client, cluster: &Cluster, path: &Path) -> Res
     .await
 }
 
+/// Takes a snapshot from the first of these control planes that gives one, with no more than the role `os:etcd:backup`.
+pub async fn snapshot_directly(
+    access: &Access,
+    endpoints: &[(Host, u16)],
+    sealing: &Sealing,
+    path: &Path,
+) -> Result<(), Diagnostic> {
+    let mut reasons = Vec::new();
+    for (address, port) in endpoints {
+        let attempt = async {
+            let client = match access.talos_by(tokio::time::Instant::now() + STEP_TIMEOUT, address, *port).await {
+                Ok(Peer::Ours(client)) => client,
+                Ok(_) => return Err(StepError::failed("it is not a node of the talosconfig's cluster")),
+                Err(answer) => return Err(StepError::failed(why_unconnected(&answer))),
+            };
+            // This call needs a leader. A member without one would give a snapshot too, of data that may be old.
+            call_node(STEP_TIMEOUT, client.etcd_members()).await?;
+            take(&client, sealing, path).await
+        };
+        match attempt.await {
+            Ok(()) => return Ok(()),
+            Err(error) => reasons.push(format!("{address}: {error}")),
+        }
+    }
+    let finding = BACKUP_FAILED.finding(format!("no control plane node gave a snapshot ({})", reasons.join("; ")));
+    Err(finding.help("check that the talosconfig has the role `os:etcd:backup`; `ichor doctor` shows why etcd is down"))
+}
+
 /// Saves the database of a member that has no quorum, in the form of a snapshot.
 ///
 /// With `revision`, the copy is one to restore from, and must be readable and at that revision. Without it, whatever
 /// the node has is saved.
 pub(crate) async fn copy_database(
     client: &Client,
-    cluster: &Cluster,
+    sealing: &Sealing,
     path: &Path,
     revision: Option<i64>,
 ) -> Result<(), StepError> {
@@ -146,7 +197,7 @@ pub(crate) async fn copy_database(
         if found.is_ok() {
             SnapshotCheck::append_checksum(&mut bytes);
         }
-        let mut file = SnapshotFile::create(cluster, path)?;
+        let mut file = SnapshotFile::create(sealing, path)?;
         file.write(&bytes)?;
         file.finish()
     })

@@ -50,12 +50,17 @@ pub fn check_snapshot_owner(
     };
     let open = || File::open(path).map(BufReader::new).map_err(unreadable);
     let label = ichor_sops::label_of(open()?);
-    if let Some(name) = label.as_deref().or(name_in_file_name(path)).filter(|name| *name != cluster.name) {
+    if let Some(name) =
+        label.as_ref().map(|label| label.name.as_str()).or(name_in_file_name(path)).filter(|name| *name != cluster.name)
+    {
         return Err(foreign(format!("it was taken of the cluster {name:?}")));
     }
     let data = ichor_sops::unseal(open()?, &super::snapshot::configured_recipients(cluster), &Keys::discover())
         .map_err(unreadable)?;
-    match find_authority(data, secrets.kubernetes_ca().text()).map_err(unreadable)? {
+    // A snapshot from before a rotation has a CA that is retired now.
+    let authorities = [secrets.kubernetes_ca()].into_iter().chain(&secrets.retired().kubernetes_cas);
+    let authorities: Vec<&str> = authorities.map(|authority| authority.text()).collect();
+    match find_authority(data, &authorities).map_err(unreadable)? {
         Authority::Ours => Ok(None),
         Authority::Other => Err(foreign(format!("its Kubernetes CA is not the one in {}", cluster.secrets))),
         // Any program's etcd could have written it.
@@ -76,15 +81,21 @@ fn name_in_file_name(path: &Path) -> Option<&str> {
     time.bytes().all(|byte| byte.is_ascii_digit() || byte == b'T' || byte == b'.').then_some(name)
 }
 
-fn find_authority(mut data: impl Read, certificate: &str) -> io::Result<Authority> {
-    // A certificate ends in its signature, which no other has. Its first lines may be alike in every CA of one tool.
-    let first = certificate.split("-----END").next().unwrap_or_default();
-    let signature = first.lines().rfind(|line| line.len() >= PEM_LINE).and_then(|line| line.get(..PEM_LINE));
-    let Some(signature) = signature else { return Ok(Authority::Absent) };
+/// A certificate ends in its signature, which no other has. Its first lines may be alike in every CA of one tool.
+fn signature_in(certificate: &str) -> Option<&str> {
+    let first = certificate.split("-----END").next()?;
+    first.lines().rfind(|line| line.len() >= PEM_LINE)?.get(..PEM_LINE)
+}
+
+fn find_authority(mut data: impl Read, certificates: &[&str]) -> io::Result<Authority> {
+    let signatures: Vec<&str> = certificates.iter().copied().filter_map(signature_in).collect();
+    if signatures.is_empty() {
+        return Ok(Authority::Absent);
+    }
     let mut found = Authority::Absent;
     let mut window = Vec::new();
     while data.by_ref().take(PIECE).read_to_end(&mut window)? > 0 {
-        if memmem::find(&window, signature.as_bytes()).is_some() {
+        if signatures.iter().any(|signature| memmem::find(&window, signature.as_bytes()).is_some()) {
             return Ok(Authority::Ours);
         }
         if PUBLISHED_IN.iter().any(|name| memmem::find(&window, name.as_bytes()).is_some()) {
@@ -114,7 +125,7 @@ mod tests {
                 (theirs.clone(), Authority::Absent),
             ] {
                 let data = " ".repeat(padding) + &stored;
-                assert_eq!(find_authority(data.as_bytes(), &ours).unwrap(), expected, "after {padding} bytes");
+                assert_eq!(find_authority(data.as_bytes(), &[&ours]).unwrap(), expected, "after {padding} bytes");
             }
         }
     }

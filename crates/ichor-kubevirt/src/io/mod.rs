@@ -103,6 +103,7 @@ impl KubeVirt {
         let kind_of = |object: &Manifest| KINDS.into_iter().find(|kind| kind.kind == object.kind());
         let (applied, deleted) = match operation {
             CreateNamespace { namespace, .. } => return host.apply(Kind::NAMESPACE, namespace).await,
+            StopMachine { machine } => return host.halt(machine).await,
             GrowDisk { claim, request, .. } => return host.request_storage(claim, *request).await,
             ApplyService { service: object, .. } | ImportImage { image: object, .. } => (vec![object], Vec::new()),
             ApplySecret { secret, .. } => (vec![secret], Vec::new()),

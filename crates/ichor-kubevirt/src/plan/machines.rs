@@ -92,6 +92,13 @@ pub(super) fn restart(cx: &PlanContext<'_>, node: &NodeSpec) -> HowTo {
     }
 }
 
+pub(super) fn stop(cx: &PlanContext<'_>, node: &NodeSpec) -> HowTo {
+    match cx.machine(node).filter(|machine| machine.text("/spec/runStrategy") != Some("Halted")) {
+        Some(machine) => HowTo::Do(Operation::StopMachine { machine: machine.clone() }.into()),
+        None => HowTo::Done,
+    }
+}
+
 fn await_running(cx: &PlanContext<'_>, machine: &Manifest) -> Option<HowTo> {
     let why = cx.inventory.blocked_by(machine.name())?;
     Some(HowTo::Wait(format!("its VM to run ({why})")))

@@ -152,6 +152,10 @@ impl MachineProvider for PlanContext<'_> {
         machines::restart(self, node)
     }
 
+    fn stop(&self, node: &NodeSpec) -> HowTo {
+        machines::stop(self, node)
+    }
+
     fn first_config_name(&self) -> &'static str {
         "Secret"
     }

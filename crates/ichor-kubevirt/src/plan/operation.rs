@@ -44,6 +44,10 @@ pub enum Operation {
         is_running: bool,
         summary: String,
     },
+    /// Set the run strategy to `Halted`. KubeVirt starts a VM again whose guest has powered off by itself.
+    StopMachine {
+        machine: Manifest,
+    },
     /// Raise the request of the claim behind a disk, so that the disk can grow to the size `to`.
     GrowDisk {
         claim: Manifest,
@@ -83,6 +87,7 @@ impl ProviderOperation for Operation {
             Self::ApplySecret { .. } => "erase-first-config",
             Self::UpdateMachine { instance: Some(_), .. } => "restart",
             Self::UpdateMachine { .. } => "update-vm",
+            Self::StopMachine { .. } => "shutdown",
             Self::GrowDisk { .. } => "grow-disk",
             Self::DeleteMachine { .. } => "delete",
             Self::Delete { object } if object.kind() == "Service" => "delete-service",
@@ -116,6 +121,7 @@ impl fmt::Display for Operation {
                 f.write_str("delete the VM and its disks")
             }
             Self::DeleteMachine { .. } => f.write_str("delete what is left of the VM"),
+            Self::StopMachine { .. } => f.write_str("shut down the VM"),
             Self::GrowDisk { to, .. } => write!(f, "grow to {to}"),
             Self::Delete { object } => write!(f, "delete {}", object.name()),
         }

@@ -55,6 +55,12 @@ pub(super) fn after(
                 }
             }
         }
+        Operation::StopMachine { machine } => {
+            let mut machine = machine.clone();
+            machine["spec"]["runStrategy"] = json!("Halted");
+            inventory.put(machine);
+            node.into_iter().for_each(|node| ichor_planner::provider::powered_off(observed, &node.address, now));
+        }
         Operation::GrowDisk { claim, request, .. } => {
             let mut claim = claim.clone();
             claim["spec"]["resources"]["requests"]["storage"] = json!(quantity(*request));

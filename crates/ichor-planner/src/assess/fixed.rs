@@ -9,8 +9,38 @@ use crate::observed::Machine;
 use crate::rules::CHANGE_NOT_IN_PLACE;
 use crate::up::is_same_host;
 
-const REBUILD_NODE: &str =
-    "remove the node from the spec and run `ichor up --prune`, which wipes it, then add it again with the change";
+/// What must be wiped for a change that cannot be made in place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Rebuild {
+    StateAndEphemeral,
+    SystemDisk,
+}
+
+/// `None` if every change can be made in place, or if one of them is not solved by rebuilding the node.
+pub(super) fn rebuild(
+    node: &NodeSpec,
+    machine: &Machine,
+    member: &MemberConfig<'_>,
+    impact: &Impact,
+) -> Option<Rebuild> {
+    let refused = impact.fixed.iter().filter(|fixed| !is_as_it_runs(fixed, node, machine, member));
+    let needed: Vec<Rebuild> = refused.map(|fixed| rebuild_for(node, fixed)).collect::<Option<_>>()?;
+    let is_stuck = impact.needs_reboot && would_not_boot(node, machine, member).is_some();
+    needed.into_iter().chain(is_stuck.then_some(Rebuild::StateAndEphemeral)).max()
+}
+
+fn rebuild_for(node: &NodeSpec, fixed: &Fixed) -> Option<Rebuild> {
+    match (fixed.setting, fixed.volume.as_deref()) {
+        // A VM has no other medium to boot from.
+        (FixedSetting::InstallDisk, _) => node.vm.is_none().then_some(Rebuild::SystemDisk),
+        (setting, None | Some("STATE" | "EPHEMERAL")) if !setting.is_of_cluster() => Some(Rebuild::StateAndEphemeral),
+        _ => None,
+    }
+}
+
+fn by_rebuilding(node: &NodeSpec) -> String {
+    format!("run `ichor up --rebuild {}`, which wipes the node and sets it up again", node.name)
+}
 
 /// Each refused change also becomes a risk of `impact`, so that it still needs consent where the rule is waived.
 pub(super) fn refusals(node: &NodeSpec, machine: &Machine, member: &MemberConfig<'_>, impact: &mut Impact) -> Findings {
@@ -41,22 +71,26 @@ fn is_as_it_runs(fixed: &Fixed, node: &NodeSpec, machine: &Machine, member: &Mem
 
 fn not_in_place(node: &NodeSpec, fixed: &Fixed) -> Diagnostic {
     let way = match fixed.setting {
+        FixedSetting::InstallDisk if node.vm.is_some() => {
+            format!("shut its VM down, and run `ichor up --replace {}`", node.name)
+        }
         FixedSetting::Hostname
         | FixedSetting::NodeName
         | FixedSetting::Role
         | FixedSetting::Address
-        | FixedSetting::InstallDisk => REBUILD_NODE.to_owned(),
-        FixedSetting::Encryption | FixedSetting::VolumeLayout | FixedSetting::VolumeDisk => rebuild_volume(fixed),
+        | FixedSetting::InstallDisk => by_rebuilding(node),
+        FixedSetting::Encryption | FixedSetting::VolumeLayout | FixedSetting::VolumeDisk => rebuild_volume(node, fixed),
         FixedSetting::VolumeSize => {
-            format!("set `grow: true` for a larger volume; for a smaller one, {}", rebuild_volume(fixed))
+            format!("set `grow: true` for a larger volume; for a smaller one, {}", rebuild_volume(node, fixed))
         }
         FixedSetting::EncryptionKeys => {
             "add the new key in another slot and run `ichor up`, then remove the old key and run it again".to_owned()
         }
-        FixedSetting::EtcdEncryptionKey => {
-            "list both the new and the old key in a KubeEtcdEncryptionConfig (Talos 1.14), and remove the old key only \
-             after every Secret has been rewritten"
-                .to_owned()
+        FixedSetting::EtcdEncryptionKey => "run `ichor rotate secretbox`".to_owned(),
+        FixedSetting::ServiceAccountKey => "run `ichor rotate service-account`".to_owned(),
+        FixedSetting::TalosCa => "run `ichor rotate talos-ca`".to_owned(),
+        FixedSetting::KubernetesCa => {
+            "run `ichor rotate kubernetes-ca`; if talosctl has rotated it, run `ichor rotate --adopt`".to_owned()
         }
         _ => "create a new cluster: `ichor down`, then `ichor up`".to_owned(),
     };
@@ -68,9 +102,9 @@ fn not_in_place(node: &NodeSpec, fixed: &Fixed) -> Diagnostic {
         .help(format!("revert the change; or, to go through with it, {way}"))
 }
 
-fn rebuild_volume(fixed: &Fixed) -> String {
+fn rebuild_volume(node: &NodeSpec, fixed: &Fixed) -> String {
     match fixed.volume.as_deref() {
-        Some("STATE" | "EPHEMERAL") => format!("change one node at a time: {REBUILD_NODE}"),
+        Some("STATE" | "EPHEMERAL") => by_rebuilding(node),
         _ => "add a volume with another name, and copy the data there".to_owned(),
     }
 }
@@ -83,7 +117,7 @@ fn would_not_boot(node: &NodeSpec, machine: &Machine, member: &MemberConfig<'_>)
     let message =
         format!("{} would not boot: its running config does not match the actual encryption of STATE", node.name);
     Some(CHANGE_NOT_IN_PLACE.finding(message).at(node.span.clone(), "").help(format!(
-        "correct a VolumeConfig in an `ichor up` with no other change; for `machine.systemDiskEncryption`, \
-         {REBUILD_NODE}"
+        "correct a VolumeConfig in an `ichor up` with no other change; for `machine.systemDiskEncryption`, {}",
+        by_rebuilding(node)
     )))
 }

@@ -7,6 +7,7 @@ use ichor_talos_config::settings::KUBERNETES_DOCUMENTS;
 use ichor_talos_config::{Change, Config, Impact, Minor, Role, Version};
 use ichor_yaml::{Findings, Node, emit_inline};
 
+use super::fixed::Rebuild;
 use super::network_first::{NetworkChange, network_change};
 use super::versions::{self, TalosSkew};
 use super::{concerning, disk, fixed, installer, link, readable, render_beside, volumes};
@@ -30,6 +31,8 @@ pub(crate) struct MemberAssessment {
     /// The oldest contract that the config can be of, if the running config is of an older one.
     pub(crate) new_contract: Option<Minor>,
     pub(crate) talos_skew: Option<TalosSkew>,
+    /// Set if `--rebuild` would make the changes that `findings` refuses.
+    pub(crate) rebuild: Option<Rebuild>,
     /// The version of each Kubernetes component in the running config.
     pub(crate) versions: Vec<(Component, Version)>,
     pub(crate) component_skews: Vec<Arc<ComponentSkew>>,
@@ -86,6 +89,7 @@ fn with_bindings(
     }
     let runs = machine.talos.as_ref().unwrap_or(&node.image.version).minor();
     let mut impact = live.impact(&config, runs, &machine.volumes);
+    let rebuild = fixed::rebuild(node, machine, member, &impact);
     let mut found = fixed::refusals(node, machine, member, &mut impact);
     found.extend(installer::unnamed_schematic(node, machine));
     if !changes.is_empty() {
@@ -132,6 +136,7 @@ fn with_bindings(
         is_too_new,
         new_contract,
         talos_skew,
+        rebuild,
         versions,
         component_skews,
         findings,

@@ -16,6 +16,7 @@ use ichor_talos_config::{Config, KubernetesImages, Version};
 use ichor_yaml::Findings;
 
 pub(crate) use blank::{BlankAssessment, blank};
+pub(crate) use fixed::Rebuild;
 pub(crate) use member::{MemberAssessment, MemberConfig, member};
 pub(crate) use versions::TalosSkew;
 

@@ -19,6 +19,7 @@ use crate::request::Intent;
 use crate::rules::CHANGE_NOT_IN_PLACE;
 use crate::situation::Situation;
 use crate::step::{Action, Step};
+use crate::up::shutdown::is_whole_shutdown;
 use crate::wait::{Wait, WaitReason};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -129,9 +130,11 @@ fn has_any_address(machine: &Machine, addresses: &[IpAddr]) -> bool {
         || machine.hardware.nics.iter().flat_map(|nic| &nic.addresses).any(|address| addresses.contains(address))
 }
 
-/// `down` and `backup` join no nodes. Under Cluster API the endpoint is reached through the cluster's own machines.
+/// `down`, `backup` and a whole shutdown join no nodes.
+/// Under Cluster API the endpoint is reached through the cluster's own machines.
 fn relies_on_endpoint(situation: &Situation<'_>) -> bool {
     !matches!(situation.request.intent, Intent::Down | Intent::Backup)
+        && !is_whole_shutdown(situation)
         && situation.desired.cluster().provider.lifecycle() != Lifecycle::Delegated
 }
 

@@ -14,7 +14,7 @@ use ichor_yaml::Diagnostic;
 use crate::decision::Decision;
 use crate::guard::Guard;
 use crate::operation::Operation;
-use crate::provider::{DataDisks, HowTo, MachineProvider, MachineState, Work};
+use crate::provider::{DataDisks, HowTo, MachineProvider, MachineState, Mark, Work};
 use crate::retry;
 use crate::rules::OTHER_SECRETS;
 use crate::situation::{Node, Situation};
@@ -74,6 +74,14 @@ pub(crate) fn orphan_vms(situation: &Situation<'_>) -> Vec<OrphanVm> {
     orphan_vms
 }
 
+/// The operation that stops the node's VM, if a shutdown from within would not last.
+pub(crate) fn stop(situation: &Situation<'_>, node: &Node<'_>) -> Option<Operation> {
+    match situation.machines.as_ref()?.provider.stop(node.spec) {
+        HowTo::Do(operation) => Some(operation),
+        HowTo::Done | HowTo::Wait(_) | HowTo::After(_) => None,
+    }
+}
+
 /// The refusal for VMs that have the cluster's name and were created with other secrets.
 pub(crate) fn other_secrets(situation: &Situation<'_>) -> Option<Diagnostic> {
     let secrets = situation.desired.secrets();
@@ -81,8 +89,8 @@ pub(crate) fn other_secrets(situation: &Situation<'_>) -> Option<Diagnostic> {
     if *secrets == Secrets::placeholder() || !Guard::VmOwnerIsChecked.holds() {
         return None;
     }
-    let ours = ichor_spec::fingerprint(secrets);
-    let other = situation.machines.as_ref()?.provider.marks().into_iter().find(|mark| mark.fingerprint != ours)?;
+    let is_other = |mark: &Mark| !ichor_spec::has_fingerprint(secrets, &mark.fingerprint);
+    let other = situation.machines.as_ref()?.provider.marks().into_iter().find(is_other)?;
     let cluster = &situation.desired.cluster().name;
     let message = format!("the {} belongs to a cluster named {cluster} that has other secrets", other.object);
     Some(OTHER_SECRETS.finding(message).help(

@@ -49,6 +49,9 @@ pub struct KubeNode {
     /// The boot in which its kubelet last reported.
     pub boot_id: String,
     pub is_talos: bool,
+    pub is_cordoned: bool,
+    /// `ichor drain` has drained the node, and it stays cordoned until `ichor uncordon`.
+    pub is_drained: bool,
     /// A run has begun to drain the node, and no run has uncordoned it since.
     pub has_turn: bool,
     /// The boot ID at the time that a run last started a Talos installer on the node.

@@ -91,6 +91,8 @@ pub struct Member {
     pub control_plane: Option<ControlPlane>,
     /// The kubelet that runs was started for an earlier config, and Talos is about to restart it.
     pub kubelet_is_outdated: bool,
+    /// When the running config replaced another in this boot, by the node's clock.
+    pub config_changed: Option<SystemTime>,
     /// When it was last seen to be downloading an image.
     pub downloaded_at: Option<Time>,
 }

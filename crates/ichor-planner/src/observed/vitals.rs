@@ -1,6 +1,7 @@
 //! The kubelets' heartbeats and the system pods. Both are read only while the run waits for them.
 
 use std::collections::BTreeMap;
+use std::time::SystemTime;
 
 use super::{Observed, Time};
 
@@ -14,7 +15,7 @@ pub(super) struct Vitals {
 
 #[derive(Clone, Debug)]
 struct Heartbeat {
-    /// The `renewTime` of the Node's Lease. It is by the node's clock, so it is only ever compared with itself.
+    /// The `renewTime` of the Node's Lease. It is by the node's clock, so it is compared only with that node's times.
     renewed: String,
     /// When the latest observation of this value began.
     at: Time,
@@ -80,6 +81,12 @@ impl Observed {
     pub(crate) fn has_heard_from(&self, node: &str, time: Time) -> bool {
         let heard_after = self.vitals.heartbeats.get(node).and_then(|heartbeat| heartbeat.heard_after);
         self.vitals.are_assumed || heard_after.is_some_and(|heard_after| heard_after >= time)
+    }
+
+    /// Whether the kubelet of this Node has renewed its Lease since `time`, which is by the node's own clock.
+    pub(crate) fn has_heartbeat_since(&self, node: &str, time: SystemTime) -> bool {
+        let renewed = self.vitals.heartbeats.get(node).and_then(|it| it.renewed.parse::<jiff::Timestamp>().ok());
+        renewed.is_some_and(|renewed| SystemTime::from(renewed) >= time)
     }
 
     /// Whether this is a plan's prediction, in which nothing goes wrong and no time passes.

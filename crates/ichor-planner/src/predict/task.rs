@@ -26,6 +26,7 @@ pub(super) fn after(observed: &mut Observed, step: &Step, task: &Action, now: Ti
                 observed.saw_machine(machine);
             }
         }
+        Action::Shutdown => step.target.iter().for_each(|target| super::powered_off(observed, &target.address, now)),
         Action::WipeEtcd => observed.saw_api(Api::Silent("there is no etcd".to_owned()), now),
         _ => {}
     }

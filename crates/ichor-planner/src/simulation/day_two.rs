@@ -172,7 +172,7 @@ impl History {
     }
 
     /// Runs the command through faults and kills, and then until it is through.
-    fn endure(&mut self, whole: Spec, request: Request) -> Result<(), End> {
+    pub(super) fn endure(&mut self, whole: Spec, request: Request) -> Result<(), End> {
         let boots: Vec<u32> = self.world.machines.iter().map(|machine| machine.boot.id).collect();
         if self.world.chance(85) {
             self.weather = Weather::passing(&mut self.world);

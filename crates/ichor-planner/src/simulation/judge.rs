@@ -247,7 +247,7 @@ impl History {
     }
 
     fn judge_reset(&mut self, slot: Slot, grounds: &Grounds) -> Result<(), End> {
-        if !grounds.spec.slots.contains(&slot) {
+        if !grounds.spec.slots.contains(&slot) || grounds.request.rebuild.contains(&name(slot)) {
             let has_left = !self.world.is_voter(slot) || self.last_upset + 4 * BLIND_SPOT >= grounds.at;
             return require(has_left, Promise::QuorumIsKept, || format!("{} is reset while in etcd", NAMES[slot]));
         }

@@ -70,9 +70,14 @@ impl History {
         self.judge_change(slot, &step.action, grounds)?;
         let removes = matches!(task, Action::LeaveEtcd(_) | Action::RemoveMember { .. } | Action::DeleteNode(_));
         let is_agreed = grounds.consent.iter().any(|shown| shown.subject == step.subject && shown.is_destructive());
+        let is_given_up = request.replace.contains(&name(slot)) || request.rebuild.contains(&name(slot));
         let is_asked = match task {
-            Action::Gates(_) | Action::Uncordon(_) | Action::Backup(_) | Action::CopyDatabase { .. } => true,
-            _ => is_agreed && !(removes && is_named && !request.replace.contains(&name(slot))),
+            Action::Gates(_)
+            | Action::Uncordon(_)
+            | Action::ReturnToService(_)
+            | Action::Backup(_)
+            | Action::CopyDatabase { .. } => true,
+            _ => is_agreed && (!removes || !is_named || is_given_up),
         };
         require(is_asked, Promise::NothingDestroyedUnasked, || format!("nobody asked for {who}: {task}"))?;
         let needs_backup = matches!(
@@ -82,7 +87,7 @@ impl History {
         let is_backed_up = !needs_backup || request.backup_to.is_none() || self.ledger.backed_up >= grounds.run;
         require(is_backed_up, Promise::BackedUpFirst, || format!("there is no snapshot before {who}: {task}"))?;
         match task {
-            Action::Gates(_) => self.ledger.gated[slot] = grounds.run,
+            Action::Gates(_) => self.ledger.gated[slot] = self.ledger.gated[slot].max(grounds.run),
             Action::Drain { .. } if is_named => self.judge_drain(slot, grounds)?,
             Action::Upgrade(upgrade) => self.judge_upgrade(slot, upgrade, grounds)?,
             Action::Reboot { interrupts_api, .. } => {
@@ -91,13 +96,19 @@ impl History {
             Action::Component { skew, .. } => self.judge_component(slot, skew, grounds)?,
             Action::LeaveEtcd(_) | Action::RemoveMember { .. } => self.judge_removal(slot, grounds)?,
             Action::WipeEtcd => self.judge_wipe(index, grounds)?,
+            Action::Shutdown => self.judge_shutdown(slot, grounds)?,
             _ => {}
         }
         Ok(())
     }
 
     fn judge_drain(&self, slot: Slot, grounds: &Grounds) -> Result<(), End> {
-        let Some(cluster) = self.world.cluster.as_ref().filter(|it| !it.cordoned.contains_key(&slot)) else {
+        let Some(cluster) = self
+            .world
+            .cluster
+            .as_ref()
+            .filter(|it| !it.cordoned.contains_key(&slot) && !it.out_of_service.contains(&slot))
+        else {
             return Ok(());
         };
         if !grounds.gists[slot].healthy {
@@ -115,7 +126,10 @@ impl History {
                 && cluster.cordoned.get(other).is_some_and(is_known)
         };
         let allowed = if grounds.spec.is_careful && !is_control_plane(slot) { 2 } else { 1 };
-        let is_within = grounds.spec.slots.iter().filter(counts).count() < allowed || grounds.run != self.runs;
+        // The nodes of a shutdown all stay drained.
+        let is_within = grounds.spec.slots.iter().filter(counts).count() < allowed
+            || grounds.run != self.runs
+            || grounds.request.intent == Intent::Shutdown;
         require(is_within, Promise::ChangesRoll, || format!("{} is drained while too many others are", NAMES[slot]))
     }
 

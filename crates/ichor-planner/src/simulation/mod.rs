@@ -25,7 +25,9 @@ mod judge;
 mod judge_tasks;
 mod lag;
 mod machine;
+mod maintenance;
 mod rollouts;
+mod rotation;
 mod run;
 mod sight;
 mod specs;
@@ -64,15 +66,20 @@ fn story(seed: u64) -> String {
     format!("{}{end:?}\nto replay: ICHOR_SEED={seed}", history.world.trace.unwrap_or_default())
 }
 
-#[test]
-fn promises_hold_in_every_history() {
+/// The seeds that `ICHOR_SEED` names, or else the first `usual` ones.
+fn seeds(usual: u64) -> std::ops::Range<u64> {
     let number = |text: &str| text.parse::<u64>().expect("ICHOR_SEED is N, or FROM..TO");
     let chosen = std::env::var("ICHOR_SEED").ok();
-    let seeds = match chosen.as_deref().map(|text| (text, text.split_once(".."))) {
-        None => 0..HISTORIES,
+    match chosen.as_deref().map(|text| (text, text.split_once(".."))) {
+        None => 0..usual,
         Some((_, Some((from, to)))) => number(from)..number(to),
         Some((seed, None)) => number(seed)..number(seed) + 1,
-    };
+    }
+}
+
+#[test]
+fn promises_hold_in_every_history() {
+    let seeds = seeds(HISTORIES);
     let (mut broken, mut excused) = (Vec::new(), BTreeMap::<_, u64>::new());
     for seed in seeds.clone() {
         match play(&mut History::new(seed, false), seed) {

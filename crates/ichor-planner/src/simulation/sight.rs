@@ -247,6 +247,7 @@ impl World {
             is_talos: true,
             uuid: if self.host.is_some() { super::specs::uuid(*slot) } else { String::new() },
             has_turn: self.cluster.as_ref().is_some_and(|cluster| cluster.cordoned.contains_key(slot)),
+            is_drained: self.cluster.as_ref().is_some_and(|cluster| cluster.out_of_service.contains(slot)),
             installing_in: self.cluster.as_ref().and_then(|cluster| Some(cluster.installing.get(slot)?.to_string())),
             awaits_manifests: self.cluster.as_ref().is_some_and(|cluster| cluster.noted.contains(slot)),
             ..KubeNode::default()

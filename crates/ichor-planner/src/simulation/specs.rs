@@ -67,6 +67,8 @@ pub(super) enum Edit {
     KubeletFlag,
     /// A network setting that has no effect on the way from ichor to the node.
     Route,
+    /// Of EPHEMERAL, which takes a rebuild.
+    Encryption,
 }
 
 /// Talos and Kubernetes.
@@ -182,6 +184,10 @@ impl Spec {
             Edit::ApiServerFlag => ("", ", patches: [{cluster: {apiServer: {extraArgs: {vmodule: api-flag=1}}}}]"),
             Edit::KubeletFlag => ("", ", patches: [{machine: {kubelet: {extraArgs: {vmodule: kubelet-flag=1}}}}]"),
             Edit::Route => ("", ", patches: [{apiVersion: v1alpha1, kind: BlackholeRouteConfig, name: 10.9.0.0/16}]"),
+            Edit::Encryption => (
+                "",
+                ", patches: [{machine: {systemDiskEncryption: {ephemeral: {provider: luks2, keys: [{nodeID: {}, slot: 0}]}}}}]",
+            ),
             Edit::Newer => ("", ", patches: [{apiVersion: v1alpha1, kind: EnvironmentConfig, variables: {NEWER: x}}]"),
         };
         let (talos, kubernetes) = self.versions.unwrap_or(USUAL);
@@ -249,6 +255,7 @@ impl Setup {
                 ("api-flag", Edit::ApiServerFlag),
                 ("kubelet-flag", Edit::KubeletFlag),
                 ("BlackholeRoute", Edit::Route),
+                ("luks2", Edit::Encryption),
             ]);
             let edit = marks.into_iter().find(|(mark, _)| text.contains(mark)).map_or(Edit::None, |(_, edit)| edit);
             let config = Arc::new(Config::parse("the node's config", text.as_bytes()).unwrap());

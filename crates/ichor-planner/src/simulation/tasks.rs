@@ -3,11 +3,18 @@
 use super::machine::Phase;
 use super::specs::{Setup, Slot, release, slot_of};
 use super::world::World;
-use crate::{Action, Api, Outcome, Step, Upgrade, UpgradePath};
+use crate::{Action, Api, DrainPurpose, Outcome, Step, Upgrade, UpgradePath};
 
 /// Whether it goes to the Kubernetes API, and not to a machine.
 pub(super) fn is_for_kubernetes(task: &Action) -> bool {
-    matches!(task, Action::Gates(_) | Action::Drain { .. } | Action::Uncordon(_) | Action::DeleteNode(_))
+    matches!(
+        task,
+        Action::Gates(_)
+            | Action::Drain { .. }
+            | Action::Uncordon(_)
+            | Action::ReturnToService(_)
+            | Action::DeleteNode(_)
+    )
 }
 
 fn is_noted(upgrade: &Upgrade) -> bool {
@@ -50,8 +57,13 @@ impl World {
         let (now, is_doomed) = (self.now, self.upgrade_fails_on == Some(index));
         let machine = &mut self.machines[index];
         match (task, &mut self.cluster) {
-            (Action::Drain { .. }, Some(cluster)) => {
-                cluster.cordoned.entry(index).or_insert(now);
+            (Action::Drain { purpose, .. }, Some(cluster)) => {
+                if *purpose == DrainPurpose::Maintenance {
+                    cluster.cordoned.remove(&index);
+                    cluster.out_of_service.insert(index);
+                } else {
+                    cluster.cordoned.entry(index).or_insert(now);
+                }
                 if now < self.budget_blocks_until {
                     return Outcome::Retryable("a disruption budget".to_owned());
                 }
@@ -62,6 +74,12 @@ impl World {
                 cluster.drained.remove(&index);
                 cluster.nodes.retain(|node| *node != index || matches!(task, Action::Uncordon(_)));
             }
+            (Action::ReturnToService(_), Some(cluster)) => {
+                cluster.cordoned.remove(&index);
+                cluster.drained.remove(&index);
+                cluster.out_of_service.remove(&index);
+            }
+            (Action::Shutdown, _) => self.enter(index, Phase::Off, None),
             (Action::Upgrade(upgrade), cluster) => {
                 machine.boot.installed_at = Some(now);
                 if let Some(cluster) = cluster.as_mut().filter(|_| is_noted(upgrade)) {

@@ -23,6 +23,8 @@ pub(super) struct Cluster {
     /// Each with the time at which its drain began.
     pub(super) cordoned: BTreeMap<Slot, Time>,
     pub(super) drained: BTreeSet<Slot>,
+    /// The Nodes that `ichor drain` has cordoned.
+    pub(super) out_of_service: BTreeSet<Slot>,
     /// The Nodes that say that the manifests are stale.
     pub(super) noted: BTreeSet<Slot>,
     pub(super) has_stale_manifests: bool,

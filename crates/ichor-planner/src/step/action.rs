@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ichor_spec::{Gate, Host};
-use ichor_talos_config::{Change, Config, Impact};
+use ichor_talos_config::{Change, Config, Credential, Impact, Role, RotationPhase};
 
 use super::Target;
 use crate::addons::AddonAction;
@@ -45,6 +45,8 @@ pub enum Action {
     },
     /// Wipe STATE and EPHEMERAL, and reboot into maintenance mode.
     Reset,
+    /// Wipe the whole system disk and reboot, so that Talos can be installed on another.
+    WipeSystemDisk,
     /// Install or change an add-on.
     Addon(Box<AddonAction>),
     /// Have the provider do something.
@@ -62,11 +64,24 @@ pub enum Action {
     /// Annotate and cordon the Node of this name, and evict its pods. The step is done once the pods are gone.
     Drain {
         node: String,
-        /// Pods with no controller are evicted only from a node that is not coming back.
-        is_for_removal: bool,
+        purpose: DrainPurpose,
     },
     /// Undo what a drain did to the Node.
     Uncordon(String),
+    /// Uncordon the Node of this name, whoever cordoned it.
+    ReturnToService(String),
+    Shutdown,
+    /// Save a config for the next boot, and leave the running one as it is.
+    Stage {
+        config: Arc<Config>,
+    },
+    /// A part of a rotation that changes no config. It concerns the nodes at these addresses, or else the endpoint.
+    Rotation {
+        task: RotationTask,
+        addresses: Vec<Host>,
+    },
+    /// Delete the Secrets of the bootstrap tokens with these IDs.
+    RevokeTokens(Vec<String>),
     /// Have the target pull these images, and change nothing.
     Pull(Vec<Image>),
     Upgrade(Arc<Upgrade>),
@@ -111,6 +126,31 @@ pub enum Action {
     WipeEtcd,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DrainPurpose {
+    /// The node comes back, and is uncordoned by ichor. Pods with no controller stay.
+    Reboot,
+    /// Pods with no controller are evicted too, from a node that is not coming back.
+    Removal,
+    /// Like `Reboot`, but the node stays cordoned until the user uncordons it.
+    Maintenance,
+}
+
+/// Each of these can be repeated without harm.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RotationTask {
+    /// See the Talos API of the nodes of this role behave as it should in this phase.
+    CheckTalosApi(RotationPhase, Role),
+    /// See the API server accept the bootstrap token of the new bundle.
+    CheckBootstrapToken,
+    /// Restart the CNI, kube-proxy and CoreDNS, once for this credential.
+    RestartSystemPods(Credential),
+    /// Write every Secret again, until none is left that needs the old key.
+    RewriteSecrets,
+    /// See the old credential refused, and the new one accepted.
+    CheckRefused(Credential),
+}
+
 /// How a change takes effect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Method {
@@ -141,6 +181,8 @@ impl Action {
             // A Kubernetes upgrade reboots nothing, but cannot be taken back.
             Self::Component { .. }
             | Self::Reset
+            | Self::WipeSystemDisk
+            | Self::Shutdown
             | Self::Drain { .. }
             | Self::Upgrade(_)
             | Self::Reboot { .. }
@@ -154,6 +196,10 @@ impl Action {
             | Self::CopyDatabase { .. }
             | Self::Gates(_)
             | Self::Uncordon(_)
+            | Self::ReturnToService(_)
+            | Self::Stage { .. }
+            | Self::Rotation { .. }
+            | Self::RevokeTokens(_)
             | Self::Pull(_)
             | Self::SyncManifests
             | Self::SyncEditedManifests
@@ -165,7 +211,12 @@ impl Action {
     pub(crate) fn changes_member(&self) -> bool {
         !matches!(
             self,
-            Self::Configure { .. } | Self::Bootstrap { .. } | Self::Reset | Self::Addon(_) | Self::Provide(_)
+            Self::Configure { .. }
+                | Self::Bootstrap { .. }
+                | Self::Reset
+                | Self::WipeSystemDisk
+                | Self::Addon(_)
+                | Self::Provide(_)
         )
     }
 
@@ -181,7 +232,7 @@ impl Action {
             Self::Update { method, .. } => *method == Method::Reboot,
             Self::Upgrade(upgrade) => upgrade.path != UpgradePath::InstallOnly,
             Self::Provide(operation) => operation.effect() == Effect::Restarts,
-            _ => matches!(self, Self::Reset | Self::Reboot { .. } | Self::WipeEtcd),
+            _ => matches!(self, Self::Reset | Self::WipeSystemDisk | Self::Reboot { .. } | Self::WipeEtcd),
         }
     }
 
@@ -205,6 +256,6 @@ impl Action {
 
     /// Whether it is repeated until something else has settled, so that a repeat is not worth reporting.
     pub fn is_polled(&self) -> bool {
-        matches!(self, Self::Gates(_) | Self::Drain { .. })
+        matches!(self, Self::Gates(_) | Self::Drain { .. } | Self::Rotation { .. })
     }
 }

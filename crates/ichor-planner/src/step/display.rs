@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use super::{Action, Erase, Method};
+use ichor_talos_config::{Credential, Role, RotationPhase};
+
+use super::{Action, Erase, Method, RotationTask};
 use crate::upgrade::UpgradePath;
 
 pub(crate) const API_IS_DOWN: &str = " (the Kubernetes API will be down during this step)";
@@ -47,7 +49,12 @@ impl fmt::Display for Action {
                 write!(f, "check the gates: {}", gates.iter().map(ToString::to_string).collect::<Vec<_>>().join("; "))
             }
             Self::Drain { .. } => f.write_str("cordon and drain"),
-            Self::Uncordon(_) => f.write_str("uncordon"),
+            Self::Uncordon(_) | Self::ReturnToService(_) => f.write_str("uncordon"),
+            Self::WipeSystemDisk => f.write_str("wipe its whole system disk, and reboot from the ISO or the network"),
+            Self::Shutdown => f.write_str("shut down"),
+            Self::Stage { .. } => f.write_str("stage the new trustd token for its next boot"),
+            Self::Rotation { task, .. } => task.fmt(f),
+            Self::RevokeTokens(_) => f.write_str("delete the Secrets of the old bootstrap tokens"),
             Self::Upgrade(upgrade) if upgrade.path == UpgradePath::InstallOnly => write!(f, "{upgrade}"),
             Self::Upgrade(upgrade) => write!(f, "{upgrade}, and reboot{}", outage(upgrade.interrupts_api)),
             Self::Reboot { into: Some(upgrade), interrupts_api, .. } => {
@@ -81,6 +88,32 @@ impl fmt::Display for Erase {
         match self {
             Self::Drive(drive) => drive.fmt(f),
             Self::Unverified(selector) => write!(f, "whichever disk Talos selects for {selector}"),
+        }
+    }
+}
+
+impl fmt::Display for RotationTask {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::CheckTalosApi(phase, role) => {
+                let nodes = if *role == Role::Worker { "worker" } else { "control plane node" };
+                let does = match phase {
+                    RotationPhase::Old => "can be reached directly",
+                    RotationPhase::Accepting => "accepts a client of the new Talos CA",
+                    RotationPhase::Issuing | RotationPhase::New => "has a certificate from the new Talos CA",
+                };
+                write!(f, "check that each {nodes} {does}")
+            }
+            Self::CheckBootstrapToken => f.write_str("check that a kubelet can join with the bootstrap token"),
+            Self::RestartSystemPods(_) => f.write_str("restart the CNI, kube-proxy and CoreDNS"),
+            Self::RewriteSecrets => f.write_str("rewrite every Secret with the new key"),
+            Self::CheckRefused(Credential::TalosCa) => f.write_str("check that an old talosconfig is refused"),
+            Self::CheckRefused(Credential::KubernetesCa) => f.write_str("check that an old kubeconfig is refused"),
+            Self::CheckRefused(Credential::Tokens) => f.write_str("check that the old bootstrap token is refused"),
+            Self::CheckRefused(Credential::ServiceAccount) => {
+                f.write_str("check that a token signed with the old key is refused")
+            }
+            Self::CheckRefused(Credential::Secretbox) => f.write_str("check that no Secret needs the old key"),
         }
     }
 }

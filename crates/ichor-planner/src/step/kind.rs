@@ -1,6 +1,6 @@
 //! An action without its arguments. A step of the same kind as its subject's last one is a retry of that.
 
-use super::Action;
+use super::{Action, RotationTask};
 use crate::upgrade::Component;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +30,11 @@ pub enum ActionKind {
     RemoveMember,
     DeleteNode,
     WipeEtcd,
+    WipeSystemDisk,
+    Shutdown,
+    Stage,
+    Rotation(RotationTask),
+    RevokeTokens,
 }
 
 impl Action {
@@ -47,7 +52,12 @@ impl Action {
             Self::CopyDatabase { .. } => ActionKind::CopyDatabase,
             Self::Gates(_) => ActionKind::Gates,
             Self::Drain { .. } => ActionKind::Drain,
-            Self::Uncordon(_) => ActionKind::Uncordon,
+            Self::Uncordon(_) | Self::ReturnToService(_) => ActionKind::Uncordon,
+            Self::WipeSystemDisk => ActionKind::WipeSystemDisk,
+            Self::Shutdown => ActionKind::Shutdown,
+            Self::Stage { .. } => ActionKind::Stage,
+            Self::Rotation { task, .. } => ActionKind::Rotation(*task),
+            Self::RevokeTokens(_) => ActionKind::RevokeTokens,
             Self::Pull(_) => ActionKind::Pull,
             Self::Upgrade(_) => ActionKind::Upgrade,
             Self::Reboot { .. } => ActionKind::Reboot,
@@ -86,6 +96,15 @@ impl Action {
             ActionKind::RemoveMember => "remove-member",
             ActionKind::DeleteNode => "delete-node",
             ActionKind::WipeEtcd => "wipe-etcd",
+            ActionKind::WipeSystemDisk => "wipe-system-disk",
+            ActionKind::Shutdown => "shutdown",
+            ActionKind::Stage => "stage",
+            ActionKind::RevokeTokens => "revoke-tokens",
+            ActionKind::Rotation(RotationTask::CheckTalosApi(..)) => "check-talos-api",
+            ActionKind::Rotation(RotationTask::CheckBootstrapToken) => "check-bootstrap-token",
+            ActionKind::Rotation(RotationTask::RestartSystemPods(_)) => "restart-system-pods",
+            ActionKind::Rotation(RotationTask::RewriteSecrets) => "rewrite-secrets",
+            ActionKind::Rotation(RotationTask::CheckRefused(_)) => "check-refused",
             ActionKind::Component(component) => component.step_name(),
             ActionKind::Addon(name) | ActionKind::Provide(name) => name,
         }

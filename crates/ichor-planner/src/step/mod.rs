@@ -6,7 +6,7 @@ mod kind;
 
 use std::time::Duration;
 
-pub use action::{Action, Erase, Method};
+pub use action::{Action, DrainPurpose, Erase, Method, RotationTask};
 pub(crate) use display::API_IS_DOWN;
 use ichor_spec::Host;
 pub use kind::ActionKind;

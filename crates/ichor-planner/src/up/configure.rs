@@ -38,6 +38,9 @@ pub(super) fn decide(situation: &Situation<'_>, bootstrap_state: &BootstrapState
         if situation.request.is_unattended {
             decision.refusals.extend(assessment.if_unattended.iter().cloned());
         }
+        if super::rebuild::delete_old_node(situation, node, machine, decision) == Phase::Pending {
+            continue;
+        }
         if super::replace::remove_old(situation, node, None, decision) == Phase::Pending {
             continue;
         }

@@ -10,14 +10,14 @@ use crate::guard::Guard;
 use crate::observed::{Api, Member};
 use crate::progress::Attempt;
 use crate::situation::{Node, Situation};
-use crate::step::Action;
+use crate::step::{Action, DrainPurpose};
 use crate::wait::WaitReason;
 
 /// How long a node that this run has set up is given to register, before it is assumed to have no pods.
 const REGISTERING: Duration = Duration::from_secs(60);
 
 fn latest<'a>(node: &Node<'a>) -> Option<(&'a Action, &'a Attempt)> {
-    let attempt = node.latest(|action| matches!(action, Action::Drain { .. } | Action::Uncordon(_)))?;
+    let attempt = node.latest(|it| matches!(it, Action::Drain { .. } | Action::Uncordon(_) | Action::DeleteNode(_)))?;
     Some((&attempt.step.action, attempt))
 }
 
@@ -65,7 +65,7 @@ pub(super) fn preparation(
     let is_new = !situation.progress.is_empty() && situation.now < situation.progress.latest_end() + REGISTERING;
     match (situation.observed.api(), kube_node(situation, member)) {
         (_, Some(listed)) if listed.ready || node.is_healthy() => {
-            Ok(Some(Action::Drain { node: listed.name.clone(), is_for_removal: false }))
+            Ok(Some(Action::Drain { node: listed.name.clone(), purpose: DrainPurpose::Reboot }))
         }
         _ if !node.is_healthy() => Ok(None),
         (Api::Ready(_), _) if is_new => Err(WaitReason::Registration),

@@ -29,7 +29,13 @@ use crate::wait::{Wait, WaitReason};
 /// A run with `--node` or `--pool` upgrades nothing, since it would leave those nodes ahead of the rest.
 pub(super) fn is_due(situation: &Situation<'_>, skew: &ComponentSkew) -> bool {
     situation.request.only.is_none()
+        && benched_control_plane(situation).is_none()
         && (skew.wants > skew.runs || situation.request.allow_downgrade || !Guard::DowngradeIsAsked.holds())
+}
+
+/// No kubelet may be newer than an API server, so a control plane in maintenance postpones the upgrade.
+fn benched_control_plane<'s, 'a>(situation: &'s Situation<'a>) -> Option<&'s Node<'a>> {
+    situation.control_planes().find(|node| situation.request.leaves_alone(node.spec))
 }
 
 fn latest_change<'a>(node: &Node<'a>) -> Option<&'a Attempt> {
@@ -57,13 +63,19 @@ pub(super) fn is_underway(situation: &Situation<'_>) -> bool {
 /// Warns of versions that are left unchanged, and refuses version changes that Kubernetes does not allow.
 pub(super) fn check_versions(situation: &Situation<'_>, decision: &mut Decision) {
     let component_skews: Vec<Arc<ComponentSkew>> =
-        situation.assessed().flat_map(|(.., assessment)| assessment.component_skews.clone()).collect();
+        situation.assessed_in_service().flat_map(|(.., assessment)| assessment.component_skews.clone()).collect();
     if let Some(ComponentSkew { runs, wants, .. }) =
         component_skews.iter().find(|skew| !is_due(situation, skew)).map(|skew| &**skew)
     {
-        let help = match wants < runs {
-            true => format!("set `version: {runs}` under `kubernetes`; or, to downgrade, pass `--allow-downgrade`"),
-            false => "run `ichor up` without `--node` or `--pool`, which skip Kubernetes upgrades".to_owned(),
+        let help = match benched_control_plane(situation) {
+            Some(node) => format!(
+                "Kubernetes is not upgraded while the control plane node {} has `maintenance: true`",
+                node.spec.name
+            ),
+            None if wants < runs => {
+                format!("set `version: {runs}` under `kubernetes`; or, to downgrade, pass `--allow-downgrade`")
+            }
+            None => "run `ichor up` without `--node` or `--pool`, which skip Kubernetes upgrades".to_owned(),
         };
         let message = format!("the cluster runs Kubernetes {runs}, but the spec says {wants}");
         decision.findings.push(VERSION_DIFFERS.finding(message).help(help));
@@ -95,7 +107,7 @@ fn jump(situation: &Situation<'_>, ComponentSkew { runs, wants, .. }: &Component
 
 /// The next image to change. A downgrade goes in the opposite order, so that no kubelet is newer than an API server.
 fn next<'s, 'a>(situation: &'s Situation<'a>) -> Option<(&'s Node<'a>, &'a Machine, Arc<ComponentSkew>)> {
-    let component_skews = situation.assessed().flat_map(|(node, machine, assessment)| {
+    let component_skews = situation.assessed_in_service().flat_map(|(node, machine, assessment)| {
         assessment.component_skews.clone().into_iter().map(move |skew| (node, machine, skew))
     });
     // A node that was unreachable during the Talos upgrade gets its new Talos first.
@@ -146,7 +158,8 @@ pub(super) fn decide(situation: &Situation<'_>, pulls: Pulls, decision: &mut Dec
             (node.step(machine, Action::Component { skew, note_on, interrupts_api }), is_cure)
         }
         None if manifests_are_stale(situation) => {
-            let Some((node, machine, _)) = situation.assessed().find(|(node, ..)| node.is_control_plane()) else {
+            let Some((node, machine, _)) = situation.assessed_in_service().find(|(node, ..)| node.is_control_plane())
+            else {
                 return;
             };
             (Step { subject: Subject::Cluster, ..node.step(machine, Action::SyncManifests) }, false)
@@ -175,6 +188,7 @@ pub(super) fn decide(situation: &Situation<'_>, pulls: Pulls, decision: &mut Dec
 fn unsettled(situation: &Situation<'_>, node: &Node<'_>) -> Option<Wait> {
     let wait = |awaited| Some(situation.wait(Some(node), awaited));
     let (machine, member) = match node.found {
+        _ if situation.request.leaves_alone(node.spec) => return None,
         Found::Member(machine, member) => (machine, member),
         // A dead worker is reported, and does not block the upgrade.
         Found::Silent { .. } if !node.is_control_plane() && node.last.is_none() => return None,

@@ -7,6 +7,7 @@ mod drain;
 mod kubernetes;
 pub(crate) mod listed;
 mod lock;
+pub(crate) mod maintenance;
 mod manifests;
 mod members;
 mod orphans;
@@ -16,9 +17,12 @@ mod prune;
 mod pulls;
 mod ready;
 pub(crate) mod reboot;
+mod rebuild;
 pub(crate) mod replace;
 pub(crate) mod restore;
 mod roll;
+pub(crate) mod rotate;
+pub(crate) mod shutdown;
 pub(crate) mod skew;
 mod state;
 mod survivors;
@@ -45,6 +49,7 @@ pub(crate) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
         return system_pods::decide(situation, decision);
     }
     refuse_conflicts(situation, decision);
+    maintenance::remark(situation, decision);
     let bootstrap_state = bootstrap::BootstrapState::judge(situation);
 
     // New nodes come first, all at once, since they may be what lets others be removed or changed.
@@ -60,10 +65,17 @@ pub(crate) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
 
     // Nodes are removed before the rest is changed, so that none is upgraded only to be wiped.
     let pruning = prune::decide(situation, decision);
+    let rebuilding = rebuild::decide(situation, decision);
     let upgrades_wait = is_talos_postponed || pulls == pulls::Pulls::AfterConfig;
-    let pace = roll::Pace { upgrades_wait, pulls, is_pruning: pruning == Phase::Pending };
+    let pace = roll::Pace {
+        upgrades_wait,
+        pulls,
+        is_pruning: pruning == Phase::Pending,
+        is_rebuilding: rebuilding == Phase::Pending,
+        rotation: None,
+    };
     let rollout = roll::decide(situation, pace, decision);
-    let are_nodes_settled = pruning == Phase::Done && rollout == Phase::Done;
+    let are_nodes_settled = pruning == Phase::Done && rebuilding == Phase::Done && rollout == Phase::Done;
     if are_nodes_settled {
         kubernetes::decide(situation, pulls, decision);
     }

@@ -21,7 +21,7 @@ use crate::progress::Attempt;
 use crate::retry;
 use crate::rules::NOT_WIPED;
 use crate::situation::{Node, Situation};
-use crate::step::{Action, Step, Target};
+use crate::step::{Action, DrainPurpose, Step, Target};
 use crate::volumes::{self, Clearance, Erasure};
 use crate::wait::{Blocker, Wait, WaitReason};
 
@@ -213,7 +213,7 @@ impl Removal<'_, '_> {
         if self.situation.request.no_drain || !Guard::DrainComesFirst.holds() {
             return None;
         }
-        Some(Action::Drain { node: listed.name.clone(), is_for_removal: true })
+        Some(Action::Drain { node: listed.name.clone(), purpose: DrainPurpose::Removal })
     }
 
     fn next(&self, decision: &mut Decision) -> Result<Step, Box<Wait>> {
@@ -237,7 +237,7 @@ impl Removal<'_, '_> {
         }
         let has_begun = self.history.iter().any(|attempt| !attempt.step.action.is_polled());
         let is_working = self.is_live() && !has_begun;
-        if is_working && let Some(awaited) = unsettled(situation) {
+        if is_working && let Some(awaited) = unsettled(situation, |_| false) {
             return Err(wait(awaited).holding(removal).into());
         }
         if orphan.etcd.is_some()
@@ -265,7 +265,7 @@ impl Removal<'_, '_> {
 }
 
 /// A member that has left etcd cannot resign from the VIP's election, whether it holds the VIP or is next in line.
-fn leave(member: &Member, id: u64) -> Action {
+pub(super) fn leave(member: &Member, id: u64) -> Action {
     let vips: Vec<_> = member.config.vips().into_iter().map(|vip| vip.value).collect();
     if vips.is_empty() || !Guard::VipIsHandedOver.holds() {
         return Action::LeaveEtcd(id);
@@ -285,11 +285,12 @@ fn all_gates(situation: &Situation<'_>) -> Vec<Gate> {
 }
 
 /// A working node is removed only once all nodes in the spec have joined, since they may be its replacements.
-fn unsettled(situation: &Situation<'_>) -> Option<WaitReason> {
+pub(super) fn unsettled(situation: &Situation<'_>, is_excused: impl Fn(&Node<'_>) -> bool) -> Option<WaitReason> {
     let is_settled = |node: &&Node<'_>| match node.found {
         Found::Member(_, member) => node.is_working() && kube_node(situation, member).is_some(),
         _ => false,
     };
-    let node = situation.nodes.iter().find(|node| !is_settled(node))?;
+    let is_needed = |node: &Node<'_>| !is_excused(node) && (node.is_control_plane() || !node.spec.is_out_of_service);
+    let node = situation.nodes.iter().find(|node| is_needed(node) && !is_settled(node))?;
     Some(WaitReason::Turn(Blocker::NotJoined(node.name())))
 }

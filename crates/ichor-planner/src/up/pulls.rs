@@ -41,7 +41,9 @@ pub(super) fn decide(situation: &Situation<'_>, decision: &mut Decision) -> Pull
     let proxy = new_proxy_image(situation);
     let mut steps = Vec::new();
     let mut is_after_config = false;
-    for (node, machine, assessment) in situation.assessed().filter(|(node, ..)| node.selected && !has_pulled(node)) {
+    for (node, machine, assessment) in
+        situation.assessed_in_service().filter(|(node, ..)| node.selected && !has_pulled(node))
+    {
         let images = images_of(situation, node, &assessment, proxy.as_ref());
         if images.is_empty() || !node.member().is_some_and(|member| member.runtime_up) {
             continue;
@@ -71,7 +73,7 @@ pub(super) fn decide(situation: &Situation<'_>, decision: &mut Decision) -> Pull
 
 /// Only a control plane's config names kube-proxy's image, and every node runs it.
 fn new_proxy_image(situation: &Situation<'_>) -> Option<String> {
-    for (_, _, assessment) in situation.assessed() {
+    for (_, _, assessment) in situation.assessed_in_service() {
         let skew = assessment.component_skews.iter().find(|skew| skew.component == Component::Proxy);
         if let Some(skew) =
             skew.filter(|skew| kubernetes::is_due(situation, skew) && skew.config.kube_proxy_enabled().value)

@@ -13,6 +13,7 @@ use crate::situation::{Node, Situation};
 
 pub(crate) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
     super::refuse_conflicts(situation, decision);
+    super::maintenance::remark(situation, decision);
     for node in situation.selected().filter(|node| matches!(node.found, Found::Blank(_))) {
         let finding = STEP_FAILED.finding(format!("could not reboot {}: it is in maintenance mode", node.spec.name));
         decision.refusals.push(finding.help("set it up with `ichor up`, or leave it out with `--node` or `--pool`"));

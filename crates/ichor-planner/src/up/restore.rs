@@ -56,6 +56,9 @@ pub(crate) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
         }
     }
     ready::decide(situation, &bootstrap_state, decision);
+    if is_past_wiping {
+        super::rotate::revoke_restored_tokens(situation, decision);
+    }
     lock::decide(situation, decision);
 
     let is_idle = decision.steps.is_empty() && situation.progress.in_flight().next().is_none();

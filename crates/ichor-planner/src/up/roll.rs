@@ -1,8 +1,9 @@
 //! The rolling update: changing, upgrading and rebooting running nodes.
 
 use super::pulls::Pulls;
+use super::rotate::ConfigStage;
 use super::state::{PendingChange, RolloutState, is_install};
-use super::{backup, drain, turn};
+use super::{backup, drain, rebuild, turn};
 use crate::decision::{Decision, Phase};
 use crate::situation::{Node, Situation};
 use crate::step::Action;
@@ -17,12 +18,17 @@ pub(super) struct Pace {
     pub(super) pulls: Pulls,
     /// Nodes are still to be removed, and only broken ones are changed meanwhile.
     pub(super) is_pruning: bool,
+    /// The same, for nodes that are still to be rebuilt.
+    pub(super) is_rebuilding: bool,
+    /// In a rotation, the change that is rolled out.
+    pub(super) rotation: Option<ConfigStage>,
 }
 
 /// Returns `Done` once every selected node matches the spec.
 pub(super) fn decide(situation: &Situation<'_>, pace: Pace, decision: &mut Decision) -> Phase {
+    let nodes = situation.selected().filter(|node| rebuild::due(situation, node).is_none());
     let states: Vec<(&Node<'_>, RolloutState)> =
-        situation.selected().map(|node| (node, RolloutState::of(situation, node, pace, decision))).collect();
+        nodes.map(|node| (node, RolloutState::of(situation, node, pace, decision))).collect();
     let turns = turn::Turns::new(situation, &states);
     for (node, state) in &states {
         match state {
@@ -36,8 +42,11 @@ pub(super) fn decide(situation: &Situation<'_>, pace: Pace, decision: &mut Decis
             },
             RolloutState::Underway(wait) | RolloutState::Returning(wait) => decision.waits.extend(wait.clone()),
             RolloutState::Failed(finding) => decision.findings.push(finding.clone()),
-            RolloutState::Behind(PendingChange { main_step, .. }) if pace.is_pruning && node.is_healthy() => {
-                let wait = situation.wait(Some(node), WaitReason::Turn(Blocker::Pruning));
+            RolloutState::Behind(PendingChange { main_step, .. })
+                if (pace.is_pruning || pace.is_rebuilding) && node.is_healthy() =>
+            {
+                let first = if pace.is_pruning { Blocker::Pruning } else { Blocker::Rebuild };
+                let wait = situation.wait(Some(node), WaitReason::Turn(first));
                 decision.waits.push(wait.behind_others().holding(main_step.clone()));
             }
             RolloutState::Behind(PendingChange { main_step, first, leads_to_upgrade }) => {

@@ -12,6 +12,7 @@ use ichor_yaml::Diagnostic;
 
 use super::listed::kube_node;
 use super::roll::Pace;
+use super::rotate::NodeRotation;
 use super::{drain, outage, peers, ready, reboot, skew, talos, turn};
 use crate::assess::MemberAssessment;
 use crate::decision::Decision;
@@ -95,6 +96,15 @@ impl RolloutState {
         }
         if let Some(awaited) = node.latest(is_node_change).and_then(|last| taking_effect(last, machine, member)) {
             return seen.underway(awaited);
+        }
+        if let Some(stage) = pace.rotation {
+            return match stage.next_for(situation, node, machine, member) {
+                NodeRotation::DoneWithoutReboot if !seen.is_unwell() => Self::Current,
+                NodeRotation::Done | NodeRotation::DoneWithoutReboot => seen.finish(),
+                NodeRotation::Waits(awaited) => seen.underway(awaited),
+                NodeRotation::Needs(action) => seen.pursue(action, false),
+                NodeRotation::Failed(failure) => seen.at_rest(Some(failure)),
+            };
         }
         let Some(assessment) = assessment else {
             return if reboot::is_done(situation, node) {

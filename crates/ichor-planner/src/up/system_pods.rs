@@ -65,7 +65,12 @@ impl<'a> Scope<'a> {
         let is_whole_cluster = situation.request.only.is_none();
         let selected: Vec<&String> =
             situation.selected().filter_map(|node| node.member()?.node_name.as_ref()).collect();
-        let counted = nodes.iter().filter(|node| node.ready && (is_whole_cluster || selected.contains(&&node.name)));
+        let benched = situation.nodes.iter().filter(|node| situation.request.leaves_alone(node.spec));
+        let benched: Vec<&str> = benched.filter_map(|node| situation.desired.node_name(node.spec)).collect();
+        let counts = |node: &KubeNode| {
+            (is_whole_cluster || selected.contains(&&node.name)) && !benched.contains(&node.name.as_str())
+        };
+        let counted = nodes.iter().filter(|node| node.ready && counts(node));
         Self {
             nodes: counted.map(|node| node.name.as_str()).collect(),
             not_ready: nodes.iter().filter(|node| !node.ready).map(|node| node.name.as_str()).collect(),

@@ -19,7 +19,7 @@ use crate::upgrade::{Upgrade, UpgradePath};
 /// or for the configs of the workers.
 pub(super) fn check_versions(situation: &Situation<'_>, decision: &mut Decision) -> bool {
     let mut is_postponed = kubernetes::is_underway(situation);
-    for (node, _, assessment) in situation.assessed().filter(|(node, ..)| node.selected) {
+    for (node, _, assessment) in situation.assessed_in_service().filter(|(node, ..)| node.selected) {
         let name = &node.spec.name;
         let about = |finding: Diagnostic| finding.at(node.spec.span.clone(), "").object(name.as_str());
         decision.findings.extend(skew::left_waiting(situation, node, &assessment).map(about));

@@ -18,6 +18,7 @@ pub enum Blocker {
     Backup,
     ImagePulls,
     Pruning,
+    Rebuild,
     /// The node's own config change is not finished.
     OwnConfig,
     Changing(NodeName),
@@ -56,6 +57,7 @@ impl fmt::Display for Blocker {
             Self::Backup => f.write_str("a backup comes first"),
             Self::ImagePulls => f.write_str("every node pulls the new images first"),
             Self::Pruning => f.write_str("pruning comes first"),
+            Self::Rebuild => f.write_str("the rebuild comes first"),
             Self::OwnConfig => f.write_str("its new config goes first"),
             Self::Changing(node) => write!(f, "{node} is being changed"),
             Self::Failed(node) => write!(f, "{node} has failed"),

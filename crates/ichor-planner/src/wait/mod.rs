@@ -63,6 +63,8 @@ pub enum WaitReason {
     Settling,
     /// The node to reach its peers with the network config that is in try mode.
     Peers,
+    /// The kubelet to restart with its new credentials, and then to reach the API.
+    KubeletRejoin,
     /// The pods of the CNI, kube-proxy and CoreDNS, with the problem once they have been observed.
     SystemPods(Option<String>),
     /// What an add-on needs, in words.
@@ -151,6 +153,7 @@ impl WaitReason {
             | Self::Registration
             | Self::Ready(_)
             | Self::Peers
+            | Self::KubeletRejoin
             | Self::SystemPods(_)
             | Self::Cni
             | Self::Resource(_)
@@ -235,6 +238,7 @@ impl fmt::Display for WaitReason {
             Self::Ready(reason) => write!(f, "the node to be ready ({reason})"),
             Self::Settling => f.write_str("the change to settle"),
             Self::Peers => f.write_str("the node to reach its peers with the new network config"),
+            Self::KubeletRejoin => f.write_str("the kubelet to restart and reach the API"),
             Self::SystemPods(None) => f.write_str("the system pods"),
             Self::SystemPods(Some(reason)) => write!(f, "the system pods ({reason})"),
             Self::Addon(what) | Self::Resource(what) => f.write_str(what),

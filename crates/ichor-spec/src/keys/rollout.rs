@@ -1,8 +1,9 @@
 //! The keys of `gates` and `backup`.
 
 use super::Key;
-use super::Shape::{Formatted, List, OneOrList, Text};
+use super::Shape::{Formatted, Int, List, OneOrList, Text};
 use super::formats::{Format, PATH, ensure};
+use crate::rollout::BucketPath;
 
 pub(super) static GATE: &[Key] = &[
     Key::new("command", List(&Text), "A program and its arguments. The gate passes if it exits with status 0."),
@@ -17,6 +18,16 @@ pub(super) static GATE: &[Key] = &[
 
 pub(super) static BACKUP: &[Key] = &[
     Key::new("folder", Formatted(&FOLDER), "The directory for etcd snapshots. Default: `backups`."),
+    Key::new(
+        "to",
+        Formatted(&BUCKET),
+        "An S3 bucket and prefix that `ichor backup` uploads to instead, such as `s3://backups/etcd`.",
+    ),
+    Key::new(
+        "keep",
+        Int(1, 100_000),
+        "How many of this cluster's snapshots `ichor backup` keeps. Default: all of them.",
+    ),
     Key::new(
         "recipients",
         OneOrList(&Formatted(&RECIPIENT)),
@@ -35,6 +46,9 @@ static FOLDER: Format = Format {
         )
     },
 };
+
+static BUCKET: Format =
+    Format { what: "an S3 URL", check: |text| text.parse::<BucketPath>().map(drop).map_err(str::to_owned) };
 
 static RECIPIENT: Format = Format {
     what: "an age public key",

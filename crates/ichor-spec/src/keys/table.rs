@@ -59,7 +59,7 @@ static TOP: &[Key] = &[
     Key::new("pools", Map(&POOL), "Node pools, keyed by name. A pool is a group of nodes with the same role.")
         .required(),
     Key::new("finalPatches", List(&Any), "Patches for every node, applied after all other patches."),
-    Key::new("backup", Section(BACKUP), "Settings for etcd snapshots. See [day-two.md](day-two.md)."),
+    Key::new("backup", Section(BACKUP), "Settings for etcd snapshots. See [backups.md](backups.md)."),
     Key::new("waive", List(&Text), "Error and warning codes to ignore for the whole cluster."),
     Key::new(
         "addons",
@@ -211,6 +211,11 @@ static NODE_KEYS: &[Key] = &[
         "The certificate fingerprint that the node shows on its console in maintenance mode.",
     ),
     Key::new("uuid", Formatted(&UUID), "The machine's SMBIOS UUID. If set, no other machine is accepted as this node."),
+    Key::new(
+        "maintenance",
+        Bool,
+        "Whether the node is out of service. It may then be off, and `plan` and `up` leave it alone. Default: `false`.",
+    ),
 ];
 
 /// The keys that are valid under `defaults`, on a pool or on a node.

@@ -131,6 +131,7 @@ pub(super) fn read(member: &Member<'_>, shared: &Shared<'_>, pool: &Scope<'_>) -
         addresses: from_keys.chain(statics.iter().map(|address| address.value)).collect(),
         boot_address: boot_address.as_ref().and_then(parsed),
         fingerprint: fingerprint.as_ref().and_then(parsed),
+        is_out_of_service: setting("maintenance").and_then(|value| value.as_bool()).unwrap_or(false),
         uuid: uuid
             .as_ref()
             .and_then(Node::as_str)

@@ -27,7 +27,12 @@ pub(super) fn read(member: &Member<'_>, gates: Option<&Node>, scope: &Scope<'_>)
 
 pub(super) fn backups(keys: &Node, dir: &Path, files: &Files<'_>, scope: &Scope<'_>) -> Backups {
     let folder = keys.get("folder").and_then(|it| Some(files.folder_of(it).join(super::local_path(it, scope)?)));
-    Backups { folder: folder.unwrap_or_else(|| dir.join("backups")), recipients: texts(keys.get("recipients")) }
+    Backups {
+        folder: folder.unwrap_or_else(|| dir.join("backups")),
+        to: keys.get("to").and_then(parsed),
+        keep: keys.get("keep").and_then(parsed),
+        recipients: texts(keys.get("recipients")),
+    }
 }
 
 fn texts(value: Option<&Node>) -> Vec<String> {

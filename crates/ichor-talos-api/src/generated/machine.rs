@@ -254,6 +254,11 @@ pub struct PlatformInfo {
     pub mode: ::prost::alloc::string::String,
 }
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ShutdownRequest {
+    #[prost(bool, tag = "1")]
+    pub force: bool,
+}
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct DmesgRequest {
     #[prost(bool, tag = "1")]
     pub follow: bool,
@@ -268,6 +273,8 @@ pub struct LogsRequest {
     pub id: ::prost::alloc::string::String,
     #[prost(enumeration = "super::common::ContainerDriver", tag = "3")]
     pub driver: i32,
+    #[prost(bool, tag = "4")]
+    pub follow: bool,
     #[prost(int32, tag = "5")]
     pub tail_lines: i32,
 }

@@ -2,6 +2,8 @@
 
 mod pki;
 mod read;
+mod renew;
+mod retired;
 #[cfg(test)]
 mod tests;
 
@@ -16,6 +18,7 @@ use self::pki::Algorithm;
 pub(crate) use self::pki::Identity;
 pub use self::pki::{CertificateError, Pem};
 pub use self::read::SECRETS_RULES;
+pub use self::retired::Retired;
 use crate::version::Minor;
 
 /// What `talosctl gen secrets` writes. `Debug` hides what is secret.
@@ -33,6 +36,7 @@ pub struct Secrets {
     pub(crate) aggregator: Identity,
     pub(crate) etcd: Identity,
     pub(crate) service_account_key: Pem,
+    pub(crate) retired: Retired,
 }
 
 impl Secrets {
@@ -55,6 +59,7 @@ impl Secrets {
             aggregator: Identity::authority(Algorithm::P256, &[], now)?,
             etcd: Identity::authority(Algorithm::P256, &[(OrganizationName, "etcd")], now)?,
             service_account_key: service_account.generate()?,
+            retired: Retired::default(),
         })
     }
 
@@ -77,6 +82,7 @@ impl Secrets {
             aggregator: authority.clone(),
             etcd: authority,
             service_account_key: key,
+            retired: Retired::default(),
         }
     }
 
@@ -90,7 +96,7 @@ impl Secrets {
                 secrets.set(name, key);
             }
         }
-        map! {
+        let mut bundle = map! {
             "cluster" => map! { "id" => &self.cluster_id, "secret" => &self.cluster_secret },
             "secrets" => secrets,
             "trustdinfo" => map! { "token" => &self.trustd_token },
@@ -101,7 +107,11 @@ impl Secrets {
                 "k8sserviceaccount" => map! { "key" => secret(self.service_account_key.base64()) },
                 "os" => self.talos.to_yaml(),
             },
+        };
+        if self.retired != Retired::default() {
+            bundle.set(Retired::KEY, self.retired.to_yaml());
         }
+        bundle
     }
 
     /// The name under which the cluster's nodes find each other. It is not secret.
@@ -112,6 +122,36 @@ impl Secrets {
     /// The CA certificate of the Talos API.
     pub fn talos_ca(&self) -> &Pem {
         &self.talos.certificate
+    }
+
+    /// The CA certificate of etcd, which stays the same for the life of the cluster.
+    pub fn etcd_ca(&self) -> &Pem {
+        &self.etcd.certificate
+    }
+
+    /// Every CA certificate, with its name.
+    pub fn authorities(&self) -> [(&'static str, &Pem); 4] {
+        [
+            ("Talos", self.talos_ca()),
+            ("Kubernetes", self.kubernetes_ca()),
+            ("aggregator", &self.aggregator.certificate),
+            ("etcd", self.etcd_ca()),
+        ]
+    }
+
+    /// The token with which a kubelet joins the cluster.
+    pub fn bootstrap_token(&self) -> &str {
+        self.bootstrap_token.as_str().unwrap_or_default()
+    }
+
+    /// The part of that token which names its Secret.
+    pub fn bootstrap_token_id(&self) -> &str {
+        self.bootstrap_token().split('.').next().unwrap_or_default()
+    }
+
+    /// The key that signs service account tokens.
+    pub fn service_account_key(&self) -> &Pem {
+        &self.service_account_key
     }
 
     /// The CA certificate of the Kubernetes API.

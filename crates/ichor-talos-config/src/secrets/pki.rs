@@ -9,6 +9,7 @@ use aws_lc_rs::rsa;
 use aws_lc_rs::signature::{ECDSA_P256_SHA256_ASN1_SIGNING, EcdsaKeyPair, Ed25519KeyPair};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use ichor_yaml::Node;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
     KeyUsagePurpose, PublicKeyData,
@@ -50,7 +51,7 @@ impl Pem {
     }
 
     /// The bytes of the first block.
-    pub(crate) fn der(&self) -> &[u8] {
+    pub fn der(&self) -> &[u8] {
         self.first.contents()
     }
 
@@ -62,9 +63,33 @@ impl Pem {
 
     /// Keeps the text as it is, so that a config made from it equals the one that a node already has.
     pub(crate) fn from_base64(encoded: &str) -> Option<Self> {
-        let text = String::from_utf8(decode_base64(encoded)?).ok()?;
-        let first = pem::parse(&text).ok()?.into();
-        Some(Self { text: text.into(), first })
+        Self::from_text(&String::from_utf8(decode_base64(encoded)?).ok()?)
+    }
+
+    fn from_text(text: &str) -> Option<Self> {
+        Some(Self { text: text.into(), first: pem::parse(text).ok()?.into() })
+    }
+
+    /// The main document has PEM in base64, and the newer documents have it as text.
+    pub(crate) fn from_config(value: &Node) -> Option<Self> {
+        let text = value.as_str()?;
+        Self::from_text(text).or_else(|| Self::from_base64(text))
+    }
+
+    /// A trust bundle of two certificates. Everything but the text is about the first.
+    pub(crate) fn followed_by(&self, other: &Self) -> Self {
+        Self { text: format!("{}\n{}", self.text.trim_end(), other.text).into(), first: Arc::clone(&self.first) }
+    }
+
+    /// The public half of a private key.
+    pub(crate) fn public_key(&self) -> Option<Self> {
+        Some(Self::new("PUBLIC KEY", &self.key_pair()?.subject_public_key_info()))
+    }
+
+    /// When a certificate stops being valid.
+    pub fn expires(&self) -> SystemTime {
+        let seconds = self.certificate().map(|parsed| parsed.validity().not_after.timestamp());
+        SystemTime::UNIX_EPOCH + Duration::from_secs(seconds.and_then(|seconds| seconds.try_into().ok()).unwrap_or(0))
     }
 
     /// As configs and kubeconfigs hold it.
@@ -129,6 +154,14 @@ pub(super) enum Algorithm {
 }
 
 impl Algorithm {
+    pub(super) fn of(key: &Pem) -> Self {
+        match key.key_pair().map(|pair| pair.algorithm()) {
+            Some(algorithm) if algorithm == &rcgen::PKCS_ED25519 => Self::Ed25519,
+            Some(algorithm) if algorithm == &rcgen::PKCS_RSA_SHA256 => Self::Rsa4096,
+            _ => Self::P256,
+        }
+    }
+
     /// Never uses the plain PKCS#8 label, which Talos reads only from v1.10.3.
     pub(super) fn generate(self) -> Result<Pem, CertificateError> {
         let key = || match self {

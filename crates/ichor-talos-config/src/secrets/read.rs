@@ -3,7 +3,7 @@
 use ichor_yaml::{Findings, Node, Rule, closest};
 
 use super::pki::{Identity, Pem};
-use super::{Secrets, secret};
+use super::{Retired, Secrets, secret};
 use crate::decode::scalar::decode_base64;
 
 ichor_yaml::rules! {
@@ -65,6 +65,10 @@ impl Secrets {
         let [etcd, kubernetes, aggregator] = ["etcd", "k8s", "k8saggregator"].map(|name| reader.authority(name));
         let service_account_key = reader.private_key("certs.k8sserviceaccount.key");
         let talos = reader.authority("os");
+        let retired = bundle.get(Retired::KEY).map_or(Some(Retired::default()), Retired::from_yaml);
+        if retired.is_none() {
+            reader.report(&SECRETS_MALFORMED, Retired::KEY, "`retired` is not as `ichor rotate` wrote it".to_owned());
+        }
         Some(Self {
             cluster_id: cluster_id?,
             cluster_secret: cluster_secret?,
@@ -77,6 +81,7 @@ impl Secrets {
             aggregator: aggregator?,
             etcd: etcd?,
             service_account_key: service_account_key?,
+            retired: retired?,
         })
     }
 }

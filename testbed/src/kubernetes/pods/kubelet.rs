@@ -34,7 +34,7 @@ impl RealKubelet<'_> {
     pub(crate) async fn run(&self, config: &Arc<Config>) -> Result<()> {
         let version = config.version_of("kubelet");
         self.pods.pull(self.node, "kubelet", &version).await;
-        self.sandbox.write(CA_FILE, &config.kubernetes_ca().certificate)?;
+        self.sandbox.write(CA_FILE, &config.kubernetes_trust())?;
         self.sandbox.write(CONFIG_FILE, &configuration(config).to_string())?;
         self.sandbox.write(BOOTSTRAP_KUBECONFIG, &bootstrap_kubeconfig(config).to_string())?;
         let program = format!("{PROGRAMS}/{version}/kubelet");
@@ -59,6 +59,13 @@ impl RealKubelet<'_> {
                 kubelet_service::stop(state, State::Exited);
             });
             tokio::time::sleep(RESTART_DELAY).await;
+        }
+    }
+
+    pub(crate) fn forget_certificate(&self) {
+        for file in ["/var/lib/kubelet/pki/kubelet-client-current.pem", "/etc/kubernetes/kubeconfig-kubelet"] {
+            // After a wipe or a reboot, they are gone already.
+            let _ = self.sandbox.remove(file);
         }
     }
 

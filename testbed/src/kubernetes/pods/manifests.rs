@@ -9,6 +9,7 @@ use crate::kubernetes::kubelet::connect_to;
 use crate::pki;
 
 const RBAC: &str = "rbac.authorization.k8s.io";
+const BOOTSTRAPPERS: &str = "system:bootstrappers:nodes";
 
 /// Each manifest's ID and its objects.
 pub(crate) fn all(config: &Config) -> Vec<(&'static str, Vec<Value>)> {
@@ -48,24 +49,28 @@ fn path_of(object: &Value) -> String {
     format!("/{root}/{version}/{namespace}{kind}s/{}", object["metadata"]["name"].as_str().unwrap_or_default())
 }
 
-/// Lets a kubelet trade the bootstrap token for a certificate, and renew it.
-fn kubelet_access(config: &Config) -> Vec<Value> {
+pub(crate) fn bootstrap_token(config: &Config) -> Value {
     let token = config.bootstrap_token().unwrap_or_default();
     let (id, secret) = token.split_once('.').unwrap_or_default();
-    let bootstrappers = "system:bootstrappers:nodes";
+
     let data = json!({
         "token-id": pki::base64(id),
         "token-secret": pki::base64(secret),
         "usage-bootstrap-authentication": pki::base64("true"),
-        "auth-extra-groups": pki::base64(bootstrappers),
+        "auth-extra-groups": pki::base64(BOOTSTRAPPERS),
     });
     let token = json!({"type": "bootstrap.kubernetes.io/token", "data": data});
+    namespaced("v1", "Secret", &format!("bootstrap-token-{id}"), token)
+}
+
+/// Lets a kubelet trade the bootstrap token for a certificate, and renew it.
+fn kubelet_access(config: &Config) -> Vec<Value> {
     let group = |name: &str| json!({"apiGroup": RBAC, "kind": "Group", "name": name});
     let requests = "system:certificates.k8s.io:certificatesigningrequests";
     vec![
-        namespaced("v1", "Secret", &format!("bootstrap-token-{id}"), token),
-        binding("system-bootstrap-node-bootstrapper", "system:node-bootstrapper", group(bootstrappers)),
-        binding("system-bootstrap-approve-node-client-csr", &format!("{requests}:nodeclient"), group(bootstrappers)),
+        bootstrap_token(config),
+        binding("system-bootstrap-node-bootstrapper", "system:node-bootstrapper", group(BOOTSTRAPPERS)),
+        binding("system-bootstrap-approve-node-client-csr", &format!("{requests}:nodeclient"), group(BOOTSTRAPPERS)),
         binding("system-bootstrap-node-renewal", &format!("{requests}:selfnodeclient"), group("system:nodes")),
     ]
 }

@@ -6,14 +6,14 @@ use ichor_kubevirt::config::KubeVirt;
 use ichor_kubevirt::io::examine::{Guest, Visit};
 use ichor_yaml::{Diagnostic, Source};
 
-use super::live::talosconfig;
 use crate::Failure;
 use crate::args::Doctor;
+use crate::viewer::read_talosconfig;
 
 const TALOS_PORT: u16 = 50000;
 
 pub(super) async fn examine(guest: Guest<'_>, name: &str, options: &Doctor) -> Result<Diagnosis, Failure> {
-    let given = options.talosconfig.as_deref().map(|path| talosconfig(&Source::read(path)?)).transpose()?;
+    let given = options.talosconfig.as_deref().map(|path| read_talosconfig(&Source::read(path)?)).transpose()?;
     let namespace = options.namespace.as_deref().unwrap_or("default");
     let mut host = KubeVirt::in_namespace(namespace);
     (host.kubeconfig, host.context) = (options.kubeconfig.clone(), options.context.clone());
@@ -31,7 +31,8 @@ pub(super) async fn examine(guest: Guest<'_>, name: &str, options: &Doctor) -> R
 /// The evidence from the nodes themselves, or why they cannot be queried.
 async fn nodes(visit: &Visit, given: Option<Talosconfig>) -> Result<Evidence, String> {
     let reason = |finding: Diagnostic| finding.message().to_owned();
-    let kept = || Some(Source::decode("its talosconfig", visit.talosconfig.as_ref()?).and_then(|it| talosconfig(&it)));
+    let kept =
+        || Some(Source::decode("its talosconfig", visit.talosconfig.as_ref()?).and_then(|it| read_talosconfig(&it)));
     if visit.running.is_empty() {
         return Err("no running VM was found".to_owned());
     }

@@ -12,6 +12,7 @@ use ichor_doctor::files::{Versions, examine_for};
 use ichor_kubevirt::io::examine::Guest;
 use ichor_spec::Need;
 
+pub(super) use self::live::without_waived;
 use super::{block_on, capi};
 use crate::args::Doctor;
 use crate::printer::Printer;

@@ -1,7 +1,9 @@
 //! What ichor 0.1.0 stored still opens. It wrote the files in `released/`, so they are never regenerated.
 
 use std::fs;
+use std::time::SystemTime;
 
+use ichor_talos_config::{Credential, Minor, Secrets};
 use ichor_testbed::{Machine, Point, Rpc, Testbed, isolated, wait_until};
 
 use crate::project::{Project, Ran, one_node};
@@ -47,9 +49,27 @@ fn its_machines_have_the_marks_that_are_looked_for() {
         project.run("render").succeeds();
         let rendered = project.read(&format!("rendered/provider/{file}"));
         let marks: Vec<&str> = stored.lines().filter(is_mark).collect();
-        assert!(marks.iter().any(|mark| mark.contains("keys")));
-        for mark in marks {
-            assert!(rendered.contains(mark), "no {mark:?} for {provider}");
+        let with_keys = marks.iter().find(|mark| mark.contains("keys")).unwrap();
+        let stored = with_keys
+            .split("keys")
+            .nth(1)
+            .unwrap()
+            .split(|it: char| !it.is_ascii_hexdigit())
+            .find(|it| it.len() > 4)
+            .unwrap();
+
+        // The released fingerprint is of the Talos CA, and is still recognised once that has been rotated twice.
+        let keys = ichor_sops::Keys::only(include_str!("released/keys.txt"));
+        let bundle = ichor_sops::read(&project.path("secrets.yaml"), &keys).unwrap();
+        let mut secrets = Secrets::from_yaml(&bundle[0], &mut Vec::new()).unwrap();
+        let current = ichor_spec::fingerprint(&secrets);
+        for _ in 0..3 {
+            assert!(ichor_spec::has_fingerprint(&secrets, stored) && ichor_spec::fingerprint(&secrets) == current);
+            secrets = secrets.renewed(&[Credential::TalosCa], SystemTime::now()).unwrap();
+        }
+        assert!(!ichor_spec::has_fingerprint(&Secrets::generate(Minor::v1(6), SystemTime::now()).unwrap(), stored));
+        for mark in marks.iter().map(|mark| mark.replace(stored, &current)) {
+            assert!(rendered.contains(&mark), "no {mark:?} for {provider}");
         }
     }
 }

@@ -75,6 +75,12 @@ fn a_tenant_with_the_documented_role_gets_a_cluster_that_the_real_tools_reach() 
         Ran::of(tunnel).succeeds().says("export KUBECONFIG=");
         project.shell("grep -rF --exclude-dir=logs 10.244. .ichor").exits(1);
 
+        project.run("logs lab-wk-1").succeeds().says("stand-in for Talos");
+        project.run("rotate talos-ca --yes").succeeds();
+        project.run("shutdown --yes").succeeds();
+        ichor_testbed::wait_until("the VMs to stop", || address(&host, "lab-cp-1").is_none());
+        project.run("up").succeeds().says("to run again");
+
         fs::remove_file(project.path("secrets.yaml")).unwrap();
         project.forget();
         project.run("up").fails("secrets-lost");

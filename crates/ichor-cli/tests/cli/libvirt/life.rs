@@ -75,6 +75,11 @@ fn the_smallest_spec_gives_a_cluster_even_if_up_is_killed_on_the_way() {
         assert_eq!(everything(&host), before);
         assert!(!host.virsh("pool-list --all --name").contains("ichor-logs"));
 
+        project.run("rotate talos-ca --yes").succeeds();
+        project.run("shutdown --yes").succeeds();
+        ichor_testbed::wait_until("the VMs to stop", || host.virsh("list --name") == "lab-wk-9");
+        project.run("up").succeeds().says("start");
+
         fs::remove_file(project.path("secrets.yaml")).unwrap();
         project.forget();
         project.run("up").fails("secrets-lost");

@@ -1,7 +1,9 @@
 //! Day two: upgrading, rebooting, shrinking, repairing and restoring a running cluster.
 
 mod kept;
+mod maintenance;
 mod real;
+mod rebuild;
 mod recovery;
 mod removal;
 mod snapshots;

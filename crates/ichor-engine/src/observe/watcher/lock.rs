@@ -24,6 +24,12 @@ pub(crate) struct LockKeeping {
 }
 
 impl Watcher {
+    /// The run, from any computer, that holds the cluster's lock.
+    pub async fn lock_holder(&self) -> Option<String> {
+        self.observed().api().nodes()?;
+        crate::lease::holder(&self.access.kubernetes.as_ref()?.client).await
+    }
+
     pub(crate) fn keep_lock(&self, cluster: &Cluster) -> Option<LockKeeping> {
         let mut keeper = Keeper::new(self.access.kubernetes.as_ref()?.client.clone(), cluster);
         let (shared, (stop, mut stopped)) = (Arc::clone(&self.shared), oneshot::channel());

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use ichor_planner::unwatched_addresses;
+use ichor_planner::{Observed, unwatched_addresses};
 use ichor_spec::Host;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
@@ -27,13 +27,15 @@ impl Watcher {
         }
     }
 
-    /// Keeps probing the orphan nodes. Returns once each one that is listed now has been probed.
-    pub async fn watch_orphans(&mut self) {
+    /// Keeps probing the orphan nodes, and `also`. Returns once those, and each one that is listed now, have been probed.
+    pub async fn watch_orphans(&mut self, also: Vec<Host>) {
+        let mut first = also.clone();
         let (shared, access) = (Arc::clone(&self.shared), self.access.clone());
         self.tasks.spawn(async move {
             let (mut watched, mut probes) = (BTreeSet::new(), JoinSet::new());
             loop {
                 let mut new = unwatched_addresses(&lock(&shared.observed));
+                new.append(&mut first);
                 new.retain(|it| !shared.nudges.contains_key(&Some(it.clone())) && watched.insert(it.clone()));
                 for address in new {
                     let (shared, access, mut probe) = (Arc::clone(&shared), access.clone(), Probe::new(address));
@@ -49,7 +51,11 @@ impl Watcher {
                 sleep(PAUSE).await;
             }
         });
-        while !unwatched_addresses(&self.observed()).is_empty() {
+        let is_complete = |observed: &Observed| {
+            unwatched_addresses(observed).is_empty()
+                && also.iter().all(|address| observed.probe_result(address).is_some())
+        };
+        while !is_complete(&self.observed()) {
             self.news().await;
         }
     }

@@ -21,7 +21,7 @@ pub(super) struct Wanted {
 impl Watcher {
     pub(crate) fn focus_on_vitals(&self, waits: &[Wait]) {
         let wanted = Wanted {
-            heartbeats: waits.iter().any(|wait| wait.awaited == WaitReason::Peers),
+            heartbeats: waits.iter().any(|wait| matches!(wait.awaited, WaitReason::Peers | WaitReason::KubeletRejoin)),
             system_pods: waits.iter().any(|wait| matches!(wait.awaited, WaitReason::SystemPods(_))),
         };
         self.shared.wanted_vitals.send_if_modified(|old| std::mem::replace(old, wanted) != wanted);

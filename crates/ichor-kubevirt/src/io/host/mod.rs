@@ -157,14 +157,21 @@ impl HostCluster {
 
     /// Resizes the claim with this UID. CDI created it, so only that field is patched.
     pub async fn request_storage(&self, claim: &Manifest, size: ByteSize) -> Result<()> {
-        if claim.label(CLUSTER_LABEL) != Some(&self.cluster) {
-            return Err(Failure::NotOurs(claim.to_string()));
+        self.patch_spec(Kind::CLAIM, claim, json!({"resources": {"requests": {"storage": quantity(size)}}})).await
+    }
+
+    pub async fn halt(&self, machine: &Manifest) -> Result<()> {
+        self.patch_spec(Kind::VM, machine, json!({"runStrategy": "Halted"})).await
+    }
+
+    async fn patch_spec(&self, kind: Kind, seen: &Manifest, spec: serde_json::Value) -> Result<()> {
+        if seen.label(CLUSTER_LABEL) != Some(&self.cluster) {
+            return Err(Failure::NotOurs(seen.to_string()));
         }
-        let resources = json!({"requests": {"storage": quantity(size)}});
-        let patch = json!({"metadata": {"uid": claim["metadata"]["uid"]}, "spec": {"resources": resources}});
-        let claims = self.collection(Kind::CLAIM);
-        let patched = self.client().await?.merge_patch(&claims, claim.name(), &patch, FIELD_MANAGER).await;
-        patched.map_err(|error| self.failure_to("patch", Kind::CLAIM, error))
+        let patch = json!({"metadata": {"uid": seen["metadata"]["uid"]}, "spec": spec});
+        let patched =
+            self.client().await?.merge_patch(&self.collection(kind), seen.name(), &patch, FIELD_MANAGER).await;
+        patched.map_err(|error| self.failure_to("patch", kind, error))
     }
 
     /// Deletes the object with this UID, and then its dependents. It succeeds if the object is gone or was replaced.

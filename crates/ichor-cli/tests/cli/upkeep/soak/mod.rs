@@ -9,7 +9,7 @@ mod random;
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
-use ichor_testbed::{Factory, Mode, Options, Testbed};
+use ichor_testbed::{Factory, Mode, Options, Stage, Testbed};
 
 use super::{assert_tidy, names, nodes, spec};
 use crate::project::{Project, assert_one_healthy_cluster, five_machines};
@@ -29,6 +29,9 @@ enum Change {
     Prune,
     Replace,
     Restore,
+    Rotate,
+    Shutdown,
+    Rebuild,
 }
 
 struct Soak {
@@ -39,6 +42,8 @@ struct Soak {
     kubernetes: u32,
     note: u32,
     rounds: usize,
+    /// Whether each node's disks are encrypted, which a rebuild switches.
+    encrypted: [bool; 5],
     /// How often each thing has happened.
     tally: BTreeMap<String, usize>,
     _factory: Factory,
@@ -59,6 +64,7 @@ impl Soak {
             talos: 1,
             kubernetes: 3,
             note: 0,
+            encrypted: [false; 5],
             rounds: rounds.parse().unwrap(),
             tally: BTreeMap::new(),
         };
@@ -75,7 +81,10 @@ impl Soak {
         let patch = format!("defaults: {{patches: [{{machine: {{env: {{NOTE: n{}}}}}}}]}}\npools:", self.note);
         // The stand-in runs the same etcd under every Talos, so going back from 1.14 does not downgrade it.
         let patch = format!("waive: [etcd-downgrade]\n{patch}");
-        let spec = spec(TALOS[self.talos], &format!("v1.34.{}", self.kubernetes)).replace("pools:", &patch);
+        let mut spec = spec(TALOS[self.talos], &format!("v1.34.{}", self.kubernetes)).replace("pools:", &patch);
+        for (name, _) in HOST_NAMES.iter().zip(self.encrypted).filter(|(_, is_encrypted)| *is_encrypted) {
+            spec = spec.replace(&format!("{name}: {{"), &format!("{name}: {{encryption: nodeID, "));
+        }
         let is_kept = |line: &&str| without.is_none_or(|index| !line.trim().starts_with(HOST_NAMES[index]));
         self.project.write("cluster.yaml", &spec.lines().filter(is_kept).collect::<Vec<_>>().join("\n"));
     }
@@ -97,7 +106,7 @@ impl Soak {
         }
     }
 
-    /// `index` is the node that is pruned or replaced, or that outlives the others. `trouble` is given the command first.
+    /// `index` is the node that is pruned, replaced, shut down or rebuilt, or that outlives the others. `trouble` is given the command first.
     fn round(&mut self, change: Change, index: usize, trouble: impl FnOnce(&mut Self, &str)) {
         let (writer, losses) = (self.testbed.keep_writing(), self.testbed.quorum_losses());
         let mut command = "up --yes --allow-downgrade".to_owned();
@@ -106,6 +115,14 @@ impl Soak {
             Change::Kubernetes => self.kubernetes += 1,
             Change::Config => self.note += 1,
             Change::Reboot => command = "reboot --yes".to_owned(),
+            Change::Rotate => {
+                command = format!("rotate --yes {}", ["talos-ca", "tokens", "kubernetes-ca"][self.rng.usize(..3)]);
+            }
+            Change::Shutdown => command = format!("shutdown --yes --node {}", HOST_NAMES[index]),
+            Change::Rebuild => {
+                self.encrypted[index] ^= true;
+                command += &format!(" --rebuild {}", HOST_NAMES[index]);
+            }
             Change::Prune => command += " --prune",
             Change::Replace => {
                 self.lose(index);
@@ -124,6 +141,10 @@ impl Soak {
         self.write_spec((change == Change::Prune).then_some(index));
         trouble(self, &command);
         self.see_through(&command);
+        if change == Change::Shutdown {
+            self.testbed.node(index).wait_until("it to be off", |node| node.stage == Stage::Off);
+            self.testbed.node(index).power_on();
+        }
         if change == Change::Prune {
             self.testbed.node(index).wait_for_maintenance();
             assert!(!names(nodes(&self.testbed)).contains(&HOST_NAMES[index].to_owned()));

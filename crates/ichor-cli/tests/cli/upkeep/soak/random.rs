@@ -10,7 +10,7 @@ use super::{Change, Soak};
 use crate::project::Ran;
 
 impl Change {
-    const ALL: [Self; 7] =
+    const UPKEEP: [Self; 7] =
         [Self::Talos, Self::Kubernetes, Self::Config, Self::Reboot, Self::Prune, Self::Replace, Self::Restore];
 
     /// The requests that it may make, and what a node does for it.
@@ -24,6 +24,9 @@ impl Change {
             Self::Kubernetes => (&[EtcdSnapshot, ImagePull, ApplyConfiguration], &[Phase::StartingApiServer]),
             Self::Config => (&[ApplyConfiguration, Reboot], &[Phase::Rebooting, Phase::Booting]),
             Self::Reboot => (&[Reboot], &[Phase::Rebooting, Phase::RegisteringNode]),
+            Self::Rotate => (&[EtcdSnapshot, ApplyConfiguration], &[]),
+            Self::Shutdown => (&[Shutdown], &[Phase::Rebooting]),
+            Self::Rebuild => (&[EtcdSnapshot, EtcdLeaveCluster, Reset, ApplyConfiguration], &[Phase::Resetting]),
             Self::Prune => (&[EtcdSnapshot, EtcdLeaveCluster, Reset], &[Phase::Resetting]),
             Self::Replace => (&[EtcdSnapshot, EtcdRemoveMemberById, ApplyConfiguration], &[Phase::JoiningEtcd]),
             Self::Restore => {
@@ -60,7 +63,7 @@ impl Soak {
             std::thread::sleep(Duration::from_millis(10));
         }
         // With two members left, or one that is blank, a crash would cost the quorum whatever ichor does.
-        let may_crash = !matches!(change, Change::Prune | Change::Replace)
+        let may_crash = !matches!(change, Change::Prune | Change::Replace | Change::Rebuild | Change::Shutdown)
             && !matches!(point, Point::Before(Rpc::EtcdSnapshot) | Point::After(Rpc::EtcdSnapshot));
         let fault = [None, Some(Fault::Disconnect), may_crash.then_some(Fault::Crash)][self.rng.usize(..3)];
         if let Some((node, fault)) = hold.arrivals().first().zip(fault) {
@@ -105,13 +108,24 @@ impl Soak {
 
 #[test]
 fn random_changes_survive_kills_and_faults() {
+    soak_with(&Change::UPKEEP);
+}
+
+#[test]
+fn random_maintenance_survives_kills_and_faults() {
+    soak_with(&[Change::Rotate, Change::Shutdown, Change::Rebuild]);
+}
+
+/// The number of rounds is for the seven kinds of upkeep. Fewer kinds get as many rounds for each.
+#[expect(clippy::print_stdout, reason = "A long soak shows its progress.")]
+fn soak_with(kinds: &[Change]) {
     isolated(|| {
         let Some(mut soak) = Soak::start() else { return };
         let (mut changes, mut killed_at_every_step) = (Vec::new(), BTreeSet::new());
-        for round in 1..=soak.rounds {
+        for round in 1..=(soak.rounds * kinds.len()).div_ceil(Change::UPKEEP.len()) {
             // Every kind comes once before any comes again.
             if changes.is_empty() {
-                changes = Change::ALL.to_vec();
+                changes = kinds.to_vec();
                 soak.rng.shuffle(&mut changes);
             }
             let (change, index, started) = (changes.pop().unwrap(), soak.rng.usize(..5), Instant::now());
