@@ -72,7 +72,7 @@ pub(super) async fn apply(libvirt: &Libvirt, operation: &Operation) -> Result<()
             reshape(libvirt, uuid, shape).await?;
             start(virsh, uuid, Power::Off).await?;
         }
-        Operation::DeleteMachine { uuid, is_active, volumes, log, .. } => {
+        Operation::DeleteMachine { uuid, is_active, volumes, log, keeps_data_disks } => {
             if let Some(uuid) = uuid.as_ref().filter(|_| *is_active) {
                 virsh.run(&["destroy", "--domain", uuid]).await?;
             }
@@ -81,7 +81,11 @@ pub(super) async fn apply(libvirt: &Libvirt, operation: &Operation) -> Result<()
             let _ = logs::delete(libvirt, log).await;
             if let Some(uuid) = uuid {
                 // libvirt keeps a domain that has any of these, unless it is told to drop them.
-                let with = ["--nvram", "--managed-save", "--snapshots-metadata", "--checkpoints-metadata"];
+                let mut with = vec!["--nvram", "--managed-save", "--snapshots-metadata", "--checkpoints-metadata"];
+                // The TPM may unlock the data disks. Only libvirt 8.9 and later know this option.
+                if *keeps_data_disks && virsh.run(&["dumpxml", "--domain", uuid]).await?.contains("<tpm ") {
+                    with.push("--keep-tpm");
+                }
                 virsh.run(&[&["undefine", "--domain", uuid], &with[..]].concat()).await?;
             }
         }

@@ -163,3 +163,23 @@ fn a_pool_a_network_and_a_bridge_that_exist_are_used_and_kept() {
         }
     });
 }
+
+#[test]
+fn a_replaced_vm_keeps_the_tpm_that_may_unlock_its_data_disks() {
+    isolated(|| {
+        let Some(host) = LibvirtHost::start() else { return };
+        let project = halting(&[("image: {", "dataDisks: {data: 1GiB}, image: {secureBoot: true, ")]);
+        start_machines(&project);
+        let sealed = format!("/var/lib/libvirt/swtpm/{}/tpm2/sealed", host.virsh("domuuid lab-cp-1"));
+        fs::write(&sealed, "").unwrap();
+        host.virsh("destroy lab-cp-1");
+        let up = project
+            .run("up --yes --json --timeout 1s --replace lab-cp-1 --bootstrap lab-cp-1 --discard-data lab-cp-1")
+            .exits(1);
+
+        assert_eq!(steps(&up), ["lab-cp-1 create", "lab-cp-1 delete"], "{}", up.stdout);
+        assert!(fs::exists(&sealed).unwrap());
+        project.run("down --yes").succeeds();
+        assert!(!fs::exists(&sealed).unwrap());
+    });
+}
