@@ -52,10 +52,14 @@ impl Decision {
 
     /// Whether the decision already has a step, a wait or an error for the subject.
     pub fn concerns(&self, subject: &Subject) -> bool {
-        let is_its = |finding: &Diagnostic| finding.object_name().is_some_and(|name| name == subject.to_string());
         self.steps.iter().any(|step| step.subject == *subject)
             || self.waits.iter().any(|wait| wait.subject == *subject)
-            || self.findings.iter().any(|finding| finding.is_error() && is_its(finding))
+            || self.has_error_about(subject)
+    }
+
+    pub(crate) fn has_error_about(&self, subject: &Subject) -> bool {
+        let is_its = |finding: &Diagnostic| finding.object_name().is_some_and(|name| name == subject.to_string());
+        self.findings.iter().any(|finding| finding.is_error() && is_its(finding))
     }
 
     pub fn verdict(&self, progress: &Progress, now: Time) -> Verdict {

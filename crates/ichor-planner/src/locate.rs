@@ -1,6 +1,6 @@
 //! Which machine is which node.
 
-use ichor_spec::{Cluster, Host, NodeSpec};
+use ichor_spec::{Cluster, Delivery, Host, NodeSpec};
 use ichor_talos_config::Mac;
 use ichor_yaml::Diagnostic;
 
@@ -215,7 +215,10 @@ pub(crate) fn goes_by(member: &Member, hostname: &str) -> bool {
 pub(crate) fn pins_match(node: &NodeSpec, machine: &Machine) -> Option<bool> {
     let identity = &machine.hardware.identity;
     let has = |mac: &Mac| identity.has_mac(*mac) || machine.hardware.nics.iter().any(|it| it.link.mac == Some(*mac));
-    let mut macs = node.link.mac.iter().chain(node.link.bond.iter().flat_map(|bond| &bond.macs)).peekable();
+    // A VM that gets its config in maintenance mode was created with a known MAC.
+    let of_vm = node.vm.as_ref().filter(|_| node.delivery() == Delivery::Api).map(|vm| &vm.mac);
+    let bonded = node.link.bond.iter().flat_map(|bond| &bond.macs);
+    let mut macs = node.link.mac.iter().chain(of_vm).chain(bonded).peekable();
     let by_mac = macs.peek().is_some().then(|| macs.any(has));
     let by_uuid = node.uuid.as_ref().map(|uuid| uuid.eq_ignore_ascii_case(identity.uuid()));
     by_mac.into_iter().chain(by_uuid).reduce(|a, b| a && b)

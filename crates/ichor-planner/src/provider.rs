@@ -135,6 +135,11 @@ pub trait MachineProvider {
     /// Restarts a running VM to give it the size or the definition that the spec asks for.
     fn restart(&self, node: &NodeSpec) -> HowTo;
 
+    /// Whether that restart adds a device that the spec's Talos image cannot boot without.
+    fn restarts_before_upgrade(&self, _node: &NodeSpec) -> bool {
+        false
+    }
+
     /// Stops a VM that the provider would start again if its guest powered off. `Done` leaves the shutdown to Talos.
     fn stop(&self, _node: &NodeSpec) -> HowTo {
         HowTo::Done

@@ -15,6 +15,7 @@ pub use crate::names::check_dns_name;
 pub use crate::read::{API_PORT, Files, items, parsed, variant};
 pub use crate::report::{Report, Who};
 pub use crate::variables::Scope;
+use crate::vm::Delivery;
 
 /// A value that the `provider` key can have.
 pub struct ProviderKind {
@@ -98,6 +99,12 @@ pub struct Capabilities {
     pub gateway_is_nameserver: bool,
     /// Whether the provider sets up a machine's firmware for Secure Boot when the spec asks for it.
     pub sets_up_secure_boot: bool,
+    /// How a VM that boots a disk image gets its first config.
+    pub delivery: Delivery,
+    /// Whether the provider has several hosts, among which the `hosts` key chooses.
+    pub chooses_host: bool,
+    /// Whether the host tags `link.vlan`, so that the node itself sees an untagged link.
+    pub tags_vlan: bool,
 }
 
 impl Capabilities {
@@ -109,6 +116,9 @@ impl Capabilities {
         longest_vm_name: 63,
         gateway_is_nameserver: false,
         sets_up_secure_boot: false,
+        delivery: Delivery::AtCreation,
+        chooses_host: false,
+        tags_vlan: false,
     };
 }
 

@@ -27,7 +27,7 @@ pub struct Recipe {
     pub endpoint_host: Node,
     pub(crate) vip: Option<Node>,
     pub(crate) cert_sans: Vec<Node>,
-    pub(crate) nameservers: Vec<Node>,
+    pub nameservers: Vec<Node>,
     pub(crate) time_servers: Vec<Node>,
     pub(crate) addons: Implied,
     pub(crate) firewall: Option<Firewall>,

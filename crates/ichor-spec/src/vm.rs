@@ -40,6 +40,9 @@ pub struct Vm {
     pub(crate) source: Option<Source>,
     /// The node's own `vmPatches`.
     pub patches: Vec<serde_json::Value>,
+    /// The `hosts` key: where the VM may be created. If it is empty, anywhere.
+    pub hosts: Vec<String>,
+    pub(crate) delivery: Delivery,
 }
 
 /// An image to boot machines from. It displays without any credentials that its URL has.
@@ -99,10 +102,7 @@ impl fmt::Display for ImageFormat {
 
 impl NodeSpec {
     pub fn delivery(&self) -> Delivery {
-        match &self.vm {
-            Some(vm) if !vm.source.as_ref().is_some_and(|source| source.is_iso) => Delivery::AtCreation,
-            _ => Delivery::Api,
-        }
+        self.vm.as_ref().map_or(Delivery::Api, |vm| vm.delivery)
     }
 }
 
@@ -111,7 +111,7 @@ impl Cluster {
     pub fn boot_source(&self, node: &NodeSpec) -> Option<Source> {
         node.vm.as_ref()?.source.clone().or_else(|| {
             // Firmware with no keys enforces nothing, and before 1.14 only the ISO enrols Talos's keys. The node still
-            // reads its config from cidata, and installs itself.
+            // reads its cloud-init drive, and installs itself.
             let is_iso = self.provider.capabilities().sets_up_secure_boot
                 && node.image.secure_boot
                 && node.image.version.minor() < DISK_IMAGES_ENROL_KEYS;

@@ -44,13 +44,7 @@ fn binding(written: &Node, scope: &Scope<'_>) -> Binding {
 }
 
 pub(super) fn vm_patches(written: Option<&Node>, files: &Files<'_>, scope: &Scope<'_>) -> Vec<Value> {
-    let documents = |item: &Node| match item.as_str() {
-        None => vec![item.clone()],
-        Some(_) => {
-            let read = files.file_or_folder(item, scope);
-            read.iter().flatten().flat_map(|file| &file.documents).filter_map(|it| scope.expand(it)).collect()
-        }
-    };
+    let documents = |item| files.documents(item, scope);
     items(written).iter().flat_map(documents).filter_map(|patch| vm_patch(&patch, scope)).collect()
 }
 

@@ -13,7 +13,7 @@ pub(crate) fn decide(situation: &Situation<'_>, machines: &Machines<'_>, decisio
     }
     let mut work = Work::default();
     machines.provider.prepare_teardown(&mut work);
-    if work.is_empty() {
+    if work.items.is_empty() && !work.findings.iter().any(|finding| finding.is_error()) {
         for name in machines.states.keys() {
             let subject = situation.node_with_vm(name).map_or(Subject::Resource(format!("VM {name}")), Node::subject);
             pursue(situation, subject, machines.provider.delete(name, DataDisks::Delete), decision);

@@ -24,7 +24,8 @@ pub fn booted(desired: &Desired, observed: &mut Observed, node: &NodeSpec, boot:
     let machine = match boot {
         Boot::Maintenance => {
             let address = node.boot_address.as_ref().unwrap_or(&node.address);
-            Machine::new(address.clone(), now, Arc::new(hardware(node, false)))
+            let is_installed = desired.cluster().boot_source(node).is_some_and(|source| !source.is_iso);
+            Machine::new(address.clone(), now, Arc::new(hardware(node, is_installed)))
         }
         Boot::First(config) | Boot::Again(config) => {
             let mut member = newly_booted(&config, desired.hostname(node).unwrap_or(node.name.as_str()));

@@ -27,6 +27,10 @@ pub(crate) fn is_restart(action: &Action) -> bool {
     action.has_effect(Effect::Restarts)
 }
 
+pub(crate) fn comes_before_upgrade(situation: &Situation<'_>, node: &Node<'_>) -> bool {
+    situation.machines.as_ref().is_some_and(|machines| machines.provider.restarts_before_upgrade(node.spec))
+}
+
 /// Whether a node in the rollout needs a restart. `decision` has the provider's other planned steps.
 pub(crate) fn of(situation: &Situation<'_>, node: &Node<'_>, decision: &Decision) -> Restart {
     let Some(last) = node.latest(is_restart) else { return by_inventory(situation, node, decision) };
@@ -93,10 +97,14 @@ fn restart_blocked_by(situation: &Situation<'_>, decision: &Decision, node: &Nod
     }
     let others = || situation.nodes.iter().filter(|other| other.spec.name != node.spec.name);
     for other in others() {
-        let name = &other.spec.name;
         let has_step = decision.steps.iter().any(|step| step.subject == other.subject());
-        let has_failed = decision.findings.iter().any(|it| it.is_error() && it.object_name() == Some(name.as_str()));
-        if has_step || has_failed || matches!(other.found, Found::Busy(_)) {
+        let has_failed = decision.has_error_about(&other.subject());
+        // The cluster may be healthy, and only out of reach, so a restart that has not helped is the last one. A worker
+        // cannot answer before a control plane does, and so holds none back.
+        let is_awaited = other.latest(is_restart).is_some()
+            && !matches!(other.found, Found::Member(..) | Found::Blank(_))
+            && (other.is_control_plane() || !node.is_control_plane());
+        if has_step || has_failed || is_awaited || matches!(other.found, Found::Busy(_)) {
             return Some(behind(Blocker::Node(other.name())));
         }
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ichor_spec::{Delivery, Vm};
+use ichor_spec::Vm;
 use ichor_talos_config::Config;
 
 use super::{Machines, other_secrets, pursue, pursue_all};
@@ -118,9 +118,20 @@ impl NodeVm<'_, '_> {
         match self.machines.state_of(node.spec) {
             Some(state) if state.exists => {
                 self.update_first_config(state, decision);
-                pursue(situation, node.subject(), self.machines.provider.start(node.spec), decision);
+                pursue(situation, node.subject(), self.start(), decision);
             }
             state => self.create(state.is_some_and(|state| state.has_system_disk), decision),
+        }
+    }
+
+    /// A VM in maintenance mode runs nothing, so a restart that it needs comes at once, and before its config.
+    fn start(&self) -> HowTo {
+        let is_configured = self.node.last.is_some_and(|last| matches!(last.step.action, Action::Configure { .. }));
+        match self.machines.provider.start(self.node.spec) {
+            HowTo::Done if matches!(self.node.found, Found::Blank(_)) && !is_configured => {
+                self.machines.provider.restart(self.node.spec)
+            }
+            how_to => how_to,
         }
     }
 
@@ -128,7 +139,12 @@ impl NodeVm<'_, '_> {
         let data_disks = if Guard::ReplaceKeepsDataDisks.holds() { DataDisks::Keep } else { DataDisks::Delete };
         let delete = match self.machines.provider.delete(&self.vm.name, data_disks) {
             HowTo::Do(operation) => Some(operation),
-            HowTo::Done | HowTo::Wait(_) | HowTo::After(_) => None,
+            HowTo::Done => None,
+            // The VM may well exist, and still run.
+            wait @ (HowTo::Wait(_) | HowTo::After(_)) => {
+                pursue(self.situation, self.node.subject(), wait, decision);
+                return Phase::Pending;
+            }
         };
         replace::remove_old(self.situation, self.node, delete, decision)
     }
@@ -141,8 +157,8 @@ impl NodeVm<'_, '_> {
         let HowTo::Do(operation) = how_to else { return pursue(situation, node.subject(), how_to, decision) };
         let step = operation.step(node.subject());
 
-        // A VM that is created with its config joins by itself, so first check whether the node was a member before.
-        let joins_as_new = self.has_cluster && !has_system_disk && node.spec.delivery() == Delivery::AtCreation;
+        // A new VM may join by itself, so first check whether the node was a member before.
+        let joins_as_new = self.has_cluster && !has_system_disk;
         let is_agreed = situation.request.replaces(node.spec) || node.last.is_some();
         if joins_as_new && !is_agreed && Guard::LostVmNeedsReplace.holds() {
             let name = &node.spec.name;

@@ -24,6 +24,10 @@ pub(super) fn decide(situation: &Situation<'_>, bootstrap_state: &BootstrapState
     let running = situation.control_planes().find_map(Node::member).map(|member| &member.config);
     for node in situation.selected() {
         let Found::Blank(machine) = node.found else { continue };
+        // Its VM is still to be changed.
+        if situation.machines.is_some() && decision.concerns(&node.subject()) {
+            continue;
+        }
         if let Some(finding) = other_machine(situation, node, machine) {
             decision.add_finding(finding);
             continue;

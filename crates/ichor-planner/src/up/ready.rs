@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use ichor_spec::Delivery;
+
 use ichor_talos_config::{Cni, VolumePhase};
 use ichor_yaml::Findings;
 
@@ -12,9 +14,11 @@ use crate::addons;
 use crate::decision::Decision;
 use crate::locate::Found;
 use crate::observed::{Api, Etcd, KubeNode, Member, Stage};
+use crate::progress::Attempt;
 use crate::request::Intent;
 use crate::rules::{NO_CNI, NODE_NOT_IN_SPEC, SECURE_BOOT_OFF, VOLUME_NOT_READY};
 use crate::situation::{Node, Situation};
+use crate::step::Action;
 use crate::wait::{Wait, WaitReason};
 
 /// Talos retries a failed volume this often, so just after a change or a boot the reported failure may be stale.
@@ -30,7 +34,7 @@ pub(super) fn decide(situation: &Situation<'_>, bootstrap_state: &BootstrapState
             _ if is_decided(decision, node) => None,
             // Without a cluster, a worker's API may never open, and a control plane gets no further than this.
             Found::Member(..) if stays_unbootstrapped => None,
-            _ if stays_unbootstrapped && !node.is_control_plane() && node.last.is_some() => None,
+            _ if stays_unbootstrapped && !node.is_control_plane() && has_been_given_config(node) => None,
             Found::Member(..) if !is_live => Some(situation.wait(Some(node), WaitReason::Bootstrap).behind_others()),
             Found::Member(_, member) => await_member(situation, node, member, awaited_api.as_ref()),
             _ if !is_live && !stays_unbootstrapped && !node.is_control_plane() => {
@@ -55,6 +59,12 @@ pub(super) fn decide(situation: &Situation<'_>, bootstrap_state: &BootstrapState
     if let Some(listed) = api.nodes() {
         remark(situation, listed, decision);
     }
+}
+
+/// A step on a VM delivers its config only where the VM is created with it.
+fn has_been_given_config(node: &Node<'_>) -> bool {
+    let is_on_vm = |last: &Attempt| matches!(last.step.action, Action::Provide(_));
+    node.last.is_some_and(|last| !is_on_vm(last) || node.spec.delivery() == Delivery::AtCreation)
 }
 
 /// What the spec asks of a node that is otherwise done, and that Talos's readiness does not cover.

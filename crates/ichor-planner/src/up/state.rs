@@ -84,7 +84,7 @@ struct ObservedNode<'s, 'a> {
 
 impl RolloutState {
     pub(super) fn of(situation: &Situation<'_>, node: &Node<'_>, pace: Pace, decision: &mut Decision) -> Self {
-        let Found::Member(machine, member) = node.found else { return Self::without_answer(situation, node) };
+        let Found::Member(machine, member) = node.found else { return Self::without_answer(situation, node, decision) };
         let seen = ObservedNode { situation, node, machine, member };
 
         // `ichor reboot` changes nothing, and so does not compare the node with the spec.
@@ -116,6 +116,7 @@ impl RolloutState {
 
         let upgrade = if pace.upgrades_wait { None } else { talos::upgrade(situation, node, member, &assessment) };
         match seen.needed(&assessment, upgrade.as_ref()) {
+            Ok(Some(Action::Upgrade(_))) if restart::comes_before_upgrade(situation, node) => {}
             Ok(Some(action)) => return seen.pursue(action, upgrade.is_some()),
             Err(failure) => return seen.at_rest(Some(failure)),
             Ok(None) if seen.is_unwell() => return seen.finish(),
@@ -130,15 +131,20 @@ impl RolloutState {
     }
 
     /// For a node that does not answer as a configured node of this cluster.
-    fn without_answer(situation: &Situation<'_>, node: &Node<'_>) -> Self {
+    fn without_answer(situation: &Situation<'_>, node: &Node<'_>, decision: &Decision) -> Self {
+        // No answer will come from a VM that has failed to start.
+        let wait = || situation.wait_for_answer(node).filter(|_| !decision.has_error_about(&node.subject()));
+        // A restart that has failed halfway is followed by a step that only starts the VM.
         if let Some(last) = node.last
-            && (leads_down(&last.step.action) || matches!(last.step.action, Action::Uncordon(_)))
+            && (leads_down(&last.step.action)
+                || matches!(last.step.action, Action::Uncordon(_))
+                || node.latest(restart::is_restart).is_some())
         {
-            return Self::Underway(situation.wait_for_answer(node));
+            return Self::Underway(wait());
         }
         match node.found {
             _ if drain::marked(situation, node).is_none() => Self::Current,
-            Found::Silent { .. } => Self::Returning(situation.wait_for_answer(node)),
+            Found::Silent { .. } | Found::Unknown | Found::Busy(_) => Self::Returning(wait()),
             // The node counts as unavailable until it is replaced, which deletes its Node.
             Found::Blank(_) => Self::Returning(None),
             _ => Self::Current,

@@ -265,8 +265,9 @@ pub(super) static SETTINGS: &[Key] = &[
     Key::new(
         "vmPatches",
         List(&Any),
-        "Patches for the VirtualMachine object. Each is inline YAML, a file or a directory.",
+        "Patches for the VM, in the provider's own format. Each is inline YAML, a file or a directory.",
     ),
+    Key::new("hosts", OneOrList(&Text), "The hosts on which a VM may be created, for a provider that has several."),
     Key::new("vars", Map(&Any), "Variables, used as `${{ vars.name }}`."),
     Key::new("patches", List(&Any), "Talos machine config patches. Each is inline YAML, a file or a directory."),
     Key::new(

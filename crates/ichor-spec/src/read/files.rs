@@ -55,6 +55,15 @@ impl<'a> Files<'a> {
         paths.iter().map(|path| self.read_settings(path, name, scope)).collect()
     }
 
+    /// The item itself, or the documents of the file or folder that it names, with their variables filled in.
+    pub fn documents(&self, item: &Node, scope: &Scope<'_>) -> Vec<Node> {
+        if item.as_str().is_none() {
+            return vec![item.clone()];
+        }
+        let read = self.file_or_folder(item, scope);
+        read.iter().flatten().flat_map(|file| &file.documents).filter_map(|it| scope.expand(it)).collect()
+    }
+
     /// Like [`Files::file_or_folder`], but a file may be empty: an object that leaves a manifest is not deleted.
     pub(super) fn manifests(&self, name: &Node, scope: &Scope<'_>) -> Vec<Option<Rc<File>>> {
         let Some(paths) = self.paths(name, scope) else { return vec![None] };

@@ -96,6 +96,9 @@ pub(super) fn read(member: &Member<'_>, shared: &Shared<'_>, pool: &Scope<'_>) -
     let wiring =
         Wiring { keys: &link_keys, link: &link, addresses: &addresses, dialled: &dialled, vip, patched: &patched };
     let mut addressing = if is_wired { wiring.addressing(shared.network, scope) } else { Addressing::default() };
+    if shared.provider.capabilities().tags_vlan {
+        addressing.vlan = None;
+    }
     addressing.extra_links = extra_links::read(extra_link_keys.as_ref(), &link, &addresses, scope);
     let subnets = shared.network.subnets.iter().map(|subnet| subnet.net).chain(statics.iter().map(|it| it.value));
     let own = if addresses.is_empty() { std::slice::from_ref(&dialled) } else { &addresses };
@@ -192,6 +195,9 @@ fn report_idle_keys(
             setting(key).into_iter().for_each(|value| report(key, value));
         }
         image.get("source").into_iter().for_each(|value| report("image.source", value.clone()));
+    }
+    if !shared.provider.capabilities().chooses_host && !scope.report.is_damaged(&["provider"]) {
+        setting("hosts").into_iter().for_each(|value| report("hosts", value));
     }
     if shared.provider.lifecycle() != Lifecycle::Preexisting {
         image.get("platform").into_iter().for_each(|value| report("image.platform", value.clone()));

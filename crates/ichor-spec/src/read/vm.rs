@@ -8,10 +8,10 @@ use ichor_yaml::Node;
 use url::Url;
 
 use super::node::Member;
-use super::{Shared, parsed};
+use super::{Shared, items, parsed};
 use crate::rules::{INVALID_VALUE, TOO_LARGE, VM_TOO_SMALL};
 use crate::variables::Scope;
-use crate::vm::{ImageLocation, Source, Vm, derived_uuid, digest, short_digest};
+use crate::vm::{Delivery, ImageLocation, Source, Vm, derived_uuid, digest, short_digest};
 
 const MIB: u64 = 1 << 20;
 /// Anything less is a number whose unit was forgotten.
@@ -56,6 +56,7 @@ pub(super) fn read(
     // A locally administered MAC address, with 40 bits to distinguish the VMs on one host.
     let [a, b, c, d, e, ..] = digest(&["mac", cluster, node]);
     let prefix = format!("{}-", cluster.to_lowercase().replace(['_', '.'], "-"));
+    let boots_iso = source.as_ref().is_some_and(|source| source.is_iso);
     Vm {
         name: if node.starts_with(&prefix) { node.to_owned() } else { format!("{prefix}{node}") },
         uuid: (setting("uuid").as_ref().and_then(Node::as_str).map(str::to_ascii_lowercase))
@@ -67,6 +68,8 @@ pub(super) fn read(
         data_disks: setting("dataDisks").map(|disks| data_disks(&disks, scope)).unwrap_or_default(),
         source,
         patches,
+        hosts: items(setting("hosts").as_ref()).iter().filter_map(parsed).collect(),
+        delivery: if boots_iso { Delivery::Api } else { shared.provider.capabilities().delivery },
     }
 }
 
