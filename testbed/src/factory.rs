@@ -129,7 +129,10 @@ fn answer(method: &str, path: &str, body: &str, registered: &mut Vec<(String, St
                 |(name, image)| json!({"name": name, "image": format!("siderolabs/{image}"), "ref": "", "digest": ""});
             respond_json(200, &OVERLAYS.into_iter().filter(|_| !version.starts_with("v1.6.")).map(entry).collect())
         }
-        ("GET", ["image", _, _, "nocloud-amd64.qcow2"]) => {
+        (
+            "GET",
+            ["image", _, _, "nocloud-amd64.qcow2" | "nocloud-amd64-secureboot.qcow2" | "nocloud-amd64-secureboot.iso"],
+        ) => {
             let mut response = respond(302, "text/html", tonic::body::Body::empty());
             response.headers_mut().insert("location", http::HeaderValue::from_static(STORE));
             response

@@ -8,7 +8,7 @@ use std::process::{Command, ExitCode, Stdio};
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use ichor_testbed::{
-    ClusterApi, Factory, HostCluster, HostOptions, Layout, Mode, Testbed, enter_isolation, isolation_command,
+    ClusterApi, Factory, HostCluster, HostOptions, Layout, Mode, Proxmox, Testbed, enter_isolation, isolation_command,
 };
 
 /// Starts blank stand-in Talos nodes for a spec in a private network, and runs a command beside them.
@@ -39,7 +39,7 @@ fn main() -> Result<ExitCode> {
     let nodes = nodes.args(["nodes", "--json", "-f"]).arg(&arguments.file).stderr(Stdio::inherit()).output();
     let nodes = nodes.context("running `ichor`, which must be on PATH")?;
     ensure!(nodes.status.success(), "ichor could not read {}", arguments.file.display());
-    let _factory = Factory::start();
+
     let mode = match (arguments.light, arguments.pods) {
         (true, _) => Mode::Light,
         (_, true) => Mode::Pods,
@@ -48,10 +48,14 @@ fn main() -> Result<ExitCode> {
     let mut command = Command::new(&arguments.command[0]);
     command.args(&arguments.command[1..]);
     let report: serde_json::Value = serde_json::from_slice(&nodes.stdout)?;
+    // With room to scale up.
+    let capacity = report["nodes"].as_array().map_or(0, Vec::len) + 3;
+    if report["provider"] == "proxmox" {
+        return beside_proxmox(&mut command, capacity, mode);
+    }
+    let _factory = Factory::start();
     if report["provider"] == "kubevirt" || report["provider"] == "capi" {
         ensure!(!arguments.pods, "--pods needs a spec whose nodes have addresses, such as one with `provider: metal`");
-        // With room to scale up.
-        let capacity = report["nodes"].as_array().map_or(0, Vec::len) + 3;
         let options = HostOptions::new(mode, capacity);
         let host = match report["provider"] == "capi" {
             true => HostCluster::with_cluster_api(options, ClusterApi::default(), None),
@@ -74,6 +78,21 @@ fn main() -> Result<ExitCode> {
     }
 
     judged(run(&mut command), &testbed)
+}
+
+#[expect(clippy::print_stderr, reason = "this is the program's output")]
+fn beside_proxmox(command: &mut Command, capacity: usize, mode: Mode) -> Result<ExitCode> {
+    let proxmox = Proxmox::start(3, capacity, mode).context("a program is missing")?;
+    proxmox.with(|datacenter| {
+        datacenter.pveum("pveum pool add talos");
+        datacenter.grant_everything();
+    });
+    let ca = tempfile::NamedTempFile::new()?;
+    std::fs::write(&ca, &proxmox.ca)?;
+    eprintln!("testbed: a stand-in Proxmox is at {}, and a stand-in Image Factory at {}.", Proxmox::URL, Factory::URL);
+    eprintln!("testbed: it has three hosts, the storages local and local-lvm, the bridge vmbr0 and the pool talos.");
+
+    judged(run(command.env("PROXMOX_VE_API_TOKEN", Proxmox::TOKEN).env("SSL_CERT_FILE", ca.path())), &proxmox.testbed)
 }
 
 fn judged(code: Result<ExitCode>, testbed: &Testbed) -> Result<ExitCode> {

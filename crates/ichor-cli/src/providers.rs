@@ -4,6 +4,7 @@ use std::sync::{Arc, LazyLock};
 
 use clap::ValueEnum;
 use clap::builder::PossibleValue;
+use ichor_doctor::files::VmDumpReader;
 use ichor_engine::{Direct, Driver};
 use ichor_spec::provider::{METAL, ProviderKind, Starter};
 use ichor_spec::{Cluster, Providers};
@@ -24,6 +25,8 @@ pub(crate) struct Provider {
     objects: fn(&Cluster, &Secrets) -> Files,
     /// `None` for bare metal, whose starter can come from the machines themselves.
     pub(crate) starter: Option<fn(&str) -> Starter>,
+    /// For `ichor doctor`, if the provider has a format of its own in which people share their VMs' settings.
+    read_vm_dumps: Option<VmDumpReader>,
 }
 
 static ALL: &[Provider] = &[
@@ -33,6 +36,15 @@ static ALL: &[Provider] = &[
         driver: |cluster| Some(Arc::new(Direct::of(cluster))),
         objects: |_, _| Files::new(),
         starter: None,
+        read_vm_dumps: None,
+    },
+    Provider {
+        kind: &ichor_proxmox::KIND,
+        help: "Virtual machines that ichor creates on Proxmox VE",
+        driver: ichor_proxmox::driver,
+        objects: ichor_proxmox::render,
+        starter: Some(ichor_proxmox::starter),
+        read_vm_dumps: Some(ichor_proxmox::read_vm_dumps),
     },
     Provider {
         kind: &ichor_libvirt::KIND,
@@ -40,6 +52,7 @@ static ALL: &[Provider] = &[
         driver: ichor_libvirt::driver,
         objects: ichor_libvirt::config::render,
         starter: Some(ichor_libvirt::starter),
+        read_vm_dumps: None,
     },
     Provider {
         kind: &ichor_kubevirt::KIND,
@@ -47,6 +60,7 @@ static ALL: &[Provider] = &[
         driver: ichor_kubevirt::driver,
         objects: ichor_kubevirt::config::render,
         starter: Some(ichor_kubevirt::starter),
+        read_vm_dumps: None,
     },
     Provider {
         kind: &ichor_capi::KIND,
@@ -54,6 +68,7 @@ static ALL: &[Provider] = &[
         driver: ichor_capi::driver,
         objects: |_, _| Files::new(),
         starter: Some(ichor_capi::starter),
+        read_vm_dumps: None,
     },
 ];
 
@@ -72,6 +87,10 @@ pub(crate) fn driver(cluster: &Cluster) -> Arc<dyn Driver> {
 
 pub(crate) fn objects(cluster: &Cluster, secrets: &Secrets) -> Files {
     (of(cluster).objects)(cluster, secrets)
+}
+
+pub(crate) fn vm_dump_readers() -> Vec<VmDumpReader> {
+    ALL.iter().filter_map(|provider| provider.read_vm_dumps).collect()
 }
 
 impl ValueEnum for Provider {

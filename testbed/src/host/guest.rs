@@ -19,14 +19,14 @@ use crate::world::{NodeState, Platform, Power};
 const CLOUD_INIT: [(&str, &str); 2] = [("cloudInitNoCloud", "nocloud"), ("cloudInitConfigDrive", "openstack")];
 
 /// A Talos disk image, as its URL tells: `.../[SCHEMATIC/]VERSION/PLATFORM-ARCH.FORMAT`.
-pub(super) struct Image {
-    schematic: Option<String>,
-    version: String,
-    platform: String,
+pub(crate) struct Image {
+    pub(crate) schematic: Option<String>,
+    pub(crate) version: String,
+    pub(crate) platform: String,
 }
 
 impl Image {
-    pub(super) fn at(url: &str) -> Option<Self> {
+    pub(crate) fn at(url: &str) -> Option<Self> {
         let mut parts = url.rsplit('/');
         let (platform, _) = parts.next()?.split_once('-').filter(|(_, rest)| !rest.ends_with(".iso"))?;
         let version = parts.next().filter(|version| minor(version).is_some())?;
@@ -36,7 +36,7 @@ impl Image {
     }
 
     /// That of the disk in it.
-    pub(super) fn size(&self) -> u64 {
+    pub(crate) fn size(&self) -> u64 {
         if minor(&self.version) < Some(10) { 1246 << 20 } else { 4247 << 20 }
     }
 }

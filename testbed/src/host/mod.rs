@@ -6,7 +6,7 @@ mod admission;
 pub(crate) mod api;
 mod capi;
 mod cdi;
-mod guest;
+pub(crate) mod guest;
 mod launcher;
 mod machines;
 mod servers;

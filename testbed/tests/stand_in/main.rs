@@ -7,6 +7,7 @@ mod faults;
 mod host;
 mod kubernetes;
 mod promises;
+mod proxmox;
 mod reset;
 mod survey;
 mod talosctl;

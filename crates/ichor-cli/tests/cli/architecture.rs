@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::project::repository;
 
-const PROVIDERS: [&str; 3] = ["libvirt", "kubevirt", "capi"];
+const PROVIDERS: [&str; 4] = ["proxmox", "libvirt", "kubevirt", "capi"];
 
 fn sources(folder: &Path) -> Vec<PathBuf> {
     let mut files = Vec::new();
@@ -32,7 +32,20 @@ fn assert_free_of(file: &Path, words: &[&str]) {
 fn the_spec_the_planner_and_the_engine_name_no_provider() {
     for name in ["spec", "planner", "engine"] {
         for file in sources(&repository().join(format!("crates/ichor-{name}/src"))) {
-            assert_free_of(&file, &["libvirt", "kubevirt", "capi::", "capi-", "`capi`", "\"capi\""]);
+            assert_free_of(
+                &file,
+                &[
+                    "proxmox::",
+                    "`proxmox`",
+                    "\"proxmox\"",
+                    "libvirt",
+                    "kubevirt",
+                    "capi::",
+                    "capi-",
+                    "`capi`",
+                    "\"capi\"",
+                ],
+            );
         }
     }
 }

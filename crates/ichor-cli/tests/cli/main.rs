@@ -2,6 +2,7 @@
 
 mod addons;
 mod architecture;
+mod as_planned;
 mod bucket;
 mod capi;
 mod carried_out;
@@ -32,6 +33,7 @@ mod output;
 mod placeholders;
 mod pods;
 mod project;
+mod proxmox;
 mod pull_requests;
 mod real_cluster;
 mod resume;

@@ -78,6 +78,8 @@ pub(crate) fn repository() -> &'static Path {
 
 pub(crate) struct Project {
     pub(crate) watch: Watch,
+    /// Variables for every command, which gets no others.
+    pub(crate) environment: Vec<(&'static str, String)>,
     root: TempDir,
 }
 
@@ -92,7 +94,7 @@ impl Drop for Project {
 impl Project {
     pub(crate) fn empty() -> Self {
         let root = TempDir::new().unwrap();
-        let project = Self { watch: Watch::new(root.path().join("watch")), root };
+        let project = Self { watch: Watch::new(root.path().join("watch")), environment: Vec::new(), root };
         // A name that a careless shell line would break on.
         fs::create_dir(project.path("")).unwrap();
         project
@@ -152,6 +154,7 @@ impl Project {
                 .unwrap();
         let mut command = Command::new(program);
         command.current_dir(self.path("")).env_clear().env("PATH", path).env("HOME", self.home());
+        command.envs(self.environment.clone());
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }

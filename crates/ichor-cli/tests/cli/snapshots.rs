@@ -5,7 +5,7 @@
 use ichor_testbed::{ClusterApi, Factory, HostCluster, HostOptions, LibvirtHost, Mode, Testbed, isolated};
 
 use crate::project::{FIVE_NODES, Project, five_machines};
-use crate::{capi, kubevirt, libvirt};
+use crate::{capi, kubevirt, libvirt, proxmox};
 
 const REPORTS: [&str; 6] = ["plan", "plan --json", "status", "status --json", "doctor", "doctor --json"];
 
@@ -57,6 +57,14 @@ fn metal() {
         project.edit("      wk2: {address: 192.168.1.22}\n", "");
         project.edit("role: worker", "role: worker\n    labels: {zone: attic}");
         assert_transcript("metal_edited", &project, &["plan --prune", "plan --prune --json"]);
+    });
+}
+
+#[test]
+fn proxmox() {
+    isolated(|| {
+        let (project, _proxmox) = proxmox::ready(&[]);
+        assert_transcript("proxmox_new", &project, &REPORTS);
     });
 }
 

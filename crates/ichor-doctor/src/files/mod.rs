@@ -14,6 +14,7 @@ mod status;
 #[cfg(test)]
 mod tests;
 mod versions;
+mod vm_dump;
 
 use std::sync::Arc;
 
@@ -25,6 +26,7 @@ use self::read::Inputs;
 use self::report::Found;
 pub use self::report::{Finding, Link, Report};
 pub use self::versions::{StatedVersion, Versions};
+pub use self::vm_dump::{VmDump, VmDumpReader};
 
 ichor_yaml::rules! {
     static RULES;
@@ -55,14 +57,19 @@ impl File {
 
 /// Examines files together. `variable` gives the value of a template's `${NAME}`, if it has one.
 pub fn examine(files: &[File], variable: &dyn Fn(&str) -> Option<String>) -> Report {
-    examine_for(files, variable, &Versions::default())
+    examine_for(files, variable, &Versions::default(), &[])
 }
 
-/// Like [`examine`], for these versions instead of those that the files show.
-pub fn examine_for(files: &[File], variable: &dyn Fn(&str) -> Option<String>, versions: &Versions) -> Report {
+/// Like [`examine`], for these versions instead of those that the files show, and with the providers' formats.
+pub fn examine_for(
+    files: &[File],
+    variable: &dyn Fn(&str) -> Option<String>,
+    versions: &Versions,
+    readers: &[VmDumpReader],
+) -> Report {
     let mut found = Found::default();
     versions.check(&mut found);
-    let inputs = Inputs { versions: versions.clone(), ..read::files(files, variable, &mut found) };
+    let inputs = Inputs { versions: versions.clone(), ..read::files(files, variable, readers, &mut found) };
     judge(&inputs, found)
 }
 
@@ -98,5 +105,6 @@ fn judge(inputs: &Inputs, mut found: Found) -> Report {
     let model = Model::build(inputs, &mut found);
     checks::all(&model, &mut found);
     status::all(&model, &mut found);
-    found.finish(inputs.objects.len(), inputs.loose.len())
+    vm_dump::check(inputs, &mut found);
+    found.finish(inputs.objects.len() + inputs.vm_dumps.len(), inputs.loose.len())
 }

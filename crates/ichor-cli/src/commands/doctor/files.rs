@@ -11,7 +11,7 @@ use crate::Failure;
 use crate::rules::BAD_ARGUMENT;
 
 /// Markdown is read only if it is named, because the examples in a project's docs are not its configs.
-const ENDINGS: [&str; 7] = ["yaml", "yml", "json", "sh", "bash", "txt", "log"];
+const ENDINGS: [&str; 8] = ["yaml", "yml", "json", "sh", "bash", "conf", "txt", "log"];
 
 /// The files, and why some in a folder could not be read. A file that was named explicitly must be readable.
 pub(super) fn read(paths: &[PathBuf]) -> Result<(Vec<File>, Findings), Failure> {
@@ -32,7 +32,7 @@ pub(super) fn read(paths: &[PathBuf]) -> Result<(Vec<File>, Findings), Failure> 
                 false => Source::read(&path).map(|source| files.push(File::new(source, named))),
             };
             // Most text files and logs in a folder are about something else, so an unreadable one is not worth a warning.
-            if !named && path.extension().is_some_and(|it| it == "txt" || it == "log") {
+            if !named && path.extension().is_some_and(|it| it == "txt" || it == "log" || it == "conf") {
                 continue;
             }
             if named { &mut failed } else { &mut unread }.extend(outcome.err());

@@ -42,7 +42,7 @@ fn of_files(options: &Doctor, printer: &Printer) -> Result<Exit, Failure> {
         given.map(|(_, value)| value.clone()).or_else(|| std::env::var(name).ok())
     };
     let versions = Versions { talos: options.talos_version.clone(), kubernetes: options.kubernetes_version.clone() };
-    let mut report = examine_for(&files, &variable, &versions);
+    let mut report = examine_for(&files, &variable, &versions, &crate::providers::vm_dump_readers());
     unread.into_iter().for_each(|finding| report.add_unread(finding));
     Ok(print::report(&report, options.markdown, printer))
 }

@@ -12,7 +12,8 @@ use std::path::Path;
 use ichor_testbed::LibvirtHost;
 use serde_json::Value;
 
-use crate::project::{Checked, Project, Ran};
+use crate::as_planned::{steps, up_as_planned};
+use crate::project::{Project, Ran};
 
 /// The smallest spec, but for its size and its factory.
 const SPEC: &str = "\
@@ -46,29 +47,6 @@ fn with_wrapper(project: &Project, program: &str, script: &str, line: &str) -> R
     project.write(&format!("bin/{program}"), &format!("#!/bin/sh\nreal='{}'\n{script}\n", real.display()));
     std::fs::set_permissions(project.path("bin").join(program), PermissionsExt::from_mode(0o755)).unwrap();
     project.shell(&format!("PATH=\"$PWD/bin:$PATH\"; exec {line}"))
-}
-
-/// The steps of `plan --json` or `up --json`, as `subject action`, sorted, and with no image's ID.
-fn steps(output: &Checked) -> Vec<String> {
-    let step = |step: &Value| {
-        let subject = step["subject"].as_str().unwrap();
-        format!(
-            "{} {}",
-            if subject.starts_with("image ") { "image" } else { subject },
-            step["action"].as_str().unwrap()
-        )
-    };
-    let mut steps: Vec<String> = output.json()["steps"].as_array().unwrap().iter().map(step).collect();
-    steps.sort();
-    steps
-}
-
-/// Runs `up`, sees that it does what `plan` showed, and gives the steps.
-#[track_caller]
-fn up_as_planned(project: &Project, flags: &str) -> Vec<String> {
-    let planned = steps(&project.run(&format!("plan --json {flags}")).succeeds());
-    assert_eq!(steps(&project.run(&format!("up --yes --json {flags}")).succeeds()), planned);
-    planned
 }
 
 /// Every domain, network, pool, image file and serial log on the host.

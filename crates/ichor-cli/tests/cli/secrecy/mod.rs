@@ -29,6 +29,10 @@ impl Watch {
         Self { folder, secrets: Vec::new() }
     }
 
+    pub(crate) fn plant(&mut self, secret: &str) {
+        self.secrets.push(secret.to_owned());
+    }
+
     /// Takes in every key and token of a bundle.
     pub(crate) fn plant_bundle(&mut self, bundle: &str) {
         let entries = bundle.lines().filter_map(|line| line.trim().split_once(": "));

@@ -17,6 +17,7 @@ mod subnets;
 
 use ichor_yaml::Rule;
 
+pub(super) use self::boot::INSTALL_DISK_ABSENT;
 pub(super) use self::capi::{EMPTY_NAMESPACE, TEMPLATE_NAMESPACE};
 use super::field::Field;
 use super::model::Model;

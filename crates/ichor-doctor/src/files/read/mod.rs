@@ -23,14 +23,16 @@ use super::File;
 use super::objects::Objects;
 use super::report::{Found, Link};
 use super::versions::Versions;
+use super::vm_dump::{VmDump, VmDumpReader};
 
 ichor_yaml::rules! {
     pub(super) static RULES;
 
     NOTHING_TO_EXAMINE = Warning "nothing-to-examine" "The input has nothing that the doctor can check",
         "The doctor reads Kubernetes objects, Talos machine configs and patches, and shell scripts that call talosctl. \
-         It finds them in pasted text too, along with `clusterctl describe` output and controller logs. In a folder it \
-         opens the files that end in .yaml, .yml, .json, .sh, .txt or .log, and skips hidden files.",
+         It finds them in pasted text too, along with `clusterctl describe` output, controller logs and the output of \
+         Proxmox's `qm config`. In a folder it opens the files that end in .yaml, .yml, .json, .sh, .conf, .txt or \
+         .log, and skips hidden files.",
         recovery: Permanent;
 
     FILE_SKIPPED = Info "file-skipped" "A file, or part of one, was not examined",
@@ -63,6 +65,7 @@ pub(super) struct Inputs {
     pub(super) objects: Objects,
     pub(super) loose: Vec<Loose>,
     pub(super) scripts: Vec<Script>,
+    pub(super) vm_dumps: Vec<VmDump>,
     pub(super) names: Vec<String>,
     /// Whether anything here may install a CNI or another add-on.
     pub(super) has_addons: bool,
@@ -74,7 +77,12 @@ pub(super) struct Inputs {
     pub(super) versions: Versions,
 }
 
-pub(super) fn files(files: &[File], variable: &dyn Fn(&str) -> Option<String>, found: &mut Found) -> Inputs {
+pub(super) fn files(
+    files: &[File],
+    variable: &dyn Fn(&str) -> Option<String>,
+    readers: &[VmDumpReader],
+    found: &mut Found,
+) -> Inputs {
     let mut inputs = Inputs::default();
     let (mut parsed, mut escaped) = (Vec::new(), Vec::new());
     for File { source, named } in files {
@@ -82,6 +90,15 @@ pub(super) fn files(files: &[File], variable: &dyn Fn(&str) -> Option<String>, f
         inputs.names.push(name.to_owned());
         let uncommented = || text.lines().filter(|line| !line.trim_start().starts_with('#'));
         inputs.has_addons |= INSTALLERS.iter().any(|it| name.contains(it) || uncommented().any(|on| on.contains(it)));
+        let vm_dumps: Vec<VmDump> = readers.iter().flat_map(|read| read(source)).collect();
+        let has_only_vms = !vm_dumps.is_empty() && !RELEVANT.iter().any(|word| text.contains(word));
+        inputs.vm_dumps.extend(vm_dumps);
+        if has_only_vms {
+            if may_hold_secrets(text) {
+                source.mark_sensitive();
+            }
+            continue;
+        }
         if script::is_script(source) {
             inputs.scripts.push(Script::read(source));
             continue;
@@ -144,10 +161,10 @@ pub(super) fn files(files: &[File], variable: &dyn Fn(&str) -> Option<String>, f
         let help = "check the whole project with `ichor import talhelper DIR -o DIR`; talosctl itself needs `$patch`";
         found.add(Link::Input, finding.help(help));
     }
-    let count = inputs.objects.len() + inputs.loose.len() + inputs.scripts.len();
+    let count = inputs.objects.len() + inputs.loose.len() + inputs.scripts.len() + inputs.vm_dumps.len();
     if count == 0 && inputs.remarks.is_empty() && found.is_empty() {
         let finding = NOTHING_TO_EXAMINE.finding("there is no Kubernetes object, Talos config or patch in the input");
-        found.add(Link::Input, finding.help("name YAML or JSON files, or a folder of them"));
+        found.add(Link::Input, finding.help("name YAML or JSON files, a folder of them, or a dump of a VM's settings"));
     }
     inputs
 }

@@ -8,7 +8,7 @@ use crate::files::{File, Report, Versions, examine_for};
 
 fn report(files: &[(&str, &str)], talos: &str, kubernetes: &str) -> Report {
     let files: Vec<File> = files.iter().map(|(name, text)| File::new(Source::new(*name, text), false)).collect();
-    examine_for(&files, &|_| None, &Versions { talos: talos.parse().ok(), kubernetes: kubernetes.parse().ok() })
+    examine_for(&files, &|_| None, &Versions { talos: talos.parse().ok(), kubernetes: kubernetes.parse().ok() }, &[])
 }
 
 /// The severity and code of each error and warning.
