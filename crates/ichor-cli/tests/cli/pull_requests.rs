@@ -54,6 +54,7 @@ fn settings_and_renames_are_shown_and_a_revision_runs_no_command() {
     let project = Project::empty();
     let with = |keys: &str| project.write("cluster.yaml", &FIVE_NODES.replace("pools:", &format!("{keys}\npools:")));
     let plan = || project.run("plan --against git:HEAD --exit-code");
+    std::fs::create_dir_all(project.home()).unwrap();
     let runs = || std::fs::read_to_string(project.home().join("ran")).unwrap().lines().count();
     let vars = r#"varsFrom: [{command: [sh, -c, 'echo >> "$HOME/ran"; echo "a: b"']}]"#;
     with(&format!("protect: true\n{vars}"));

@@ -74,6 +74,8 @@ fn what_a_host_lacks_is_named_with_its_fix_before_anything_is_made() {
         project.write("cluster.yaml", SPEC);
         proxmox.call("POST", "/nodes/pve3/qemu?vmid=200&name=nas&pool=talos&ipconfig0=ip%3D192.168.1.12/24");
         project.run("plan").succeeds().says("warning[address-in-use]");
+        // Whether someone else's VM runs is known only from statistics.
+        proxmox.with(|it| it.statistics_interval = std::time::Duration::ZERO);
         proxmox.call("POST", "/nodes/pve3/qemu/200/status/start");
         project.run("up --yes").fails("address-in-use").says("VM 200 (nas) has 192.168.1.12");
         assert_no_writes(&proxmox);
