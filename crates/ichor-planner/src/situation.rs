@@ -332,6 +332,11 @@ impl<'a> Node<'a> {
         self.history.iter().rfind(|attempt| is_it(&attempt.step.action))
     }
 
+    /// Whether that step has succeeded.
+    pub(crate) fn has_done(&self, is_it: impl Fn(&Action) -> bool) -> bool {
+        self.latest(is_it).is_some_and(Attempt::is_done)
+    }
+
     /// How many matching steps the node has had in this run. Retries of a step count as one.
     pub(crate) fn count(&self, is_it: impl Fn(&Action) -> bool) -> usize {
         self.history.iter().filter(|attempt| is_it(&attempt.step.action)).count()

@@ -41,5 +41,5 @@ pub use rollout::{Backups, BucketPath, Gate, GateTest, ObjectGate, Rollout};
 pub use rules::{RULES, all_rules};
 pub use vm::{
     Delivery, ImageFormat, ImageLocation, SYSTEM_DISK, Source, VIP_OFFSET, Vm, derived_uuid, digest, fingerprint,
-    has_fingerprint, short_digest,
+    has_fingerprint, short_digest, vm_name_prefix,
 };

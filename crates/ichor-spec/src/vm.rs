@@ -121,6 +121,11 @@ impl Cluster {
     }
 }
 
+/// What the name of each of a cluster's VMs starts with.
+pub fn vm_name_prefix(cluster: &str) -> String {
+    format!("{}-", cluster.to_lowercase().replace(['_', '.'], "-"))
+}
+
 /// Every identifier that is derived from names uses this hash, so it must never change.
 pub fn digest(parts: &[&str]) -> [u8; 32] {
     Sha256::digest(parts.join("\0")).into()

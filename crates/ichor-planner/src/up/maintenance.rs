@@ -24,7 +24,7 @@ pub(super) fn remark(situation: &Situation<'_>, decision: &mut Decision) {
 
 /// Drains one node at a time, so that each one's gates see the effect of the drain before it.
 pub(crate) fn drain(situation: &Situation<'_>, decision: &mut Decision) {
-    let is_drained = |node: &Node<'_>| has_done(node, |action| matches!(action, Action::Drain { .. }));
+    let is_drained = |node: &Node<'_>| node.has_done(|action| matches!(action, Action::Drain { .. }));
     if let Some(node) = situation.selected().find(|node| !is_drained(node))
         && let Some(listed) = find_node(situation, node, decision)
     {
@@ -32,7 +32,7 @@ pub(crate) fn drain(situation: &Situation<'_>, decision: &mut Decision) {
         // A node that is drained or down may itself be why a gate fails.
         let is_up = listed.ready || node.is_healthy();
         let is_gated = !gates.is_empty() && is_up && !listed.is_drained && Guard::GatesComeFirst.holds();
-        let action = if is_gated && !has_done(node, |action| matches!(action, Action::Gates(_))) {
+        let action = if is_gated && !node.has_done(|action| matches!(action, Action::Gates(_))) {
             Action::Gates(gates.clone())
         } else {
             Action::Drain { node: listed.name.clone(), purpose: DrainPurpose::Maintenance }
@@ -58,10 +58,6 @@ pub(crate) fn uncordon(situation: &Situation<'_>, decision: &mut Decision) {
         }
     }
     lock::decide(situation, decision);
-}
-
-fn has_done(node: &Node<'_>, is_it: impl Fn(&Action) -> bool) -> bool {
-    node.latest(is_it).is_some_and(Attempt::is_done)
 }
 
 /// The Node of a node that can take a step. If there is none, the decision says why, or a step is in flight.

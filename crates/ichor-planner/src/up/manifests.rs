@@ -62,9 +62,8 @@ fn are_stale(situation: &Situation<'_>) -> bool {
 fn is_cluster_busy(situation: &Situation<'_>, decision: &Decision) -> bool {
     let held = decision.waits.iter().filter_map(|wait| wait.held.as_ref());
     let mut steps = decision.steps.iter().chain(situation.progress.in_flight()).chain(held);
-    let cluster = Subject::Cluster.to_string();
     steps.any(|step| step.subject == Subject::Cluster || matches!(step.action, Action::Component { .. }))
-        || decision.findings.iter().any(|finding| finding.is_error() && finding.object_name() == Some(&cluster))
+        || decision.has_error_about(&Subject::Cluster)
 }
 
 fn pending_cni<'a>(situation: &Situation<'a>, decision: &Decision) -> Option<&'a str> {

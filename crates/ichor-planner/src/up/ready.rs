@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use ichor_spec::Delivery;
-
 use ichor_talos_config::{Cni, VolumePhase};
 use ichor_yaml::Findings;
 

@@ -132,23 +132,26 @@ impl OwnVm<'_> {
     }
 
     async fn stop_with(self, path: &str, form: &[(&str, &str)]) -> Result<(), Error> {
-        if self.power().await? != Power::Stopped {
-            self.client.run(Method::POST, &self.path(path), form).await?;
-            self.await_power("the VM to stop", |power| power == Power::Stopped).await?;
-        }
-        Ok(())
+        self.client.run(Method::POST, &self.path(path), form).await?;
+        self.await_power("the VM to stop", |power| power == Power::Stopped).await
     }
 
     async fn shut_down(self) -> Result<(), Error> {
+        if self.power().await? == Power::Stopped {
+            return Ok(());
+        }
         self.stop_with("/status/shutdown", &[("timeout", SHUTDOWN_SECONDS), ("forceStop", "1")]).await
     }
 
     /// Stops a VM that may be deleted, and returns its options. A disk may be attached up to the moment that it stops.
     async fn stop_for_deletion(self, is_whole: bool) -> Result<Options, Error> {
         self.deletable(is_whole).await?;
-        // The shutdown of an interrupted run holds the VM's lock. High availability takes no such parameter.
-        let (_, is_highly_available) = read_power(self.client, &self.target.host, self.target.mark.vmid).await?;
-        self.stop_with("/status/stop", if is_highly_available { &[] } else { &[("overrule-shutdown", "1")] }).await?;
+        let (power, is_highly_available) = read_power(self.client, &self.target.host, self.target.mark.vmid).await?;
+        if power != Power::Stopped {
+            // The shutdown of an interrupted run holds the VM's lock. High availability takes no such parameter.
+            self.stop_with("/status/stop", if is_highly_available { &[] } else { &[("overrule-shutdown", "1")] })
+                .await?;
+        }
         self.deletable(is_whole).await
     }
 

@@ -50,8 +50,7 @@ pub(super) async fn create(
     let creations = &driver.creations;
     lock(&creations.hosts).insert(wanted.name.clone(), target.host.clone());
     let last = driver.inventories.last();
-    let is_shared =
-        last.host(&target.host).and_then(|host| host.storage(&wanted.storage)).is_some_and(|it| it.is_shared);
+    let is_shared = last.host(&target.host).is_some_and(|host| host.shares(&wanted.storage));
     let storage = lock(&creations.storages)
         .entry(if is_shared { String::new() } else { target.host.clone() })
         .or_default()

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
+use ichor_spec::vm_name_prefix;
 use ichor_talos_config::ByteSize;
 use ipnet::IpNet;
 
@@ -114,6 +115,10 @@ impl Host {
     pub(crate) fn storage(&self, name: &str) -> Option<&Storage> {
         self.storages.iter().find(|storage| storage.name == name)
     }
+
+    pub(crate) fn shares(&self, storage: &str) -> bool {
+        self.storage(storage).is_some_and(|storage| storage.is_shared)
+    }
 }
 
 impl Vm {
@@ -158,7 +163,7 @@ pub(crate) fn addresses_in(options: &Options) -> Vec<IpAddr> {
 impl UnreadVm {
     /// The name in its tags, if those say that it is one of this cluster's VMs.
     pub(crate) fn tagged_name(&self, cluster: &str) -> Option<&str> {
-        let prefix = name_prefix(cluster);
+        let prefix = vm_name_prefix(cluster);
         let name = self.tags.iter().find(|tag| tag.starts_with(&prefix))?;
         self.tags.contains(&cluster_tag(cluster)).then_some(name)
     }
@@ -166,7 +171,7 @@ impl UnreadVm {
     /// Whether nothing rules out that it is the cluster's VM of this name or, without a name, any of its VMs. Tags may
     /// have been refused or removed, so a VM without them rules out nothing.
     pub(crate) fn may_be(&self, cluster: &str, pool: Option<&str>, name: Option<&str>) -> bool {
-        let fits = |own: &str| name.map_or_else(|| own.starts_with(&name_prefix(cluster)), |name| own == name);
+        let fits = |own: &str| name.map_or_else(|| own.starts_with(&vm_name_prefix(cluster)), |name| own == name);
         if self.tagged_name(cluster).is_some() {
             return self.tags.iter().any(|tag| fits(tag));
         }
@@ -175,9 +180,4 @@ impl UnreadVm {
         let is_in_other_pool = pool.is_some() && self.pool.as_deref() != pool;
         !is_another_clusters && !is_in_other_pool && self.name.as_deref().is_none_or(fits)
     }
-}
-
-/// What the name of each of the cluster's VMs starts with.
-fn name_prefix(cluster: &str) -> String {
-    format!("{}-", cluster.to_lowercase().replace(['_', '.'], "-"))
 }

@@ -195,8 +195,7 @@ impl MachineProvider for PlanContext<'_> {
             return HowTo::Wait("a host that can take the VM".to_owned());
         };
         let Some(image) = image.among(&host.images) else {
-            let is_shared = host.storage(&image.storage).is_some_and(|storage| storage.is_shared);
-            let place = if is_shared { &image.storage } else { &host.name };
+            let place = if host.shares(&image.storage) { &image.storage } else { &host.name };
             let subject = Subject::Resource(format!("image {} on {place}", &image.source.id[..8]));
             work.offer(subject, Operation::LoadImage { host: host.name.clone(), image });
             return HowTo::After("the image");

@@ -85,6 +85,11 @@ pub(super) fn allowed<'a>(cx: &'a PlanContext<'_>, node: &'a NodeSpec) -> &'a [S
     node.vm.as_ref().map(|vm| &vm.hosts).filter(|hosts| !hosts.is_empty()).unwrap_or(&cx.options.hosts)
 }
 
+pub(super) fn allows(cx: &PlanContext<'_>, node: &NodeSpec, host: &str) -> bool {
+    let allowed = allowed(cx, node);
+    allowed.is_empty() || allowed.iter().any(|name| name == host)
+}
+
 fn choose<'a>(cx: &PlanContext<'a>, node: &'a NodeSpec, loads: &BTreeMap<&str, Load>) -> Result<&'a Host, Diagnostic> {
     let (all, allowed) = (&cx.datacenter.hosts, allowed(cx, node));
     if let Some(name) = allowed.iter().find(|name| cx.datacenter.host(name).is_none()) {
@@ -101,7 +106,7 @@ fn choose<'a>(cx: &PlanContext<'a>, node: &'a NodeSpec, loads: &BTreeMap<&str, L
             vms: load.vms,
         }
     };
-    let candidates = || all.iter().filter(|host| allowed.is_empty() || allowed.contains(&host.name));
+    let candidates = || all.iter().filter(|host| allows(cx, node, &host.name));
     let best = candidates().filter(|host| lack(cx, host, node).is_none()).min_by_key(preference);
     // A host that answers has the more useful reason.
     let reason = || lack(cx, candidates().min_by_key(|host| host.failure.is_some())?, node);

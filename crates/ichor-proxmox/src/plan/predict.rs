@@ -37,8 +37,7 @@ pub(super) fn after(
 fn on_datacenter(datacenter: &mut Datacenter, operation: &Operation) {
     match operation {
         Operation::LoadImage { host, image } => {
-            let is_shared =
-                datacenter.host(host).and_then(|it| it.storage(&image.storage)).is_some_and(|it| it.is_shared);
+            let is_shared = datacenter.host(host).is_some_and(|it| it.shares(&image.storage));
             for own in datacenter.hosts.iter_mut().filter(|own| is_shared || own.name == *host) {
                 own.images.push(image.usual_volume().id);
             }

@@ -82,7 +82,7 @@ fn about_vms(cx: &PlanContext<'_>) -> Findings {
 fn strayed(cx: &PlanContext<'_>, node: &NodeSpec) -> Findings {
     let (mut found, allowed) = (Findings::new(), placement::allowed(cx, node));
     let (Lookup::Found(vm, mark), Some(wanted)) = (cx.vm_of(node), Wanted::of(cx.cluster, node)) else { return found };
-    if !allowed.is_empty() && !allowed.contains(&vm.host) {
+    if !placement::allows(cx, node, &vm.host) {
         let finding = VM_ELSEWHERE.finding(format!("{} is on {}, which is not in `hosts`", vm.title(), vm.host));
         found
             .push(finding.help(format!("run `qm migrate {} {} --online --with-local-disks` there", vm.id, allowed[0])));
@@ -146,10 +146,7 @@ fn passed_over(cx: &PlanContext<'_>) -> Findings {
     let is_new = |node: &&NodeSpec| matches!(cx.vm_of(node), Lookup::Absent) && host_of_node(cx, node).is_some();
     let mut found = Findings::new();
     for host in &cx.datacenter.hosts {
-        let may_use = |node: &&NodeSpec| {
-            let allowed = placement::allowed(cx, node);
-            allowed.is_empty() || allowed.contains(&host.name)
-        };
+        let may_use = |node: &&NodeSpec| placement::allows(cx, node, &host.name);
         let lack = cx.run.selected().filter(is_new).filter(may_use).find_map(|node| placement::lack(cx, host, node));
         found.extend(lack.map(|finding| {
             let message = format!("no new VM goes to {}: {}", host.name, finding.message());

@@ -115,8 +115,7 @@ pub(super) fn missing_to_create(cx: &PlanContext<'_>) -> Option<Diagnostic> {
     let mut needs = to_create(cx.cluster, cx.options, cx.datacenter, nodes.iter().copied());
     for node in nodes.into_iter().filter(|node| cx.needs_system_disk(node)) {
         let Some(image) = Image::of(cx.cluster, node).filter(|image| image.download().is_some()) else { continue };
-        let allowed = placement::allowed(cx, node);
-        let hosts = cx.datacenter.hosts.iter().filter(|host| allowed.is_empty() || allowed.contains(&host.name));
+        let hosts = cx.datacenter.hosts.iter().filter(|host| placement::allows(cx, node, &host.name));
         for host in hosts.filter(|host| host.failure.is_none() && image.among(&host.images).is_none()) {
             needs.insert((format!("/nodes/{}", host.name), DOWNLOAD));
         }

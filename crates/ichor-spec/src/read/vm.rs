@@ -11,7 +11,7 @@ use super::node::Member;
 use super::{Shared, items, parsed};
 use crate::rules::{INVALID_VALUE, TOO_LARGE, VM_TOO_SMALL};
 use crate::variables::Scope;
-use crate::vm::{Delivery, ImageLocation, Source, Vm, derived_uuid, digest, short_digest};
+use crate::vm::{Delivery, ImageLocation, Source, Vm, derived_uuid, digest, short_digest, vm_name_prefix};
 
 const MIB: u64 = 1 << 20;
 /// Anything less is a number whose unit was forgotten.
@@ -55,7 +55,7 @@ pub(super) fn read(
     });
     // A locally administered MAC address, with 40 bits to distinguish the VMs on one host.
     let [a, b, c, d, e, ..] = digest(&["mac", cluster, node]);
-    let prefix = format!("{}-", cluster.to_lowercase().replace(['_', '.'], "-"));
+    let prefix = vm_name_prefix(cluster);
     let boots_iso = source.as_ref().is_some_and(|source| source.is_iso);
     Vm {
         name: if node.starts_with(&prefix) { node.to_owned() } else { format!("{prefix}{node}") },

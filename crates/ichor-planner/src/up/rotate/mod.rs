@@ -13,7 +13,6 @@ use stages::Stage;
 use super::{backup, drain, lock, roll, system_pods};
 use crate::decision::{Decision, Phase};
 use crate::locate::Found;
-use crate::progress::Attempt;
 use crate::retry;
 use crate::situation::{Node, Situation};
 use crate::step::{Action, ActionKind, RotationTask, Step};
@@ -63,7 +62,7 @@ impl<'a> Rotator<'_, 'a> {
     fn advance(&self, decision: &mut Decision) -> Phase {
         let situation = self.situation;
         for node in &situation.nodes {
-            if node.latest(|action| action.kind() == ActionKind::Stage).is_some_and(Attempt::is_done) {
+            if node.has_done(|action| action.kind() == ActionKind::Stage) {
                 decision.record.staged.insert(node.spec.name.to_string());
             }
         }
@@ -160,7 +159,7 @@ impl<'a> Rotator<'_, 'a> {
     fn stage_trustd_token(&self, decision: &mut Decision) -> Phase {
         let mut phase = Phase::Done;
         for node in self.situation.nodes.iter().filter(|node| !node.is_control_plane()) {
-            let is_staged = node.latest(|action| action.kind() == ActionKind::Stage).is_some_and(Attempt::is_done);
+            let is_staged = node.has_done(|action| action.kind() == ActionKind::Stage);
             if is_staged || self.phase_of(node, RotatedField::TrustdToken) == RotationPhase::New {
                 continue;
             }
