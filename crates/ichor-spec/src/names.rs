@@ -18,6 +18,11 @@ pub enum InvalidName {
     Numeric,
 }
 
+/// A cluster's or a pool's name, as it appears in the names of hosts and of Kubernetes objects.
+pub fn dns_form(name: &str) -> String {
+    name.to_lowercase().replace(['_', '.'], "-")
+}
+
 pub fn check_dns_name(name: &str) -> Result<(), InvalidName> {
     if !name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.')) {
         Err(InvalidName::Character)

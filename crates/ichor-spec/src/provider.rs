@@ -11,7 +11,7 @@ use serde_json::Value;
 
 pub use crate::keys::{Key, Shape, formats};
 use crate::model::Cluster;
-pub use crate::names::check_dns_name;
+pub use crate::names::{check_dns_name, dns_form};
 pub use crate::read::{API_PORT, Files, items, parsed, variant};
 pub use crate::report::{Report, Who};
 pub use crate::variables::Scope;

@@ -8,6 +8,7 @@ use ichor_talos_config::{ByteSize, Mac, Minor, Secrets};
 use sha2::{Digest, Sha256};
 
 use crate::model::{Cluster, NodeSpec};
+use crate::names::dns_form;
 
 /// Where a virtual machine's first disk appears.
 pub const SYSTEM_DISK: &str = "/dev/vda";
@@ -123,7 +124,7 @@ impl Cluster {
 
 /// What the name of each of a cluster's VMs starts with.
 pub fn vm_name_prefix(cluster: &str) -> String {
-    format!("{}-", cluster.to_lowercase().replace(['_', '.'], "-"))
+    format!("{}-", dns_form(cluster))
 }
 
 /// Every identifier that is derived from names uses this hash, so it must never change.

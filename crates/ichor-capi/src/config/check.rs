@@ -1,7 +1,7 @@
 //! What Cluster API cannot express.
 
 use ichor_kubevirt::config::{KubeVirt, Objects};
-use ichor_spec::provider::{Report, Who};
+use ichor_spec::provider::{Report, Who, dns_form};
 use ichor_spec::rules::INVALID_VALUE;
 use ichor_spec::{Bindings, Cluster, NodeSpec};
 use ichor_talos_config::{Config, Role, Secrets};
@@ -19,7 +19,7 @@ pub(super) fn check(cluster: &Cluster, pools: &Node, report: &Report) {
     let Some(options) = cluster.provider.config::<Capi>() else { return };
     let refuse = |finding| report.refuse(finding, None);
     let name = &cluster.recipe.base.cluster_name;
-    let plain = cluster.name.to_lowercase().replace(['_', '.'], "-");
+    let plain = dns_form(&cluster.name);
     if plain != cluster.name || !plain.starts_with(|first: char| first.is_ascii_lowercase()) {
         let finding =
             INVALID_VALUE.finding("the cluster's name is not valid for a Cluster and its Service").at(name, "");

@@ -141,7 +141,7 @@ pub fn bundle_secret(cluster: &str) -> String {
 
 /// The prefix of the names of a pool's objects. For a worker pool, it is the name of its MachineDeployment.
 pub fn stem(cluster: &str, pool: &str) -> String {
-    format!("{cluster}-{pool}").to_lowercase().replace(['_', '.'], "-")
+    provider::dns_form(&format!("{cluster}-{pool}"))
 }
 
 /// A machine of this node's pool, as a node. With no `address`, it is reached by its name.

@@ -1,5 +1,6 @@
 //! The names of objects on the host, and the labels that mark them as ours.
 
+use ichor_spec::provider::dns_form;
 use ichor_spec::{Source, short_digest};
 use ichor_talos_config::ByteSize;
 use serde_json::{Value, json};
@@ -26,7 +27,7 @@ pub struct Names {
 
 impl Names {
     pub fn new(cluster: &str) -> Self {
-        Self { cluster: cluster.to_owned(), prefix: cluster.to_lowercase().replace(['_', '.'], "-") }
+        Self { cluster: cluster.to_owned(), prefix: dns_form(cluster) }
     }
 
     /// The cluster's name, in a form that is valid in an object's name.

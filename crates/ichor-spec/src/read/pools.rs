@@ -12,7 +12,7 @@ use super::{Shared, Stated, items, parsed};
 use crate::keys::{NODE, POOL, Shape};
 use crate::limits::NODES;
 use crate::model::NodeSpec;
-use crate::names::NodeName;
+use crate::names::{NodeName, dns_form};
 use crate::provider::Unusable;
 use crate::rules::{ADDRESS_MISSING, CONFLICT, INVALID_VALUE, MISSING_KEY, TOO_LARGE};
 use crate::variables::Scope;
@@ -130,7 +130,7 @@ fn counted(prefix: &str, count: &Node, first: &[Node], scope: &Scope<'_>) -> Vec
             })?;
             Some(Node::from(address.to_string()).derived_from(first))
         };
-        let name = Node::from(format!("{prefix}-{}", index + 1).to_lowercase().replace(['_', '.'], "-"));
+        let name = Node::from(dns_form(&format!("{prefix}-{}", index + 1)));
         (name.placed_at(count.span.as_ref()), map! { "address" => Node::list(first.iter().filter_map(address)) })
     };
     (0..parsed(count).unwrap_or(0)).map(member).collect()

@@ -77,7 +77,9 @@ pub(super) fn read(
 fn size(written: &Node, scope: &Scope<'_>) -> Option<ByteSize> {
     let size: ByteSize = parsed(written)?;
     if !(SMALLEST..=LARGEST).contains(&size) {
-        let finding = INVALID_VALUE.finding(format!("`{}` is not between {SMALLEST} and {LARGEST}", written.shown()));
+        let lacks_unit = written.shown().bytes().all(|byte| byte.is_ascii_digit());
+        let is = if lacks_unit { "has no unit, so it counts bytes, and is" } else { "is" };
+        let finding = INVALID_VALUE.finding(format!("`{}` {is} not between {SMALLEST} and {LARGEST}", written.shown()));
         scope.refuse(finding.at(written, "").help("write it with its unit, as in `4GiB`"));
         return None;
     }
