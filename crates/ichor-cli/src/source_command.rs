@@ -37,7 +37,8 @@ pub(crate) fn run(source: &SourceCommand) -> Result<Vec<u8>, String> {
         Err(error) => Err(format!("could not be started: {error}")),
     };
     match &output {
-        Ok(output) => call.exited(output),
+        // A script may trace the values that it prints, and the scrubber does not know them yet.
+        Ok(output) => call.end(output.status),
         Err(why) => call.end(why),
     }
     let output = output?;
@@ -45,7 +46,8 @@ pub(crate) fn run(source: &SourceCommand) -> Result<Vec<u8>, String> {
         return Ok(output.stdout);
     }
     let stderr = ichor_secrecy::scrub_untrusted(&String::from_utf8_lossy(&output.stderr));
-    let last_line = stderr.lines().map(str::trim).rfind(|line| !line.is_empty());
+    // A shell's `set -x` starts each command that it traces with a plus sign.
+    let last_line = stderr.lines().map(str::trim).rfind(|line| !line.is_empty() && !line.starts_with('+'));
     Err(format!("ended with {}{}", output.status, last_line.map(|line| format!(": {line}")).unwrap_or_default()))
 }
 
