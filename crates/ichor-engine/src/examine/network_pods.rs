@@ -6,6 +6,8 @@ use ichor_doctor::live::{NetworkPod, SandboxFailure};
 use k8s_openapi::api::core::v1::{Event, Pod};
 use kube::api::ListParams;
 
+use crate::observe::runs_steadily;
+
 /// The `k8s-app` label of each, and the name of its main container.
 pub(super) const COMPONENTS: [(&str, &str); 5] = [
     ("flannel", "kube-flannel"),
@@ -25,6 +27,7 @@ pub(super) async fn list(client: &kube::Client) -> kube::Result<Vec<NetworkPod>>
 fn network_pod(pod: Pod) -> Option<NetworkPod> {
     let label = pod.metadata.labels.as_ref()?.get("k8s-app")?;
     let (_, component) = COMPONENTS.iter().find(|(known, _)| known == label)?;
+    let is_ready = runs_steadily(&pod);
     let status = pod.status.unwrap_or_default();
     if pod.metadata.deletion_timestamp.is_some() || matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")) {
         return None;
@@ -34,7 +37,7 @@ fn network_pod(pod: Pod) -> Option<NetworkPod> {
         name: pod.metadata.name?,
         component: (*component).to_owned(),
         node: pod.spec.and_then(|spec| spec.node_name),
-        is_ready: status.conditions.iter().flatten().any(|it| it.type_ == "Ready" && it.status == "True"),
+        is_ready,
         ..NetworkPod::default()
     };
     // While an init container fails, the others only say that the pod is initializing.
@@ -88,4 +91,30 @@ fn failures(mut events: Vec<Event>, pod_uids: &BTreeSet<String>) -> Vec<SandboxF
         failures.push(failure);
     }
     failures
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::jiff::{SignedDuration, Timestamp};
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_pod_between_two_crashes_is_not_ready() {
+        let ago = |seconds| Timestamp::now() - SignedDuration::from_secs(seconds);
+        for (crashed, is_ready) in [(10, false), (600, true)] {
+            let last =
+                json!({"exitCode": 1, "reason": "Error", "startedAt": ago(crashed + 50), "finishedAt": ago(crashed)});
+            let container = json!({
+                "name": "kube-proxy", "image": "a", "imageID": "", "ready": true, "restartCount": 5,
+                "state": {"running": {"startedAt": ago(crashed - 5)}}, "lastState": {"terminated": last},
+            });
+            let pod = json!({
+                "metadata": {"name": "a", "namespace": "kube-system", "labels": {"k8s-app": "kube-proxy"}},
+                "status": {"conditions": [{"type": "Ready", "status": "True"}], "containerStatuses": [container]},
+            });
+            assert_eq!(network_pod(serde_json::from_value(pod).unwrap()).unwrap().is_ready, is_ready, "{crashed}");
+        }
+    }
 }

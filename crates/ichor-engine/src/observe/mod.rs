@@ -16,7 +16,7 @@ use ichor_spec::Host;
 pub(crate) use hardware::read as read_hardware;
 pub(crate) use member::read_with as read_member;
 pub(crate) use member::running_config;
-pub(crate) use pods::system_workloads;
+pub(crate) use pods::{runs_steadily, system_workloads};
 pub(crate) use probe::read_machine;
 pub(crate) use watcher::LockKeeping;
 pub use watcher::Watcher;

@@ -114,6 +114,11 @@ pub(super) fn is_ready(pod: &Pod) -> bool {
     conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
 }
 
+/// Whether the pod is Ready, and not merely between two crashes.
+pub(crate) fn runs_steadily(pod: &Pod) -> bool {
+    is_ready(pod) && recent_crash(pod, Timestamp::now()).is_none()
+}
+
 fn workload_pod(pod: Pod) -> WorkloadPod {
     let problem = if is_ready(&pod) { recent_crash(&pod, Timestamp::now()) } else { Some(why_not_ready(&pod)) };
     WorkloadPod { name: pod.name_any(), node: pod.spec.and_then(|spec| spec.node_name), problem }
