@@ -47,8 +47,7 @@ impl LocalAccess {
     ) -> Result<(Self, Variables), Diagnostic> {
         let provider = crate::providers::driver(cluster);
         let cannot_listen = |error: std::io::Error| {
-            let finding =
-                CANNOT_LISTEN.finding(format!("cannot listen on 127.0.0.1: {}", ichor_engine::describe(&error)));
+            let finding = CANNOT_LISTEN.finding(format!("cannot listen on 127.0.0.1: {}", ichor_log::describe(&error)));
             finding.help("choose other ports, or omit them to use free ones")
         };
         let Some(nodes) = provider.node_addresses().await? else {

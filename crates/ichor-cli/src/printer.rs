@@ -45,7 +45,9 @@ impl Printer {
     /// Gives the run a log file. If that fails the run continues, since it may be the one that ends an outage.
     pub(crate) fn open_log(&self, state: &StateFolder, command: &str) {
         let folder = state.path("logs");
-        let opened = ichor_engine::create_private_folder(&folder)
+        let opened = state
+            .create()
+            .and_then(|()| ichor_engine::create_private_folder(&folder))
             .and_then(|()| self.log.open_file(&folder, command).map_err(|it| ichor_engine::cannot_write(&folder, &it)));
         if let Err(finding) = opened {
             tracing::warn!("this run will not be logged: {}", finding.message());

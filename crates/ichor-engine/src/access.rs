@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use ichor_log::Call;
+use ichor_log::{Call, describe};
 use ichor_planner::{Answer, Silence};
 use ichor_spec::{Cluster, Host};
 use ichor_talos_api::{ConnectError, ConnectOptions, Credentials, Peer};
@@ -13,7 +13,7 @@ use ichor_yaml::Diagnostic;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::addons::Addons;
-pub(crate) use crate::cause::describe;
+
 use crate::driver::{Driver, Stream};
 use crate::examine::Talosconfig;
 use crate::kubernetes::Kubernetes;

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use aws_lc_rs::digest::{Context, SHA256};
 use futures::TryStreamExt;
+use ichor_log::{Call, Peer, describe};
 use ichor_sops::Label;
 use ichor_spec::BucketPath;
 use ichor_yaml::Diagnostic;
@@ -66,8 +67,21 @@ impl Bucket {
         Key::parse(path).map_err(|error| failed("use", &self.name, path, &error.into()))
     }
 
+    /// Logs one operation, which may take several requests.
+    async fn logged<T>(
+        &self,
+        verb: &str,
+        path: &str,
+        operation: impl Future<Output = object_store::Result<T>>,
+    ) -> object_store::Result<T> {
+        let call = Call::start(Peer::Http, format!("{verb} {}", self.url(path)));
+        let result = operation.await;
+        call.end_with(&result.as_ref().map_err(reason));
+        result
+    }
+
     pub async fn exists(&self, path: &str) -> Result<bool, Diagnostic> {
-        match self.store.head(&self.key(path)?).await {
+        match self.logged("look for", path, self.store.head(&self.key(path)?)).await {
             Ok(_) => Ok(true),
             Err(object_store::Error::NotFound { .. }) => Ok(false),
             Err(error) => Err(failed("read", &self.name, path, &error)),
@@ -76,7 +90,7 @@ impl Bucket {
 
     /// The paths of the objects directly under the prefix.
     pub async fn list(&self, prefix: &str) -> Result<Vec<String>, Diagnostic> {
-        let listed = self.store.list_with_delimiter(Some(&self.key(prefix)?)).await;
+        let listed = self.logged("list", prefix, self.store.list_with_delimiter(Some(&self.key(prefix)?))).await;
         let listed = listed.map_err(|error| failed("list", &self.name, prefix, &error))?;
         Ok(listed.objects.into_iter().map(|object| object.location.to_string()).collect())
     }
@@ -86,19 +100,19 @@ impl Bucket {
         let (key, fail) = (self.key(path)?, |error| failed("upload", &self.name, path, &error));
         let mut input = File::open(file).map_err(|error| cannot_write(file, &error))?;
         let mut sent = Context::new(&SHA256);
-        let mut upload = self.store.put_multipart(&key).await.map_err(fail)?;
+        let mut upload = self.logged("begin to upload", path, self.store.put_multipart(&key)).await.map_err(fail)?;
         let parts = async {
             loop {
                 let mut part = Vec::new();
                 if (&mut input).take(PART).read_to_end(&mut part).map_err(|error| cannot_write(file, &error))? == 0 {
-                    return upload.complete().await.map_err(fail);
+                    return self.logged("finish uploading", path, upload.complete()).await.map_err(fail);
                 }
                 sent.update(&part);
-                upload.put_part(part.into()).await.map_err(fail)?;
+                self.logged("upload a part of", path, upload.put_part(part.into())).await.map_err(fail)?;
             }
         };
         if let Err(finding) = parts.await {
-            let _ = upload.abort().await;
+            let _ = self.logged("stop uploading", path, upload.abort()).await;
             return Err(finding);
         }
 
@@ -124,7 +138,7 @@ impl Bucket {
 
     async fn read(&self, path: &str, mut take: impl FnMut(&[u8]) -> Result<(), Diagnostic>) -> Result<(), Diagnostic> {
         let fail = |error| failed("read", &self.name, path, &error);
-        let mut stream = self.store.get(&self.key(path)?).await.map_err(fail)?.into_stream();
+        let mut stream = self.logged("read", path, self.store.get(&self.key(path)?)).await.map_err(fail)?.into_stream();
         while let Some(bytes) = stream.try_next().await.map_err(fail)? {
             take(&bytes)?;
         }
@@ -133,17 +147,23 @@ impl Bucket {
 
     /// `None` for an object that cannot be read, or that ichor did not write.
     pub async fn label(&self, path: &str) -> Option<Label> {
-        ichor_sops::label_of(&self.store.get_range(&self.key(path).ok()?, 0..HEADER).await.ok()?[..])
+        let key = self.key(path).ok()?;
+        let header = self.logged("read the header of", path, self.store.get_range(&key, 0..HEADER)).await.ok()?;
+        ichor_sops::label_of(&header[..])
     }
 
     pub async fn delete(&self, path: &str) -> Result<(), Diagnostic> {
-        self.store.delete(&self.key(path)?).await.map_err(|error| failed("delete", &self.name, path, &error))
+        let deleted = self.logged("delete", path, self.store.delete(&self.key(path)?)).await;
+        deleted.map_err(|error| failed("delete", &self.name, path, &error))
     }
 }
 
+fn reason(error: &object_store::Error) -> String {
+    ichor_secrecy::scrub_untrusted(&describe(error))
+}
+
 fn failed(verb: &str, bucket: &str, path: &str, error: &object_store::Error) -> Diagnostic {
-    let reason = ichor_secrecy::scrub_untrusted(&crate::describe(error));
-    BUCKET_FAILED.finding(format!("cannot {verb} s3://{bucket}/{path}: {reason}")).help(
+    BUCKET_FAILED.finding(format!("cannot {verb} s3://{bucket}/{path}: {}", reason(error))).help(
         "check that the bucket exists, that the keys may list, read, write and delete there, and AWS_ENDPOINT_URL and \
          AWS_REGION",
     )

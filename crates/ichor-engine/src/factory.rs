@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use ichor_log::describe;
 use ichor_spec::{Cluster, NodeSpec};
 use ichor_talos_config::{Factory, Schematic, Version};
 use ichor_yaml::{Diagnostic, Findings, Node, closest};
@@ -10,7 +11,6 @@ use reqwest::header::CONTENT_TYPE;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use crate::access::describe;
 use crate::rules::{FACTORY_REFUSED, FACTORY_UNREACHABLE, UNKNOWN_EXTENSION};
 
 const TIMEOUT: Duration = Duration::from_secs(10);

@@ -163,7 +163,7 @@ pub fn cannot_write(path: &Path, error: &io::Error) -> Diagnostic {
             ("permission denied".to_owned(), "get write access to its folder, or use another one")
         }
         io::ErrorKind::BrokenPipe => ("the reader stopped early".to_owned(), "check the command that reads from it"),
-        _ => (crate::access::describe(error), "check the path, and that you may write there"),
+        _ => (ichor_log::describe(error), "check the path, and that you may write there"),
     };
     CANNOT_WRITE.finding(format!("cannot write {}: {reason}", path.display())).help(help)
 }

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use hyper_util::client::legacy::connect::{Connected, Connection};
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use ichor_log::describe;
 use ichor_planner::{Api, KubeNode};
 use ichor_spec::Host;
 use ichor_talos_config::ClientCertificate;
@@ -20,7 +21,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::timeout;
 
-use crate::access::{describe, dial};
+use crate::access::dial;
 use crate::driver::{Driver, Stream};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);

@@ -3,7 +3,7 @@
 mod access;
 mod addons;
 mod bucket;
-mod cause;
+
 mod console;
 mod converge;
 mod database;
@@ -36,7 +36,7 @@ mod volumes;
 pub use access::{Access, prepare_tls};
 pub use addons::{check_charts, check_helm, gather_manifests};
 pub use bucket::Bucket;
-pub use cause::describe;
+
 pub use console::console;
 pub use converge::{Event, Report, Reporter, converge, not_confirmed};
 pub use direct::{Direct, dial_directly};

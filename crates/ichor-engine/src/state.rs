@@ -64,7 +64,7 @@ impl StateFolder {
             Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
                 return Record::default();
             }
-            Err(error) => crate::describe(&error),
+            Err(error) => ichor_log::describe(&error),
             Ok(Err(error)) => error.to_string(),
         };
         tracing::warn!("cannot read {} ({reason}), so ichor continues from the cluster's state alone", path.display());

@@ -4,10 +4,12 @@
 //! [`Changes`] for a state. Every line is scrubbed of secrets on its way out.
 
 mod call;
+mod cause;
 mod changes;
 mod file;
 mod sink;
 
 pub use call::{Call, Peer};
+pub use cause::describe;
 pub use changes::Changes;
 pub use sink::{Filter, Log};

@@ -92,9 +92,12 @@ impl Log {
         log
     }
 
-    /// Writes the events so far, and all later ones, to a new file in `folder`.
+    /// Writes the events so far, and all later ones, to a new file in `folder`, unless a file is open already.
     pub fn open_file(&self, folder: &Path, command: &str) -> io::Result<()> {
         let mut state = self.state();
+        if state.file.is_some() {
+            return Ok(());
+        }
         let backlog = state.backlog.take().unwrap_or_default();
         let (file, _) = state.file.insert(file::create(folder, command)?);
         file.write_all(backlog.as_bytes())

@@ -95,7 +95,7 @@ impl Error {
             while let Some(deeper) = cause.source() {
                 cause = deeper;
             }
-            return Self::Lost(cause.to_string());
+            return Self::Lost(ichor_log::describe(cause));
         }
         // Errors that Talos has retried come as a list, even if there is only one.
         let message = status.message().replace(": 1 error(s) occurred:\n\t", ": ");

@@ -81,7 +81,7 @@ where
         return Err(match tls {
             Ok(_) => failed("the peer sent no certificate"),
             Err(error) if error.kind() == std::io::ErrorKind::ConnectionRefused => ConnectError::Refused,
-            Err(error) => failed(error),
+            Err(error) => failed(ichor_log::describe(&error)),
         });
     };
     let (_, parsed) = x509_parser::parse_x509_certificate(leaf).map_err(failed)?;
@@ -153,7 +153,7 @@ pub(crate) fn from_io(error: &std::io::Error) -> ConnectError {
             | Alert::UnknownCA
             | Alert::UnsupportedCertificate),
         )) => ConnectError::CredentialsRefused(format!("{alert:?}")),
-        _ => failed(error),
+        _ => failed(ichor_log::describe(error)),
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use ichor_engine::StateFolder;
 use ichor_planner::{Intent, Request, Wait, WaitReason};
 use ichor_spec::Lifecycle;
 use ichor_talos_config::Role;
@@ -106,6 +107,7 @@ pub(super) async fn plan(
 
 pub(super) async fn up(mut project: Project, goal: &Goal, pace: &Pace, printer: &Printer) -> Result<Exit, Failure> {
     let (request, started) = (request(&project, goal)?, Instant::now());
+    printer.open_log(&StateFolder::of(&project.cluster), "up");
     gather(&mut project, &request).await?;
     project.warnings.extend(shared_secrets_warning(&project));
     let (cluster, mut run) = (&project.cluster, Run::begin(&project, request, pace, printer)?);

@@ -98,7 +98,7 @@ fn snapshots_go_to_a_bucket_and_come_back_and_only_our_older_ones_are_deleted() 
         let name = |report: &serde_json::Value| report["file"].as_str().unwrap().rsplit('/').next().unwrap().to_owned();
         [&project, &other].into_iter().for_each(|it| drop(it.run("up --yes").succeeds()));
         project.run("backup").fails("bucket-failed").says("AWS_ACCESS_KEY_ID");
-        run_with(&project, SERVER, "planted-wrong-key", "backup").fails("bucket-failed");
+        run_with(&project, SERVER, "planted-wrong-key", "backup").fails("bucket-failed").says("The log of this run");
 
         let (theirs, first, second) = (backup(&other), backup(&project), backup(&project));
         assert_eq!(second["deleted"], serde_json::json!([]));
@@ -110,6 +110,10 @@ fn snapshots_go_to_a_bucket_and_come_back_and_only_our_older_ones_are_deleted() 
             serde_json::json!([name(&first)]),
             "a cut upload deletes nothing, and is no snapshot"
         );
+
+        let log = std::fs::read_to_string(crate::log::logs(&project).pop().unwrap()).unwrap();
+        assert!(log.contains(&format!("delete s3://backups/etcd/{}: ok", name(&first))), "{log}");
+        assert!(!log.contains(SECRET_KEY));
 
         // A scheduled job has the least role, and no key that decrypts.
         let job = teammate(&project, "etcd:backup");

@@ -4,11 +4,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ichor_log::describe;
 use ichor_spec::{Addon, Cluster, Content, Origin};
 use ichor_yaml::{Diagnostic, Findings, Source, limits};
 use tokio::process::Command;
 
-use crate::cause::describe;
 use crate::program::{is_missing, run};
 use crate::rules::{ADDON_UNAVAILABLE, TOOL_MISSING};
 

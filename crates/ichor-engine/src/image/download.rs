@@ -3,13 +3,13 @@
 use std::path::Path;
 use std::time::Duration;
 
+use ichor_log::describe;
 use reqwest::header::{CONTENT_RANGE, ETAG, IF_RANGE, LAST_MODIFIED, RANGE};
 use reqwest::{Client, Response, StatusCode};
 use tokio::fs;
 use tokio::io::AsyncWriteExt;
 
 use super::{Meter, failed};
-use crate::access::describe;
 use crate::factory;
 
 /// A factory builds an image when it is first requested, and sends nothing meanwhile.

@@ -10,11 +10,10 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use ichor_log::describe;
 use ichor_spec::ImageFormat;
 use ichor_spec::{ImageLocation, Source};
 use ichor_talos_config::ByteSize;
-
-use crate::access::describe;
 
 /// The progress of a download, an unpacking or an upload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

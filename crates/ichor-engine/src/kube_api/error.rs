@@ -2,7 +2,8 @@
 
 use std::error::Error;
 
-use crate::cause::describe;
+use ichor_log::describe;
+
 use crate::step_error::{StepError, StepErrorKind};
 
 #[derive(Debug, thiserror::Error)]

@@ -4,10 +4,8 @@ use std::task::{Context, Poll};
 
 use futures::future::BoxFuture;
 use http::{Method, Request, Response};
-use ichor_log::{Call, Peer};
+use ichor_log::{Call, Peer, describe};
 use tower::{BoxError, Layer, Service};
-
-use crate::describe;
 
 /// A layer for a Kubernetes client. It holds the name that the log gives the cluster.
 #[derive(Clone, Copy, Debug)]

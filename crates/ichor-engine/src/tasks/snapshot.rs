@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use aws_lc_rs::digest::{SHA256, digest};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use ichor_log::describe;
 use ichor_planner::EtcdContents;
 use ichor_sops::{Keys, Label, Sealer};
 use ichor_spec::{Cluster, Host};
@@ -17,7 +18,7 @@ use tempfile::NamedTempFile;
 use tokio::time::timeout;
 
 use super::{TRANSFER_TIMEOUT, transfer};
-use crate::access::{Access, describe, why_unconnected};
+use crate::access::{Access, why_unconnected};
 use crate::database;
 use crate::execute::{STEP_TIMEOUT, call_node};
 use crate::files::{cannot_write, create_private_folder};

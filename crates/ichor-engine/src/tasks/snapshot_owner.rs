@@ -7,13 +7,13 @@ use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::path::Path;
 
+use ichor_log::describe;
 use ichor_sops::Keys;
 use ichor_spec::Cluster;
 use ichor_talos_config::Secrets;
 use ichor_yaml::Diagnostic;
 use memchr::memmem;
 
-use crate::access::describe;
 use crate::rules::{FOREIGN_SNAPSHOT, SNAPSHOT_UNPROVEN, SNAPSHOT_UNUSABLE};
 
 /// The ConfigMaps in which kube-apiserver and the controller manager publish the CA. etcd stores them unencrypted.

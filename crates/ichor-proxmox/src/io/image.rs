@@ -55,7 +55,7 @@ async fn upload(client: &Client, path: &str, image: &Image, local: &LocalImage, 
     let (length, mut sent) = (local.length + (head.len() + tail.len()) as u64, 0);
     let file = tokio::fs::File::open(&local.path).await;
     let file =
-        file.map_err(|error| Error::Failed(format!("{}: {}", local.path.display(), ichor_engine::describe(&error))))?;
+        file.map_err(|error| Error::Failed(format!("{}: {}", local.path.display(), ichor_log::describe(&error))))?;
     let form = io::Cursor::new(head).chain(file).chain(io::Cursor::new(tail));
     let chunks = ReaderStream::with_capacity(form, 1 << 18).inspect_ok(move |chunk| {
         sent += chunk.len() as u64;

@@ -2,7 +2,8 @@
 
 use std::sync::{Arc, Mutex};
 
-use ichor_engine::{describe, lock};
+use ichor_engine::lock;
+use ichor_log::describe;
 use ichor_yaml::{Diagnostic, Source};
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};

@@ -46,6 +46,9 @@ struct Delivery {
 }
 
 pub(super) async fn run(mut viewer: Viewer, options: &Backup, printer: &Printer) -> Result<Exit, Failure> {
+    if let Some(cluster) = viewer.cluster() {
+        printer.open_log(&StateFolder::of(cluster), "backup");
+    }
     let delivery = Delivery::prepare(&viewer, options, printer).await?;
     if let Viewer::Admin(project) | Viewer::Limited(_, Some(project)) = &mut viewer {
         project.cluster.addons.clear();
@@ -102,6 +105,7 @@ async fn with_talosconfig(
     }
     let (name, mark) = (viewer.cluster_name().to_owned(), owner_mark(talosconfig.certificate.ca()));
     let sealing = Sealing { recipients, label: Label { name: name.clone(), owner: Some(mark.clone()) } };
+    printer.keep_log();
     ichor_engine::snapshot_directly(&viewer.access().await?, &talosconfig.endpoints, &sealing, &delivery.file).await?;
     let report = delivery.finish(&Owner { cluster: name, marks: vec![mark] }, printer).await?;
     printer.conclude(report, &[]);
@@ -227,6 +231,7 @@ pub(super) async fn download(
     folder: &StateFolder,
     printer: &Printer,
 ) -> Result<PathBuf, Failure> {
+    printer.open_log(&StateFolder::of(&project.cluster), "restore");
     let bucket = Bucket::open(&url.bucket)?;
     let mut path = url.path.clone();
     if path.is_empty() || !bucket.exists(&path).await? {

@@ -1,6 +1,7 @@
 //! Seeing which credentials each node accepts. A config that names a credential is not yet its effect.
 
 use futures::{StreamExt, TryStreamExt};
+use ichor_log::describe;
 use ichor_spec::Host;
 use ichor_talos_api::{Credentials, Peer};
 use ichor_talos_config::{Rotation, RotationPhase};
@@ -8,7 +9,7 @@ use serde_json::json;
 use tokio::time::timeout;
 
 use super::call;
-use crate::access::{Access, describe, is_refusal, kubernetes_admin, talos_admin, why_unconnected};
+use crate::access::{Access, is_refusal, kubernetes_admin, talos_admin, why_unconnected};
 use crate::execute::{STEP_TIMEOUT, no_credentials};
 use crate::kubernetes::Kubernetes;
 use crate::observe::running_config;

@@ -28,6 +28,10 @@ pub fn describe(error: &dyn Error) -> String {
                 continue;
             }
         }
+        // rustls gives an ordinary end of a connection in its own terms, with a link to its manual.
+        if text.starts_with("peer closed connection without sending TLS close_notify") {
+            "the connection was closed".clone_into(&mut text);
+        }
         let text = text.trim_end_matches([':', ' ']);
         if !text.is_empty() {
             parts.push(without_error_number(text));
