@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use ichor_engine::{Event, Reporter, Transfer};
-use ichor_planner::{Outcome, Step, Subject, Wait};
+use ichor_planner::{ActionKind, Outcome, Step, Subject, Wait};
 use ichor_yaml::{Diagnostic, Severity};
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 
@@ -31,8 +31,8 @@ pub(crate) struct Progress<'a> {
     width: usize,
     lines: BTreeMap<Subject, Line>,
     busy: BTreeSet<Subject>,
-    /// The drain or gate check that each subject keeps retrying, which is printed only once.
-    polling: BTreeMap<Subject, &'static str>,
+    /// The drain or check that each subject keeps retrying, which is printed only once.
+    polling: BTreeMap<Subject, ActionKind>,
     /// The subject of each planned step that is still to come, so that a pause between two steps is not shown as done.
     to_come: Vec<Subject>,
     api_is_ready: bool,
@@ -160,10 +160,10 @@ impl Reporter for Progress<'_> {
                 self.printer.keep_log();
                 self.busy.insert(step.subject.clone());
                 let earlier = match step.action.is_polled() {
-                    true => self.polling.insert(step.subject.clone(), step.action.name()),
+                    true => self.polling.insert(step.subject.clone(), step.action.kind()),
                     false => self.polling.remove(&step.subject),
                 };
-                if earlier != Some(step.action.name()) {
+                if earlier != Some(step.action.kind()) {
                     self.say(&step.subject, &step.action.to_string(), None);
                 }
             }

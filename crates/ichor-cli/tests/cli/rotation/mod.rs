@@ -3,9 +3,11 @@
 mod real;
 mod talosctl;
 
-use ichor_testbed::{Point, Rpc, Testbed, isolated, wait_until};
+use std::time::Duration;
 
-use crate::project::{FIVE_NODES, Project, Ran, assert_one_healthy_cluster, counts, five_machines, running};
+use ichor_testbed::{Machine, Point, Rpc, Testbed, isolated, wait_until};
+
+use crate::project::{FIVE_NODES, Project, Ran, assert_one_healthy_cluster, counts, five_machines, one_node, running};
 
 const NEXT: &str = "secrets.next.yaml";
 
@@ -18,7 +20,7 @@ fn kill_after_every_config(project: &Project, testbed: &Testbed, command: &str) 
         let mut run = project.command(crate::project::binary()).args(command.split(' ')).stderr(log).spawn().unwrap();
         // Each of ichor's waits has a deadline of its own.
         while hold.arrivals().is_empty() && run.try_wait().unwrap().is_none() {
-            std::thread::sleep(std::time::Duration::from_millis(20));
+            std::thread::sleep(Duration::from_millis(20));
         }
         let _ = run.kill();
         let (code, log) = (Ran::of(run).code, project.read("log"));
@@ -104,7 +106,9 @@ fn the_tokens_and_the_kubernetes_ca_are_rotated_on_a_talos_that_must_reboot_for_
         testbed.node(3).power_off();
         testbed.node(3).power_on();
         drop(first_reboot);
-        project.run("rotate --yes").succeeds();
+        let resumed = project.run("rotate --yes").succeeds().stderr;
+        let checks = resumed.lines().filter(|line| line.starts_with("20") && line.ends_with(" is refused"));
+        assert_eq!(checks.count(), 2, "{resumed}");
 
         assert_eq!((testbed.lost_writes(&writer.stop()), testbed.quorum_losses()), (Vec::new(), 0));
         assert_no_node_is_locked_out(&project, &testbed);
@@ -152,5 +156,19 @@ fn an_encrypted_bundle_stays_encrypted_to_the_same_people_with_a_new_data_key() 
         let wrapped = |text: &str| text.split("BEGIN AGE").nth(1).unwrap().split("END AGE").next().unwrap().to_owned();
         assert_ne!(wrapped(&after), wrapped(&before));
         project.run("plan --exit-code").succeeds();
+    });
+}
+
+#[test]
+fn a_resumed_rotation_waits_for_the_api_server_to_restart_with_the_last_config() {
+    isolated(|| {
+        let testbed = Testbed::light([Machine::new("192.168.1.11/24").with_talos("v1.15.0")]);
+        let spec = one_node("").replace("version: 1", "version: 2").replace("v1.13.9", "v1.15.0");
+        let project = Project::new(&spec);
+        project.run("up --yes").succeeds();
+        testbed.node(0).change_machine(|machine| machine.delays.pod_sync = Duration::from_secs(600));
+        project.run_until("rotate secretbox --yes", || testbed.node(0).inspect().applies == 2);
+        project.run("rotate --yes --timeout 5s").exits(1).says("has not restarted with the new config");
+        assert_eq!(testbed.node(0).inspect().applies, 2);
     });
 }

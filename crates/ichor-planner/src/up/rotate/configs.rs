@@ -62,6 +62,13 @@ impl ConfigStage {
             if self.restarts_kubelet() && !kubelet_has_rejoined(situation, member, sent.is_some()) {
                 return NodeRotation::Waits(WaitReason::KubeletRejoin);
             }
+            // An earlier run may have sent the config, and the old API server answers until the kubelet replaces it.
+            if self.restarts_api_server()
+                && !situation.observed.is_predicted()
+                && let Some(awaited) = node.missing_evidence(member)
+            {
+                return NodeRotation::Waits(awaited);
+            }
             return if self.field == RotatedField::TrustdToken {
                 NodeRotation::Done
             } else {
@@ -81,8 +88,7 @@ impl ConfigStage {
         let needs_reboot = self.field == RotatedField::TrustdToken && reboots_for_trustd_token(node);
         let mut impact = Impact { needs_reboot, ..Impact::default() };
         impact.restarts.extend(self.restarts_kubelet().then_some("kubelet"));
-        let is_of_talos = matches!(self.field, RotatedField::TalosCa | RotatedField::TrustdToken);
-        impact.restarts.extend((node.is_control_plane() && !is_of_talos).then_some("kube-apiserver"));
+        impact.restarts.extend(self.restarts_api_server().then_some("kube-apiserver"));
         let interrupts_api = match needs_reboot {
             true => outage::during_reboot(situation, node),
             false => outage::during_live_change(situation, node, machine, &impact),
@@ -99,6 +105,10 @@ impl ConfigStage {
 
     fn restarts_kubelet(self) -> bool {
         matches!(self.field, RotatedField::BootstrapToken | RotatedField::KubernetesCa)
+    }
+
+    fn restarts_api_server(self) -> bool {
+        self.role == Role::ControlPlane && !matches!(self.field, RotatedField::TalosCa | RotatedField::TrustdToken)
     }
 
     /// The values are secrets and certificates, which would tell the user nothing.
