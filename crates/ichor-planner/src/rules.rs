@@ -26,6 +26,14 @@ ichor_yaml::rules! {
         "The rest of the cluster would keep running without a Kubernetes API. Shut down fewer control plane nodes, \
          or the whole cluster.";
 
+    ENDPOINT_GOES_DOWN = Warning "endpoint-goes-down" "The node that is shut down has the endpoint's address",
+        "Every kubeconfig leads to the endpoint. Without a VIP or a load balancer, no other control plane node takes \
+         that address over, so the Kubernetes API is unreachable there until this node is back.";
+
+    ENDPOINT_WOULD_BE_LOST = Error "endpoint-would-be-lost" "The node to remove or rebuild has the endpoint's address",
+        "The Kubernetes API would go down with the node. ichor needs the API to finish the removal, and a new node \
+         needs it to join.";
+
     NOT_SHUT_DOWN = Warning "not-shut-down" "A node could not be told to shut down",
         "`shutdown` does not wait for a node that gives no answer, because power may be running out. The node may be \
          off already. A machine in maintenance mode takes no such request, and has no data mounted.";
@@ -214,6 +222,10 @@ FOREIGN_NODE = Error "foreign-node" "An address in the spec belongs to another c
     DATA_DISCARDED = Warning "data-discarded" "The plan erases the only copy of a PersistentVolume",
         "You asked for this with `ichor down` or `--discard-data`. Removing a single node does not delete the \
          PersistentVolume or its claim. Delete them yourself, so that the pod can start with a new volume.";
+
+    REPLACE_SKIPPED = Warning "replace-skipped" "A node that `--replace` names is running, and is not replaced",
+        "`--replace` is for a dead node, so it does not drain the node or have it leave etcd. A node that responds is \
+         left alone, which also lets an interrupted `--replace` be run again. `--rebuild` sets up a running node again.";
 
     REPLACE_UNSAFE = Error "replace-unsafe" "A node cannot be replaced while etcd or the Kubernetes API is down",
         "Without a quorum, a new control plane node cannot join, and the old disks may hold the last copy of etcd's \

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ichor_testbed::{Delays, Machine, Phase, Point, Surroundings, Testbed, isolated, wait_until};
+use ichor_testbed::{Delays, Machine, Phase, Point, Rpc, Surroundings, Testbed, isolated, wait_until};
 
 use crate::project::{FIVE_NODES, Project, Ran, counts, five_machines, one_node, running};
 
@@ -66,6 +66,8 @@ fn the_only_api_server_gets_its_cure_though_talos_still_calls_it_ready() {
         let _testbed = Testbed::light([Machine::new("192.168.1.11/24")]);
         let project = Project::new(&one_node(""));
         project.run("up --yes").succeeds();
+        project.patch("machine: {kubelet: {extraArgs: {v: '2'}}}");
+        project.run("plan").succeeds().says("the Kubernetes API will be down briefly");
         project.patch("cluster: {apiServer: {extraArgs: {no-such-flag: '1'}}}");
         project.run("plan").succeeds().says("the Kubernetes API will be down briefly");
         project.run("up --yes").exits(1).says("unknown flag: --no-such-flag");
@@ -128,6 +130,19 @@ fn a_network_change_that_parts_a_node_from_its_peers_is_not_kept() {
             let seen = testbed.node(index).inspect();
             assert!(seen.config.unwrap().contains("Blackhole") && !seen.saved_config.unwrap().contains("Blackhole"));
         }
+    });
+}
+
+#[test]
+fn a_network_change_that_takes_the_endpoint_away_is_not_kept() {
+    isolated(|| {
+        let (project, testbed) = (Project::new(&one_node("")), Testbed::light([Machine::new("192.168.1.11/24")]));
+        project.edit("{version: v1.34.3}", "{version: v1.34.3, endpoint: 'https://192.168.1.10:6443'}");
+        project.run("up --yes").succeeds();
+        project.edit(", vip: 192.168.1.10", "");
+        project.run("up --yes --timeout 8s").exits(1);
+        let seen = testbed.node(0).inspect();
+        assert!(!seen.config.unwrap().contains("VIP") && seen.saved_config.unwrap().contains("VIP"));
     });
 }
 
@@ -196,16 +211,62 @@ fn a_wait_does_not_run_out_while_an_image_is_downloaded() {
     });
 }
 
+fn prune_the_vips_holder(is_etcd_slow: bool) {
+    let (project, testbed) = running();
+    slow_down(&testbed, |delays| delays.vip_lease = 60 * SECOND);
+    let vip = "192.168.1.10".parse().unwrap();
+    let holder = testbed.nodes().into_iter().find(|it| it.inspect().addresses.contains(&vip)).unwrap();
+    let line = FIVE_NODES.lines().find(|line| line.contains(&format!("{}:", holder.inspect().hostname))).unwrap();
+    project.edit(&format!("{line}\n"), "");
+    let _hold = is_etcd_slow.then(|| holder.hold(Point::Before(Rpc::EtcdMemberList)));
+    project.run("up --yes --prune").succeeds();
+    assert_eq!((testbed.etcd_clusters()[0].len(), testbed.vip_outages()), (2, 0));
+}
+
 #[test]
 fn the_vip_is_handed_over_before_its_holder_leaves_etcd() {
+    isolated(|| prune_the_vips_holder(false));
+}
+
+#[test]
+fn the_vip_is_handed_over_even_if_its_holders_etcd_is_slow_to_answer() {
+    isolated(|| prune_the_vips_holder(true));
+}
+
+#[test]
+fn the_node_whose_address_is_the_endpoint_is_not_removed_and_its_shutdown_is_announced() {
     isolated(|| {
-        let (project, testbed) = running();
-        slow_down(&testbed, |delays| delays.vip_lease = 60 * SECOND);
-        let vip = "192.168.1.10".parse().unwrap();
-        let holder = testbed.nodes().into_iter().map(|it| it.inspect()).find(|it| it.addresses.contains(&vip)).unwrap();
-        let line = FIVE_NODES.lines().find(|line| line.contains(&format!("{}:", holder.hostname))).unwrap();
-        project.edit(&format!("{line}\n"), "");
-        project.run("up --yes --prune").succeeds();
-        assert_eq!((testbed.etcd_clusters()[0].len(), testbed.vip_outages()), (2, 0));
+        let three = FIVE_NODES[..FIVE_NODES.find("  wk:").unwrap()]
+            .replace(", vip: 192.168.1.10", "")
+            .replace("{version: v1.34.3}", "{version: v1.34.3, endpoint: 'https://192.168.1.11:6443'}");
+        let (project, testbed) = (Project::new(&three), Testbed::light(five_machines().into_iter().take(3)));
+        project.run("up --yes").succeeds();
+
+        project.edit("192.168.1.11}", "192.168.1.11, encryption: nodeID}");
+        project.run("up --yes --timeout 15s --rebuild cp1").fails("endpoint-would-be-lost");
+        project.edit("      cp1: {address: 192.168.1.11, encryption: nodeID}\n", "");
+        project.run("up --yes --timeout 15s --prune").fails("endpoint-would-be-lost");
+        assert_eq!(testbed.etcd_clusters()[0].len(), 3);
+
+        project.write("cluster.yaml", &three);
+        project.run("shutdown --node cp2").fails("not-confirmed").never_says("will be down");
+        project.run("shutdown --node cp1").fails("not-confirmed").says("the Kubernetes API will be down");
+    });
+}
+
+#[test]
+fn the_only_working_api_server_is_not_shut_down() {
+    isolated(|| {
+        let testbed = Testbed::light(five_machines().into_iter().take(3));
+        let project = Project::new(&one_node(""));
+        project.run("up --yes").succeeds();
+        project.write("cluster.yaml", &FIVE_NODES[..FIVE_NODES.find("  wk:").unwrap()]);
+        let hold = testbed.hold(Point::Phase(Phase::StartingApiServer));
+        project.run_until("up --yes", || hold.arrivals().len() >= 2);
+
+        project.run("shutdown --node cp1 --yes --timeout 5s").exits(1).says("cp2");
+        assert!(testbed.node(0).inspect().api_open);
+        drop(hold);
+        project.run("shutdown --node cp1 --yes").succeeds();
     });
 }

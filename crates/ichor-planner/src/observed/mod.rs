@@ -73,6 +73,7 @@ pub struct Observed {
     probe_results: BTreeMap<Host, ProbeResult>,
     api: Api,
     api_at: Time,
+    was_api_ready: bool,
     vitals: vitals::Vitals,
     lock: ClusterLock,
     lock_since: Time,
@@ -128,8 +129,14 @@ impl Observed {
     /// Records the state of the cluster's endpoint.
     pub fn saw_api(&mut self, api: Api, at: Time) {
         if at >= self.api_at {
+            self.was_api_ready |= api.nodes().is_some();
             (self.api, self.api_at) = (api, at);
         }
+    }
+
+    /// Whether the API was ready at some time in this run, and has not been seen to be since `time`.
+    pub(crate) fn has_lost_api_since(&self, time: Time) -> bool {
+        self.was_api_ready && !self.is_predicted() && (self.api.nodes().is_none() || self.api_at < time)
     }
 
     /// Records an attempt to take the cluster's lock.

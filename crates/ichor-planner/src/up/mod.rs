@@ -50,6 +50,7 @@ pub(crate) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
     }
     refuse_conflicts(situation, decision);
     maintenance::remark(situation, decision);
+    replace::remark(situation, decision);
     let bootstrap_state = bootstrap::BootstrapState::judge(situation);
 
     // New nodes come first, all at once, since they may be what lets others be removed or changed.

@@ -1,10 +1,15 @@
 //! Which steps make the Kubernetes API unavailable, so that the plan can say so.
 
 use ichor_talos_config::Impact;
+use ichor_yaml::Diagnostic;
 
 use crate::observed::Machine;
+use crate::rules::ENDPOINT_WOULD_BE_LOST;
 use crate::situation::{Node, Situation};
 use crate::upgrade::Component;
+
+pub(super) const MOVE_THE_ENDPOINT: &str =
+    "first point `kubernetes.endpoint` at a VIP, a load balancer or another control plane node, and run `ichor up`";
 
 /// With fewer than three control planes etcd loses its quorum, and an endpoint that is this node's own address has no
 /// other server behind it. A VIP moves to another node as this one shuts down.
@@ -19,6 +24,11 @@ fn during_api_server_restart(situation: &Situation<'_>, node: &Node<'_>, machine
     node.is_control_plane() && (is_alone(situation) || is_the_endpoint(situation, node) || holds_endpoint)
 }
 
+/// A node gives up the VIP while its kubelet restarts, which matters only if no other can take it.
+fn during_kubelet_restart(situation: &Situation<'_>, node: &Node<'_>) -> bool {
+    node.is_control_plane() && is_alone(situation)
+}
+
 pub(super) fn during_live_change(
     situation: &Situation<'_>,
     node: &Node<'_>,
@@ -27,7 +37,8 @@ pub(super) fn during_live_change(
 ) -> bool {
     // The version of the scheduler's config is in an annotation of the API server's pod.
     let restarts_api_server = ["kube-apiserver", "kube-scheduler"].iter().any(|pod| impact.restarts.contains(pod));
-    restarts_api_server && during_api_server_restart(situation, node, machine)
+    (restarts_api_server && during_api_server_restart(situation, node, machine))
+        || (impact.restarts.contains("kubelet") && during_kubelet_restart(situation, node))
 }
 
 pub(super) fn during_upgrade_of(
@@ -38,8 +49,7 @@ pub(super) fn during_upgrade_of(
 ) -> bool {
     match component {
         Component::ApiServer | Component::Scheduler => during_api_server_restart(situation, node, machine),
-        // A node gives up the VIP while its kubelet restarts, which matters only if no other can take it.
-        Component::Kubelet => node.is_control_plane() && is_alone(situation),
+        Component::Kubelet => during_kubelet_restart(situation, node),
         Component::ControllerManager | Component::Proxy => false,
     }
 }
@@ -48,6 +58,19 @@ fn is_alone(situation: &Situation<'_>) -> bool {
     situation.control_planes().count() == 1
 }
 
-fn is_the_endpoint(situation: &Situation<'_>, node: &Node<'_>) -> bool {
+/// The refusal to take a node out of the cluster, if the endpoint is its own address. The API would go with it, and
+/// the steps that follow need the API.
+pub(super) fn refuse_removal(situation: &Situation<'_>, name: &str, machine: &Machine) -> Option<Diagnostic> {
+    let endpoint = &situation.desired.cluster().kubernetes.endpoint.host;
+    let vips = machine.member.as_ref()?.config.vips();
+    if *endpoint != machine.address || vips.iter().any(|vip| Some(vip.value) == endpoint.ip()) {
+        return None;
+    }
+    let finding =
+        ENDPOINT_WOULD_BE_LOST.finding(format!("the cluster's endpoint, {endpoint}, is the address of {name}"));
+    Some(finding.object(name).help(MOVE_THE_ENDPOINT))
+}
+
+pub(super) fn is_the_endpoint(situation: &Situation<'_>, node: &Node<'_>) -> bool {
     situation.desired.cluster().kubernetes.endpoint.host == node.spec.address
 }

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use ichor_talos_config::Change;
 
-use super::listed::kube_node;
 use crate::guard::Guard;
 use crate::observed::{Member, Time};
 use crate::situation::{Node, Situation};
@@ -45,13 +44,18 @@ pub(super) fn are_reached(situation: &Situation<'_>, node: &Node<'_>, member: &M
         // A worker that has never joined has no peers to lose.
         return member.has_kubelet_certificate == Some(false) || is_heard(member);
     }
+    // The change may have removed the VIP, or whatever else the endpoint depends on.
+    if situation.observed.has_lost_api_since(since) {
+        return false;
+    }
     if member.etcd_members.as_ref().is_some_and(|members| members.len() > 1) {
         // Its etcd has just answered with a leader, which takes a majority of the members.
         return true;
     }
+    // The workers are judged by Talos alone. The API may be down, or list them as NotReady, because of this change.
     let mut workers = Vec::new();
     for worker in situation.nodes.iter().filter(|other| !other.is_control_plane() && other.is_healthy()) {
-        workers.extend(worker.member().filter(|it| kube_node(situation, it).is_some_and(|listed| listed.ready)));
+        workers.extend(worker.member().filter(|it| it.has_kubelet_certificate != Some(false)));
     }
     workers.is_empty() || workers.into_iter().any(is_heard)
 }

@@ -3,14 +3,12 @@
 //! Each is drained, leaves etcd, is reset or deleted, and loses its Node. The Node goes last, since a later run finds
 //! the rest through it.
 
-use std::sync::Arc;
-
 use ichor_spec::Gate;
 
-use super::backup;
 use super::listed::kube_node;
 use super::members::{self, Roster};
 use super::orphans::{self, OrphanNode, OrphanStatus};
+use super::{backup, outage};
 use crate::decision::{Decision, Phase};
 use crate::guard::Guard;
 use crate::locate::Found;
@@ -70,6 +68,12 @@ pub(super) fn decide(situation: &Situation<'_>, decision: &mut Decision) -> Phas
                 .object(orphan.name.as_str())
                 .help("wipe its disk before it is powered on again: it holds the cluster's keys, and would rejoin");
             decision.findings.push(finding);
+        }
+        if let OrphanStatus::Alive(machine, _) = removal.status
+            && let Some(refusal) = outage::refuse_removal(situation, &orphan.name, machine)
+        {
+            decision.refusals.push(refusal);
+            return Phase::Pending;
         }
         removals.push(removal);
     }
@@ -185,10 +189,7 @@ impl Removal<'_, '_> {
     /// The etcd member is removed first, then the VM is deleted or the machine is reset, and the Node is deleted last.
     fn next_removal(&self, member: Option<&Member>) -> Action {
         if let Some(etcd) = self.orphan.etcd {
-            return match member {
-                Some(member) if member.etcd == Etcd::Healthy => leave(member, etcd.id),
-                _ => Action::RemoveMember { id: etcd.id, via: self.roster.via.clone().into() },
-            };
+            return self.roster.next_removal(etcd.id, member);
         }
         if let Some(orphan_vm) = self.orphan.orphan_vm {
             return Action::Provide(orphan_vm.delete.clone());
@@ -262,15 +263,6 @@ impl Removal<'_, '_> {
         };
         others.filter(is_healthy).count()
     }
-}
-
-/// A member that has left etcd cannot resign from the VIP's election, whether it holds the VIP or is next in line.
-pub(super) fn leave(member: &Member, id: u64) -> Action {
-    let vips: Vec<_> = member.config.vips().into_iter().map(|vip| vip.value).collect();
-    if vips.is_empty() || !Guard::VipIsHandedOver.holds() {
-        return Action::LeaveEtcd(id);
-    }
-    Action::ReleaseVip { config: Arc::new(member.config.without_vips()), vips }
 }
 
 /// A node that is no longer in the spec has no gates of its own, so every gate in the spec applies.

@@ -6,7 +6,7 @@
 use ichor_talos_config::Role;
 
 use super::listed::{is_same_host, known_to, kube_node};
-use super::{backup, drain, members, prune};
+use super::{backup, drain, members, outage, prune};
 use crate::assess::Rebuild;
 use crate::decision::{Decision, Phase};
 use crate::locate::Found;
@@ -58,6 +58,14 @@ pub(super) fn decide(situation: &Situation<'_>, decision: &mut Decision) -> Phas
 
     let mut erasures = Vec::new();
     for (node, rebuild) in &queue {
+        // The only control plane has a refusal of its own, which moving the endpoint would not lift.
+        if let Found::Member(machine, _) = node.found
+            && situation.control_planes().count() > 1
+            && let Some(refusal) = outage::refuse_removal(situation, node.spec.name.as_str(), machine)
+        {
+            decision.refusals.push(refusal);
+            return Phase::Pending;
+        }
         let extent = if *rebuild == Rebuild::SystemDisk { Extent::SystemDisk } else { Extent::Ephemeral };
         erasures.push(Erasure::of_node(situation, node, extent));
         if *rebuild == Rebuild::SystemDisk {
@@ -130,8 +138,7 @@ impl NodeRebuild<'_, '_> {
         let removal = match in_etcd {
             None if rebuild == Rebuild::SystemDisk => Action::WipeSystemDisk,
             None => Action::Reset,
-            Some(listed) if member.etcd == Etcd::Healthy => prune::leave(member, listed.id),
-            Some(listed) => Action::RemoveMember { id: listed.id, via: roster.via.clone().into() },
+            Some(listed) => roster.next_removal(listed.id, Some(member)),
         };
         let removal = node.step(machine, removal);
 

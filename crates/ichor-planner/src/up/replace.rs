@@ -10,7 +10,7 @@ use crate::observed::{Api, Etcd, Time};
 use crate::operation::Operation;
 use crate::request::Intent;
 use crate::retry;
-use crate::rules::{DATA_UNCHECKED, REPLACE_UNSAFE};
+use crate::rules::{DATA_UNCHECKED, REPLACE_SKIPPED, REPLACE_UNSAFE};
 use crate::situation::{Node, Situation};
 use crate::step::{Action, Step};
 use crate::volumes::{self, Clearance, Erasure, Extent};
@@ -27,6 +27,19 @@ pub(crate) fn superseded(situation: &Situation<'_>) -> Vec<String> {
         .filter(is_it)
         .filter_map(|node| Some(kube_node_by_spec(situation, node)?.name.clone()))
         .collect()
+}
+
+/// Says why nothing happens to a running node that `--replace` names.
+pub(super) fn remark(situation: &Situation<'_>, decision: &mut Decision) {
+    for node in situation.selected() {
+        let name = &node.spec.name;
+        let is_set_up_again = node.latest(Action::adds_node).is_some();
+        if situation.request.replace.contains(name) && node.member().is_some() && !is_set_up_again {
+            let finding = REPLACE_SKIPPED.finding(format!("{name} responds, so it is not replaced"));
+            let help = format!("to wipe a running node and set it up again, run `ichor up --rebuild {name}`");
+            decision.findings.push(finding.object(name.as_str()).help(help));
+        }
+    }
 }
 
 /// Removes what is left of a node that `--replace` names: first its etcd member, then its VM, then its Node.

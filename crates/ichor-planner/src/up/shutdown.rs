@@ -5,17 +5,17 @@
 
 use std::time::Duration;
 
-use super::{drain, lock};
+use super::{drain, lock, outage};
 use crate::decision::Decision;
 use crate::locate::Found;
 use crate::machines;
 use crate::observed::{Etcd, Stage};
 use crate::request::Intent;
 use crate::retry;
-use crate::rules::{NOT_SHUT_DOWN, SHUTDOWN_UNSAFE};
+use crate::rules::{ENDPOINT_GOES_DOWN, NOT_SHUT_DOWN, SHUTDOWN_UNSAFE};
 use crate::situation::{Node, Situation};
 use crate::step::{Action, Step};
-use crate::wait::{Wait, WaitReason};
+use crate::wait::{Blocker, Wait, WaitReason};
 
 /// How long a node gets to stop. Talos gives its pods 30 seconds by default.
 const STOPPING: Duration = Duration::from_secs(120);
@@ -38,7 +38,8 @@ pub(crate) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
         situation.selected().map(|node| (node, power(situation, node, decision))).collect();
     nodes.retain(|(_, power)| !matches!(power, Power::Off));
     // Pods may need the API to stop cleanly, and a worker may be reachable only through a control plane.
-    nodes.sort_by_key(|(node, _)| node.is_control_plane());
+    // The endpoint's node goes last, since each drain needs the API.
+    nodes.sort_by_key(|(node, _)| (node.is_control_plane(), outage::is_the_endpoint(situation, node)));
     if is_whole_shutdown(situation) {
         all_at_once(situation, nodes, decision);
     } else {
@@ -104,6 +105,13 @@ fn one_at_a_time(situation: &Situation<'_>, nodes: Vec<(&Node<'_>, Power)>, deci
             "bring the other control plane nodes back first, or shut down the whole cluster with `ichor shutdown`";
         return decision.refusals.push(finding.help(help));
     }
+    if let Some((node, _)) = nodes.iter().find(|(node, _)| outage::is_the_endpoint(situation, node)) {
+        let name = node.spec.name.as_str();
+        let finding = ENDPOINT_GOES_DOWN.finding(format!(
+            "the Kubernetes API will be down while {name} is off, because its address is the endpoint"
+        ));
+        decision.findings.push(finding.object(name).help(outage::MOVE_THE_ENDPOINT));
+    }
     let Some((node, power)) = nodes.into_iter().next() else { return };
     let stop = match power {
         Power::On(step) => *step,
@@ -113,6 +121,8 @@ fn one_at_a_time(situation: &Situation<'_>, nodes: Vec<(&Node<'_>, Power)>, deci
     let Found::Member(machine, member) = node.found else { return retry::offer(situation, stop, decision) };
     let preparation = if member.etcd != Etcd::NotRunning && !keeps_quorum(situation) {
         Err(WaitReason::RemainingQuorum(situation.control_planes().count()))
+    } else if let Some(peer) = unready_successor(situation, node) {
+        Err(WaitReason::Turn(Blocker::ApiServerNotReady(peer.name())))
     } else {
         drain::preparation(situation, node, member)
     };
@@ -120,6 +130,16 @@ fn one_at_a_time(situation: &Situation<'_>, nodes: Vec<(&Node<'_>, Power)>, deci
         Ok(action) => retry::offer(situation, action.map_or(stop, |action| node.step(machine, action)), decision),
         Err(awaited) => decision.waits.push(situation.wait(Some(node), awaited).holding(stop)),
     }
+}
+
+/// A control plane that stays on, and cannot take over from this node's API server. One whose etcd is down cannot win
+/// the VIP, and is left to the check of the quorum.
+fn unready_successor<'s, 'a>(situation: &'s Situation<'a>, node: &Node<'_>) -> Option<&'s Node<'a>> {
+    if !node.is_control_plane() || node.api_server_is_down() {
+        return None;
+    }
+    let mut staying = situation.control_planes().filter(|it| !it.selected && situation.etcd_of(it) == Etcd::Healthy);
+    staying.find(|peer| !peer.is_working())
 }
 
 fn keeps_quorum(situation: &Situation<'_>) -> bool {

@@ -58,11 +58,12 @@ fn a_replaced_control_plane_loses_its_member_before_it_is_set_up() {
         testbed.node(1).swap_for_blank();
         let done = up_as_planned(&project, "--replace cp2");
         assert_eq!(done, ["backup etcd", "remove-member cp2", "delete-node cp2", "configure cp2"]);
+        project.run("up --yes --replace cp2").succeeds().says("warning[replace-skipped]").says("--rebuild cp2");
 
         testbed.node(2).swap_for_blank();
         let node = kill_at(&project, &testbed, "up --yes --replace cp3", Point::After(Rpc::EtcdRemoveMemberById));
         assert!(node.index() != 2 && testbed.node(2).inspect().stage == Stage::Maintenance);
-        project.run("up --yes --replace cp3").succeeds();
+        project.run("up --yes --replace cp3").succeeds().never_says("replace-skipped");
         assert_one_healthy_cluster(&project, &testbed);
         assert_eq!((counts(&testbed, |node| node.applies), testbed.quorum_losses()), (vec![1; 5], 0));
     });
