@@ -46,8 +46,9 @@ pub(crate) fn run(source: &SourceCommand) -> Result<Vec<u8>, String> {
         return Ok(output.stdout);
     }
     let stderr = ichor_secrecy::scrub_untrusted(&String::from_utf8_lossy(&output.stderr));
-    // A shell's `set -x` starts each command that it traces with a plus sign.
-    let last_line = stderr.lines().map(str::trim).rfind(|line| !line.is_empty() && !line.starts_with('+'));
+    // A shell's `set -x` starts each command that it traces with a plus sign, and a value may go on for many lines.
+    let untraced = stderr.lines().map(str::trim).take_while(|line| !line.starts_with('+'));
+    let last_line = untraced.filter(|line| !line.is_empty()).last();
     Err(format!("ended with {}{}", output.status, last_line.map(|line| format!(": {line}")).unwrap_or_default()))
 }
 

@@ -60,6 +60,13 @@ impl Node<'_> {
         api_servers.any(|pod| unproven_pod(member, control_plane, pod).is_some())
     }
 
+    /// Whether the node is a control plane whose API server has been seen to run, whatever else is wrong with it.
+    pub(crate) fn has_working_api_server(&self) -> bool {
+        let control_plane = self.member().and_then(|member| member.control_plane.as_ref());
+        let has_started = control_plane.is_some_and(|it| it.rendered.iter().any(|pod| pod.name == API_SERVER));
+        has_started && !self.api_server_is_down() && !self.api_server_is_unproven()
+    }
+
     /// What to wait for until [`Self::is_working`] is true.
     pub(crate) fn missing_evidence(&self, member: &Member) -> Option<WaitReason> {
         if let Some(fault) = self.fault(member) {

@@ -30,9 +30,10 @@ ichor_yaml::rules! {
         "Every kubeconfig leads to the endpoint. Without a VIP or a load balancer, no other control plane node takes \
          that address over, so the Kubernetes API is unreachable there until this node is back.";
 
-    ENDPOINT_WOULD_BE_LOST = Error "endpoint-would-be-lost" "The node to remove or rebuild has the endpoint's address",
-        "The Kubernetes API would go down with the node. ichor needs the API to finish the removal, and a new node \
-         needs it to join.";
+    ENDPOINT_WOULD_BE_LOST = Error "endpoint-would-be-lost" "The change would leave nothing at the cluster's endpoint",
+        "The endpoint is the address of a node that is to be removed or rebuilt, or a VIP that no node would keep. The \
+         Kubernetes API would go down, and ichor needs it to finish the change. Move the endpoint first. If something \
+         else takes over that address, such as a load balancer, waive this rule.";
 
     NOT_SHUT_DOWN = Warning "not-shut-down" "A node could not be told to shut down",
         "`shutdown` does not wait for a node that gives no answer, because power may be running out. The node may be \
@@ -225,7 +226,7 @@ FOREIGN_NODE = Error "foreign-node" "An address in the spec belongs to another c
 
     REPLACE_SKIPPED = Warning "replace-skipped" "A node that `--replace` names is running, and is not replaced",
         "`--replace` is for a dead node, so it does not drain the node or have it leave etcd. A node that responds is \
-         left alone, which also lets an interrupted `--replace` be run again. `--rebuild` sets up a running node again.";
+         left alone, which also lets an interrupted `--replace` be run again. ";
 
     REPLACE_UNSAFE = Error "replace-unsafe" "A node cannot be replaced while etcd or the Kubernetes API is down",
         "Without a quorum, a new control plane node cannot join, and the old disks may hold the last copy of etcd's \

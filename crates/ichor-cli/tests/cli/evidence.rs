@@ -140,9 +140,15 @@ fn a_network_change_that_takes_the_endpoint_away_is_not_kept() {
         project.edit("{version: v1.34.3}", "{version: v1.34.3, endpoint: 'https://192.168.1.10:6443'}");
         project.run("up --yes").succeeds();
         project.edit(", vip: 192.168.1.10", "");
-        project.run("up --yes --timeout 8s").exits(1);
-        let seen = testbed.node(0).inspect();
-        assert!(!seen.config.unwrap().contains("VIP") && seen.saved_config.unwrap().contains("VIP"));
+        project.run("plan").fails("endpoint-would-be-lost");
+
+        project.edit("pools:", "waive: [endpoint-would-be-lost]\npools:");
+        // The second run finds the first one's change in try mode, and has never seen the API up.
+        for _ in 0..2 {
+            project.run("up --yes --timeout 8s").exits(1);
+            let seen = testbed.node(0).inspect();
+            assert!(!seen.config.unwrap().contains("VIP") && seen.saved_config.unwrap().contains("VIP"));
+        }
     });
 }
 
@@ -246,11 +252,19 @@ fn the_node_whose_address_is_the_endpoint_is_not_removed_and_its_shutdown_is_ann
         project.run("up --yes --timeout 15s --rebuild cp1").fails("endpoint-would-be-lost");
         project.edit("      cp1: {address: 192.168.1.11, encryption: nodeID}\n", "");
         project.run("up --yes --timeout 15s --prune").fails("endpoint-would-be-lost");
+        project.edit("192.168.1.11:6443", "192.168.1.12:6443");
+        project.run("up --yes --timeout 15s --prune").fails("endpoint-would-be-lost");
         assert_eq!(testbed.etcd_clusters()[0].len(), 3);
 
         project.write("cluster.yaml", &three);
         project.run("shutdown --node cp2").fails("not-confirmed").never_says("will be down");
         project.run("shutdown --node cp1").fails("not-confirmed").says("the Kubernetes API will be down");
+
+        // This is what the error's help says to do.
+        project.edit("192.168.1.11:6443", "192.168.1.12:6443");
+        project.run("up --yes").succeeds();
+        project.edit("      cp1: {address: 192.168.1.11}\n", "");
+        project.run("up --yes --prune").succeeds();
     });
 }
 
@@ -267,6 +281,9 @@ fn the_only_working_api_server_is_not_shut_down() {
         project.run("shutdown --node cp1 --yes --timeout 5s").exits(1).says("cp2");
         assert!(testbed.node(0).inspect().api_open);
         drop(hold);
+        project.write("cp2.yaml", "cluster: {scheduler: {extraArgs: {no-such-flag: '1'}}}");
+        project.edit("cp2: {", "cp2: {patches: [cp2.yaml], ");
+        project.run("up --yes").exits(1).says("unknown flag: --no-such-flag");
         project.run("shutdown --node cp1 --yes").succeeds();
     });
 }

@@ -82,6 +82,6 @@ fn the_values_that_a_command_traces_reach_neither_the_log_nor_an_error() {
     let project = with_commands();
     project.write("vault", "#!/bin/sh\nset -x\necho 'motto: blue walrus'\n");
     project.run("check -v").succeeds().says("exit status: 0").never_says("walrus");
-    project.write("vault", "#!/bin/sh\necho 'not signed in' >&2\nset -ex\ntest -z 'blue walrus'\n");
+    project.write("vault", "#!/bin/sh\necho 'not signed in' >&2\nset -ex\ntest -z 'blue\nwalrus'\n");
     project.run("check -v").fails("command-failed").says("not signed in").never_says("walrus");
 }

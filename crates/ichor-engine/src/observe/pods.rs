@@ -120,8 +120,27 @@ pub(crate) fn runs_steadily(pod: &Pod) -> bool {
 }
 
 fn workload_pod(pod: Pod) -> WorkloadPod {
-    let problem = if is_ready(&pod) { recent_crash(&pod, Timestamp::now()) } else { Some(why_not_ready(&pod)) };
+    let now = Timestamp::now();
+    let problem = match is_ready(&pod) {
+        true => recent_crash(&pod, now).or_else(|| has_just_started(&pod, now).then(|| "has just started".to_owned())),
+        false => Some(why_not_ready(&pod)),
+    };
     WorkloadPod { name: pod.name_any(), node: pod.spec.and_then(|spec| spec.node_name), problem }
+}
+
+/// A container without a readiness probe is Ready from its start until the kubelet notices that it has exited.
+fn has_just_started(pod: &Pod, now: Timestamp) -> bool {
+    const NOTICED_WITHIN: i64 = 5;
+    let has_probe = |status: &ContainerStatus| {
+        let mut containers = pod.spec.iter().flat_map(|spec| &spec.containers);
+        containers.any(|container| container.name == status.name && container.readiness_probe.is_some())
+    };
+    let age = |status: &ContainerStatus| {
+        Some(now.as_second() - status.state.as_ref()?.running.as_ref()?.started_at.as_ref()?.0.as_second())
+    };
+    let mut statuses = pod.status.iter().flat_map(|status| status.container_statuses.iter().flatten());
+    // A node's clock may be ahead of ours, and that must not make the wait long.
+    statuses.any(|status| !has_probe(status) && age(status).is_some_and(|age| age.abs() < NOTICED_WITHIN))
 }
 
 /// Flannel and kube-proxy have no readiness probe, so a crash loop is Ready between its crashes. A container that last
@@ -160,6 +179,24 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_container_without_a_probe_counts_as_ready_only_once_a_crash_would_have_been_reported() {
+        for (probe, age, is_ready) in
+            [(json!(null), 1, false), (json!(null), 60, true), (json!(null), -600, true), (json!({}), 1, true)]
+        {
+            let started = Timestamp::now() - k8s_openapi::jiff::SignedDuration::from_secs(age);
+            let container = json!({
+                "name": "a", "image": "a", "imageID": "", "ready": true, "restartCount": 0,
+                "state": {"running": {"startedAt": started}},
+            });
+            let pod = json!({
+                "spec": {"containers": [{"name": "a", "readinessProbe": probe}]},
+                "status": {"conditions": [{"type": "Ready", "status": "True"}], "containerStatuses": [container]},
+            });
+            assert_eq!(workload_pod(serde_json::from_value(pod).unwrap()).problem.is_none(), is_ready, "{probe} {age}");
+        }
+    }
 
     #[test]
     fn a_container_between_two_crashes_does_not_count_as_ready() {

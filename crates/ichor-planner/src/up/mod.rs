@@ -4,6 +4,7 @@ mod backup;
 pub(crate) mod bootstrap;
 mod configure;
 mod drain;
+mod endpoint;
 mod kubernetes;
 pub(crate) mod listed;
 mod lock;
@@ -49,6 +50,7 @@ pub(crate) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
         return system_pods::decide(situation, decision);
     }
     refuse_conflicts(situation, decision);
+    decision.refusals.extend(endpoint::refuse_vip_removal(situation));
     maintenance::remark(situation, decision);
     replace::remark(situation, decision);
     let bootstrap_state = bootstrap::BootstrapState::judge(situation);

@@ -1,15 +1,10 @@
 //! Which steps make the Kubernetes API unavailable, so that the plan can say so.
 
 use ichor_talos_config::Impact;
-use ichor_yaml::Diagnostic;
 
 use crate::observed::Machine;
-use crate::rules::ENDPOINT_WOULD_BE_LOST;
 use crate::situation::{Node, Situation};
 use crate::upgrade::Component;
-
-pub(super) const MOVE_THE_ENDPOINT: &str =
-    "first point `kubernetes.endpoint` at a VIP, a load balancer or another control plane node, and run `ichor up`";
 
 /// With fewer than three control planes etcd loses its quorum, and an endpoint that is this node's own address has no
 /// other server behind it. A VIP moves to another node as this one shuts down.
@@ -56,19 +51,6 @@ pub(super) fn during_upgrade_of(
 
 fn is_alone(situation: &Situation<'_>) -> bool {
     situation.control_planes().count() == 1
-}
-
-/// The refusal to take a node out of the cluster, if the endpoint is its own address. The API would go with it, and
-/// the steps that follow need the API.
-pub(super) fn refuse_removal(situation: &Situation<'_>, name: &str, machine: &Machine) -> Option<Diagnostic> {
-    let endpoint = &situation.desired.cluster().kubernetes.endpoint.host;
-    let vips = machine.member.as_ref()?.config.vips();
-    if *endpoint != machine.address || vips.iter().any(|vip| Some(vip.value) == endpoint.ip()) {
-        return None;
-    }
-    let finding =
-        ENDPOINT_WOULD_BE_LOST.finding(format!("the cluster's endpoint, {endpoint}, is the address of {name}"));
-    Some(finding.object(name).help(MOVE_THE_ENDPOINT))
 }
 
 pub(super) fn is_the_endpoint(situation: &Situation<'_>, node: &Node<'_>) -> bool {

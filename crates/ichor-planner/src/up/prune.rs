@@ -8,7 +8,7 @@ use ichor_spec::Gate;
 use super::listed::kube_node;
 use super::members::{self, Roster};
 use super::orphans::{self, OrphanNode, OrphanStatus};
-use super::{backup, outage};
+use super::{backup, endpoint};
 use crate::decision::{Decision, Phase};
 use crate::guard::Guard;
 use crate::locate::Found;
@@ -70,7 +70,7 @@ pub(super) fn decide(situation: &Situation<'_>, decision: &mut Decision) -> Phas
             decision.findings.push(finding);
         }
         if let OrphanStatus::Alive(machine, _) = removal.status
-            && let Some(refusal) = outage::refuse_removal(situation, &orphan.name, machine)
+            && let Some(refusal) = endpoint::refuse_removal(situation, &orphan.name, machine)
         {
             decision.refusals.push(refusal);
             return Phase::Pending;

@@ -6,7 +6,7 @@
 use ichor_talos_config::Role;
 
 use super::listed::{is_same_host, known_to, kube_node};
-use super::{backup, drain, members, outage, prune};
+use super::{backup, drain, endpoint, members, prune};
 use crate::assess::Rebuild;
 use crate::decision::{Decision, Phase};
 use crate::locate::Found;
@@ -61,7 +61,7 @@ pub(super) fn decide(situation: &Situation<'_>, decision: &mut Decision) -> Phas
         // The only control plane has a refusal of its own, which moving the endpoint would not lift.
         if let Found::Member(machine, _) = node.found
             && situation.control_planes().count() > 1
-            && let Some(refusal) = outage::refuse_removal(situation, node.spec.name.as_str(), machine)
+            && let Some(refusal) = endpoint::refuse_removal(situation, node.spec.name.as_str(), machine)
         {
             decision.refusals.push(refusal);
             return Phase::Pending;

@@ -36,7 +36,7 @@ pub(super) fn remark(situation: &Situation<'_>, decision: &mut Decision) {
         let is_set_up_again = node.latest(Action::adds_node).is_some();
         if situation.request.replace.contains(name) && node.member().is_some() && !is_set_up_again {
             let finding = REPLACE_SKIPPED.finding(format!("{name} responds, so it is not replaced"));
-            let help = format!("to wipe a running node and set it up again, run `ichor up --rebuild {name}`");
+            let help = "to replace it anyway, drain it and power it off first";
             decision.findings.push(finding.object(name.as_str()).help(help));
         }
     }

@@ -110,7 +110,9 @@ fn one_at_a_time(situation: &Situation<'_>, nodes: Vec<(&Node<'_>, Power)>, deci
         let finding = ENDPOINT_GOES_DOWN.finding(format!(
             "the Kubernetes API will be down while {name} is off, because its address is the endpoint"
         ));
-        decision.findings.push(finding.object(name).help(outage::MOVE_THE_ENDPOINT));
+        let help = "to avoid that, first point `kubernetes.endpoint` at a VIP, a load balancer or another control plane \
+                    node, and run `ichor up`";
+        decision.findings.push(finding.object(name).help(help));
     }
     let Some((node, power)) = nodes.into_iter().next() else { return };
     let stop = match power {
@@ -139,7 +141,7 @@ fn unready_successor<'s, 'a>(situation: &'s Situation<'a>, node: &Node<'_>) -> O
         return None;
     }
     let mut staying = situation.control_planes().filter(|it| !it.selected && situation.etcd_of(it) == Etcd::Healthy);
-    staying.find(|peer| !peer.is_working())
+    staying.find(|peer| !peer.has_working_api_server())
 }
 
 fn keeps_quorum(situation: &Situation<'_>) -> bool {

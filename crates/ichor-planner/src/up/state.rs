@@ -210,6 +210,10 @@ impl ObservedNode<'_, '_> {
             _ if !self.is_on_trial() => true,
             // A config that still runs after try mode's timeout is no longer in try mode.
             _ if !self.node.is_healthy() => self.machine.at > TRIAL || self.situation.observed.is_predicted(),
+            // The earlier run's change may be why the API is down, which only a rollback can show.
+            _ if self.node.is_control_plane() && self.situation.observed.api().nodes().is_none() => {
+                self.situation.observed.is_predicted() || self.machine.at > TRIAL
+            }
             _ => peers::are_reached(self.situation, self.node, self.member, Duration::ZERO),
         }
     }

@@ -237,7 +237,7 @@ impl fmt::Display for WaitReason {
             Self::Registration => f.write_str("the node to register with Kubernetes"),
             Self::Ready(reason) => write!(f, "the node to be ready ({reason})"),
             Self::Settling => f.write_str("the change to settle"),
-            Self::Peers => f.write_str("the node to reach its peers with the new network config"),
+            Self::Peers => f.write_str("the node to reach its peers and the endpoint with the new network config"),
             Self::KubeletRejoin => f.write_str("the kubelet to restart and reach the API"),
             Self::SystemPods(None) => f.write_str("the system pods"),
             Self::SystemPods(Some(reason)) => write!(f, "the system pods ({reason})"),

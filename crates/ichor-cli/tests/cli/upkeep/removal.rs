@@ -58,7 +58,7 @@ fn a_replaced_control_plane_loses_its_member_before_it_is_set_up() {
         testbed.node(1).swap_for_blank();
         let done = up_as_planned(&project, "--replace cp2");
         assert_eq!(done, ["backup etcd", "remove-member cp2", "delete-node cp2", "configure cp2"]);
-        project.run("up --yes --replace cp2").succeeds().says("warning[replace-skipped]").says("--rebuild cp2");
+        project.run("up --yes --replace cp2").succeeds().says("warning[replace-skipped]");
 
         testbed.node(2).swap_for_blank();
         let node = kill_at(&project, &testbed, "up --yes --replace cp3", Point::After(Rpc::EtcdRemoveMemberById));
