@@ -65,6 +65,9 @@ fn main() -> Result<ExitCode> {
         let kubeconfig = tempfile::NamedTempFile::new()?;
         std::fs::write(&kubeconfig, host.kubeconfig())?;
         eprintln!("testbed: KUBECONFIG names a real API server, whose controllers and nodes are stand-ins.");
+        if report["provider"] == "capi" {
+            eprintln!("testbed: talosctl 1.12 generates the configs here, so `talos.contract` must be v1.12 or older.");
+        }
         return judged(run(command.env("KUBECONFIG", kubeconfig.path())), &host.testbed);
     }
 
