@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use ichor_testbed::{Delays, Machine, Phase, Point, Rpc, Surroundings, Testbed, isolated, wait_until};
+use serde_json::Value;
 
 use crate::project::{FIVE_NODES, Project, Ran, counts, five_machines, one_node, running};
 
@@ -204,6 +205,27 @@ fn up_is_not_done_while_a_system_pod_does_not_run() {
             up.kill().unwrap();
             assert_eq!(Ran::of(up).code, None, "{}", project.read("log"));
         }
+    });
+}
+
+#[test]
+fn a_node_that_was_ready_before_its_power_cut_is_not_done_until_its_kubelet_reports_again() {
+    isolated(|| {
+        let (project, testbed) = running();
+        let path = "/api/v1/nodes/wk1";
+        let (_, before) = testbed.kubernetes("GET", path, &Value::Null);
+        let hold = testbed.node(3).hold(Point::Phase(Phase::RegisteringNode));
+        testbed.node(3).power_off();
+        testbed.node(3).power_on();
+        wait_until("the kubelet to start", || !hold.arrivals().is_empty());
+        // The simulated API marks a Node as NotReady at once, where Kubernetes takes most of a minute.
+        let (_, mut stale) = testbed.kubernetes("GET", path, &Value::Null);
+        stale["status"] = before["status"].clone();
+        assert_eq!(testbed.kubernetes("PUT", path, &stale).0, 200);
+
+        project.run("up --yes --timeout 4s").exits(1).says("register with Kubernetes");
+        drop(hold);
+        project.run("up --yes").succeeds();
     });
 }
 
