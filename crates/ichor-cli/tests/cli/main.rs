@@ -11,6 +11,7 @@ mod credentials;
 mod docs;
 mod doctor;
 mod down;
+mod endpoint;
 mod evidence;
 mod examining;
 mod examples;

@@ -3,6 +3,7 @@
 mod addons;
 mod data;
 mod lock;
+mod names;
 mod orphans;
 mod vitals;
 
@@ -96,6 +97,7 @@ impl Watcher {
         let mut watcher = Self { access, shared, tasks };
         watcher.log_observed();
         watcher.first_look(cluster).await;
+        watcher.resolve_names(cluster).await;
         watcher.watch_addons().await;
         Ok(watcher)
     }

@@ -7,10 +7,12 @@ mod hardware;
 mod inventory;
 mod kubernetes;
 mod machine;
+mod names;
 mod vitals;
 
 use std::collections::BTreeMap;
 use std::mem::discriminant;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -71,6 +73,7 @@ pub struct ProbeResult {
 pub struct Observed {
     machines: BTreeMap<Identity, Machine>,
     probe_results: BTreeMap<Host, ProbeResult>,
+    names: BTreeMap<String, Vec<IpAddr>>,
     api: Api,
     api_at: Time,
     was_api_ready: bool,

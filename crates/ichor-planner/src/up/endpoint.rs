@@ -7,7 +7,7 @@ use ichor_talos_config::Config;
 use ichor_yaml::Diagnostic;
 
 use crate::locate::Found;
-use crate::observed::{Etcd, Machine};
+use crate::observed::{Etcd, Machine, Member};
 use crate::rules::ENDPOINT_WOULD_BE_LOST;
 use crate::situation::Situation;
 
@@ -15,21 +15,19 @@ use crate::situation::Situation;
 pub(super) fn refuse_removal(situation: &Situation<'_>, name: &str, machine: &Machine) -> Option<Diagnostic> {
     // A node whose etcd has stopped serves no API, so there is nothing left to lose.
     let member = machine.member.as_ref().filter(|member| member.etcd != Etcd::NotRunning)?;
-    let mut own: Vec<Host> = member.config.static_addresses().iter().map(|it| Host::Ip(it.value.addr())).collect();
-    own.push(machine.address.clone());
-    own.retain(|address| !has_vip(&member.config, address));
-
+    let own = own_addresses(situation, machine, member);
     let mut endpoints = vec![situation.desired.cluster().kubernetes.endpoint.clone()];
     for other in situation.members().filter(|other| !std::ptr::eq(*other, member)) {
         endpoints.extend(other.config.endpoint().and_then(|url| Endpoint::parse(&url.value)));
     }
-    let endpoint = endpoints.iter().find(|endpoint| own.contains(&endpoint.host))?;
+    let endpoint = endpoints.iter().find(|endpoint| situation.observed.leads_only_to(&endpoint.host, &own))?;
     let finding = ENDPOINT_WOULD_BE_LOST
         .finding(format!("the cluster's endpoint, {endpoint}, is at the address of {name}"))
         .object(name)
         .help(format!(
-            "undo your edit of {name}, point `kubernetes.endpoint` at a VIP, a load balancer or another control plane \
-             node, and run `ichor up`; then make the edit again"
+            "undo your edit of {name}, point {} at a VIP, a load balancer or another control plane node, and run \
+             `ichor up`; then make the edit again",
+            setting(endpoint)
         ));
     (!situation.desired.waives(&finding)).then_some(finding)
 }
@@ -41,17 +39,34 @@ pub(super) fn refuse_vip_removal(situation: &Situation<'_>) -> Option<Diagnostic
     for node in situation.control_planes() {
         // A node that does not answer, or is new, may be one that is to have the VIP.
         let Found::Member(machine, member) = node.found else { return None };
-        if has_vip(&situation.desired.assess_member(node.spec, machine, member).config, &endpoint.host) {
+        if is_vip(situation, &situation.desired.assess_member(node.spec, machine, member).config, &endpoint.host) {
             return None;
         }
-        is_in_use |= has_vip(&member.config, &endpoint.host);
+        is_in_use |= is_vip(situation, &member.config, &endpoint.host);
     }
     let finding = ENDPOINT_WOULD_BE_LOST
         .finding(format!("the VIP would be removed from every node, and is still the endpoint, {endpoint}"))
-        .help("keep the VIP, or change `kubernetes.endpoint` too");
+        .help(format!("keep the VIP, or change {} too", setting(endpoint)));
     (is_in_use && !situation.desired.waives(&finding)).then_some(finding)
 }
 
-fn has_vip(config: &Config, address: &Host) -> bool {
-    config.vips().iter().any(|vip| Some(vip.value) == address.ip())
+/// What a user changes to move the endpoint.
+pub(super) fn setting(endpoint: &Endpoint) -> String {
+    match &endpoint.host {
+        Host::Ip(_) => "`kubernetes.endpoint`".to_owned(),
+        Host::Name(name) => format!("`kubernetes.endpoint` or the DNS record of {name}"),
+    }
+}
+
+/// The addresses that no other node takes over when this one goes down.
+pub(super) fn own_addresses(situation: &Situation<'_>, machine: &Machine, member: &Member) -> Vec<Host> {
+    let mut own: Vec<Host> = member.config.static_addresses().iter().map(|it| Host::Ip(it.value.addr())).collect();
+    own.push(machine.address.clone());
+    own.retain(|address| !is_vip(situation, &member.config, address));
+    own
+}
+
+fn is_vip(situation: &Situation<'_>, config: &Config, address: &Host) -> bool {
+    let vips: Vec<Host> = config.vips().iter().map(|vip| Host::Ip(vip.value)).collect();
+    situation.observed.leads_only_to(address, &vips)
 }

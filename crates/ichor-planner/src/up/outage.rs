@@ -1,7 +1,10 @@
 //! Which steps make the Kubernetes API unavailable, so that the plan can say so.
 
+use ichor_spec::Host;
 use ichor_talos_config::Impact;
 
+use super::endpoint;
+use crate::locate::Found;
 use crate::observed::Machine;
 use crate::situation::{Node, Situation};
 use crate::upgrade::Component;
@@ -14,8 +17,8 @@ pub(crate) fn during_reboot(situation: &Situation<'_>, node: &Node<'_>) -> bool 
 
 /// A VIP stays where it is while the API server behind it restarts.
 fn during_api_server_restart(situation: &Situation<'_>, node: &Node<'_>, machine: &Machine) -> bool {
-    let endpoint = situation.desired.cluster().kubernetes.endpoint.host.ip();
-    let holds_endpoint = machine.hardware.nics.iter().flat_map(|nic| &nic.addresses).any(|it| Some(*it) == endpoint);
+    let held: Vec<Host> = machine.hardware.nics.iter().flat_map(|nic| &nic.addresses).map(|it| Host::Ip(*it)).collect();
+    let holds_endpoint = situation.observed.leads_only_to(&situation.desired.cluster().kubernetes.endpoint.host, &held);
     node.is_control_plane() && (is_alone(situation) || is_the_endpoint(situation, node) || holds_endpoint)
 }
 
@@ -54,5 +57,9 @@ fn is_alone(situation: &Situation<'_>) -> bool {
 }
 
 pub(super) fn is_the_endpoint(situation: &Situation<'_>, node: &Node<'_>) -> bool {
-    situation.desired.cluster().kubernetes.endpoint.host == node.spec.address
+    let mut own = vec![node.spec.address.clone()];
+    if let Found::Member(machine, member) = node.found {
+        own.extend(endpoint::own_addresses(situation, machine, member));
+    }
+    situation.observed.leads_only_to(&situation.desired.cluster().kubernetes.endpoint.host, &own)
 }

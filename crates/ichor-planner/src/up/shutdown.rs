@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use super::{drain, lock, outage};
+use super::{drain, endpoint, lock, outage};
 use crate::decision::Decision;
 use crate::locate::Found;
 use crate::machines;
@@ -110,8 +110,10 @@ fn one_at_a_time(situation: &Situation<'_>, nodes: Vec<(&Node<'_>, Power)>, deci
         let finding = ENDPOINT_GOES_DOWN.finding(format!(
             "the Kubernetes API will be down while {name} is off, because its address is the endpoint"
         ));
-        let help = "to avoid that, first point `kubernetes.endpoint` at a VIP, a load balancer or another control plane \
-                    node, and run `ichor up`";
+        let help = format!(
+            "to avoid that, first point {} at a VIP, a load balancer or another control plane node, and run `ichor up`",
+            endpoint::setting(&situation.desired.cluster().kubernetes.endpoint)
+        );
         decision.findings.push(finding.object(name).help(help));
     }
     let Some((node, power)) = nodes.into_iter().next() else { return };
