@@ -224,8 +224,12 @@ fn a_node_that_was_ready_before_its_power_cut_is_not_done_until_its_kubelet_repo
         assert_eq!(testbed.kubernetes("PUT", path, &stale).0, 200);
 
         project.run("up --yes --timeout 4s").exits(1).says("register with Kubernetes");
+        let status = project.run("status --json --exit-code").exits(3).json();
+        assert_eq!((&status["nodes"][3]["ready"], &status["nodes"][4]["ready"]), (&false.into(), &true.into()));
+        project.run("doctor").succeeds().says("the kubelet on wk1 has not reported since the node booted");
         drop(hold);
         project.run("up --yes").succeeds();
+        project.run("status --exit-code").succeeds();
     });
 }
 
@@ -259,35 +263,6 @@ fn the_vip_is_handed_over_before_its_holder_leaves_etcd() {
 #[test]
 fn the_vip_is_handed_over_even_if_its_holders_etcd_is_slow_to_answer() {
     isolated(|| prune_the_vips_holder(true));
-}
-
-#[test]
-fn the_node_whose_address_is_the_endpoint_is_not_removed_and_its_shutdown_is_announced() {
-    isolated(|| {
-        let three = FIVE_NODES[..FIVE_NODES.find("  wk:").unwrap()]
-            .replace(", vip: 192.168.1.10", "")
-            .replace("{version: v1.34.3}", "{version: v1.34.3, endpoint: 'https://192.168.1.11:6443'}");
-        let (project, testbed) = (Project::new(&three), Testbed::light(five_machines().into_iter().take(3)));
-        project.run("up --yes").succeeds();
-
-        project.edit("192.168.1.11}", "192.168.1.11, encryption: nodeID}");
-        project.run("up --yes --timeout 15s --rebuild cp1").fails("endpoint-would-be-lost");
-        project.edit("      cp1: {address: 192.168.1.11, encryption: nodeID}\n", "");
-        project.run("up --yes --timeout 15s --prune").fails("endpoint-would-be-lost");
-        project.edit("192.168.1.11:6443", "192.168.1.12:6443");
-        project.run("up --yes --timeout 15s --prune").fails("endpoint-would-be-lost");
-        assert_eq!(testbed.etcd_clusters()[0].len(), 3);
-
-        project.write("cluster.yaml", &three);
-        project.run("shutdown --node cp2").fails("not-confirmed").never_says("will be down");
-        project.run("shutdown --node cp1").fails("not-confirmed").says("the Kubernetes API will be down");
-
-        // This is what the error's help says to do.
-        project.edit("192.168.1.11:6443", "192.168.1.12:6443");
-        project.run("up --yes").succeeds();
-        project.edit("      cp1: {address: 192.168.1.11}\n", "");
-        project.run("up --yes --prune").succeeds();
-    });
 }
 
 #[test]

@@ -119,6 +119,10 @@ fn unheld_vip(evidence: &Evidence) -> Option<(Diagnostic, bool)> {
 fn registration(evidence: &Evidence, node: &NodeEvidence) -> Check {
     let look = format!("read `talosctl logs kubelet -n {}`", node.address);
     match evidence.kube_node(node) {
+        // This is normal for a moment after each boot, and Kubernetes marks the Node as NotReady if it lasts.
+        Some(listed) if listed.ready && node.member().is_some_and(|member| listed.is_from_earlier_boot(member)) => {
+            Check::unseen(Link::Node, format!("the kubelet on {} has not reported since the node booted", node.name))
+        }
         Some(listed) if listed.ready => Check::sound(Link::Node),
         Some(listed) => {
             let finding = NODE_NOT_READY.finding(format!("{} is not ready: {}", node.name, quote(&listed.reason)));

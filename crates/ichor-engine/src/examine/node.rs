@@ -75,8 +75,11 @@ async fn read_configured(client: &Client, address: &Host, details: &mut NodeDeta
         details.unseen.push((Link::Boot, reason.to_owned()));
         Ok((Arc::default(), None))
     };
-    let (mut machine, member) =
-        tokio::try_join!(read_machine(client, address, Time::ZERO), read_member(client, config))?;
+    // Only `os:admin` may read the boot ID.
+    let boot_id = async { Ok(client.boot_id().await.unwrap_or_default()) };
+    let (mut machine, mut member, boot_id) =
+        tokio::try_join!(read_machine(client, address, Time::ZERO), read_member(client, config), boot_id)?;
+    member.boot_id = boot_id;
     machine.member = Some(member);
     Ok(machine)
 }

@@ -2,6 +2,8 @@
 
 use std::net::IpAddr;
 
+use super::Member;
+
 /// The state of the cluster's endpoint.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Api {
@@ -62,6 +64,13 @@ pub struct KubeNode {
     pub has_edited_manifests: bool,
     /// Under Cluster API: the node is a control plane, and the manifests that it renders have been applied.
     pub has_applied_manifests: bool,
+}
+
+impl KubeNode {
+    /// A Node stays Ready for most of a minute after its machine has gone down, and a reboot may take less.
+    pub fn is_from_earlier_boot(&self, member: &Member) -> bool {
+        !self.boot_id.is_empty() && !member.boot_id.is_empty() && self.boot_id != member.boot_id
+    }
 }
 
 /// The state of the Lease that a run must hold to change nodes.

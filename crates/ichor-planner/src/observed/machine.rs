@@ -68,6 +68,7 @@ pub struct Member {
     pub config: Arc<Config>,
     /// The config for the next boot, if the node reports it.
     pub saved_config: Option<Arc<Config>>,
+    /// Empty if the credentials may not read it.
     pub boot_id: String,
     pub stage: Stage,
     /// What keeps it from being ready.

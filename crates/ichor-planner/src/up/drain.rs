@@ -94,7 +94,7 @@ pub(super) fn absence(situation: &Situation<'_>, node: &Node<'_>, member: &Membe
     let awaited_api = ready::awaited_api(situation.observed.api());
     match kube_node(situation, member) {
         None => awaited_api,
-        Some(listed) if ready::is_from_earlier_boot(listed, member) => Some(WaitReason::Registration),
+        Some(listed) if listed.is_from_earlier_boot(member) => Some(WaitReason::Registration),
         Some(listed) if !listed.ready && ready::can_be_ready(situation) => {
             Some(WaitReason::Ready(listed.reason.clone()))
         }

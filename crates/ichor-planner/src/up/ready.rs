@@ -112,7 +112,7 @@ fn await_member(situation: &Situation<'_>, node: &Node<'_>, member: &Member, api
     match kube_node(situation, member) {
         None => wait(WaitReason::Registration),
         Some(_) if !node.is_working() => wait(unhealthy(node, member)),
-        Some(listed) if is_from_earlier_boot(listed, member) && !situation.observed.is_predicted() => {
+        Some(listed) if listed.is_from_earlier_boot(member) && !situation.observed.is_predicted() => {
             wait(WaitReason::Registration)
         }
         Some(listed) if !listed.ready && addons::has_cni(situation) == Some(false) => {
@@ -121,11 +121,6 @@ fn await_member(situation: &Situation<'_>, node: &Node<'_>, member: &Member, api
         Some(listed) if !listed.ready && !lacks_cni(situation) => wait(WaitReason::Ready(listed.reason.clone())),
         Some(_) => None,
     }
-}
-
-/// A Node stays Ready for most of a minute after its machine has gone down, and a reboot may take less.
-pub(super) fn is_from_earlier_boot(listed: &KubeNode, member: &Member) -> bool {
-    !listed.boot_id.is_empty() && listed.boot_id != member.boot_id
 }
 
 /// Whether its etcd is healthy and lists every control plane that has data, as one side of a split cluster does not.

@@ -194,7 +194,8 @@ impl NodeView {
             State::Maintenance => {}
             State::Member { healthy } => view.is_healthy = *healthy && node.kubernetes.is_some_and(|it| it.ready),
         }
-        Self { kubernetes: node.kubernetes.cloned(), changes: node.changes, ..view }
+        view.set_node_object(node.kubernetes, node.machine.and_then(|machine| machine.member.as_ref()));
+        Self { changes: node.changes, ..view }
     }
 
     /// Talos's own conditions include whether the Node is Ready.
@@ -206,13 +207,24 @@ impl NodeView {
             _ => {}
         }
         if let Some(member) = node.machine.as_ref().and_then(|machine| machine.member.as_ref()) {
-            let mut listed = api.nodes().into_iter().flatten();
-            view.kubernetes = listed.find(|listed| member.node_name.as_ref() == Some(&listed.name)).cloned();
             view.is_healthy = member.stage == Stage::Running
                 && member.unmet.is_empty()
                 && matches!(view.etcd, None | Some("healthy"));
+            let listed = api.nodes().into_iter().flatten().find(|it| member.node_name.as_ref() == Some(&it.name));
+            view.set_node_object(listed, Some(member));
         }
         view
+    }
+
+    fn set_node_object(&mut self, listed: Option<&KubeNode>, member: Option<&Member>) {
+        self.kubernetes = listed.cloned();
+        if let (Some(listed), Some(member)) = (&mut self.kubernetes, member)
+            && listed.is_from_earlier_boot(member)
+        {
+            listed.ready = false;
+            self.is_healthy = false;
+            self.note.get_or_insert_with(|| "the kubelet has not reported since the node booted".to_owned());
+        }
     }
 
     fn with_spec(self, spec: Option<&NodeSpec>) -> Self {
