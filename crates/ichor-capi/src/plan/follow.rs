@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ichor_kubevirt::config::Manifest;
-use ichor_planner::{Wait, WaitReason};
+use ichor_planner::{KubeNode, Wait, WaitReason};
 use ichor_talos_config::Role;
 
 use super::machine::{Machine, MachineSpec, UnmetCondition};
@@ -97,9 +97,17 @@ fn lack(cx: &PlanContext<'_>, owner: &Manifest, machine: &Machine, cni: Cni) -> 
     // An unreachable API is reported once, as the whole cluster's wait.
     match cx.situation.observed.api().nodes()?.iter().find(|listed| listed.name == *node) {
         None => Some(because(format!("{name} to register with Kubernetes again"), None)),
+        Some(listed) if is_from_earlier_boot(cx, listed) => {
+            Some(because(format!("{name} to register with Kubernetes again"), None))
+        }
         Some(listed) if listed.ready || cni != Cni::Present => None,
         Some(listed) => Some(because(format!("{name} to be ready ({})", listed.reason), None)),
     }
+}
+
+fn is_from_earlier_boot(cx: &PlanContext<'_>, listed: &KubeNode) -> bool {
+    let mut members = cx.situation.observed.machines().filter_map(|machine| machine.member.as_ref());
+    members.any(|member| member.node_name.as_ref() == Some(&listed.name) && listed.is_from_earlier_boot(member))
 }
 
 fn because(what: String, cause: Option<UnmetCondition>) -> UnmetCondition {

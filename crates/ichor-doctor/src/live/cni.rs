@@ -35,7 +35,13 @@ const DNS: &str = "coredns";
 
 pub(super) fn check(evidence: &Evidence, listed: &[KubeNode]) -> Vec<Check> {
     // Every pod of a node that is down looks unready, which says nothing about the CNI.
-    let is_up = |name: &str| listed.iter().any(|node| node.name == name && (node.ready || lacks_cni(node)));
+    let is_stale = |node: &KubeNode| {
+        node_evidence(evidence, &node.name)
+            .and_then(NodeEvidence::member)
+            .is_some_and(|it| node.is_from_earlier_boot(it))
+    };
+    let is_up =
+        |name: &str| listed.iter().any(|node| node.name == name && (node.ready || lacks_cni(node)) && !is_stale(node));
     let mut pods: Vec<&NetworkPod> = evidence.network_pods.iter().flatten().collect();
     pods.retain(|pod| !pod.is_ready && pod.node.as_deref().is_some_and(is_up));
     let (dns_pods, mut node_pods): (Vec<_>, Vec<_>) = pods.into_iter().partition(|pod| pod.component == DNS);

@@ -210,6 +210,9 @@ fn unsettled(situation: &Situation<'_>, node: &Node<'_>) -> Option<Wait> {
     }
     match kube_node(situation, member) {
         None if situation.observed.api().nodes().is_some() => wait(WaitReason::Registration),
+        Some(listed) if listed.is_from_earlier_boot(member) && !situation.observed.is_predicted() => {
+            wait(WaitReason::Registration)
+        }
         Some(listed) if !listed.ready && ready::can_be_ready(situation) => {
             wait(WaitReason::Ready(listed.reason.clone()))
         }
