@@ -81,6 +81,9 @@ impl Live {
             }
         }
         self.watch_data(request).await;
+        if may_interrupt_endpoint(request) {
+            self.watcher.resolve_names(self.desired.cluster()).await;
+        }
         let cluster = self.desired.cluster();
         let (observed, record) = (self.watcher.observed().clone(), StateFolder::of(cluster).record());
         let mut plan = ichor_planner::plan(&self.desired, request, &observed, &record, self.watcher.now());
@@ -129,5 +132,14 @@ impl Live {
         let needs_one =
             |node: &&NodeSpec| plan.steps().filter(needs_image).any(|it| it.subject.node() == Some(&node.name));
         cluster.nodes.iter().filter(needs_one).collect()
+    }
+}
+
+/// The others do not wait for DNS, whose server may be the first thing that a power cut stops.
+fn may_interrupt_endpoint(request: &Request) -> bool {
+    match request.intent {
+        Intent::Up | Intent::Reboot | Intent::Restore | Intent::Rotate => true,
+        Intent::Shutdown => request.only.is_some(),
+        Intent::Down | Intent::Backup | Intent::Drain | Intent::Uncordon => false,
     }
 }

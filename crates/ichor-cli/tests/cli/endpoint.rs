@@ -94,3 +94,30 @@ fn a_dns_name_with_the_vips_address_counts_as_the_vip() {
         assert_eq!(["cp1", "cp2", "cp3"].into_iter().filter(is_announced).count(), 1);
     });
 }
+
+#[test]
+fn a_dns_record_counts_only_if_it_leads_to_a_node_that_stays() {
+    isolated(|| {
+        // The first two records are left over from nodes that are gone.
+        let (project, _testbed) = bring_up(&without_vip(NAME), &["192.168.1.8", "192.168.1.9", "192.168.1.11"]);
+        project.run("shutdown --node cp1").fails("not-confirmed").says("the Kubernetes API will be down");
+        project.edit(CP1, "");
+        project.run("plan --prune").fails("endpoint-would-be-lost");
+
+        add_host(NAME, "192.168.1.12".parse().unwrap());
+        project.run("plan --prune").succeeds();
+        project.edit(&CP1.replace("cp1", "cp2").replace(".11", ".12"), "");
+        project.run("plan --prune").fails("endpoint-would-be-lost");
+    });
+}
+
+#[test]
+fn the_vip_is_not_removed_while_the_endpoint_does_not_resolve() {
+    isolated(|| {
+        let (project, _testbed) = bring_up(&three_control_planes("192.168.1.10"), &[]);
+        project.write("cluster.yaml", &without_vip(NAME));
+        project.run("plan").fails("endpoint-would-be-lost").says(&format!("{NAME} does not resolve"));
+        add_host(NAME, "192.168.1.12".parse().unwrap());
+        project.run("plan").succeeds();
+    });
+}

@@ -97,7 +97,6 @@ impl Watcher {
         let mut watcher = Self { access, shared, tasks };
         watcher.log_observed();
         watcher.first_look(cluster).await;
-        watcher.resolve_names(cluster).await;
         watcher.watch_addons().await;
         Ok(watcher)
     }

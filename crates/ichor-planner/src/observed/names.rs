@@ -7,22 +7,22 @@ use ichor_spec::Host;
 use super::Observed;
 
 impl Observed {
-    /// Records what a DNS name resolves to.
+    /// Records what a DNS name resolves to, which is nothing if the lookup failed.
     pub fn saw_name(&mut self, name: String, addresses: Vec<IpAddr>) {
         self.names.insert(name, addresses);
     }
 
-    /// Whether every connection to `host` ends at one of `targets`. A name that did not resolve leads only to itself.
-    pub(crate) fn leads_only_to(&self, host: &Host, targets: &[Host]) -> bool {
-        let addresses = self.addresses_of(host);
-        let is_target = |address| targets.iter().any(|target| self.addresses_of(target).contains(address));
-        targets.contains(host) || (!addresses.is_empty() && addresses.iter().all(is_target))
+    pub(crate) fn has_failed_to_resolve(&self, host: &Host) -> bool {
+        matches!(host, Host::Name(name) if self.names.get(name).is_some_and(Vec::is_empty))
     }
 
-    fn addresses_of<'a>(&'a self, host: &'a Host) -> &'a [IpAddr] {
-        match host {
-            Host::Ip(address) => std::slice::from_ref(address),
-            Host::Name(name) => self.names.get(name).map_or(&[], Vec::as_slice),
+    /// The hosts at which a connection may end. A name with no known address leads only to itself.
+    pub(crate) fn resolved(&self, host: &Host) -> Vec<Host> {
+        if let Host::Name(name) = host
+            && let Some(addresses) = self.names.get(name).filter(|it| !it.is_empty())
+        {
+            return addresses.iter().copied().map(Host::Ip).collect();
         }
+        vec![host.clone()]
     }
 }

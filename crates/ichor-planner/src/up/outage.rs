@@ -4,7 +4,6 @@ use ichor_spec::Host;
 use ichor_talos_config::Impact;
 
 use super::endpoint;
-use crate::locate::Found;
 use crate::observed::Machine;
 use crate::situation::{Node, Situation};
 use crate::upgrade::Component;
@@ -17,9 +16,12 @@ pub(crate) fn during_reboot(situation: &Situation<'_>, node: &Node<'_>) -> bool 
 
 /// A VIP stays where it is while the API server behind it restarts.
 fn during_api_server_restart(situation: &Situation<'_>, node: &Node<'_>, machine: &Machine) -> bool {
-    let held: Vec<Host> = machine.hardware.nics.iter().flat_map(|nic| &nic.addresses).map(|it| Host::Ip(*it)).collect();
-    let holds_endpoint = situation.observed.leads_only_to(&situation.desired.cluster().kubernetes.endpoint.host, &held);
-    node.is_control_plane() && (is_alone(situation) || is_the_endpoint(situation, node) || holds_endpoint)
+    if !node.is_control_plane() {
+        return false;
+    }
+    let mut held = endpoint::addresses(situation, node);
+    held.extend(machine.hardware.nics.iter().flat_map(|nic| &nic.addresses).copied().map(Host::Ip));
+    is_alone(situation) || loses_endpoint(situation, node, &held)
 }
 
 /// A node gives up the VIP while its kubelet restarts, which matters only if no other can take it.
@@ -56,10 +58,18 @@ fn is_alone(situation: &Situation<'_>) -> bool {
     situation.control_planes().count() == 1
 }
 
-pub(super) fn is_the_endpoint(situation: &Situation<'_>, node: &Node<'_>) -> bool {
-    let mut own = vec![node.spec.address.clone()];
-    if let Found::Member(machine, member) = node.found {
-        own.extend(endpoint::own_addresses(situation, machine, member));
-    }
-    situation.observed.leads_only_to(&situation.desired.cluster().kubernetes.endpoint.host, &own)
+fn is_the_endpoint(situation: &Situation<'_>, node: &Node<'_>) -> bool {
+    loses_endpoint(situation, node, &endpoint::addresses(situation, node))
+}
+
+fn loses_endpoint(situation: &Situation<'_>, node: &Node<'_>, lost: &[Host]) -> bool {
+    let others = situation.control_planes().filter(|other| other.spec.name != node.spec.name);
+    endpoint::depends_on(situation, &situation.desired.cluster().kubernetes.endpoint.host, lost, others)
+}
+
+/// Whether the endpoint leads to this node, and to none that is still on after the shutdown.
+pub(super) fn after_shutdown(situation: &Situation<'_>, node: &Node<'_>) -> bool {
+    let staying = situation.control_planes().filter(|other| !other.selected && other.member().is_some());
+    let host = &situation.desired.cluster().kubernetes.endpoint.host;
+    endpoint::depends_on(situation, host, &endpoint::addresses(situation, node), staying)
 }

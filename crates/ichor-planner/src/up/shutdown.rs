@@ -39,7 +39,7 @@ pub(crate) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
     nodes.retain(|(_, power)| !matches!(power, Power::Off));
     // Pods may need the API to stop cleanly, and a worker may be reachable only through a control plane.
     // The endpoint's node goes last, since each drain needs the API.
-    nodes.sort_by_key(|(node, _)| (node.is_control_plane(), outage::is_the_endpoint(situation, node)));
+    nodes.sort_by_cached_key(|(node, _)| (node.is_control_plane(), outage::after_shutdown(situation, node)));
     if is_whole_shutdown(situation) {
         all_at_once(situation, nodes, decision);
     } else {
@@ -105,7 +105,7 @@ fn one_at_a_time(situation: &Situation<'_>, nodes: Vec<(&Node<'_>, Power)>, deci
             "bring the other control plane nodes back first, or shut down the whole cluster with `ichor shutdown`";
         return decision.refusals.push(finding.help(help));
     }
-    if let Some((node, _)) = nodes.iter().find(|(node, _)| outage::is_the_endpoint(situation, node)) {
+    if let Some((node, _)) = nodes.iter().rfind(|(node, _)| outage::after_shutdown(situation, node)) {
         let name = node.spec.name.as_str();
         let finding = ENDPOINT_GOES_DOWN.finding(format!(
             "the Kubernetes API will be down while {name} is off, because its address is the endpoint"

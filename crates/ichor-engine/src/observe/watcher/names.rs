@@ -15,13 +15,15 @@ use super::Watcher;
 const LOOKUP: Duration = Duration::from_secs(6);
 
 impl Watcher {
-    pub(super) async fn resolve_names(&self, cluster: &Cluster) {
+    /// Resolves the endpoints that the spec and the nodes have, and the names at which control planes have answered.
+    pub async fn resolve_names(&self, cluster: &Cluster) {
         // Behind a tunnel, a name means what the far side takes it to mean.
         if self.access.provider.needs_tunnel() {
             return;
         }
         let mut hosts = BTreeSet::from([cluster.kubernetes.endpoint.host.clone()]);
-        hosts.extend(cluster.nodes.iter().filter(|it| it.role == Role::ControlPlane).map(|it| it.address.clone()));
+        let control_planes = cluster.nodes.iter().filter(|it| it.role == Role::ControlPlane).map(|it| &it.address);
+        hosts.extend(control_planes.filter(|address| self.observed().machine_at(address).is_some()).cloned());
         for member in self.observed().machines().filter_map(|machine| machine.member.as_ref()) {
             hosts.extend(member.config.endpoint().and_then(|url| Endpoint::parse(&url.value)).map(|it| it.host));
         }
@@ -31,8 +33,8 @@ impl Watcher {
 
     async fn resolve(&self, host: Host) {
         let Host::Name(name) = host else { return };
-        if let Ok(Ok(found)) = timeout(LOOKUP, lookup_host((name.clone(), 0))).await {
-            self.observed().saw_name(name, found.map(|address| address.ip()).collect());
-        }
+        let found = timeout(LOOKUP, lookup_host((name.clone(), 0))).await.unwrap_or_else(|late| Err(late.into()));
+        let found = found.inspect_err(|error| tracing::debug!("{name} does not resolve: {error}"));
+        self.observed().saw_name(name, found.into_iter().flatten().map(|address| address.ip()).collect());
     }
 }
