@@ -43,7 +43,8 @@ pub(super) fn write(records: &[Record]) -> Vec<u8> {
     tree.extend(if children.is_empty() { leaf(root, 0, &[]) } else { branch(root, &children) });
     let page_count = FIRST_LEAF_PAGE + tree.len() / PAGE_SIZE;
     let key_bucket = (b"key".to_vec(), [(root as u64).to_le_bytes(), [0; 8]].concat());
-    [meta(0, page_count), meta(1, page_count), leaf(BUCKETS_PAGE, 1, &[key_bucket]), tree].concat()
+    let meta_bucket = (b"meta".to_vec(), [&[0; 16][..], &leaf(0, 0, &[])[..HEADER_SIZE]].concat());
+    [meta(0, page_count), meta(1, page_count), leaf(BUCKETS_PAGE, 1, &[key_bucket, meta_bucket]), tree].concat()
 }
 
 /// Reads only what [`write`] wrote, whose leaves follow each other in order.

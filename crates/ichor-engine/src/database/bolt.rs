@@ -1,10 +1,17 @@
 //! Reading one bucket of a bbolt file, which is how etcd keeps its data on disk.
 
+mod put;
+
 use std::hash::Hasher;
 
+pub(super) use put::put;
+
 const MAGIC: usize = 0xED0C_DAED;
+const SMALLEST_PAGE_SIZE: usize = 512;
 const USUAL_PAGE_SIZE: usize = 4096;
 const PAGE_HEADER_SIZE: usize = 16;
+/// The length of a meta page's fields, without the checksum that follows them.
+const META_SIZE: usize = 56;
 const ELEMENT_SIZE: usize = 16;
 const BUCKET_HEADER_SIZE: usize = 16;
 const BRANCH_PAGE: usize = 1;
@@ -32,14 +39,12 @@ struct Meta {
     root_page: usize,
     page_count: usize,
     transaction: usize,
+    body: [u8; META_SIZE],
 }
 
 /// The entries of a top-level bucket, in the order of their keys.
 pub(super) fn bucket<'a>(file: &'a [u8], name: &[u8]) -> Result<Vec<Entry<'a>>, Damage> {
-    let first = read_meta(file);
-    let second = file.get(first.as_ref().map_or(USUAL_PAGE_SIZE, |meta| meta.page_size)..).and_then(read_meta);
-    let meta = first.into_iter().chain(second).max_by_key(|meta| meta.transaction).ok_or(Damage::NotADatabase)?;
-    let file = slice(file, 0, meta.page_count.saturating_mul(meta.page_size)).map_err(|_| Damage::Truncated)?;
+    let (file, meta) = open(file)?;
     let buckets = read_tree(file, &meta, meta.root_page)?;
     let bucket = buckets.iter().find(|entry| entry.key == name).ok_or(Damage::NotADatabase)?.value;
     match number(bucket, 0, 8)? {
@@ -49,20 +54,34 @@ pub(super) fn bucket<'a>(file: &'a [u8], name: &[u8]) -> Result<Vec<Entry<'a>>, 
     }
 }
 
+/// The pages that are in use, and the last transaction.
+fn open(file: &[u8]) -> Result<(&[u8], Meta), Damage> {
+    let first = read_meta(file);
+    let second = file.get(first.as_ref().map_or(USUAL_PAGE_SIZE, |meta| meta.page_size)..).and_then(read_meta);
+    let meta = first.into_iter().chain(second).max_by_key(|meta| meta.transaction).ok_or(Damage::NotADatabase)?;
+    let pages = slice(file, 0, meta.page_count.saturating_mul(meta.page_size)).map_err(|_| Damage::Truncated)?;
+    Ok((pages, meta))
+}
+
 /// `None` for a page that was being written when the power went, or that is something else.
 fn read_meta(page: &[u8]) -> Option<Meta> {
-    let body = page.get(PAGE_HEADER_SIZE..)?;
-    let mut checksum = fnv::FnvHasher::default();
-    checksum.write(body.get(..56)?);
-    if number(body, 0, 4).ok()? != MAGIC || body.get(56..64)? != checksum.finish().to_le_bytes() {
+    let (body, rest) = page.get(PAGE_HEADER_SIZE..)?.split_first_chunk::<META_SIZE>()?;
+    if number(body, 0, 4).ok()? != MAGIC || !rest.starts_with(&meta_checksum(body)) {
         return None;
     }
     Some(Meta {
-        page_size: number(body, 8, 4).ok().filter(|size| *size > PAGE_HEADER_SIZE)?,
+        page_size: number(body, 8, 4).ok().filter(|size| *size >= SMALLEST_PAGE_SIZE)?,
         root_page: number(body, 16, 8).ok()?,
         page_count: number(body, 40, 8).ok()?,
         transaction: number(body, 48, 8).ok()?,
+        body: *body,
     })
+}
+
+fn meta_checksum(body: &[u8; META_SIZE]) -> [u8; 8] {
+    let mut checksum = fnv::FnvHasher::default();
+    checksum.write(body);
+    checksum.finish().to_le_bytes()
 }
 
 fn read_tree<'a>(file: &'a [u8], meta: &Meta, root_page: usize) -> Result<Vec<Entry<'a>>, Damage> {

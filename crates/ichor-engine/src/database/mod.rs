@@ -2,12 +2,14 @@
 
 mod bolt;
 mod objects;
+mod revision;
 
 use std::collections::BTreeMap;
 
 pub(crate) use bolt::Damage;
 use ichor_planner::{EtcdContents, LocalVolume};
 use prost::Message;
+pub(crate) use revision::bump_revision;
 
 use crate::volumes;
 

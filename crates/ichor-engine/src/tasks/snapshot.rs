@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use aws_lc_rs::digest::{SHA256, digest};
 use base64::Engine;
@@ -249,7 +250,12 @@ pub fn check_snapshot(cluster: &Cluster, path: &Path) -> Result<Option<EtcdConte
 }
 
 pub(crate) async fn restore(client: &Client, cluster: &Cluster, path: &Path) -> Result<(), StepError> {
-    let snapshot = load(cluster, path)?;
+    let mut snapshot = load(cluster, path)?;
+    match database::bump_revision(&mut snapshot, SystemTime::now()) {
+        Ok(()) => SnapshotCheck::append_checksum(&mut snapshot),
+        // The checksum says that etcd wrote this file, and the control planes are already wiped, so etcd gets to try.
+        Err(damage) => tracing::warn!("the snapshot's revision is not bumped, since {damage}: reboot the workers"),
+    }
     let starts = (0..snapshot.len()).step_by(PIECE);
     let pieces = starts.map(move |start| snapshot[start..snapshot.len().min(start + PIECE)].to_vec());
     transfer(client.upload_snapshot(futures::stream::iter(pieces))).await?;

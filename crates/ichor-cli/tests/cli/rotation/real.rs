@@ -38,13 +38,17 @@ fn every_credential_is_rotated_through_a_kill_at_every_config_while_a_client_wri
         assert!(proxies.lines().all(|pod| !restarted.contains(pod)), "{proxies}{restarted}");
         let old = "kubectl --kubeconfig old.kubeconfig --insecure-skip-tls-verify get --raw /api";
         project.shell(old).exits(1).says("You must be logged in");
-        wait_until("a pod to reach the Service by its name", || {
-            project.run("exec -- kubectl exec deployment/web -- wget -qO- http://web").stdout.starts_with("web-")
-        });
+        let reaches_the_service =
+            || project.run("exec -- kubectl exec deployment/web -- wget -qO- http://web").stdout.starts_with("web-");
+        wait_until("a pod to reach the Service by its name", reaches_the_service);
         assert_no_node_is_locked_out(&project, &testbed);
 
         // The snapshot has the old Kubernetes CA, and Secrets that only the old secretbox key opens.
         project.run(&format!("restore --yes {}", snapshot.trim())).succeeds();
         assert!(secret().starts_with("YmVmb3Jl,"));
+        // The worker has run all along, and its kubelet and kube-proxy must follow the restored objects.
+        kubectl("rollout restart deployment/web");
+        kubectl("rollout status deployment/web --timeout 5m");
+        wait_until("a new pod to reach the Service by its name", reaches_the_service);
     });
 }

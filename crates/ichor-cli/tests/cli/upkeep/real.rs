@@ -68,6 +68,19 @@ fn keep_a_pod_coming_back(testbed: &Testbed) {
     wait_until("its pod", || testbed.kubernetes("GET", PODS, &Value::Null).1.to_string().contains("radio-"));
 }
 
+fn revision_after_writes(testbed: &Testbed) -> u64 {
+    testbed.keep_writing().stop();
+    let (_, list) = testbed.kubernetes("GET", PODS, &Value::Null);
+    list["metadata"]["resourceVersion"].as_str().unwrap().parse().unwrap()
+}
+
+/// A client that still has this revision from before a restore must be told to list again.
+fn assert_is_compacted(testbed: &Testbed, revision: u64) {
+    let path = format!("{PODS}?resourceVersion={revision}&resourceVersionMatch=Exact");
+    let (code, body) = testbed.kubernetes("GET", &path, &Value::Null);
+    assert_eq!(code, 410, "{body}");
+}
+
 #[test]
 fn no_acknowledged_write_is_lost_through_upgrades_removals_and_a_restore() {
     isolated(|| {
@@ -111,11 +124,17 @@ fn no_acknowledged_write_is_lost_through_upgrades_removals_and_a_restore() {
         // With the API down, the volumes are read from real etcd's database, in the API server's own encoding.
         add_volume(&testbed, "orders", "cp3", "/var/local/orders");
         project.run("backup -o snapshot").succeeds();
+        let seen = revision_after_writes(&testbed);
         testbed.node(2).swap_for_blank();
         assert!(testbed.etcd_clusters().is_empty());
         project.run("restore snapshot --yes").fails("data-would-be-lost").says("orders (claim shop/orders)");
         project.run("restore snapshot --yes --discard-data cp3").succeeds();
         assert_eq!(testbed.lost_writes(&written), [""; 0]);
+        assert_is_compacted(&testbed, seen);
+
+        let seen = revision_after_writes(&testbed);
+        project.run("restore snapshot --yes --discard-data cp3").succeeds();
+        assert_is_compacted(&testbed, seen);
         println!("{} writes were acknowledged", written.len());
     });
 }
