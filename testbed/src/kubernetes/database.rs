@@ -59,6 +59,10 @@ pub(super) fn read(file: &[u8]) -> Result<Vec<Record>> {
     while page < file.len() && number(page + 8, 2)? == usize::from(LEAF) {
         for index in 0..number(page + 10, 2)? {
             let element = page + HEADER_SIZE + index * 16;
+            // A restore appends a new list of buckets, whose elements have a flag.
+            if number(element, 4)? != 0 {
+                continue;
+            }
             let value = element + number(element + 4, 4)? + number(element + 8, 4)?;
             records.push(Record::decode(bytes(value, number(element + 12, 4)?)?)?);
         }

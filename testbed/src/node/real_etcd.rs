@@ -68,8 +68,12 @@ impl RealEtcd {
     pub(super) async fn restore(&self, own: &Member, snapshot: &[u8]) -> Result<()> {
         fs::write(self.folder.join("snapshot"), snapshot)?;
         let peer = url(own.address, 2380);
-        let mut command =
-            std::process::Command::new(ichor_test_support::tool("etcdctl").context("etcdctl is missing")?);
+        let etcdctl = ichor_test_support::tool("etcdctl").context("etcdctl is missing")?;
+        // Talos first has bbolt check every page.
+        let mut status = std::process::Command::new(&etcdctl);
+        status.current_dir(&self.folder).env_clear().args(["snapshot", "status", "snapshot"]);
+        tokio::task::spawn_blocking(move || crate::process::run(&mut status, "")).await??;
+        let mut command = std::process::Command::new(etcdctl);
         command.current_dir(&self.folder).env_clear().args(["snapshot", "restore", "snapshot", "--data-dir=data"]);
         command.args(["--name", &own.hostname, "--initial-advertise-peer-urls", &peer]);
         command.arg(format!("--initial-cluster={}={peer}", own.hostname));
