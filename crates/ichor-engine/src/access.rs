@@ -8,7 +8,7 @@ use ichor_log::{Call, describe};
 use ichor_planner::{Answer, Silence};
 use ichor_spec::{Cluster, Host};
 use ichor_talos_api::{ConnectError, ConnectOptions, Credentials, Peer};
-use ichor_talos_config::{ClientCertificate, Rotation, Secrets, TalosRole};
+use ichor_talos_config::{ClientCertificate, Pem, Rotation, Secrets, TalosRole};
 use ichor_yaml::Diagnostic;
 use tokio::time::{Instant, timeout, timeout_at};
 
@@ -36,6 +36,8 @@ pub struct Access {
     pub(crate) cluster: Option<Arc<Cluster>>,
     /// What the cluster's snapshots are marked with.
     pub(crate) owner: Option<String>,
+    /// The certificate that pods must trust, unless a rotation is replacing it.
+    pub(crate) kubernetes_ca: Option<Pem>,
     /// Set while a rotation is unfinished, with the Talos credentials of its new bundle.
     pub(crate) rotation: Option<(Arc<Rotation>, Credentials)>,
 }
@@ -43,7 +45,16 @@ pub struct Access {
 impl Access {
     /// Without credentials, only machines in maintenance mode can be read. Every configured node looks foreign.
     pub fn anonymous(provider: Arc<dyn Driver>) -> Self {
-        Self { provider, talos: None, kubernetes: None, addons: None, cluster: None, owner: None, rotation: None }
+        Self {
+            provider,
+            talos: None,
+            kubernetes: None,
+            addons: None,
+            cluster: None,
+            owner: None,
+            kubernetes_ca: None,
+            rotation: None,
+        }
     }
 
     /// Connects to the Talos API with a talosconfig's certificate, and not to Kubernetes.
@@ -65,6 +76,7 @@ impl Access {
             kubernetes: Some(kubernetes),
             cluster: Some(Arc::new(cluster.clone())),
             owner: Some(crate::tasks::owner_mark(secrets.talos_ca())),
+            kubernetes_ca: Some(secrets.kubernetes_ca().clone()),
             rotation: None,
         })
     }

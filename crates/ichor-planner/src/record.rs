@@ -33,6 +33,9 @@ pub struct Record {
     /// The file that the restore has chosen, noted before the control planes are wiped.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) restoring_from: Option<String>,
+    /// A restore may have brought back credentials that a rotation retired, and they are not yet out of use again.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) restored_credentials: bool,
     /// An unfinished `ichor reboot`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) reboots: Option<Reboots>,

@@ -162,7 +162,7 @@ pub(crate) fn failure(situation: &Situation<'_>, last: &Attempt, reason: &str) -
         }
         Action::Rotation { .. } => STEP_FAILED
             .finding(format!("could not {action}: {reason}"))
-            .help("fix the cause and run the same command again; the rotation continues from here"),
+            .help("fix the cause and run the same command again; it continues from here"),
         Action::Keep { config } if config.firewall().is_some() => step_failed().help(if_cut_off(config)),
         Action::CopyDatabase { .. } => step_failed().help("the node was not wiped; run the command again"),
         Action::Backup(_) if situation.request.intent == Intent::Up => {

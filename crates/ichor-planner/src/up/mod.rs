@@ -85,6 +85,9 @@ pub(crate) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
 
     // Each of these waits for the steps above, which may restart what it relies on.
     bootstrap::decide(situation, &bootstrap_state, decision);
+    if situation.record.restored_credentials {
+        rotate::restored::decide(situation, decision);
+    }
     crate::addons::decide(situation, decision);
     if are_nodes_settled {
         manifests::decide(situation, decision);

@@ -6,6 +6,7 @@ mod wipe;
 pub(super) use source::snapshot;
 
 use super::bootstrap::{self, BootstrapState};
+use super::rotate::restored;
 use super::{configure, lock, ready, survivors};
 use crate::decision::{Decision, Phase};
 use crate::guard::Guard;
@@ -57,8 +58,9 @@ pub(crate) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
     }
     ready::decide(situation, &bootstrap_state, decision);
     if is_past_wiping {
-        super::rotate::revoke_restored_tokens(situation, decision);
+        restored::decide(situation, decision);
     }
+    restored::remember(situation, decision);
     lock::decide(situation, decision);
 
     let is_idle = decision.steps.is_empty() && situation.progress.in_flight().next().is_none();

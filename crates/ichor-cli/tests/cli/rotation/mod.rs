@@ -113,8 +113,24 @@ fn the_tokens_and_the_kubernetes_ca_are_rotated_on_a_talos_that_must_reboot_for_
         assert_eq!((testbed.lost_writes(&writer.stop()), testbed.quorum_losses()), (Vec::new(), 0));
         assert_no_node_is_locked_out(&project, &testbed);
         assert_eq!(testbed.kubernetes("GET", &old_secret, &serde_json::Value::Null).0, 404);
-        project.run(&format!("restore --yes {}", snapshot.trim())).succeeds();
-        assert_eq!(testbed.kubernetes("GET", &old_secret, &serde_json::Value::Null).0, 404);
+
+        // The snapshot has the old token, and gives pods the old CA.
+        let get = |path: &str| testbed.kubernetes("GET", path, &serde_json::Value::Null);
+        let restart_mark = || {
+            let (_, kube_proxy) = get("/apis/apps/v1/namespaces/kube-system/daemonsets/kube-proxy");
+            kube_proxy["spec"]["template"]["metadata"]["annotations"]["ichor/rotated-kubernetes-ca"].clone()
+        };
+        let (rotated, restore) = (restart_mark(), format!("restore --yes {}", snapshot.trim()));
+        assert!(rotated.is_string());
+        project.run(&restore).succeeds();
+        assert_eq!((get(&old_secret).0, restart_mark()), (404, rotated.clone()));
+
+        let bootstrap = testbed.hold(Point::After(Rpc::Bootstrap));
+        project.run_until(&restore, || !bootstrap.arrivals().is_empty());
+        drop(bootstrap);
+        project.run("up --yes").succeeds();
+        assert_eq!((get(&old_secret).0, restart_mark()), (404, rotated));
+        project.run("up --yes").succeeds().says("No changes");
     });
 }
 

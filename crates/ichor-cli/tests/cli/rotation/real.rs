@@ -46,6 +46,10 @@ fn every_credential_is_rotated_through_a_kill_at_every_config_while_a_client_wri
         // The snapshot has the old Kubernetes CA, and Secrets that only the old secretbox key opens.
         project.run(&format!("restore --yes {}", snapshot.trim())).succeeds();
         assert!(secret().starts_with("YmVmb3Jl,"));
+        // The snapshot's kube-proxy pods may have started with its CA.
+        kubectl("rollout status -n kube-system daemonset/kube-proxy --timeout 5m");
+        let restarted = kubectl("get pods -n kube-system -l k8s-app=kube-proxy -o name");
+        assert!(proxies.lines().all(|pod| !restarted.contains(pod)), "{proxies}{restarted}");
         // The worker has run all along, and its kubelet and kube-proxy must follow the restored objects.
         kubectl("rollout restart deployment/web");
         kubectl("rollout status deployment/web --timeout 5m");

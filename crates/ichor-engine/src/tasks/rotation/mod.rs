@@ -5,7 +5,7 @@ mod token;
 
 use ichor_planner::{RotationTask, SystemRole};
 use ichor_spec::Host;
-use ichor_talos_config::{Credential, Secrets};
+use ichor_talos_config::{Credential, Pem};
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
@@ -22,14 +22,25 @@ use crate::step_error::StepError;
 const PAGE: u32 = 500;
 
 pub(crate) async fn run(access: &Access, task: RotationTask, addresses: &[Host]) -> Result<(), StepError> {
-    let (rotation, _) = access.rotation.as_ref().ok_or_else(no_credentials)?;
     let client = &access.kubernetes.as_ref().ok_or_else(no_credentials)?.client;
+    let Some((rotation, _)) = &access.rotation else {
+        // This is the only task that a restore needs too.
+        return match (task, &access.kubernetes_ca) {
+            (RotationTask::RestartSystemPods(credential @ Credential::KubernetesCa), Some(authority)) => {
+                restart_system_pods(client, credential, authority).await
+            }
+            _ => Err(no_credentials()),
+        };
+    };
     let checks = checks::Checks { access, rotation, addresses };
     match task {
         RotationTask::CheckTalosApi(phase, _) => checks.talos_api(phase).await,
         RotationTask::CheckBootstrapToken => checks.tokens(rotation.new_secrets().bootstrap_token(), None).await,
         RotationTask::RestartSystemPods(credential) => {
-            restart_system_pods(client, credential, rotation.new_secrets()).await
+            let new = rotation.new_secrets();
+            let renewed =
+                if credential == Credential::KubernetesCa { new.kubernetes_ca() } else { new.service_account_key() };
+            restart_system_pods(client, credential, renewed).await
         }
         RotationTask::RewriteSecrets => rewrite_secrets(client).await.map(drop),
         RotationTask::CheckRefused(Credential::TalosCa) => checks.old_talosconfig_is_refused().await,
@@ -67,8 +78,7 @@ async fn call(client: &Client, method: http::Method, path: &str, body: &Value) -
 }
 
 /// The annotation names the new credential, so a second run restarts nothing.
-async fn restart_system_pods(client: &Client, credential: Credential, new: &Secrets) -> Result<(), StepError> {
-    let renewed = if credential == Credential::KubernetesCa { new.kubernetes_ca() } else { new.service_account_key() };
+async fn restart_system_pods(client: &Client, credential: Credential, renewed: &Pem) -> Result<(), StepError> {
     let annotations = json!({format!("ichor/rotated-{}", credential.name()): owner_mark(renewed)});
     let patch = json!({"spec": {"template": {"metadata": {"annotations": annotations}}}});
     for workload in system_workloads(client).await.map_err(StepError::retryable)? {

@@ -2,6 +2,7 @@
 
 mod configs;
 mod preflight;
+pub(super) mod restored;
 mod stages;
 
 use std::sync::Arc;
@@ -30,14 +31,6 @@ pub(crate) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
         decision.record.staged.clear();
     }
     lock::decide(situation, decision);
-}
-
-/// A restored snapshot has the Secrets of the bootstrap tokens of its time, which would make them valid again.
-pub(super) fn revoke_restored_tokens(situation: &Situation<'_>, decision: &mut Decision) {
-    let ids = &situation.desired.secrets().retired().bootstrap_token_ids;
-    if !ids.is_empty() && situation.observed.api().nodes().is_some() {
-        let _ = once(situation, Action::RevokeTokens(ids.clone()), decision);
-    }
 }
 
 /// Offers a step that concerns no one node, unless this run has done it.

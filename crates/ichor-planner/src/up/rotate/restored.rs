@@ -1,0 +1,39 @@
+//! Taking the rotated credentials out of use again, after a snapshot from before the rotation has brought them back.
+
+use ichor_talos_config::Credential;
+
+use super::once;
+use crate::decision::{Decision, Phase};
+use crate::situation::Situation;
+use crate::step::{Action, RotationTask};
+
+/// Notes the work before the snapshot is restored, so that `up` does it if the restore is interrupted.
+pub(in crate::up) fn remember(situation: &Situation<'_>, decision: &mut Decision) {
+    if decision.steps.iter().any(|step| matches!(step.action, Action::Bootstrap { .. })) {
+        decision.record.restored_credentials = !actions(situation).is_empty();
+    }
+}
+
+pub(in crate::up) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
+    if situation.observed.api().nodes().is_some()
+        && actions(situation).into_iter().all(|action| once(situation, action, decision) == Phase::Done)
+    {
+        decision.record.restored_credentials = false;
+    }
+}
+
+/// Neither action changes anything if the snapshot is from after the rotation.
+fn actions(situation: &Situation<'_>) -> Vec<Action> {
+    let retired = situation.desired.secrets().retired();
+    let mut actions = Vec::new();
+    // The snapshot has the Secrets of the bootstrap tokens of its time, which makes them valid again.
+    if !retired.bootstrap_token_ids.is_empty() {
+        actions.push(Action::RevokeTokens(retired.bootstrap_token_ids.clone()));
+    }
+    // The workers start the restored pods before the controller manager has replaced the CA in `kube-root-ca.crt`.
+    if !retired.kubernetes_cas.is_empty() {
+        let task = RotationTask::RestartSystemPods(Credential::KubernetesCa);
+        actions.push(Action::Rotation { task, addresses: Vec::new() });
+    }
+    actions
+}
