@@ -145,6 +145,8 @@ pub enum RotationTask {
     CheckBootstrapToken,
     /// Restart the CNI, kube-proxy and CoreDNS, once for this credential.
     RestartSystemPods(Credential),
+    /// The same after a restore, for the Kubernetes CA that the cluster has now.
+    RestartRestoredPods,
     /// Write every Secret again, until none is left that needs the old key.
     RewriteSecrets,
     /// See the old credential refused, and the new one accepted.

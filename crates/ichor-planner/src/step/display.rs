@@ -105,7 +105,9 @@ impl fmt::Display for RotationTask {
                 write!(f, "check that each {nodes} {does}")
             }
             Self::CheckBootstrapToken => f.write_str("check that a kubelet can join with the bootstrap token"),
-            Self::RestartSystemPods(_) => f.write_str("restart the CNI, kube-proxy and CoreDNS"),
+            Self::RestartSystemPods(_) | Self::RestartRestoredPods => {
+                f.write_str("restart the CNI, kube-proxy and CoreDNS")
+            }
             Self::RewriteSecrets => f.write_str("rewrite every Secret with the new key"),
             Self::CheckRefused(Credential::TalosCa) => f.write_str("check that an old talosconfig is refused"),
             Self::CheckRefused(Credential::KubernetesCa) => f.write_str("check that an old kubeconfig is refused"),

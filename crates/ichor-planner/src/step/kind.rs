@@ -102,7 +102,9 @@ impl Action {
             ActionKind::RevokeTokens => "revoke-tokens",
             ActionKind::Rotation(RotationTask::CheckTalosApi(..)) => "check-talos-api",
             ActionKind::Rotation(RotationTask::CheckBootstrapToken) => "check-bootstrap-token",
-            ActionKind::Rotation(RotationTask::RestartSystemPods(_)) => "restart-system-pods",
+            ActionKind::Rotation(RotationTask::RestartSystemPods(_) | RotationTask::RestartRestoredPods) => {
+                "restart-system-pods"
+            }
             ActionKind::Rotation(RotationTask::RewriteSecrets) => "rewrite-secrets",
             ActionKind::Rotation(RotationTask::CheckRefused(_)) => "check-refused",
             ActionKind::Component(component) => component.step_name(),

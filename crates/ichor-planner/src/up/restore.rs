@@ -71,7 +71,7 @@ pub(crate) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
         if let Some(source) = source.filter(|source| source.is_saved && !is_past_wiping) {
             decision.record.restoring_from = Some(source.path.display().to_string());
         }
-    } else if has_quorum && is_idle && decision.waits.is_empty() {
+    } else if has_quorum && is_idle && decision.waits.is_empty() && !decision.record.restored_credentials {
         decision.record.restoring = false;
         decision.record.restored_from = None;
         decision.record.restoring_from = None;

@@ -131,6 +131,11 @@ fn the_tokens_and_the_kubernetes_ca_are_rotated_on_a_talos_that_must_reboot_for_
         project.run("up --yes").succeeds();
         assert_eq!((get(&old_secret).0, restart_mark()), (404, rotated));
         project.run("up --yes").succeeds().says("No changes");
+
+        // The next CA is not published yet, so a restore must not wait for it.
+        let applies = testbed.node(0).inspect().applies;
+        project.run_until("rotate kubernetes-ca --yes --no-backup", || testbed.node(0).inspect().applies > applies);
+        project.run(&restore).succeeds();
     });
 }
 

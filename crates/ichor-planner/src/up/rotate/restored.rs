@@ -1,7 +1,5 @@
 //! Taking the rotated credentials out of use again, after a snapshot from before the rotation has brought them back.
 
-use ichor_talos_config::Credential;
-
 use super::once;
 use crate::decision::{Decision, Phase};
 use crate::situation::Situation;
@@ -22,7 +20,7 @@ pub(in crate::up) fn decide(situation: &Situation<'_>, decision: &mut Decision) 
     }
 }
 
-/// Neither action changes anything if the snapshot is from after the rotation.
+/// The snapshot's age does not matter: a workload that the rotation has marked as restarted is not restarted again.
 fn actions(situation: &Situation<'_>) -> Vec<Action> {
     let retired = situation.desired.secrets().retired();
     let mut actions = Vec::new();
@@ -32,8 +30,7 @@ fn actions(situation: &Situation<'_>) -> Vec<Action> {
     }
     // The workers start the restored pods before the controller manager has replaced the CA in `kube-root-ca.crt`.
     if !retired.kubernetes_cas.is_empty() {
-        let task = RotationTask::RestartSystemPods(Credential::KubernetesCa);
-        actions.push(Action::Rotation { task, addresses: Vec::new() });
+        actions.push(Action::Rotation { task: RotationTask::RestartRestoredPods, addresses: Vec::new() });
     }
     actions
 }
