@@ -34,7 +34,8 @@ type Values = BTreeMap<Vec<u8>, Vec<u8>>;
 /// Goes through every record of a database or a snapshot.
 pub(crate) fn read(file: &[u8]) -> Result<EtcdContents, Damage> {
     let mut values = Values::new();
-    for entry in bolt::bucket(file, b"key")? {
+    let writes = bolt::bucket(file, b"key")?;
+    for entry in &writes {
         let write = KeyValue::decode(entry.value).map_err(|_| Damage::BadPage)?;
         if entry.key.len() > REVISION_LENGTH {
             values.remove(&write.key);
@@ -42,7 +43,7 @@ pub(crate) fn read(file: &[u8]) -> Result<EtcdContents, Damage> {
             values.insert(write.key, write.value);
         }
     }
-    Ok(EtcdContents { revision: revision::latest(file)?, volumes: local_volumes(&values) })
+    Ok(EtcdContents { revision: revision::latest(file, &writes)?, volumes: local_volumes(&values) })
 }
 
 /// `None` if an object cannot be decoded, as when the API server encrypts that kind.
