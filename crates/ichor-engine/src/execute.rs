@@ -79,6 +79,7 @@ async fn attempt(access: &Access, step: &Step) -> Result<(), StepError> {
         Action::Shutdown => call_node(STEP_TIMEOUT, node().await?.shutdown()).await,
         Action::Stage { config } => send_config(config, apply(&node().await?, config, ApplyMode::Staged)).await,
         Action::Rotation { task, addresses } => rotation::run(access, *task, addresses).await,
+        Action::RestartRestoredPods => rotation::restart_restored_pods(access, api()?).await,
         Action::RevokeTokens(ids) => rotation::revoke_tokens(api()?, ids).await,
         Action::Uncordon(name) => nodes::uncordon(api()?, name).await,
         Action::DeleteNode(name) => nodes::delete(api()?, name).await,

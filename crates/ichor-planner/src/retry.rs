@@ -160,7 +160,7 @@ pub(crate) fn failure(situation: &Situation<'_>, last: &Attempt, reason: &str) -
                 "wait for the gate to pass, or correct it, and run the command again; pass `--timeout` to wait longer",
             )
         }
-        Action::Rotation { .. } => STEP_FAILED
+        Action::Rotation { .. } | Action::RestartRestoredPods => STEP_FAILED
             .finding(format!("could not {action}: {reason}"))
             .help("fix the cause and run the same command again; it continues from here"),
         Action::Keep { config } if config.firewall().is_some() => step_failed().help(if_cut_off(config)),

@@ -82,6 +82,8 @@ pub enum Action {
     },
     /// Delete the Secrets of the bootstrap tokens with these IDs.
     RevokeTokens(Vec<String>),
+    /// Restart the CNI, kube-proxy and CoreDNS after a restore, once for the Kubernetes CA that the cluster has now.
+    RestartRestoredPods,
     /// Have the target pull these images, and change nothing.
     Pull(Vec<Image>),
     Upgrade(Arc<Upgrade>),
@@ -145,8 +147,6 @@ pub enum RotationTask {
     CheckBootstrapToken,
     /// Restart the CNI, kube-proxy and CoreDNS, once for this credential.
     RestartSystemPods(Credential),
-    /// The same after a restore, for the Kubernetes CA that the cluster has now.
-    RestartRestoredPods,
     /// Write every Secret again, until none is left that needs the old key.
     RewriteSecrets,
     /// See the old credential refused, and the new one accepted.
@@ -202,6 +202,7 @@ impl Action {
             | Self::Stage { .. }
             | Self::Rotation { .. }
             | Self::RevokeTokens(_)
+            | Self::RestartRestoredPods
             | Self::Pull(_)
             | Self::SyncManifests
             | Self::SyncEditedManifests
@@ -258,6 +259,6 @@ impl Action {
 
     /// Whether it is repeated until something else has settled, so that a repeat is not worth reporting.
     pub fn is_polled(&self) -> bool {
-        matches!(self, Self::Gates(_) | Self::Drain { .. } | Self::Rotation { .. })
+        matches!(self, Self::Gates(_) | Self::Drain { .. } | Self::Rotation { .. } | Self::RestartRestoredPods)
     }
 }

@@ -54,6 +54,7 @@ impl fmt::Display for Action {
             Self::Shutdown => f.write_str("shut down"),
             Self::Stage { .. } => f.write_str("stage the new trustd token for its next boot"),
             Self::Rotation { task, .. } => task.fmt(f),
+            Self::RestartRestoredPods => RotationTask::RestartSystemPods(Credential::KubernetesCa).fmt(f),
             Self::RevokeTokens(_) => f.write_str("delete the Secrets of the old bootstrap tokens"),
             Self::Upgrade(upgrade) if upgrade.path == UpgradePath::InstallOnly => write!(f, "{upgrade}"),
             Self::Upgrade(upgrade) => write!(f, "{upgrade}, and reboot{}", outage(upgrade.interrupts_api)),
@@ -105,9 +106,7 @@ impl fmt::Display for RotationTask {
                 write!(f, "check that each {nodes} {does}")
             }
             Self::CheckBootstrapToken => f.write_str("check that a kubelet can join with the bootstrap token"),
-            Self::RestartSystemPods(_) | Self::RestartRestoredPods => {
-                f.write_str("restart the CNI, kube-proxy and CoreDNS")
-            }
+            Self::RestartSystemPods(_) => f.write_str("restart the CNI, kube-proxy and CoreDNS"),
             Self::RewriteSecrets => f.write_str("rewrite every Secret with the new key"),
             Self::CheckRefused(Credential::TalosCa) => f.write_str("check that an old talosconfig is refused"),
             Self::CheckRefused(Credential::KubernetesCa) => f.write_str("check that an old kubeconfig is refused"),

@@ -1,5 +1,7 @@
 //! An action without its arguments. A step of the same kind as its subject's last one is a retry of that.
 
+use ichor_talos_config::Credential;
+
 use super::{Action, RotationTask};
 use crate::upgrade::Component;
 
@@ -57,6 +59,9 @@ impl Action {
             Self::Shutdown => ActionKind::Shutdown,
             Self::Stage { .. } => ActionKind::Stage,
             Self::Rotation { task, .. } => ActionKind::Rotation(*task),
+            Self::RestartRestoredPods => {
+                ActionKind::Rotation(RotationTask::RestartSystemPods(Credential::KubernetesCa))
+            }
             Self::RevokeTokens(_) => ActionKind::RevokeTokens,
             Self::Pull(_) => ActionKind::Pull,
             Self::Upgrade(_) => ActionKind::Upgrade,
@@ -102,9 +107,7 @@ impl Action {
             ActionKind::RevokeTokens => "revoke-tokens",
             ActionKind::Rotation(RotationTask::CheckTalosApi(..)) => "check-talos-api",
             ActionKind::Rotation(RotationTask::CheckBootstrapToken) => "check-bootstrap-token",
-            ActionKind::Rotation(RotationTask::RestartSystemPods(_) | RotationTask::RestartRestoredPods) => {
-                "restart-system-pods"
-            }
+            ActionKind::Rotation(RotationTask::RestartSystemPods(_)) => "restart-system-pods",
             ActionKind::Rotation(RotationTask::RewriteSecrets) => "rewrite-secrets",
             ActionKind::Rotation(RotationTask::CheckRefused(_)) => "check-refused",
             ActionKind::Component(component) => component.step_name(),

@@ -22,45 +22,44 @@ use crate::step_error::StepError;
 const PAGE: u32 = 500;
 
 pub(crate) async fn run(access: &Access, task: RotationTask, addresses: &[Host]) -> Result<(), StepError> {
+    let (rotation, _) = access.rotation.as_ref().ok_or_else(no_credentials)?;
     let client = &access.kubernetes.as_ref().ok_or_else(no_credentials)?.client;
-    let rotation = || access.rotation.as_ref().map(|(rotation, _)| &**rotation).ok_or_else(no_credentials);
-    let checks = || rotation().map(|rotation| checks::Checks { access, rotation, addresses });
+    let checks = checks::Checks { access, rotation, addresses };
     match task {
-        RotationTask::CheckTalosApi(phase, _) => checks()?.talos_api(phase).await,
-        RotationTask::CheckBootstrapToken => checks()?.tokens(rotation()?.new_secrets().bootstrap_token(), None).await,
+        RotationTask::CheckTalosApi(phase, _) => checks.talos_api(phase).await,
+        RotationTask::CheckBootstrapToken => checks.tokens(rotation.new_secrets().bootstrap_token(), None).await,
         RotationTask::RestartSystemPods(credential) => {
-            let new = rotation()?.new_secrets();
+            let new = rotation.new_secrets();
             let renewed =
                 if credential == Credential::KubernetesCa { new.kubernetes_ca() } else { new.service_account_key() };
             restart_system_pods(client, credential, renewed).await
         }
-        // Either CA may be the published one until that rotation ends, and it restarts the pods itself.
-        RotationTask::RestartRestoredPods
-            if rotation().is_ok_and(|it| it.credentials().contains(&Credential::KubernetesCa)) =>
-        {
-            Ok(())
-        }
-        RotationTask::RestartRestoredPods => {
-            let authority = access.kubernetes_ca.as_ref().ok_or_else(no_credentials)?;
-            restart_system_pods(client, Credential::KubernetesCa, authority).await
-        }
         RotationTask::RewriteSecrets => rewrite_secrets(client).await.map(drop),
-        RotationTask::CheckRefused(Credential::TalosCa) => checks()?.old_talosconfig_is_refused().await,
-        RotationTask::CheckRefused(Credential::KubernetesCa) => checks()?.old_kubeconfig_is_refused().await,
+        RotationTask::CheckRefused(Credential::TalosCa) => checks.old_talosconfig_is_refused().await,
+        RotationTask::CheckRefused(Credential::KubernetesCa) => checks.old_kubeconfig_is_refused().await,
         RotationTask::CheckRefused(Credential::Tokens) => {
-            let rotation = rotation()?;
             let (old, new) = (rotation.old_secrets().bootstrap_token(), rotation.new_secrets().bootstrap_token());
-            checks()?.tokens(new, Some(old)).await
+            checks.tokens(new, Some(old)).await
         }
         RotationTask::CheckRefused(Credential::ServiceAccount) => {
-            let [old, new] = token::signed_with_both(client, rotation()?).await?;
-            checks()?.tokens(&new, Some(&old)).await
+            let [old, new] = token::signed_with_both(client, rotation).await?;
+            checks.tokens(&new, Some(&old)).await
         }
         RotationTask::CheckRefused(Credential::Secretbox) => match rewrite_secrets(client).await? {
             0 => Ok(()),
             count => Err(StepError::retryable(format!("{count} Secrets were still written with the old key"))),
         },
     }
+}
+
+pub(crate) async fn restart_restored_pods(access: &Access, client: &Client) -> Result<(), StepError> {
+    // Either CA may be the published one until such a rotation ends, and it restarts the pods itself.
+    if access.rotation.as_ref().is_some_and(|(rotation, _)| rotation.credentials().contains(&Credential::KubernetesCa))
+    {
+        return Ok(());
+    }
+    let authority = access.kubernetes_ca.as_ref().ok_or_else(no_credentials)?;
+    restart_system_pods(client, Credential::KubernetesCa, authority).await
 }
 
 pub(crate) async fn revoke_tokens(client: &Client, ids: &[String]) -> Result<(), StepError> {

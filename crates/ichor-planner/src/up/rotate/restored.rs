@@ -3,7 +3,7 @@
 use super::once;
 use crate::decision::{Decision, Phase};
 use crate::situation::Situation;
-use crate::step::{Action, RotationTask};
+use crate::step::Action;
 
 /// Notes the work before the snapshot is restored, so that `up` does it if the restore is interrupted.
 pub(in crate::up) fn remember(situation: &Situation<'_>, decision: &mut Decision) {
@@ -30,7 +30,7 @@ fn actions(situation: &Situation<'_>) -> Vec<Action> {
     }
     // The workers start the restored pods before the controller manager has replaced the CA in `kube-root-ca.crt`.
     if !retired.kubernetes_cas.is_empty() {
-        actions.push(Action::Rotation { task: RotationTask::RestartRestoredPods, addresses: Vec::new() });
+        actions.push(Action::RestartRestoredPods);
     }
     actions
 }
