@@ -41,6 +41,9 @@ pub(super) fn delete_shared(cx: &PlanContext<'_>, work: &mut Work) {
             work.offer(subject, Operation::Delete { object: object.clone() });
         }
     }
+    for claim in cx.inventory.claims_of_deleted_images() {
+        work.wait(shared::image_subject(claim.name()), going(claim));
+    }
 }
 
 fn going(object: &Manifest) -> String {

@@ -67,7 +67,11 @@ pub(super) fn after(
             claim["status"]["capacity"]["storage"] = json!(quantity(*request));
             inventory.put(claim);
         }
-        Operation::Delete { object } => inventory.take(object),
+        Operation::Delete { object } => {
+            inventory.take(object);
+            let claims: Vec<Manifest> = inventory.claims_of_deleted_images().cloned().collect();
+            claims.iter().for_each(|claim| inventory.take(claim));
+        }
     }
     let inventory = Arc::new(inventory);
     observed.saw_provider(inventory.clone(), now);

@@ -29,6 +29,8 @@ fn inventory(desired: &Desired, words: &str) -> NamespaceInventory {
         let disk = Manifest(machine["spec"]["dataVolumeTemplates"][0].clone());
         with(with(disk, "kind", json!(kind)), "status/phase", json!("Succeeded"))
     };
+    let image_claim = with(image.clone(), "kind", json!("PersistentVolumeClaim"));
+    let owned_image_claim = with(image_claim.clone(), "metadata/ownerReferences", owners());
     let service = |address: &str| with(objects.service(), "spec/clusterIPs", json!([address]));
     let object = |word| match word {
         "service" => service("10.96.0.9"),
@@ -43,6 +45,10 @@ fn inventory(desired: &Desired, words: &str) -> NamespaceInventory {
         "owned-disk" => with(part("DataVolume"), "metadata/ownerReferences", owners()),
         "claim" => part("PersistentVolumeClaim"),
         "owned-claim" => with(part("PersistentVolumeClaim"), "metadata/ownerReferences", owners()),
+        "image-claim" => image_claim.clone(),
+        "owned-image-claim" => owned_image_claim.clone(),
+        "foreign-image-claim" => with(owned_image_claim.clone(), "metadata/labels", json!({})),
+        "labelled-claim" => with(owned_image_claim.clone(), "metadata/name", json!("database")),
         other => panic!("{other}"),
     };
     let host_info = HostInfo { nodes: Some(Vec::new()), ..HostInfo::default() };
@@ -63,7 +69,9 @@ fn decide(intent: Intent, words: &str) -> String {
     let refusals = decision.refusals.iter().map(|finding| finding.code().to_owned());
     let steps = decision.steps.iter().map(|step| step.action.name().to_owned());
     let waits = decision.waits.iter().filter(|wait| wait.deadline.is_some()).map(|wait| wait.awaited.to_string());
-    refusals.chain(steps).chain(waits).collect::<Vec<_>>().join(" | ")
+    let decided = refusals.chain(steps).chain(waits).collect::<Vec<_>>().join(" | ");
+    let id = decided.split_once("lab-image-").map_or("ID", |(_, rest)| &rest[..10]);
+    decided.replace(id, "ID")
 }
 
 #[test]
@@ -80,13 +88,14 @@ fn a_machine_is_made_only_on_firm_ground() {
         ("service image deleted-vm", "the old VirtualMachine lab-cp-1 to be deleted"),
         ("service image owned-disk", "the old DataVolume lab-cp-1-system to be deleted"),
         ("service image owned-claim", "the old PersistentVolumeClaim lab-cp-1-system to be deleted"),
+        ("service image owned-image-claim", "create"),
+        ("service owned-image-claim", "the old PersistentVolumeClaim lab-image-ID to be deleted"),
+        ("service image-claim", "name-taken"),
         ("service image claim", "name-taken"),
         ("service image foreign-vm", "name-taken"),
         ("clashing-service image", "subnet-clash"),
     ] {
-        let decided = decide(Intent::Up, held);
-        let id = decided.split_once("lab-image-").map_or("ID", |(_, rest)| &rest[..10]);
-        assert_eq!(decided.replace(id, "ID"), expected, "{held}");
+        assert_eq!(decide(Intent::Up, held), expected, "{held}");
     }
 }
 
@@ -98,7 +107,10 @@ fn down_ends_only_when_the_host_has_let_go() {
         ("service image deleted-vm", "the VirtualMachine lab-cp-1 to be deleted"),
         ("service image owned-claim", "the PersistentVolumeClaim lab-cp-1-system to be deleted"),
         ("service image", "delete-image | delete-service"),
-        ("foreign-vm claim", ""),
+        ("image owned-image-claim", "delete-image"),
+        ("owned-image-claim", "the PersistentVolumeClaim lab-image-ID to be deleted"),
+        ("foreign-vm claim image-claim", ""),
+        ("foreign-image-claim labelled-claim", ""),
     ] {
         assert_eq!(decide(Intent::Down, held), expected, "{held}");
     }

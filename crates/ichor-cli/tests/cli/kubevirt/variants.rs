@@ -143,7 +143,24 @@ fn multus(host: &HostCluster) {
     project.run("exec -- talosctl version").succeeds().says("192.168.1.21");
     project.run("tunnel").fails("bad-argument");
     assert!(host.items(&format!("{CORE}/services")).is_empty());
+    a_claim_outlives_its_image(host, &project);
     take_down(host, &project);
+}
+
+/// A claim goes later than its DataVolume, and not at all while a pod that clones it still runs.
+fn a_claim_outlives_its_image(host: &HostCluster, project: &Project) {
+    let claim = names(host).into_iter().find(|name| name.starts_with("persistentvolumeclaims/lab-image-")).unwrap();
+    let set_finalizers = |finalizers: &[&str]| {
+        let patch = json!({"metadata": {"finalizers": finalizers}});
+        assert_eq!(host.request("PATCH", &format!("{CORE}/{claim}"), &patch).0, 200);
+    };
+    set_finalizers(&["kubernetes.io/pvc-protection"]);
+    wait_until("`down` to name the claim", || {
+        let stderr = project.run("down --yes --timeout 1s").exits(1).stderr;
+        stderr.split("error[").skip(1).any(|error| error.contains("(held by kubernetes.io/pvc-protection)"))
+    });
+    assert_eq!(names(host), [claim.as_str()]);
+    set_finalizers(&[]);
 }
 
 fn take_down(host: &HostCluster, project: &Project) {
