@@ -71,6 +71,9 @@ pub fn plan(desired: &Desired, request: &Request, observed: &Observed, record: &
         plan.stages.extend(Some(decision.steps).filter(|steps| !steps.is_empty()));
         now += STAGE;
         has_waited = true;
+        if let Some(settled) = observed.provider().and_then(|state| state.settled()) {
+            observed.saw_provider(settled, now);
+        }
         match request.intent {
             Intent::Down => observed.refresh(now),
             Intent::Restore => predict::meanwhile(&mut observed, record.restored_from.is_none(), now),

@@ -45,6 +45,12 @@ pub trait ProviderState: Any + fmt::Debug + Send + Sync {
         now: Time,
     );
 
+    /// The state once the provider has finished the work that it is doing by itself, such as an import or a deletion.
+    /// Without it, a plan would end at the wait for that work, and hide the steps that follow.
+    fn settled(&self) -> Option<Arc<dyn ProviderState>> {
+        None
+    }
+
     /// Whether the cluster of this name has any machine or disk, which may hold a config.
     fn has_machines_of(&self, cluster: &str) -> bool;
 

@@ -168,6 +168,7 @@ impl Cdi {
 fn claim_for(volume: &Value, wanted: &Value) -> Value {
     let mut labels = volume["metadata"]["labels"].clone();
     labels["app.kubernetes.io/managed-by"] = json!("cdi-controller");
-    let owners = DATA_VOLUME.owning(volume);
+    let mut owners = DATA_VOLUME.owning(volume);
+    owners[0]["blockOwnerDeletion"] = json!(true);
     json!({"metadata": {"name": name(volume), "namespace": namespace(volume), "labels": labels, "ownerReferences": owners}, "spec": wanted})
 }

@@ -88,7 +88,7 @@ impl Driver for Capi {
         let kind = kinds::of(object).ok_or_else(|| StepError::failed("its kind is not known"))?;
         let cluster = if kinds::HOSTED.contains(&kind) { self.host() } else { &self.management };
         if operation.deletes() {
-            cluster.delete(kind, object).await?;
+            cluster.delete_whole(kind, object).await?;
         } else {
             cluster.apply(kind, object).await?;
         }

@@ -46,12 +46,7 @@ impl Names {
     /// A DataVolume's source and size cannot change, so there is one for each image and size.
     pub(super) fn image(&self, source: &Source, size: ByteSize) -> String {
         let id = if size == IMAGE_SIZE { source.id.clone() } else { short_digest(&[&source.id, &quantity(size)]) };
-        format!("{}{id:.10}", self.image_prefix())
-    }
-
-    /// How the name of each image starts.
-    pub fn image_prefix(&self) -> String {
-        format!("{}-image-", self.prefix)
+        format!("{}-image-{id:.10}", self.prefix)
     }
 
     pub fn secret(machine: &str) -> String {

@@ -120,6 +120,8 @@ impl KubeVirt {
             // Only the object that the plan saw is deleted. If it was replaced, the next inventory finds the new one.
             if keeps_disks && kind.kind == Kind::VM.kind {
                 host.orphan(kind, object).await?;
+            } else if matches!(operation, Delete { .. }) {
+                host.delete_whole(kind, object).await?;
             } else {
                 host.delete(kind, object).await?;
             }

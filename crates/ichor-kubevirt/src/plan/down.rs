@@ -36,13 +36,12 @@ pub(super) fn delete_shared(cx: &PlanContext<'_>, work: &mut Work) {
     let service = cx.inventory.service().map(|service| (shared::service_subject(), service));
     for (subject, object) in images.chain(service) {
         if object.is_deleting() {
-            work.wait(subject, going(object));
+            // An image waits for its claim, whose finalizers say why it stays.
+            let claim = cx.inventory.find("PersistentVolumeClaim", object.name()).filter(|claim| claim.is_deleting());
+            work.wait(subject, going(claim.unwrap_or(object)));
         } else {
             work.offer(subject, Operation::Delete { object: object.clone() });
         }
-    }
-    for claim in cx.inventory.claims_of_deleted_images() {
-        work.wait(shared::image_subject(claim.name()), going(claim));
     }
 }
 

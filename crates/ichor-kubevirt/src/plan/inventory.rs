@@ -55,13 +55,9 @@ impl NamespaceInventory {
     }
 
     /// CDI copies our labels to a claim, but names itself as the manager. A claim is deleted along with its DataVolume.
-    pub(super) fn is_own_claim(&self, claim: &Manifest) -> bool {
-        claim.label(CLUSTER_LABEL) == Some(&self.cluster) && is_bound_to_go(claim)
-    }
-
     fn parts(&self) -> impl Iterator<Item = (&str, &Manifest)> {
         let is_ours = |object: &&Manifest| match object.kind() {
-            "PersistentVolumeClaim" => self.is_own_claim(object),
+            "PersistentVolumeClaim" => object.label(CLUSTER_LABEL) == Some(&self.cluster) && is_bound_to_go(object),
             _ => object.is_of(&self.cluster),
         };
         let objects = MACHINE_PARTS.into_iter().flat_map(|kind| self.all(kind)).filter(is_ours);
@@ -80,15 +76,6 @@ impl NamespaceInventory {
     /// Our DataVolumes that belong to no machine.
     pub(super) fn images(&self) -> impl Iterator<Item = &Manifest> {
         self.all("DataVolume").filter(|volume| volume.is_of(&self.cluster) && volume.label(NODE_LABEL).is_none())
-    }
-
-    /// The claims that are left of deleted images. The garbage collector deletes each some time after its DataVolume.
-    pub(super) fn claims_of_deleted_images(&self) -> impl Iterator<Item = &Manifest> {
-        let prefix = Names::new(&self.cluster).image_prefix();
-        self.all("PersistentVolumeClaim").filter(move |claim| {
-            let is_of_image = claim.name().starts_with(&prefix) && claim.label(NODE_LABEL).is_none();
-            is_of_image && self.is_own_claim(claim) && self.find("DataVolume", claim.name()).is_none()
-        })
     }
 
     pub fn service(&self) -> Option<&Manifest> {

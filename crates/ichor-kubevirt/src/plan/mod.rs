@@ -57,6 +57,10 @@ impl ProviderState for NamespaceInventory {
         }
     }
 
+    fn settled(&self) -> Option<Arc<dyn ProviderState>> {
+        Some(Arc::new(predict::settled(self.clone())))
+    }
+
     fn has_machines_of(&self, _cluster: &str) -> bool {
         !self.machine_names().is_empty()
     }

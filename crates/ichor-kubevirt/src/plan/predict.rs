@@ -7,6 +7,7 @@ use ichor_planner::{Desired, Observed, Time};
 use ichor_spec::NodeSpec;
 use serde_json::json;
 
+use super::inventory::is_bound_to_go;
 use super::{NamespaceInventory, Operation};
 use crate::config::{Manifest, quantity};
 
@@ -22,22 +23,14 @@ pub(super) fn after(
     now: Time,
 ) {
     match operation {
-        Operation::CreateNamespace { namespace: object, .. } | Operation::ApplySecret { secret: object, .. } => {
-            inventory.put(object.clone());
-        }
+        Operation::CreateNamespace { namespace: object, .. }
+        | Operation::ApplySecret { secret: object, .. }
+        | Operation::ImportImage { image: object, .. } => inventory.put(object.clone()),
         Operation::ApplyService { service, .. } => {
             let mut service = service.clone();
             let given = inventory.service().map(|live| live["spec"]["clusterIPs"].clone());
             service["spec"]["clusterIPs"] = given.unwrap_or_else(|| json!([TO_BE_GIVEN]));
-            if service["spec"]["type"] == "LoadBalancer" {
-                service["status"] = json!({"loadBalancer": {"ingress": [{"hostname": TO_BE_GIVEN}]}});
-            }
             inventory.put(service);
-        }
-        Operation::ImportImage { image, .. } => {
-            let mut image = image.clone();
-            image["status"] = json!({"phase": "Succeeded"});
-            inventory.put(image);
         }
         Operation::CreateMachine { secret, machine, .. } => {
             inventory.put(secret.clone());
@@ -67,11 +60,7 @@ pub(super) fn after(
             claim["status"]["capacity"]["storage"] = json!(quantity(*request));
             inventory.put(claim);
         }
-        Operation::Delete { object } => {
-            inventory.take(object);
-            let claims: Vec<Manifest> = inventory.claims_of_deleted_images().cloned().collect();
-            claims.iter().for_each(|claim| inventory.take(claim));
-        }
+        Operation::Delete { object } => inventory.take(object),
     }
     let inventory = Arc::new(inventory);
     observed.saw_provider(inventory.clone(), now);
@@ -85,6 +74,35 @@ pub(super) fn after(
         }
         _ => {}
     }
+}
+
+/// The namespace once its deletions and imports have ended, and its load balancer has an address.
+pub(super) fn settled(mut inventory: NamespaceInventory) -> NamespaceInventory {
+    let mut gone: Vec<&Manifest> = inventory.images().chain(inventory.service()).collect();
+    gone.retain(|object| object.is_deleting());
+    for name in inventory.machine_names() {
+        if inventory.own("VirtualMachine", name).is_none_or(Manifest::is_deleting) {
+            let parts = inventory.parts_of(name);
+            // A disk that no VM owns stays, and so does the claim of the same name.
+            let stays = |name: &str| inventory.own("DataVolume", name).is_some_and(|disk| !is_bound_to_go(disk));
+            gone.extend(parts.into_iter().filter(|part| is_bound_to_go(part) && !stays(part.name())));
+        }
+    }
+    for object in gone.into_iter().cloned().collect::<Vec<_>>() {
+        inventory.take(&object);
+    }
+    for mut image in inventory.images().cloned().collect::<Vec<_>>() {
+        image["status"] = json!({"phase": "Succeeded"});
+        inventory.put(image);
+    }
+    if let Some(mut service) = inventory.service().cloned()
+        && service["spec"]["type"] == "LoadBalancer"
+        && service.items("/status/loadBalancer/ingress").is_empty()
+    {
+        service["status"] = json!({"loadBalancer": {"ingress": [{"hostname": TO_BE_GIVEN}]}});
+        inventory.put(service);
+    }
+    inventory
 }
 
 fn start(inventory: &mut NamespaceInventory, machine: &Manifest) {

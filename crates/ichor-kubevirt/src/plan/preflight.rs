@@ -7,7 +7,7 @@ use ichor_spec::{NodeSpec, Vm};
 use ichor_yaml::{Diagnostic, Findings};
 
 use super::{PlanContext, host_findings, host_info};
-use crate::config::{KEYS_ANNOTATION, Manifest, Names};
+use crate::config::{CLUSTER_LABEL, KEYS_ANNOTATION, Manifest, Names};
 use crate::plan::rules::{HOST_FORBIDS, VM_REJECTED};
 
 /// Problems that the user may waive.
@@ -47,9 +47,9 @@ pub(super) fn conflicts(cx: &PlanContext<'_>) -> Findings {
     names.dedup();
     let taken = names.iter().filter_map(|(kind, name)| match cx.inventory.find(kind, name) {
         Some(object) => Some(object).filter(|object| !object.is_of(&cx.cluster.name)),
-        None if *kind == "DataVolume" => {
-            cx.inventory.find("PersistentVolumeClaim", name).filter(|claim| !cx.inventory.is_own_claim(claim))
-        }
+        None if *kind == "DataVolume" => cx.inventory.find("PersistentVolumeClaim", name).filter(|claim| {
+            claim.label(CLUSTER_LABEL) != Some(&cx.cluster.name) || !super::inventory::is_bound_to_go(claim)
+        }),
         None => None,
     });
     let taken = taken.map(|object| {

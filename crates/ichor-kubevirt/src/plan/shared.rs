@@ -70,10 +70,7 @@ pub(super) fn image(cx: &PlanContext<'_>, node: &NodeSpec, work: &mut Work) -> b
     let name = image.name().to_owned();
     let subject = image_subject(&name);
     let Some(live) = cx.inventory.own("DataVolume", &name) else {
-        match cx.inventory.claims_of_deleted_images().find(|claim| claim.name() == name) {
-            Some(claim) => work.wait(subject, format!("the old {claim} to be deleted")),
-            None => work.offer(subject, Operation::ImportImage { image, source: source.to_string() }),
-        }
+        work.offer(subject, Operation::ImportImage { image, source: source.to_string() });
         return false;
     };
     let state = if live.is_deleting() { Some("being deleted".to_owned()) } else { import_state(live) };

@@ -29,14 +29,14 @@ fn inventory(desired: &Desired, words: &str) -> NamespaceInventory {
         let disk = Manifest(machine["spec"]["dataVolumeTemplates"][0].clone());
         with(with(disk, "kind", json!(kind)), "status/phase", json!("Succeeded"))
     };
-    let image_claim = with(image.clone(), "kind", json!("PersistentVolumeClaim"));
-    let owned_image_claim = with(image_claim.clone(), "metadata/ownerReferences", owners());
     let service = |address: &str| with(objects.service(), "spec/clusterIPs", json!([address]));
     let object = |word| match word {
         "service" => service("10.96.0.9"),
         "clashing-service" => service("10.95.0.9"),
         "importing" => with(image.clone(), "status", json!({"phase": "ImportInProgress", "progress": "12.50%"})),
         "image" => with(image.clone(), "status/phase", json!("Succeeded")),
+        "deleted-image" => with(image.clone(), "metadata/deletionTimestamp", json!("now")),
+        "deleted-service" => with(service("10.96.0.9"), "metadata/deletionTimestamp", json!("now")),
         "vm" => machine.clone(),
         "deleted-vm" => with(machine.clone(), "metadata/deletionTimestamp", json!("now")),
         "foreign-vm" => with(machine.clone(), "metadata/labels", json!({})),
@@ -45,17 +45,13 @@ fn inventory(desired: &Desired, words: &str) -> NamespaceInventory {
         "owned-disk" => with(part("DataVolume"), "metadata/ownerReferences", owners()),
         "claim" => part("PersistentVolumeClaim"),
         "owned-claim" => with(part("PersistentVolumeClaim"), "metadata/ownerReferences", owners()),
-        "image-claim" => image_claim.clone(),
-        "owned-image-claim" => owned_image_claim.clone(),
-        "foreign-image-claim" => with(owned_image_claim.clone(), "metadata/labels", json!({})),
-        "labelled-claim" => with(owned_image_claim.clone(), "metadata/name", json!("database")),
         other => panic!("{other}"),
     };
     let host_info = HostInfo { nodes: Some(Vec::new()), ..HostInfo::default() };
     NamespaceInventory::new("lab", Arc::new(host_info), words.split_whitespace().map(object))
 }
 
-fn decide(intent: Intent, words: &str) -> String {
+fn observe(words: &str) -> (Desired, Observed) {
     let cluster =
         ichor_spec::load_text("cluster.yaml", SPEC, &Environment::default().with_providers(&PROVIDERS)).cluster;
     let desired = Desired::new(cluster.unwrap(), Secrets::placeholder());
@@ -63,15 +59,18 @@ fn decide(intent: Intent, words: &str) -> String {
     observed.saw_provider(Arc::new(inventory(&desired, words)), Time::ZERO);
     observed.saw(desired.cluster().nodes[0].address.clone(), Answer::Silent(Silence::PortClosed), Time::ZERO);
     observed.saw_api(Api::Silent(String::new()), Time::ZERO);
+    (desired, observed)
+}
+
+fn decide(intent: Intent, words: &str) -> String {
+    let (desired, observed) = observe(words);
     let request = Request { intent, ..Request::default() };
     let decision =
         ichor_planner::next(&desired, &request, &observed, &Record::default(), &Progress::default(), Time::ZERO);
     let refusals = decision.refusals.iter().map(|finding| finding.code().to_owned());
     let steps = decision.steps.iter().map(|step| step.action.name().to_owned());
     let waits = decision.waits.iter().filter(|wait| wait.deadline.is_some()).map(|wait| wait.awaited.to_string());
-    let decided = refusals.chain(steps).chain(waits).collect::<Vec<_>>().join(" | ");
-    let id = decided.split_once("lab-image-").map_or("ID", |(_, rest)| &rest[..10]);
-    decided.replace(id, "ID")
+    refusals.chain(steps).chain(waits).collect::<Vec<_>>().join(" | ")
 }
 
 #[test]
@@ -88,14 +87,29 @@ fn a_machine_is_made_only_on_firm_ground() {
         ("service image deleted-vm", "the old VirtualMachine lab-cp-1 to be deleted"),
         ("service image owned-disk", "the old DataVolume lab-cp-1-system to be deleted"),
         ("service image owned-claim", "the old PersistentVolumeClaim lab-cp-1-system to be deleted"),
-        ("service image owned-image-claim", "create"),
-        ("service owned-image-claim", "the old PersistentVolumeClaim lab-image-ID to be deleted"),
-        ("service image-claim", "name-taken"),
         ("service image claim", "name-taken"),
         ("service image foreign-vm", "name-taken"),
         ("clashing-service image", "subnet-clash"),
     ] {
-        assert_eq!(decide(Intent::Up, held), expected, "{held}");
+        let decided = decide(Intent::Up, held);
+        let id = decided.split_once("lab-image-").map_or("ID", |(_, rest)| &rest[..10]);
+        assert_eq!(decided.replace(id, "ID"), expected, "{held}");
+    }
+}
+
+#[test]
+fn a_plan_shows_the_steps_that_follow_the_hosts_own_work() {
+    for (held, expected) in [
+        ("service importing", "create bootstrap"),
+        ("service deleted-image", "load-image create bootstrap"),
+        ("deleted-service image", "create-service create bootstrap"),
+        ("service image deleted-vm owned-disk owned-claim", "create bootstrap"),
+        ("service image owned-claim", "create bootstrap"),
+    ] {
+        let (desired, observed) = observe(held);
+        let plan = ichor_planner::plan(&desired, &Request::default(), &observed, &Record::default(), Time::ZERO);
+        let steps = plan.steps().map(|step| step.action.name()).filter(|name| *name != "erase-first-config");
+        assert_eq!(steps.collect::<Vec<_>>().join(" "), expected, "{held}");
     }
 }
 
@@ -107,10 +121,7 @@ fn down_ends_only_when_the_host_has_let_go() {
         ("service image deleted-vm", "the VirtualMachine lab-cp-1 to be deleted"),
         ("service image owned-claim", "the PersistentVolumeClaim lab-cp-1-system to be deleted"),
         ("service image", "delete-image | delete-service"),
-        ("image owned-image-claim", "delete-image"),
-        ("owned-image-claim", "the PersistentVolumeClaim lab-image-ID to be deleted"),
-        ("foreign-vm claim image-claim", ""),
-        ("foreign-image-claim labelled-claim", ""),
+        ("foreign-vm claim", ""),
     ] {
         assert_eq!(decide(Intent::Down, held), expected, "{held}");
     }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::offline::substitute;
 use super::{OLD, all, healthy_nodes, management, name, objects, project};
 use crate::examining::{codes, names};
-use crate::kubevirt::up_as_planned;
+use crate::kubevirt::{up_as_planned, while_down_waits_for_the_images_claim};
 
 const GUESTS: &str = "{apiVersion: v1, kind: Namespace, metadata: {name: guests}}";
 
@@ -53,6 +53,7 @@ fn an_older_cluster_api_is_spoken_to_in_v1beta1_and_its_faults_are_named() {
         project.edit(", memory: 1TiB", "");
         project.run("up --yes").succeeds();
         assert_eq!(healthy_nodes(&project).len(), 2);
+        while_down_waits_for_the_images_claim(&host, &project, || {});
         project.run("down --yes").succeeds();
         wait_until("the garbage collector", || objects(&host).is_empty());
 

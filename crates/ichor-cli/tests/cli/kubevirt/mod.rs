@@ -114,6 +114,21 @@ fn stalls_on(project: &Project, words: &str) {
     });
 }
 
+/// A claim stays while a pod that clones it runs. `down` must not end until it is gone.
+pub(crate) fn while_down_waits_for_the_images_claim(host: &HostCluster, project: &Project, meanwhile: impl FnOnce()) {
+    let claim = names(host).into_iter().find(|name| name.starts_with("persistentvolumeclaims/lab-image-")).unwrap();
+    let set_finalizers = |finalizers: &[&str]| {
+        let patch = json!({"metadata": {"finalizers": finalizers}});
+        assert_eq!(host.request("PATCH", &format!("{CORE}/{claim}"), &patch).0, 200);
+    };
+    set_finalizers(&["kubernetes.io/pvc-protection"]);
+    let is_deleted = || !host.get(&format!("{CORE}/{claim}"))["metadata"]["deletionTimestamp"].is_null();
+    kill_when(project, "down --yes", "the claim to be deleted", is_deleted);
+    project.run("down --yes --timeout 1s").exits(1).says("lab-image-");
+    meanwhile();
+    set_finalizers(&[]);
+}
+
 pub(crate) fn kill_when(project: &Project, arguments: &str, what: &str, mut condition: impl FnMut() -> bool) {
     let mut child = project.start(arguments);
     wait_until(what, || condition() || child.try_wait().unwrap().is_some());

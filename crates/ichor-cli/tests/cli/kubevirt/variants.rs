@@ -4,7 +4,9 @@ use ichor_test_support::tool;
 use ichor_testbed::{HostCluster, HostOptions, Mode, isolated, wait_until};
 use serde_json::{Value, json};
 
-use super::{CORE, VMS, VOLUMES, log_in, names, project, stalls_on, up_as_planned};
+use super::{
+    CORE, VMS, VOLUMES, log_in, names, project, stalls_on, up_as_planned, while_down_waits_for_the_images_claim,
+};
 use crate::project::{Project, repository};
 
 const OPTIONS: &str = "namespace: guests";
@@ -122,6 +124,7 @@ fn masquerade_behind_a_load_balancer(host: &HostCluster) {
     project.run("plan").succeeds().says("no node of the host has the labels");
     stalls_on(&project, "a load balancer to give it an address");
     assert!(host.items(VMS).is_empty());
+    project.run("plan --exit-code").exits(3).says("create the VM");
     host.set_load_balancer(true);
     host.request("PATCH", "/api/v1/nodes/host-2", &json!({"metadata": {"labels": {"disk": "fast"}}}));
     project.run("up").succeeds();
@@ -143,24 +146,10 @@ fn multus(host: &HostCluster) {
     project.run("exec -- talosctl version").succeeds().says("192.168.1.21");
     project.run("tunnel").fails("bad-argument");
     assert!(host.items(&format!("{CORE}/services")).is_empty());
-    a_claim_outlives_its_image(host, &project);
-    take_down(host, &project);
-}
-
-/// A claim goes later than its DataVolume, and not at all while a pod that clones it still runs.
-fn a_claim_outlives_its_image(host: &HostCluster, project: &Project) {
-    let claim = names(host).into_iter().find(|name| name.starts_with("persistentvolumeclaims/lab-image-")).unwrap();
-    let set_finalizers = |finalizers: &[&str]| {
-        let patch = json!({"metadata": {"finalizers": finalizers}});
-        assert_eq!(host.request("PATCH", &format!("{CORE}/{claim}"), &patch).0, 200);
-    };
-    set_finalizers(&["kubernetes.io/pvc-protection"]);
-    wait_until("`down` to name the claim", || {
-        let stderr = project.run("down --yes --timeout 1s").exits(1).stderr;
-        stderr.split("error[").skip(1).any(|error| error.contains("(held by kubernetes.io/pvc-protection)"))
+    while_down_waits_for_the_images_claim(host, &project, || {
+        project.run("plan --exit-code").exits(3).says("import ").says("create the VM");
     });
-    assert_eq!(names(host), [claim.as_str()]);
-    set_finalizers(&[]);
+    take_down(host, &project);
 }
 
 fn take_down(host: &HostCluster, project: &Project) {

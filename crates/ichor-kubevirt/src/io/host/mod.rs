@@ -179,6 +179,12 @@ impl HostCluster {
         self.delete_with(DeleteParams::background(), kind, seen).await
     }
 
+    /// Like [`Self::delete`], but a DataVolume stays until its claim is gone, so that waiting for it covers both.
+    pub async fn delete_whole(&self, kind: Kind, seen: &Manifest) -> Result<()> {
+        let params = if kind == Kind::DATA_VOLUME { DeleteParams::foreground() } else { DeleteParams::background() };
+        self.delete_with(params, kind, seen).await
+    }
+
     /// Like [`Self::delete`], but its dependents stay.
     pub async fn orphan(&self, kind: Kind, seen: &Manifest) -> Result<()> {
         self.delete_with(DeleteParams::orphan(), kind, seen).await
