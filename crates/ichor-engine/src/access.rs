@@ -38,6 +38,8 @@ pub struct Access {
     pub(crate) owner: Option<String>,
     /// The certificate that pods must trust, unless a rotation is replacing it.
     pub(crate) kubernetes_ca: Option<Pem>,
+    /// The IDs of the bootstrap tokens that rotations have revoked.
+    pub(crate) retired_token_ids: Vec<String>,
     /// Set while a rotation is unfinished, with the Talos credentials of its new bundle.
     pub(crate) rotation: Option<(Arc<Rotation>, Credentials)>,
 }
@@ -53,6 +55,7 @@ impl Access {
             cluster: None,
             owner: None,
             kubernetes_ca: None,
+            retired_token_ids: Vec::new(),
             rotation: None,
         }
     }
@@ -77,6 +80,7 @@ impl Access {
             cluster: Some(Arc::new(cluster.clone())),
             owner: Some(crate::tasks::owner_mark(secrets.talos_ca())),
             kubernetes_ca: Some(secrets.kubernetes_ca().clone()),
+            retired_token_ids: secrets.retired().bootstrap_token_ids.clone(),
             rotation: None,
         })
     }

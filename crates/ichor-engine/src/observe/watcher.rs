@@ -23,6 +23,7 @@ use crate::access::Access;
 use crate::kubernetes::Kubernetes;
 use crate::lock;
 use crate::log::ObservationLog;
+use crate::tasks::rotation::has_any_token;
 
 pub(crate) use self::lock::LockKeeping;
 
@@ -88,7 +89,9 @@ impl Watcher {
             tasks.spawn(watch_address(Arc::clone(&shared), access.clone(), address));
         }
         match access.kubernetes.clone() {
-            Some(kubernetes) => drop(tasks.spawn(watch_api(Arc::clone(&shared), kubernetes))),
+            Some(kubernetes) => {
+                tasks.spawn(watch_api(Arc::clone(&shared), kubernetes, access.retired_token_ids.clone()));
+            }
             None => lock(&shared.observed).saw_api(Api::Silent("no credentials".to_owned()), Time::ZERO),
         }
         if let Some(kubernetes) = access.kubernetes.clone() {
@@ -229,10 +232,18 @@ async fn watch_inventory(shared: Arc<Shared>, access: Access) {
     }
 }
 
-async fn watch_api(shared: Arc<Shared>, kubernetes: Kubernetes) {
+async fn watch_api(shared: Arc<Shared>, kubernetes: Kubernetes, retired_token_ids: Vec<String>) {
+    let mut are_tokens_read = false;
     loop {
         let at = shared.start.elapsed();
         let api = kubernetes.observe().await;
+        // Only a restore brings a token back, so they are read once each time that the API comes up.
+        if !matches!(api, Api::Ready(_)) {
+            are_tokens_read = false;
+        } else if !are_tokens_read && let Ok(exists) = has_any_token(&kubernetes.client, &retired_token_ids).await {
+            lock(&shared.observed).saw_retired_token(exists);
+            are_tokens_read = true;
+        }
         lock(&shared.observed).saw_api(api, at);
         shared.log.record_cluster(&shared.observed);
         shared.news.notify_one();

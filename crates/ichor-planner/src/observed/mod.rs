@@ -77,6 +77,7 @@ pub struct Observed {
     api: Api,
     api_at: Time,
     was_api_ready: bool,
+    has_retired_token: bool,
     vitals: vitals::Vitals,
     lock: ClusterLock,
     lock_since: Time,
@@ -135,6 +136,15 @@ impl Observed {
             self.was_api_ready |= api.nodes().is_some();
             (self.api, self.api_at) = (api, at);
         }
+    }
+
+    /// Records whether the cluster has the Secret of a bootstrap token that a rotation has revoked.
+    pub fn saw_retired_token(&mut self, exists: bool) {
+        self.has_retired_token = exists;
+    }
+
+    pub(crate) fn has_retired_token(&self) -> bool {
+        self.has_retired_token
     }
 
     /// Whether the API was ready at some time in this run, and has not been seen to be since `time`.

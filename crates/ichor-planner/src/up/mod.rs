@@ -86,9 +86,7 @@ pub(crate) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
     // Each of these waits for the steps above, which may restart what it relies on.
     bootstrap::decide(situation, &bootstrap_state, decision);
     // This one needs only the Kubernetes API, and waits for no step.
-    if situation.record.restored_credentials {
-        rotate::restored::decide(situation, decision);
-    }
+    rotate::restored::resume(situation, decision);
     crate::addons::decide(situation, decision);
     if are_nodes_settled {
         manifests::decide(situation, decision);

@@ -38,6 +38,13 @@ fn kill_after_every_config(project: &Project, testbed: &Testbed, command: &str) 
     unreachable!()
 }
 
+/// The path of the Secret that makes the bundle's bootstrap token valid.
+fn token_secret(project: &Project) -> String {
+    let bundle = project.read("secrets.yaml");
+    let token = bundle.lines().find_map(|line| line.trim().strip_prefix("bootstraptoken: ")).unwrap();
+    format!("/api/v1/namespaces/kube-system/secrets/bootstrap-token-{}", &token.trim_matches(['"', '\''])[..6])
+}
+
 /// A worker that missed a step has no API after its next boot.
 fn assert_no_node_is_locked_out(project: &Project, testbed: &Testbed) {
     for node in testbed.nodes().iter().filter(|node| node.inspect().hostname.starts_with("wk")) {
@@ -87,12 +94,7 @@ fn the_talos_ca_is_rotated_through_a_kill_at_every_config_and_old_snapshots_stil
 fn the_tokens_and_the_kubernetes_ca_are_rotated_on_a_talos_that_must_reboot_for_it() {
     isolated(|| {
         let (project, testbed) = running();
-        let (old, snapshot) = (project.read("secrets.yaml"), project.run("backup").succeeds().stdout);
-        let old_token = old.lines().find_map(|line| line.trim().strip_prefix("bootstraptoken: ")).unwrap();
-        let old_secret = format!(
-            "/api/v1/namespaces/kube-system/secrets/bootstrap-token-{}",
-            &old_token.trim_matches(['"', '\''])[..6]
-        );
+        let (old_secret, snapshot) = (token_secret(&project), project.run("backup").succeeds().stdout);
         assert_eq!(testbed.kubernetes("GET", &old_secret, &serde_json::Value::Null).0, 200);
         let writer = testbed.keep_writing();
 
@@ -125,17 +127,44 @@ fn the_tokens_and_the_kubernetes_ca_are_rotated_on_a_talos_that_must_reboot_for_
         project.run(&restore).succeeds();
         assert_eq!((get(&old_secret).0, restart_mark()), (404, rotated.clone()));
 
-        let bootstrap = testbed.hold(Point::After(Rpc::Bootstrap));
-        project.run_until(&restore, || !bootstrap.arrivals().is_empty());
-        drop(bootstrap);
-        project.run("up --yes").succeeds();
-        assert_eq!((get(&old_secret).0, restart_mark()), (404, rotated));
-        project.run("up --yes").succeeds().says("No changes");
+        for forgets in [false, true] {
+            let bootstrap = testbed.hold(Point::After(Rpc::Bootstrap));
+            project.run_until(&restore, || !bootstrap.arrivals().is_empty());
+            drop(bootstrap);
+            if forgets {
+                project.forget();
+            }
+            project.run("up --yes").succeeds();
+            assert_eq!((get(&old_secret).0, restart_mark()), (404, rotated.clone()));
+            project.run("up --yes").succeeds().says("No changes");
+        }
 
         // The next CA is not published yet, so a restore must not wait for it.
         let applies = testbed.node(0).inspect().applies;
         project.run_until("rotate kubernetes-ca --yes --no-backup", || testbed.node(0).inspect().applies > applies);
         project.run(&restore).succeeds();
+    });
+}
+
+#[test]
+fn a_token_that_a_restore_brings_back_in_the_middle_of_its_rotation_is_revoked_again() {
+    isolated(|| {
+        let project = Project::new(&one_node(""));
+        let testbed = Testbed::light([Machine::new("192.168.1.11/24")]);
+        project.run("up --yes").succeeds();
+        let (old_secret, snapshot) = (token_secret(&project), project.run("backup").succeeds().stdout);
+        let status = || testbed.kubernetes("GET", &old_secret, &serde_json::Value::Null).0;
+
+        // The reboot is for the trustd token, which comes after the bootstrap token has been revoked.
+        let reboot = testbed.hold(Point::After(Rpc::Reboot));
+        project.run_until("rotate tokens --yes --no-backup", || !reboot.arrivals().is_empty());
+        let boots = testbed.node(0).inspect().boots;
+        drop(reboot);
+        testbed.node(0).wait_until("it to be back", |node| node.boots > boots && node.ready);
+        project.run(&format!("restore --yes {}", snapshot.trim())).succeeds();
+        assert_eq!(status(), 200);
+        project.run("rotate --yes --no-backup --timeout 30s").succeeds();
+        assert_eq!(status(), 404);
     });
 }
 

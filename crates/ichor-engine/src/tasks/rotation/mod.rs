@@ -62,13 +62,27 @@ pub(crate) async fn restart_restored_pods(access: &Access, client: &Client) -> R
     restart_system_pods(client, Credential::KubernetesCa, authority).await
 }
 
+/// Whether any of these bootstrap tokens has its Secret, which is what makes it valid.
+pub(crate) async fn has_any_token(client: &Client, ids: &[String]) -> Result<bool, StepError> {
+    let secrets = Api::<Secret>::namespaced(client.clone(), "kube-system");
+    for id in ids {
+        if optional(ask(secrets.get_metadata(&token_secret(id))).await).map_err(retry)?.is_some() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
 pub(crate) async fn revoke_tokens(client: &Client, ids: &[String]) -> Result<(), StepError> {
     let secrets = Api::<Secret>::namespaced(client.clone(), "kube-system");
     for id in ids {
-        optional(ask(secrets.delete(&format!("bootstrap-token-{id}"), &DeleteParams::default())).await)
-            .map_err(retry)?;
+        optional(ask(secrets.delete(&token_secret(id), &DeleteParams::default())).await).map_err(retry)?;
     }
     Ok(())
+}
+
+fn token_secret(id: &str) -> String {
+    format!("bootstrap-token-{id}")
 }
 
 /// A request whose objects need no type of their own.

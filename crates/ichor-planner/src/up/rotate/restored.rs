@@ -12,6 +12,14 @@ pub(in crate::up) fn remember(situation: &Situation<'_>, decision: &mut Decision
     }
 }
 
+/// For `up`. A revoked token in the cluster shows a restore too, even one made from another checkout or with talosctl.
+pub(in crate::up) fn resume(situation: &Situation<'_>, decision: &mut Decision) {
+    if situation.record.restored_credentials || situation.observed.has_retired_token() {
+        decision.record.restored_credentials = true;
+        decide(situation, decision);
+    }
+}
+
 pub(in crate::up) fn decide(situation: &Situation<'_>, decision: &mut Decision) {
     if situation.observed.api().nodes().is_some()
         && actions(situation).into_iter().all(|action| once(situation, action, decision) == Phase::Done)

@@ -29,6 +29,10 @@ pub(super) fn of(situation: &Situation<'_>, rotation: &Rotation) -> Vec<Stage> {
             Credential::Secretbox => secretbox(&mut stages),
         }
     }
+    // A restore in the middle of the rotation brings the old token back. A run that has revoked it skips this stage.
+    if credentials.contains(&Credential::Tokens) {
+        stages.push(Stage::RevokeTokens);
+    }
     stages.extend(credentials.into_iter().map(|credential| Stage::Task(RotationTask::CheckRefused(credential))));
     stages
 }
