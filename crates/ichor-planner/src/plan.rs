@@ -20,7 +20,7 @@ const STAGE: Time = Time::from_secs(30);
 pub struct Plan {
     /// In order. The steps of one stage run at once.
     pub stages: Vec<Vec<Step>>,
-    /// What the run would be left waiting for, if nothing changed by itself. Some hold a step back.
+    /// What the run would be left waiting for, once the provider has finished its own work. Some hold a step back.
     pub waits: Vec<Wait>,
     /// Reasons to change nothing.
     pub refusals: Findings,

@@ -30,7 +30,7 @@ pub(super) fn after(
             let mut service = service.clone();
             let given = inventory.service().map(|live| live["spec"]["clusterIPs"].clone());
             service["spec"]["clusterIPs"] = given.unwrap_or_else(|| json!([TO_BE_GIVEN]));
-            inventory.put(service);
+            inventory.put(balanced(service));
         }
         Operation::CreateMachine { secret, machine, .. } => {
             inventory.put(secret.clone());
@@ -81,7 +81,8 @@ pub(super) fn settled(mut inventory: NamespaceInventory) -> NamespaceInventory {
     let mut gone: Vec<&Manifest> = inventory.images().chain(inventory.service()).collect();
     gone.retain(|object| object.is_deleting());
     for name in inventory.machine_names() {
-        if inventory.own("VirtualMachine", name).is_none_or(Manifest::is_deleting) {
+        let leaves_disks = |machine: &Manifest| machine.items("/metadata/finalizers").iter().any(|it| it == "orphan");
+        if inventory.own("VirtualMachine", name).is_none_or(|machine| machine.is_deleting() && !leaves_disks(machine)) {
             let parts = inventory.parts_of(name);
             // A disk that no VM owns stays, and so does the claim of the same name.
             let stays = |name: &str| inventory.own("DataVolume", name).is_some_and(|disk| !is_bound_to_go(disk));
@@ -95,14 +96,18 @@ pub(super) fn settled(mut inventory: NamespaceInventory) -> NamespaceInventory {
         image["status"] = json!({"phase": "Succeeded"});
         inventory.put(image);
     }
-    if let Some(mut service) = inventory.service().cloned()
-        && service["spec"]["type"] == "LoadBalancer"
-        && service.items("/status/loadBalancer/ingress").is_empty()
-    {
-        service["status"] = json!({"loadBalancer": {"ingress": [{"hostname": TO_BE_GIVEN}]}});
-        inventory.put(service);
+    // A running cluster may get the address back that its configs have, so no change is predicted for it.
+    if let Some(service) = inventory.service().filter(|_| inventory.machine_names().is_empty()).cloned() {
+        inventory.put(balanced(service));
     }
     inventory
+}
+
+fn balanced(mut service: Manifest) -> Manifest {
+    if service["spec"]["type"] == "LoadBalancer" && service.items("/status/loadBalancer/ingress").is_empty() {
+        service["status"] = json!({"loadBalancer": {"ingress": [{"hostname": TO_BE_GIVEN}]}});
+    }
+    service
 }
 
 fn start(inventory: &mut NamespaceInventory, machine: &Manifest) {
