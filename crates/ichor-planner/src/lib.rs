@@ -48,7 +48,7 @@ pub use observed::{
     Observed, Partition, ProbeResult, Service, Silence, Stage, Time,
 };
 pub use observed::{ApiServer, ControlPlane, MirrorPod, RenderedPod, SystemRole, Workload, WorkloadPod};
-pub use observed::{ClusterLock, StaticPod};
+pub use observed::{ClusterLock, RetiredToken, StaticPod};
 pub use observed::{EtcdContents, LocalVolume};
 pub use operation::{Effect, Operation, ProviderOperation};
 pub use plan::{Plan, plan};

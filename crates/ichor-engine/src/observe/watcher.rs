@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use ichor_planner::{Answer, Api, Observed, Time};
+use ichor_planner::{Answer, Api, Observed, RetiredToken, Time};
 use ichor_spec::{Cluster, Host};
 use ichor_yaml::Diagnostic;
 use tokio::sync::{Notify, watch};
@@ -23,7 +23,7 @@ use crate::access::Access;
 use crate::kubernetes::Kubernetes;
 use crate::lock;
 use crate::log::ObservationLog;
-use crate::tasks::rotation::has_any_token;
+use crate::tasks::rotation::find_token;
 
 pub(crate) use self::lock::LockKeeping;
 
@@ -240,9 +240,10 @@ async fn watch_api(shared: Arc<Shared>, kubernetes: Kubernetes, retired_token_id
         // Only a restore brings a token back, so they are read once each time that the API comes up.
         if !matches!(api, Api::Ready(_)) {
             are_tokens_read = false;
-        } else if !are_tokens_read && let Ok(exists) = has_any_token(&kubernetes.client, &retired_token_ids).await {
-            lock(&shared.observed).saw_retired_token(exists);
-            are_tokens_read = true;
+        } else if !are_tokens_read {
+            let token = find_token(&kubernetes.client, &retired_token_ids).await;
+            are_tokens_read = !matches!(token, RetiredToken::Unreadable(_));
+            lock(&shared.observed).saw_retired_token(token);
         }
         lock(&shared.observed).saw_api(api, at);
         shared.log.record_cluster(&shared.observed);

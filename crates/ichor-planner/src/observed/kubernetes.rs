@@ -87,3 +87,13 @@ pub enum ClusterLock {
         is_renewed: bool,
     },
 }
+
+/// Whether the cluster has the Secret of a bootstrap token that a rotation has revoked. It is read before the API is
+/// reported as ready.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum RetiredToken {
+    #[default]
+    Absent,
+    Present,
+    Unreadable(String),
+}

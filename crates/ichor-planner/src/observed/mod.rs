@@ -23,7 +23,7 @@ pub use control_plane::{ApiServer, ControlPlane, MirrorPod, RenderedPod};
 pub use data::{EtcdContents, LocalVolume};
 pub use hardware::{Drive, Hardware, Identity, Nic, Partition};
 pub use inventory::Inventory;
-pub use kubernetes::{Api, ClusterLock, KubeNode};
+pub use kubernetes::{Api, ClusterLock, KubeNode, RetiredToken};
 pub use machine::{BootMode, Condition, Etcd, EtcdMember, Machine, Member, Service, Stage, StaticPod};
 pub(crate) use vitals::SystemPods;
 pub use vitals::{SystemRole, Workload, WorkloadPod};
@@ -77,7 +77,7 @@ pub struct Observed {
     api: Api,
     api_at: Time,
     was_api_ready: bool,
-    has_retired_token: bool,
+    retired_token: RetiredToken,
     vitals: vitals::Vitals,
     lock: ClusterLock,
     lock_since: Time,
@@ -138,13 +138,12 @@ impl Observed {
         }
     }
 
-    /// Records whether the cluster has the Secret of a bootstrap token that a rotation has revoked.
-    pub fn saw_retired_token(&mut self, exists: bool) {
-        self.has_retired_token = exists;
+    pub fn saw_retired_token(&mut self, token: RetiredToken) {
+        self.retired_token = token;
     }
 
-    pub(crate) fn has_retired_token(&self) -> bool {
-        self.has_retired_token
+    pub(crate) fn retired_token(&self) -> &RetiredToken {
+        &self.retired_token
     }
 
     /// Whether the API was ready at some time in this run, and has not been seen to be since `time`.

@@ -317,3 +317,14 @@ fn an_unhealthy_node_skips_its_gates_only_when_its_node_is_not_ready() {
         assert_eq!(plan.steps().next().unwrap().action.name(), first_step);
     }
 }
+
+#[test]
+fn a_revoked_token_that_cannot_be_looked_for_is_not_taken_as_absent() {
+    let (mut history, request) = (scene("cp1=well wk1=well", Edit::None), Request::default());
+    let (plan, mut watcher) = history.plan(&request);
+    assert!(plan.waits.is_empty());
+    let observed = &mut watcher.observed;
+    observed.saw_retired_token(crate::RetiredToken::Unreadable("timed out".into()));
+    let plan = crate::plan(history.spec.desired(), &request, observed, &history.record, observed.api_at());
+    assert!(plan.waits.iter().any(|wait| wait.awaited.to_string().contains("tokens cannot be read: timed out")));
+}

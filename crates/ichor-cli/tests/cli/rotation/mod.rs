@@ -156,9 +156,8 @@ fn a_token_that_a_restore_brings_back_in_the_middle_of_its_rotation_is_revoked_a
         let status = || testbed.kubernetes("GET", &old_secret, &serde_json::Value::Null).0;
 
         // The reboot is for the trustd token, which comes after the bootstrap token has been revoked.
-        let reboot = testbed.hold(Point::After(Rpc::Reboot));
+        let (boots, reboot) = (testbed.node(0).inspect().boots, testbed.hold(Point::After(Rpc::Reboot)));
         project.run_until("rotate tokens --yes --no-backup", || !reboot.arrivals().is_empty());
-        let boots = testbed.node(0).inspect().boots;
         drop(reboot);
         testbed.node(0).wait_until("it to be back", |node| node.boots > boots && node.ready);
         project.run(&format!("restore --yes {}", snapshot.trim())).succeeds();

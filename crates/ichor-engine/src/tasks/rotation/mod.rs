@@ -3,7 +3,7 @@
 mod checks;
 mod token;
 
-use ichor_planner::{RotationTask, SystemRole};
+use ichor_planner::{RetiredToken, RotationTask, SystemRole};
 use ichor_spec::Host;
 use ichor_talos_config::{Credential, Pem};
 use k8s_openapi::api::core::v1::Secret;
@@ -63,14 +63,16 @@ pub(crate) async fn restart_restored_pods(access: &Access, client: &Client) -> R
 }
 
 /// Whether any of these bootstrap tokens has its Secret, which is what makes it valid.
-pub(crate) async fn has_any_token(client: &Client, ids: &[String]) -> Result<bool, StepError> {
+pub(crate) async fn find_token(client: &Client, ids: &[String]) -> RetiredToken {
     let secrets = Api::<Secret>::namespaced(client.clone(), "kube-system");
     for id in ids {
-        if optional(ask(secrets.get_metadata(&token_secret(id))).await).map_err(retry)?.is_some() {
-            return Ok(true);
+        match optional(ask(secrets.get_metadata(&token_secret(id))).await) {
+            Ok(None) => {}
+            Ok(Some(_)) => return RetiredToken::Present,
+            Err(error) => return RetiredToken::Unreadable(error.to_string()),
         }
     }
-    Ok(false)
+    RetiredToken::Absent
 }
 
 pub(crate) async fn revoke_tokens(client: &Client, ids: &[String]) -> Result<(), StepError> {
