@@ -55,6 +55,8 @@ pub enum Phase {
     JoiningEtcd,
     /// etcd is healthy, and kube-apiserver is not started yet.
     StartingApiServer,
+    /// kube-apiserver has opened its port, and does not serve it yet. Only the light one can be held here.
+    ApiServerListening,
     /// An API server answers again, and the kubelet has yet to restart the controller manager and the scheduler.
     BackingOff,
     /// Its kubelet reaches the API, and has not registered yet.

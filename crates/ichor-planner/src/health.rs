@@ -57,7 +57,7 @@ impl Node<'_> {
         let Some(member) = self.member() else { return false };
         let Some(control_plane) = &member.control_plane else { return false };
         let mut api_servers = control_plane.rendered.iter().filter(|pod| pod.name == API_SERVER);
-        api_servers.any(|pod| unproven_pod(member, control_plane, pod).is_some())
+        api_servers.any(|pod| self.unproven_pod(member, control_plane, pod).is_some())
     }
 
     /// Whether the node is a control plane whose API server has been seen to run, whatever else is wrong with it.
@@ -76,7 +76,7 @@ impl Node<'_> {
         if control_plane.rendered.is_empty() {
             return Some(WaitReason::Ready(format!("{API_SERVER} has not started")));
         }
-        let reason = control_plane.rendered.iter().find_map(|pod| unproven_pod(member, control_plane, pod));
+        let reason = control_plane.rendered.iter().find_map(|pod| self.unproven_pod(member, control_plane, pod));
         reason.map(WaitReason::Ready)
     }
 
@@ -103,8 +103,31 @@ impl Node<'_> {
         match &member.control_plane.as_ref()?.api_server {
             ApiServer::NotReady(reason) => Some(format!("its {API_SERVER} is not ready: {reason}")),
             ApiServer::Refused if !self.api_servers_are_hidden => Some(format!("its {API_SERVER} is not listening")),
-            ApiServer::Ready | ApiServer::Refused | ApiServer::Unreachable => None,
+            ApiServer::Ready | ApiServer::Refused | ApiServer::Silent | ApiServer::Unreachable => None,
         }
+    }
+
+    /// Why the pod is not yet known to run with the config that Talos last rendered.
+    fn unproven_pod(&self, member: &Member, control_plane: &ControlPlane, pod: &RenderedPod) -> Option<String> {
+        let name = &pod.name;
+        let container_id = match &pod.mirror {
+            MirrorPod::Unknown => return Some(format!("no API server is available to report on {name}")),
+            MirrorPod::Missing => return Some(format!("the kubelet has not created a mirror pod for {name}")),
+            MirrorPod::Outdated => return Some(format!("{name} has not restarted with the new config yet")),
+            MirrorPod::Current { ready: false, .. } => return Some(format!("{name} is not ready")),
+            MirrorPod::Current { ready: true, container_id } => container_id,
+        };
+        if name != API_SERVER || control_plane.api_server == ApiServer::Ready {
+            return None;
+        }
+        // A busy API server may be silent too, so this is missing evidence and not a fault.
+        if control_plane.api_server == ApiServer::Silent && !self.api_servers_are_hidden {
+            return Some(format!("its {name} accepts connections, but does not answer"));
+        }
+        // Up to Talos 1.13 this pod has no readiness probe, so it is ready for a moment even if it exits at once. Where
+        // the API server cannot be asked, the same container must also be running when Talos next polls the kubelet.
+        let is_confirmed = member.pods.iter().any(|reported| reported.ready && reported.container_id == *container_id);
+        (!is_confirmed).then(|| format!("{name} is not yet confirmed to stay running"))
     }
 }
 
@@ -122,23 +145,4 @@ fn kubelet_fault(member: &Member) -> Option<String> {
         Some(false) => Some(format!("the kubelet is not healthy: {}", kubelet.detail)),
         None => Some("the kubelet has not passed a health check yet".to_owned()),
     }
-}
-
-/// Why the pod is not yet known to run with the config that Talos last rendered.
-fn unproven_pod(member: &Member, control_plane: &ControlPlane, pod: &RenderedPod) -> Option<String> {
-    let name = &pod.name;
-    let container_id = match &pod.mirror {
-        MirrorPod::Unknown => return Some(format!("no API server is available to report on {name}")),
-        MirrorPod::Missing => return Some(format!("the kubelet has not created a mirror pod for {name}")),
-        MirrorPod::Outdated => return Some(format!("{name} has not restarted with the new config yet")),
-        MirrorPod::Current { ready: false, .. } => return Some(format!("{name} is not ready")),
-        MirrorPod::Current { ready: true, container_id } => container_id,
-    };
-    if name != API_SERVER || control_plane.api_server == ApiServer::Ready {
-        return None;
-    }
-    // Up to Talos 1.13 this pod has no readiness probe, so it is ready for a moment even if it exits at once. Where the
-    // API server cannot be asked, the same container must also be running when Talos next polls the kubelet.
-    let is_confirmed = member.pods.iter().any(|reported| reported.ready && reported.container_id == *container_id);
-    (!is_confirmed).then(|| format!("{name} is not yet confirmed to stay running"))
 }

@@ -16,6 +16,7 @@ use super::kubelet::{LEASES, NODES, modelled_leases};
 use super::manifests::{DAEMON_SETS, DEPLOYMENTS, SECRETS};
 use super::store::{NOT_FOUND, Rejection, VOLUMES};
 use super::{Settings, announce_api_server, system_pods};
+use crate::hooks::Phase;
 use crate::node::Context;
 use crate::pki::{self, Authority, ClientAuth};
 use crate::transport::{self, Response, respond, respond_json};
@@ -30,6 +31,7 @@ pub(super) async fn serve(node: &Context, settings: &Settings, authority: &Autho
     let clients = ClientAuth::Unchecked;
     let tls = pki::server_tls(&settings.certificate(authority)?, clients, &["h2", "http/1.1"], 0)?;
     let listener = transport::listen(settings.port).await?;
+    node.phase(Phase::ApiServerListening).await;
     publish_authority(node, authority);
     announce_api_server(node);
     let mut connections = JoinSet::new();

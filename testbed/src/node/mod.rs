@@ -167,6 +167,7 @@ impl Context {
             Phase::TimeSync => delays.time_sync,
             Phase::FoundingEtcd | Phase::JoiningEtcd => delays.etcd,
             Phase::StartingApiServer => delays.api_server,
+            Phase::ApiServerListening => Duration::ZERO,
             // On Talos it takes anything up to five minutes, so a test that cares holds the node here.
             Phase::BackingOff => Duration::ZERO,
             Phase::RegisteringNode => delays.kubelet,

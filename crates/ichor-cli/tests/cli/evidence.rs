@@ -42,6 +42,23 @@ fn the_only_api_server_is_left_alone_until_those_that_the_run_added_are_ready() 
 }
 
 #[test]
+fn an_api_server_that_has_opened_its_port_and_does_not_answer_yet_is_waited_for() {
+    isolated(|| {
+        let testbed = Testbed::light(five_machines().into_iter().take(3));
+        let project = Project::new(&one_node(""));
+        project.run("up --yes").succeeds();
+        project.write("cluster.yaml", &FIVE_NODES[..FIVE_NODES.find("  wk:").unwrap()]);
+        let hold = testbed.node(2).hold(Point::Phase(Phase::ApiServerListening));
+        project.run_until("up --yes", || !hold.arrivals().is_empty());
+        wait_until("`up` to name the API server", || {
+            project.run("up --yes --timeout 8s").exits(1).stderr.contains("accepts connections, but does not answer")
+        });
+        drop(hold);
+        project.run("up --yes").succeeds();
+    });
+}
+
+#[test]
 fn a_bad_api_server_flag_stops_at_the_first_node_when_its_status_is_as_late_as_on_talos() {
     isolated(|| {
         let (project, testbed) = running();

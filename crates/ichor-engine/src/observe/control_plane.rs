@@ -52,6 +52,10 @@ impl Reader {
             },
             None => (mirror_pods(endpoint, node_name).await.ok(), ApiServer::Unreachable),
         };
+        // The connection may be older than a firewall rule. Only a new one shows whether the port is still open.
+        if api_server == ApiServer::Silent {
+            self.own = None;
+        }
         let mut rendered = Vec::new();
         for manifest in manifests {
             let mirror = mirrors.as_ref().map_or(MirrorPod::Unknown, |mirrors| compare(&manifest, mirrors, node_name));
@@ -75,7 +79,7 @@ async fn mirror_pods(server: &Kubernetes, node_name: &str) -> Result<Vec<Pod>, A
     match timeout(REQUEST_TIMEOUT, pods.list(&chosen)).await {
         Ok(Ok(list)) => Ok(list.items),
         Ok(Err(error)) => Err(failure(&error)),
-        Err(_) => Err(ApiServer::Unreachable),
+        Err(_) => Err(timed_out(server)),
     }
 }
 
@@ -84,8 +88,12 @@ async fn readiness(server: &Kubernetes) -> ApiServer {
         Ok(Ok(status)) if status.is_success() => ApiServer::Ready,
         Ok(Ok(status)) => ApiServer::NotReady(format!("/readyz says {status}")),
         Ok(Err(error)) => failure(&error),
-        Err(_) => ApiServer::Unreachable,
+        Err(_) => timed_out(server),
     }
+}
+
+fn timed_out(server: &Kubernetes) -> ApiServer {
+    if server.has_connected() { ApiServer::Silent } else { ApiServer::Unreachable }
 }
 
 fn failure(error: &kube::Error) -> ApiServer {

@@ -17,6 +17,9 @@ pub enum ApiServer {
     NotReady(String),
     /// The connection was refused: by the node while its API server is down, or by a firewall.
     Refused,
+    /// The connection was accepted, and nothing came back in time. kube-apiserver opens its port seconds before it
+    /// serves it.
+    Silent,
     /// There was no response, which says nothing about the API server.
     Unreachable,
 }
