@@ -19,6 +19,15 @@ fn have(testbed: &Testbed, text: &str) -> Vec<usize> {
     counts(testbed, |node| usize::from(node.config.is_some_and(|config| config.contains(text))))
 }
 
+/// One control plane runs, and the spec has two more that `up` has yet to add.
+fn growing_to_three_control_planes() -> (Project, Testbed) {
+    let testbed = Testbed::light(five_machines().into_iter().take(3));
+    let project = Project::new(&one_node(""));
+    project.run("up --yes").succeeds();
+    project.write("cluster.yaml", &FIVE_NODES[..FIVE_NODES.find("  wk:").unwrap()]);
+    (project, testbed)
+}
+
 #[test]
 fn the_only_api_server_is_left_alone_until_those_that_the_run_added_are_ready() {
     isolated(|| {
@@ -44,10 +53,7 @@ fn the_only_api_server_is_left_alone_until_those_that_the_run_added_are_ready() 
 #[test]
 fn an_api_server_that_has_opened_its_port_and_does_not_answer_yet_is_waited_for() {
     isolated(|| {
-        let testbed = Testbed::light(five_machines().into_iter().take(3));
-        let project = Project::new(&one_node(""));
-        project.run("up --yes").succeeds();
-        project.write("cluster.yaml", &FIVE_NODES[..FIVE_NODES.find("  wk:").unwrap()]);
+        let (project, testbed) = growing_to_three_control_planes();
         let hold = testbed.node(2).hold(Point::Phase(Phase::ApiServerListening));
         project.run_until("up --yes", || !hold.arrivals().is_empty());
         wait_until("`up` to name the API server", || {
@@ -285,10 +291,7 @@ fn the_vip_is_handed_over_even_if_its_holders_etcd_is_slow_to_answer() {
 #[test]
 fn the_only_working_api_server_is_not_shut_down() {
     isolated(|| {
-        let testbed = Testbed::light(five_machines().into_iter().take(3));
-        let project = Project::new(&one_node(""));
-        project.run("up --yes").succeeds();
-        project.write("cluster.yaml", &FIVE_NODES[..FIVE_NODES.find("  wk:").unwrap()]);
+        let (project, testbed) = growing_to_three_control_planes();
         let hold = testbed.hold(Point::Phase(Phase::StartingApiServer));
         project.run_until("up --yes", || hold.arrivals().len() >= 2);
 
